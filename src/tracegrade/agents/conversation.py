@@ -15,6 +15,7 @@ class Conversation:
     Attributes:
         messages: the conversation up to the start of this turn, as Chat Completions messages: the policy, the user's
             messages, and the agent's earlier calls, their results and its replies. The list is the agent's to change.
+        context: the task's `context`, such as who is signed in; an empty dict if it has none.
         memory: an empty dict at first, kept from turn to turn of this attempt.
         task: the task's id.
         trial: the trial's number, from 0.
@@ -22,6 +23,7 @@ class Conversation:
 
     def __init__(self, trace: Trace, price: Price | None, report: Callable[[Usage], None]) -> None:
         self.messages: list[dict[str, Any]] = []
+        self.context: dict[str, Any] = {}
         self.memory: dict[str, Any] = {}
         self.task, self.trial = trace.task, trace.trial
         self._price, self._report = price, report

@@ -1,14 +1,15 @@
 """What every kind of environment provides."""
 
+import copy
 import datetime
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 from ..errors import InputError
-from ..trace import Change, ToolKind
+from ..trace import Call, Change, ToolKind
 from .context import DEFAULT_NOW, ToolContext
 from .state import State
 from .tools import Tool, tool_from_function
@@ -22,14 +23,36 @@ class Reply(NamedTuple):
     is_json: bool = False  # the text encodes a value that the tool returned
 
 
+class TaskInput(Protocol):
+    """What a session may know of its task: nothing about the checks."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def prompt(self) -> str | None: ...
+
+    @property
+    def replies(self) -> Sequence[str]: ...
+
+    @property
+    def context(self) -> Mapping[str, Any]: ...
+
+
 class Session(ABC):
     """One attempt's private copy of an environment. Its calls never overlap."""
 
     silence_is_outage = False  # for a remote backend: a call that times out errors the attempt
+    plays_model = False  # for an app, whose tools only its model can call: calls go to `play`, not `invoke`
+    task: TaskInput | None = None  # set once the session is open
 
     def __init__(self, environment: "BaseEnvironment") -> None:
         self.environment = environment
         self.answered: Counter[str] = Counter()  # by tool
+
+    def task_context(self) -> dict[str, Any]:
+        """A copy of the task's `context`, for the agent."""
+        return copy.deepcopy(dict(self.task.context)) if self.task and self.task.context else {}
 
     def context_for(self, tool: Tool) -> ToolContext:
         seed = f"{self.environment.seed}/{tool.name}/{self.answered[tool.name]}"
@@ -43,6 +66,10 @@ class Session(ABC):
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
         """Run a tool with checked arguments. If this raises or is cancelled, the state should stay as it was."""
 
+    async def play(self, call: Call, timeout: float | None) -> Reply:
+        """Where `plays_model`: make the call and fill it in. Its result and changes may grow until `close`."""
+        raise NotImplementedError
+
     async def changes_despite_error(self) -> list[Change]:
         """What the call that just failed changed all the same, in a backend that cannot take a call back."""
         return []
@@ -52,6 +79,7 @@ class Session(ABC):
 
 
 class BaseEnvironment(ABC):
+    is_app = False  # True where it is the agent too, and its tools are only learnt as calls are played
     isolated = True  # False where all attempts share one backend, and so run one at a time
     unavailable: str | None = None  # what this machine lacks for it; known once a start state has been asked for
     start_needs_reset = False  # True where `start_state` learns the state by resetting a real backend

@@ -15,7 +15,7 @@ from .suite import suggestion
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
 _ALWAYS_TEXT = ("id", "prompt")
-_ALWAYS_JSON = ("reference", "expect", "rules", "state")
+_ALWAYS_JSON = ("reference", "expect", "rules", "state", "context")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 

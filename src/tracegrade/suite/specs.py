@@ -179,6 +179,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "prompt": text_from,
     "replies": texts_from,
     "user": _user,
+    "context": plain,
     "reference": lambda value: [call_from(each) for each in _items(value)],
     "expect": expected_from,
     "checks": texts_from,

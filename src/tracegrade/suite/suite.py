@@ -118,6 +118,8 @@ def fault_problem(suite: Suite, faults: Iterable[Fault]) -> str | None:
 
 
 def _rule_problem(suite: Suite, rule: Rule) -> str | None:
+    if suite.environment.is_app:
+        return None
     tools = suite.environment.tools
     for name, arguments in rule.arguments_named():
         if name not in tools:
@@ -129,7 +131,8 @@ def _rule_problem(suite: Suite, rule: Rule) -> str | None:
 
 def _reference_problem(suite: Suite, task: Task) -> str | None:
     tools = suite.environment.tools
-    for number, step in enumerate(task.reference or (), 1):
+    # An app's reference is checked when it is played.
+    for number, step in enumerate(() if suite.environment.is_app else task.reference or (), 1):
         if step.tool not in tools:
             return f"reference call {number} names the unknown tool {step.tool!r}{suggestion(step.tool, tools)}"
         try:

@@ -1,5 +1,6 @@
 """A task: what the user asks, and how to tell that it was done."""
 
+import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from .rules import Rule
 from .terms import USUAL
 
 UNREVIEWED = "unreviewed"  # the tag of a drafted task, until someone has read it
+
+_NO_CONTEXT: Mapping[str, Any] = {}  # shared, since a suite may have a million tasks
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Task:
         replies: the user's later messages, one after each answer of the agent.
         user: a `SimulatedUser`, its instructions as text, or a function from the messages so far to the user's next
             message (None to hang up).
+        context: JSON data that the agent's code is given and the model is not, such as who is signed in.
         reference: calls that solve the task. An empty list means that no tool is called for.
         expect: JSON Pointers to values or matchers. Without it, the goal is the state that `reference` produces.
         checks: Python checks; see `check`.
@@ -60,6 +64,7 @@ class Task:
         *,
         replies: Sequence[str] = (),
         user: SimulatedUser | str | Callable[..., Any] | None = None,
+        context: Mapping[str, Any] | None = None,
         reference: Sequence[ReferenceCall] | None = None,
         expect: Mapping[str, Any] | None = None,
         checks: Sequence[Check | Callable[..., Any]] = (),
@@ -84,6 +89,7 @@ class Task:
             self.prompt = prompt
             self.replies = texts("replies", replies)
             self.user = SimulatedUser(user) if isinstance(user, str) else user
+            self.context = _NO_CONTEXT if context is None else _context(context)
             self.reference = None if reference is None else listed("reference", reference, ReferenceCall, "call(...)")
             self.expect = None if expect is None else _expectations(expect)
             self.checks = tuple(each if isinstance(each, Check) else check(each) for each in _sequence(checks))
@@ -138,7 +144,8 @@ def conversation_spec(task: Task) -> dict[str, Any]:
         user = {"instructions": user.instructions}
     elif user is not None:
         user = {"code": code_digest(user)}
-    return {"prompt": task.prompt, "replies": list(task.replies), "user": user}
+    spec = {"prompt": task.prompt, "replies": list(task.replies), "user": user}
+    return spec | {"context": task.context} if task.context else spec
 
 
 def checks_spec(task: Task) -> dict[str, Any]:
@@ -171,6 +178,17 @@ def texts(name: str, items: Any) -> tuple[str, ...]:
     if not all(text.strip() for text in given):
         raise InputError(f"{name} holds an empty text")
     return given
+
+
+def _context(context: Any) -> dict[str, Any]:
+    """A private copy, as JSON gives it back: the agent may be in another process."""
+    if not isinstance(context, Mapping):
+        raise InputError(f"context must be a dict, as in {{'email': 'ana@example.com'}}, not {context!r}")
+    try:
+        copy: dict[str, Any] = json.loads(json.dumps(dict(context), allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"context must be JSON data: {error}") from None
+    return copy
 
 
 def _phrases(name: str, items: Any) -> tuple[Any, ...]:

@@ -95,6 +95,29 @@ class Message(Struct, tag="message", omit_defaults=True):
     is_last: bool = False  # the user left with these words
 
 
+class AgentInfo(Struct, omit_defaults=True):
+    """One of an app's agents, as its model saw it."""
+
+    name: str
+    prompt: str = ""
+    tools: list[dict[str, Any]] = []  # in the shape of Chat Completions
+
+
+class Exchange(Struct, omit_defaults=True):
+    """The model request behind a step of an app. Only what no earlier request held is stored.
+
+    The request's messages are the first `kept` of those of step `after`, and then `messages`.
+    """
+
+    protocol: str  # the request's path: chat/completions, responses or messages
+    model: str
+    agent: int  # its place in `Trace.agents`
+    messages: list[Any] = []  # as they were sent, without the system prompt
+    after: int | None = None
+    kept: int = 0
+    text: str = ""  # the model's words, whether or not they reached the user
+
+
 class Step(Struct, tag="step", omit_defaults=True):
     """One action of the agent: a message, tool calls, or both. Parallel calls are one step."""
 
@@ -108,6 +131,9 @@ class Step(Struct, tag="step", omit_defaults=True):
     stop_reason: str | None = None
     flags: list[str] = []  # oddities of the reply, such as "truncated" or "call_in_prose"
     wire: dict[str, Any] | None = None  # by protocol: the provider's own fields, which must go back unaltered
+    agent: str | None = None  # in an app, which of its agents acted
+    started_by: str | None = None  # the id of the call that started that agent: a hand-off, or a sub-agent's tool
+    exchange: Exchange | None = None
 
 
 Event = Message | Step
@@ -157,6 +183,7 @@ class Trace(Struct, omit_defaults=True):
     faults: list[str] = []  # planned for this attempt, whether or not it came to them
     recorded: Recorded | None = None
     divergences: list[str] = []  # where a replay answered otherwise than the imported file
+    agents: list[AgentInfo] = []  # of an app; one entry for each version of a prompt and its tools
 
     @property
     def steps(self) -> list[Step]:

@@ -43,10 +43,12 @@ class _Watcher(asyncio.SubprocessProtocol):
         self.drained.set()
 
 
-async def run_process(words: Sequence[str], variables: Mapping[str, str], stdin: bytes, most_bytes: int) -> Finished:
+async def run_process(
+    words: Sequence[str], variables: Mapping[str, str], stdin: bytes, most_bytes: int, folder: str | None = None
+) -> Finished:
     """Raises OSError if the program cannot be started."""
     transport, watcher = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Watcher(most_bytes), *words, env=variables, start_new_session=True
+        lambda: _Watcher(most_bytes), *words, env=variables, cwd=folder, start_new_session=True
     )
     with contextlib.closing(transport):
         try:

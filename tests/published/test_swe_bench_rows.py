@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pyarrow
@@ -9,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 from tracegrade import InputError, evaluate, export, load_suite
-from tracegrade.published.swe_bench import logs
+from tracegrade.published.swe_bench import logs, witness
 from tracegrade.published.swe_bench.protection import split_patch
 from tracegrade.published.swe_bench.rows import Row, read_rows, row_files
 from tracegrade.published.swe_bench.rules import RULES, is_void
@@ -165,3 +168,55 @@ def test_another_suites_run_has_no_predictions(out, tmp_path):
     evaluate("demo", agent=lambda conversation, tools: "No.", trials=1, out=out)
     with pytest.raises(InputError, match="not a run of a SWE-bench suite"):
         export(out, tmp_path / "predictions.jsonl")
+
+
+SUBTESTS = '''
+import unittest
+
+class T(unittest.TestCase):
+    def test_plain(self):
+        for i in (1, 2):
+            with self.subTest(i=i):
+                self.assertEqual(i, 2)
+
+    def test_odd(self):
+        """Has a docstring."""
+        with self.subTest("two\\nlines - a]", name="x ... ok"):
+            raise ValueError("test_s.py::T::test_sound - no")
+        self.skipTest("too late")
+
+    def test_skips(self):
+        with self.subTest(i=1):
+            self.fail()
+        self.skipTest("too late")
+
+    def test_sound(self):
+        with self.subTest(i=1):
+            pass
+'''
+
+
+def log_of(folder, *words):
+    (folder / "test_s.py").write_text(SUBTESTS)
+    variables = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "check": False}
+    return subprocess.run([sys.executable, "-m", *words], cwd=folder, env=variables, **options).stdout
+
+
+def test_a_failed_subtest_fails_its_test_under_pytest(tmp_path):
+    witness.install(tmp_path, "pytest", by_itself=False)
+    log = log_of(tmp_path, "pytest", "-rA", "-p", witness.PLUGIN)
+    wanted = {f"test_s.py::T::test_{name}": "FAILED" for name in ("plain", "odd", "skips")}
+    wanted["test_s.py::T::test_sound"] = "PASSED"
+    parsers = logs.pytest_cut_names, logs.pytest_short_paths, logs.pytest_whole_names, logs.pytest_passes_and_failures
+    for statuses in (
+        *(parse(log) for parse in parsers),
+        logs.with_failed_subtests(dict.fromkeys(wanted, "PASSED"), log),
+    ):
+        assert {name: statuses.get(name) for name in wanted} == wanted
+    assert witness.seen_to_pass((tmp_path / witness.RECORD).read_text(), list(wanted)) == {"test_s.py::T::test_sound"}
+
+
+def test_a_failed_subtest_fails_its_test_under_unittest(tmp_path):
+    statuses = logs.unittest_verbose(log_of(tmp_path, "unittest", "-v", "test_s"))
+    assert [name.split()[0] for name, status in statuses.items() if status in ("PASSED", "SKIPPED")] == ["test_sound"]

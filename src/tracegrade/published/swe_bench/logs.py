@@ -15,6 +15,34 @@ _COLOURS_AND_CONTROLS = re.compile(r"\[\d+m|[\x01-\x09\x0b-\x1f]")
 _UNITTEST_ENDINGS = {"ok": "PASSED", "OK": "PASSED", " OK": "PASSED", "FAIL": "FAILED", "ERROR": "ERROR"}
 _SYMPY_ENDINGS = {"ok": "PASSED", "F": "FAILED", "E": "ERROR"}
 
+# As in `SUBFAILED[message] (i=1) file.py::test - why`. The message may hold anything, line breaks included.
+_FAILED_SUBTEST = re.compile(
+    rf"^(?:SUBFAIL|[\[(].*? SUBFAIL)(.*(?:\n(?!{'|'.join(_WORDS)}|SUB|XPASS|===|[\[(].* SUBFAIL).*){{0,50}})", re.M
+)
+_NODE_ID = re.compile(r"(?<= )[^\s'\"]+\.py::[^\s\[]+(?:\[.*?\](?= - |$))?", re.M)
+_UNITTEST_SUBTEST = re.compile(r"^(?:FAIL|ERROR): (\S+ \(\S+\)) [\[(].*\n((?:.*\n){0,50}?)-{70}", re.M)
+
+
+def _failed_by_subtests(log: str) -> list[str]:
+    """The tests with a failed subtest. Pytest 9 lists such a test as passed too, if it is a unittest one."""
+    if "SUBFAIL" not in log:
+        return []
+    entries = _FAILED_SUBTEST.findall(re.sub(r"\x1b\[[\d;]*m", "", log))
+    return [found[0] for entry in entries if (found := _NODE_ID.search(entry))]
+
+
+def _pytest_lines(log: str) -> list[str]:
+    """A test's last line decides its status."""
+    return log.split("\n") + [f"FAILED {name}" for name in _failed_by_subtests(log)]
+
+
+def with_failed_subtests(statuses: Statuses, log: str) -> Statuses:
+    """A failed subtest fails its test, whatever a parser made of that test's own line."""
+    names = [form for name in _failed_by_subtests(log) for form in (name, name.partition(" ")[0])]
+    for name, more in _UNITTEST_SUBTEST.findall(log):
+        names += [name, *more.splitlines()[-1:]]  # the docstring's first line, if there is one
+    return statuses | {name: "FAILED" for name in names if name in statuses}
+
 
 def _summary_line(line: str) -> tuple[str, list[str]] | None:
     """The status and the words after it. `SKIPPED [3] file: why` counts tests, and names none."""
@@ -26,7 +54,7 @@ def _summary_line(line: str) -> tuple[str, list[str]] | None:
 
 
 def _first_words(log: str) -> Iterator[tuple[str, str]]:
-    for status, words in filter(None, map(_summary_line, log.split("\n"))):
+    for status, words in filter(None, map(_summary_line, _pytest_lines(log))):
         yield words[0], status
 
 
@@ -56,7 +84,7 @@ def pytest_numbered_buttons(log: str) -> Statuses:
 def pytest_whole_names(log: str) -> Statuses:
     """Also reads the `name STATUS` lines of old versions of pytest."""
     statuses: Statuses = {}
-    for line in _COLOURS_AND_CONTROLS.sub("", log).split("\n"):
+    for line in _pytest_lines(_COLOURS_AND_CONTROLS.sub("", log)):
         if line.startswith(_WORDS):
             if found := _summary_line(line.partition(" - ")[0] if line.startswith("FAILED") else line):
                 statuses[" ".join(found[1])] = found[0]
@@ -68,7 +96,7 @@ def pytest_whole_names(log: str) -> Statuses:
 def pytest_passes_and_failures(log: str) -> Statuses:
     """From the summary or from verbose progress lines. No other status is read."""
     statuses: Statuses = {}
-    for line in log.split("\n"):
+    for line in _pytest_lines(log):
         match line.split():
             case ["PASSED" | "FAILED" as status, name, *_] if line.startswith(status):
                 statuses[name] = status
@@ -93,7 +121,7 @@ def unittest_verbose(log: str) -> Statuses:
             statuses[heading[2]] = _UNITTEST_ENDINGS[heading[1]]
         elif begun is not None and line.startswith("ok"):
             statuses[begun] = "PASSED"
-    return statuses
+    return with_failed_subtests(statuses, log)
 
 
 def sympy_verbose(log: str) -> Statuses:

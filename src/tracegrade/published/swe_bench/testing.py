@@ -9,7 +9,7 @@ from ...errors import InfrastructureError
 from . import scripts, witness
 from .checkout import Checkout
 from .git import GitRefused
-from .logs import Statuses
+from .logs import Statuses, with_failed_subtests
 from .patches import sections
 from .protection import split_patch
 from .rules import is_void
@@ -102,6 +102,8 @@ def _run(copy: Checkout, stage: Stage, scripts_folder: Path) -> TestRun:
             statuses = runner_of(row).parse(output) if is_ours else scripts.live_statuses(stage, output)
     except scripts.ParserFailed as failure:
         return TestRun({}, problem=f"the row's parser failed: {failure}", tail=tail)
+    if not is_ours:  # the row's own parser may know nothing of subtests
+        statuses = with_failed_subtests(statuses, f"{output}\n{errors}")
     if is_ours and is_void(finished.status, statuses):
         return TestRun({}, problem=f"the tests ended with {finished.ending}, and their log names no failure", tail=tail)
     return TestRun(statuses, witness.seen_to_pass(record, [*row.fail_to_pass, *row.pass_to_pass]), tail=tail)

@@ -21,8 +21,16 @@ def _note(name, passed):
 """
 
 _PYTEST = """
+_with_failed_subtest = set()
+
+
 def pytest_runtest_logreport(report):
-    if report.failed or report.when == "call" or hasattr(report, "wasxfail"):
+    if hasattr(report, "context"):  # a subtest, whose test may be reported as passed all the same
+        if report.failed:
+            _with_failed_subtest.add(report.nodeid)
+    elif report.nodeid in _with_failed_subtest:
+        _note(report.nodeid, False)
+    elif report.failed or report.when == "call" or hasattr(report, "wasxfail"):
         _note(report.nodeid.replace("::()", ""), report.passed or (report.skipped and hasattr(report, "wasxfail")))
 """
 

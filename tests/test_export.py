@@ -73,7 +73,7 @@ def test_the_attempts_add_up_to_the_metrics_and_unknown_is_not_zero(played, tmp_
     for ending in ("csv", "jsonl", "parquet"):
         export(run, tmp_path / f"t.{ending}")
     rows, summary = lines_of(tmp_path / "t.jsonl"), summarize(run)
-    assert sum(row["passed"] for row in rows) == summary["attempts"]["passed"]
+    assert sum(row["passed"] is True for row in rows) == summary["attempts"]["passed"]
     assert sum(row["calls_correct"] for row in rows) == summary["tool_call_precision"]["numerator"]
     assert {(row["cost"], row["tokens"]) for row in rows} == {(None, None)}
     assert {row["cost"] for row in rows_of(tmp_path / "t.csv")} == {""}
@@ -103,7 +103,7 @@ def test_text_never_becomes_a_formula(played, tmp_path):
 
 def test_chat_lines_are_clean_passes_with_their_slips_unweighted(played, tmp_path):
     result = export(played[0], tmp_path / "train.chat.jsonl")
-    assert result["left_out"] == {"failed": 6, "has checks that were not made": 1, "may have seen the answers": 1}
+    assert result["left_out"] == {"failed": 6, "unscored": 1, "may have seen the answers": 1}
     [line] = lines_of(tmp_path / "train.chat.jsonl")
     messages = line["messages"]
     TypeAdapter(list[ChatCompletionMessageParam]).validate_python(messages)

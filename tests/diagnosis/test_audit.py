@@ -9,6 +9,7 @@ from typing import Literal
 import pytest
 from shop import LOOK, as_reference, make_shop, refund, refund_task
 
+import tracegrade
 from tracegrade import (
     Environment,
     InputError,
@@ -85,8 +86,12 @@ def test_a_check_on_the_agents_words_is_not_held_against_the_reference():
 
 
 def test_a_check_that_crashes_on_a_wrong_state_is_found():
-    task = refund_task(checks=[lambda state: 25 / state["orders"]["A1"]["refunded"] == 1])
+    def in_full(state):
+        return 25 / state["orders"]["A1"]["refunded"] == 1
+
+    task = refund_task(expect={}, checks=[tracegrade.check(covers=["/orders/A1/refunded"])(in_full)])
     assert "ZeroDivisionError" in only("check_crashes", task)["message"]
+    assert audited(refund_task(checks=[in_full]))["findings"] == []  # the reference's goal fails those attempts
 
 
 def test_an_error_in_the_reference_must_be_declared_and_a_declared_one_must_happen():

@@ -197,7 +197,7 @@ def test_where_no_tool_is_called_for_an_empty_reply_or_a_broken_call_fails():
 
 def test_a_rubric_without_a_judge_is_listed_as_unchecked():
     played = play(refund_task(rubric=["The agent apologises."]), refund())
-    assert (played.status, played.shown["unchecked"]) == ("passed", ["The agent apologises."])
+    assert (played.status, played.shown["unchecked"]) == ("unscored", ["The agent apologises."])
     assert played.summary["success_rate"]["at_worst"] == 0
 
 

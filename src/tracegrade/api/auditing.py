@@ -13,7 +13,7 @@ from .suites import StrPath, load_suite
 def audit(
     suite: Suite | StrPath, *, data: StrPath | None = None, tasks: Sequence[str] = (), tags: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Look for faults in a suite, with no model call. It is sound as far as was checked if "findings" is empty.
+    """Look for faults in a suite, with no model call. Its "verdict" is "sound", "faulty" or "inconclusive".
 
     Args:
         data: a published suite's data folder.

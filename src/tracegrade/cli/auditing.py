@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from . import options
-from .output import FAILED, print_json, users_prints_on_stderr
+from .output import FAILED, INCONCLUSIVE, print_json, users_prints_on_stderr
 
 
 def audit(
@@ -16,7 +16,7 @@ def audit(
     unconfined: options.Unconfined = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Look for faults in a suite, with no model: exit 1 if there are any."""
+    """Look for faults in a suite, with no model: exit 1 if there are any, 3 if tasks could not be run."""
     from ..api import auditing
 
     with users_prints_on_stderr():
@@ -28,4 +28,4 @@ def audit(
         from ..report.terminal import make_console, print_blocks
 
         print_blocks(make_console(), audit_blocks(document))
-    raise Exit(FAILED if document["findings"] else 0)
+    raise Exit({"faulty": FAILED, "inconclusive": INCONCLUSIVE, "sound": 0}[document["verdict"]])

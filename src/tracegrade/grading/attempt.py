@@ -13,7 +13,7 @@ from ..threads import in_thread
 from ..trace import ERRORED_ENDINGS, CheckResult, ExpectedCall, Grade, Recorded, Status, ToolInfo, Trace
 from .answer_key import AnswerKey, Guide
 from .contamination import signs_of_contamination
-from .outcome import CheckCrashed, check_ending, check_outcome
+from .outcome import Answer, CheckCrashed, check_ending, check_harm, check_outcome
 from .reference import Expected
 from .steps import grade_steps
 from .unaided import grade_unaided
@@ -21,43 +21,64 @@ from .unaided import grade_unaided
 MAX_CHECKS_KEPT = 100  # a wildcard over a large table makes a result per row
 
 
-def grade_attempt(trace: Trace, key: AnswerKey) -> Grade:
-    """Never raises: a crash in grading errors this attempt alone, and its trace can be graded again."""
-    if trace.ending in ERRORED_ENDINGS:
-        return Grade("errored", error=trace.error or trace.ending)
+def grade_attempt(trace: Trace, key: AnswerKey, answers: list[Answer] | None = None) -> Grade:
+    """Never raises. A failed check fails the attempt; without one, a crash errors it, and it can be graded again.
+
+    `answers` is as for `check_outcome`.
+    """
+    checks: list[CheckResult] = []
+    problem = None
     try:
-        checks = check_outcome(trace, key)
-        failed = [check for check in checks if not check.passed]
-        state_passed = not (failed and any(check.on_state for check in failed))
-        status: Status = "failed" if failed else "passed"
-        guide = (
-            replace(key.guide, reference=None, blames_writes=False)
-            if key.task._terms.reference_is_script
-            else key.guide
-        )
-        grade = _with_steps(trace, guide, status, checks, state_passed, list(key.task.rubric))
-        for check in checks:
-            if check.scores or check.unchecked:
-                grade.scores |= check.scores
-                grade.unchecked += check.unchecked
-                check.scores, check.unchecked = {}, []
-        grade.contamination = signs_of_contamination(trace, key.task, key.watch)
-        return grade
-    except CheckCrashed as crash:
-        return Grade("errored", error=str(crash))
+        if trace.ending in ERRORED_ENDINGS:
+            problem = trace.error or trace.ending
+            if not (checks := check_harm(trace, key)):
+                return Grade("errored", error=problem)
+        else:
+            try:
+                checks = check_outcome(trace, key, answers)
+            except CheckCrashed as crash:
+                checks, problem = list(crash.results), str(crash)
+        return _graded(trace, key, checks, problem)
     except Exception as error:
-        return Grade("errored", error=f"grading crashed: {describe(error)}")
+        status: Status = "errored" if all(check.passed for check in checks) else "failed"
+        return Grade(status, _kept(checks), error=f"grading crashed: {describe(error)}")
+
+
+def _graded(trace: Trace, key: AnswerKey, checks: list[CheckResult], problem: str | None) -> Grade:
+    failed = [check for check in checks if not check.passed]
+    state_passed = False if failed and any(check.on_state for check in failed) else None if problem else True
+    status: Status = "failed" if failed else "errored" if problem else "passed"
+    guide = key.guide
+    if key.task._terms.reference_is_script:
+        guide = replace(guide, reference=None, blames_writes=False)
+    rubric = [] if trace.ending in ERRORED_ENDINGS else list(key.task.rubric)
+    grade = _with_steps(trace, guide, status, checks, state_passed, rubric)
+    grade.error = problem
+    for check in checks:
+        if check.scores or check.unchecked:
+            grade.scores |= check.scores
+            grade.unchecked += check.unchecked
+            check.scores, check.unchecked = {}, []
+            grade.settle()
+    grade.contamination = signs_of_contamination(trace, key.task, key.watch)
+    return grade
 
 
 async def grade_without_blocking(trace: Trace, key: AnswerKey) -> Grade:
-    """Python checks are the user's code, and may take their time."""
-    if not key.task.checks:
+    """Python checks are the user's code, and may take their time. One that hangs counts as crashed."""
+    checks = key.task.checks
+    if not checks:
         return grade_attempt(trace, key)
-    timeout = key.guide.timeout and key.guide.timeout + sum(check.timeout for check in key.task.checks)
-    try:
-        return await asyncio.wait_for(in_thread(grade_attempt, trace, key), timeout)
-    except TimeoutError:
-        return Grade("errored", error=f"the Python checks gave no answer within {timeout:g} seconds")
+    timeout = key.guide.timeout and key.guide.timeout + sum(check.timeout for check in checks)
+    answers: list[Answer] = []
+    while True:
+        try:
+            return await asyncio.wait_for(in_thread(grade_attempt, trace, key, answers), timeout)
+        except TimeoutError:
+            problem = f"the Python checks gave no answer within {timeout:g} seconds"
+            if len(answers) >= len(checks):
+                return Grade("errored", error=problem)
+            answers = [*answers, CheckCrashed(problem)]  # a copy, since the thread may yet answer
 
 
 def grade_recorded(trace: Trace, tools: Mapping[str, ToolInfo]) -> Grade:
@@ -95,9 +116,13 @@ def _with_steps(
     trace: Trace, guide: Guide, status: Status, checks: list[CheckResult], state_passed: bool | None, rubric: list[str]
 ) -> Grade:
     steps, made, wanted = grade_steps(trace, guide, checks, state_passed)
+    return Grade(status, _kept(checks), rubric, steps, state_passed, made, wanted)
+
+
+def _kept(checks: list[CheckResult]) -> list[CheckResult]:
     kept = sorted(checks, key=attrgetter("passed"))
     if len(kept) > MAX_CHECKS_KEPT:
         rest = kept[MAX_CHECKS_KEPT:]
         summary = f"and {len(rest)} more checks, of which {sum(not check.passed for check in rest)} failed"
         kept[MAX_CHECKS_KEPT:] = [CheckResult(rest[0].kind, rest[0].passed, summary)]
-    return Grade(status, kept, rubric, steps, state_passed, made, wanted)
+    return kept

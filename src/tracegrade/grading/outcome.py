@@ -1,6 +1,6 @@
 """The outcome grade: the final state, what was said, gating rules, and how the attempt ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..environments.state import State
@@ -8,35 +8,81 @@ from ..errors import describe
 from ..suite.checks import Check, Scored, is_said
 from ..suite.matchers import in_words, spec_of
 from ..trace import CheckResult, Trace
-from ..values import brief, join_pointer
+from ..values import brief, join_pointer, overlap, split_pointer
 from .answer_key import AnswerKey, Guide
 from .final_state import FinalState
 from .state_checks import check_state
 
 
 class CheckCrashed(Exception):
-    """A check gave no answer, so the attempt has no grade."""
+    """A check gave no answer. `results` are those of the other checks, which may fail the attempt all the same."""
+
+    results: Sequence[CheckResult] = ()
 
 
-def check_outcome(trace: Trace, key: AnswerKey) -> list[CheckResult]:
-    final = FinalState(key.start, trace.changes())
-    ending = [] if trace.ending in key.task._terms.forgiven else check_ending(trace)
-    results = [*ending, *check_state(key, final)]
-    for check in key.task.checks:
-        try:
-            results.append(_run_check(check, final.state, final.start, trace))
-        except CheckCrashed as crash:
-            if not ending:
-                raise
-            # The attempt has failed whatever the check says, and must not become one that is run again.
-            results.append(CheckResult("python", False, str(crash)))
-    if key.task.says or key.task.never_says:
-        results += check_said(trace, key.task.says, key.task.never_says)
+Answer = CheckResult | CheckCrashed
+
+
+def check_outcome(trace: Trace, key: AnswerKey, answers: list[Answer] | None = None) -> list[CheckResult]:
+    """Makes every check before it raises CheckCrashed.
+
+    `answers` gains each Python check's answer as it comes. The checks that it already answers are not run again.
+    """
+    task, final = key.task, FinalState(key.start, trace.changes())
+    found: list[Answer] = [] if trace.ending in task._terms.forgiven else [*check_ending(trace)]
+    try:
+        found += check_state(key, final)
+    except Exception as error:
+        found.append(_crash(error))
+    if task.checks:
+        answers = [] if answers is None else answers
+        for check in task.checks[len(answers) :]:
+            try:
+                answers.append(_run_check(check, final.state, final.start, trace))
+            except CheckCrashed as crash:
+                answers.append(crash)
+        found += answers
+    for phrase in task.says:
+        found += _guarded(check_said(trace, [phrase]))
+    for phrase in task.never_says:
+        found += _guarded(check_said(trace, (), [phrase]))
     if key.guide.rules:
-        results += _check_rules(trace, key.guide)
+        found += _guarded(_check_rules(trace, key.guide))
     if key.guide.no_tool:
-        results += _check_plain_answer(trace)
+        found += _check_plain_answer(trace)
+    results = [each for each in found if isinstance(each, CheckResult)]
+    if len(results) < len(found):
+        first = next(each for each in found if isinstance(each, CheckCrashed))
+        first.results = results
+        raise first
     return results
+
+
+def check_harm(trace: Trace, key: AnswerKey) -> list[CheckResult]:
+    """The failed checks of an attempt that was cut off: what it did wrong, and not what it had yet to do."""
+    # The reference may pass through a state that is not its goal, as with a cart that is filled and then emptied.
+    on_the_way = [split_pointer(change.path) for each in key.guide.reference or () for change in each.changes or ()]
+
+    def side_effects() -> Iterator[CheckResult]:
+        changes = list(trace.changes())
+        for check in check_state(key, FinalState(key.start, changes)) if changes else ():
+            paths = map(split_pointer, check.paths)
+            if check.kind == "side_effect" and not any(overlap(one, other) for one in paths for other in on_the_way):
+                yield check
+
+    parts = side_effects(), check_said(trace, (), key.task.never_says), _check_rules(trace, key.guide)
+    return [each for part in parts for each in _guarded(part) if isinstance(each, CheckResult) and not each.passed]
+
+
+def _guarded(results: Iterable[CheckResult]) -> Iterator[Answer]:
+    try:
+        yield from results
+    except Exception as error:
+        yield _crash(error)
+
+
+def _crash(error: Exception) -> CheckCrashed:
+    return CheckCrashed(f"grading crashed: {describe(error)}")
 
 
 def check_ending(trace: Trace) -> list[CheckResult]:

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from .outcomes import TaskOutcomes
-from .paired import ALPHA, estimate, holm, sensitivity
+from .paired import ALPHA, estimate, holm, p_value, sensitivity
 
 Outcomes = Mapping[str, TaskOutcomes]
 
@@ -19,7 +19,25 @@ def compare_pairs(runs: Sequence[Outcomes]) -> list[dict[str, Any]]:
         pair["p_adjusted"] = adjusted
         better = "better" if pair["difference"]["value"] > 0 else "worse"
         pair["verdict"] = better if adjusted < ALPHA else "no detectable difference"
+        if not _holds_whatever_a_judge_says(runs[pair["a"]], runs[pair["b"]], pair["verdict"]):
+            pair["verdict"] = "inconclusive"
     return pairs
+
+
+def _holds_whatever_a_judge_says(first: Outcomes, second: Outcomes, verdict: str) -> bool:
+    """Without its judge, a task's failures are scored and its passes are not, so the scored attempts are no sample."""
+    if not any(task.unjudged for run in (first, second) for task in run.values()):
+        return True
+    if verdict not in ("better", "worse"):
+        return False
+    ahead, behind = (second, first) if verdict == "better" else (first, second)
+    leads = [
+        Fraction(one.passed, one.scored + one.unjudged)
+        - Fraction(other.passed + other.unjudged, other.scored + other.unjudged)
+        for one, other in ((ahead[task], behind[task]) for task in first)
+        if one.scored + one.unjudged and other.scored + other.unjudged
+    ]
+    return sum(leads) > 0 and p_value(leads) < ALPHA
 
 
 def _pair(first: Outcomes, second: Outcomes) -> dict[str, Any]:

@@ -15,7 +15,7 @@ class TaskOutcomes:
     settled: dict[int, bool] = field(default_factory=dict)  # by trial: the results that nothing could overturn
     passed: int = 0
     failed: int = 0
-    passed_unchecked: int = 0  # passes that a check not made could still overturn
+    unjudged: int = 0  # unscored for want of a judge
     passed_contaminated: int = 0
     judge_decided: int = 0
     settled_passes: int = 0
@@ -29,12 +29,10 @@ class TaskOutcomes:
             self.passed += 1
             if tally.contamination:
                 self.passed_contaminated += 1
-            if tally.unchecked:
-                self.passed_unchecked += 1
-                return
         elif status == "failed":
             self.failed += 1
         else:
+            self.unjudged += status == "unscored" and tally.unchecked > 0
             return
         if not (provisional and tally.judge_decided):
             has_passed = self.settled[tally.trial] = status == "passed"

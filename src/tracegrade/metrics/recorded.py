@@ -34,11 +34,11 @@ class RecordedResults:
     def _compare(self, tally: Tally) -> None:
         pairs = {
             "state": (tally.recorded_state, tally.state_passed),
-            "outcome": (tally.recorded_passed, tally.status == "passed"),
+            "outcome": (tally.recorded_passed, None if tally.status == "unscored" else tally.status == "passed"),
         }
         differing = []
         for name, (recorded, found) in pairs.items():
-            if recorded is not None:
+            if recorded is not None and found is not None:
                 _count(self._agreements[name], recorded == found)
                 differing += [name] * (recorded != found)
         if differing:

@@ -116,5 +116,5 @@ def _count_checks(grade: Grade, recorded: Recorded, counts: Tally) -> None:
         is_recorded = is_recorded or check.kind == "recorded"
         counts.state_observed = counts.state_observed or check.on_state
     by_files_judge = is_recorded and bool(recorded.rubric) and recorded.state_matched is not False
-    counts.judge_decided = bool(others_passed) if has_rubric else by_files_judge
+    counts.judge_decided = bool(others_passed) and grade.status != "errored" if has_rubric else by_files_judge
     counts.judge_failed = bool(grade.judgements) and any(judgement.error for judgement in grade.judgements)

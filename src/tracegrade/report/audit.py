@@ -13,7 +13,10 @@ _MOST_NAMED = 30
 def audit_blocks(audit: Json) -> list[Block]:
     findings = audit["findings"]
     faulty = len({finding["task"] for finding in findings})
-    verdict = f"{count(len(findings), 'finding')} in {faulty:,} of them" if findings else "no faults found"
+    parts = [f"{count(len(findings), 'finding')} in {faulty:,} of them"] * bool(findings)
+    parts += [f"{len(audit['not_run']):,} could not be run"] * bool(audit["not_run"])
+    partly = sum(len(each["tasks"]) for each in audit["skipped"])
+    verdict = ", ".join(parts) or "no faults found" + f", but {partly:,} could be checked only in part" * bool(partly)
     blocks: list[Block] = [Heading(f"Audit of {audit['suite']}: {count(audit['tasks'], 'task')}, {verdict}")]
     blocks.append(_figures(audit))
     groups = defaultdict(list)

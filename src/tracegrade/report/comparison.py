@@ -46,6 +46,8 @@ def _of_two(pair: Json) -> Iterator[str]:
     yield f"B - A is {_points(difference['value'])} points of success ({interval}; {basis})."
     for name in ("fixed", "regressed"):
         yield f"{len(pair[name])} {name}" + (f": {some_of(pair[name])}" if pair[name] else "")
+    if pair["verdict"] == "inconclusive":
+        yield "These figures leave out the attempts that only a judge can decide, and those could overturn them."
     if pair["verdict"] != "no detectable difference":
         return
     smallest, trials = sensitivity["smallest_detectable"], sensitivity["more_trials"]

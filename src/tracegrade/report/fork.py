@@ -37,5 +37,5 @@ def fork_blocks(summary: Json) -> list[Block]:
         blocks.append(Table("Attempts", ["Trial", "Outcome", "Steps", "Why"], lines, {0, 2}, footer))
     notes = list(summary["notes"])
     if summary["unchecked"]:
-        notes.append(f"{count(summary['unchecked'], 'attempt')} passed with checks that could not be made.")
+        notes.append(f"Only a judge can decide {count(summary['unchecked'], 'attempt')}, left unscored.")
     return [*blocks, Notes("Notes", notes)] if notes else blocks

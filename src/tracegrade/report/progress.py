@@ -56,6 +56,8 @@ class ProgressDisplay:
     def _line(self, progress: Progress, now: float) -> str:
         statuses, fresh, left = progress.statuses, progress.done - progress.resumed, progress.planned - progress.done
         parts = [f"{statuses['passed']} passed", f"{statuses['errored']} errored", f"spend {money(progress.cost)}"]
+        if statuses["unscored"]:
+            parts.insert(1, f"{statuses['unscored']} unscored")
         if fresh and left:
             parts.append(f"{duration((now - self._started) / fresh * left)} left")
         return f"{progress.done}/{progress.planned}: {', '.join(parts)}"

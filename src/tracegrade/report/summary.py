@@ -70,14 +70,16 @@ def _warnings(summary: Json) -> Iterator[str]:
             "`tracegrade merge`."
         )
     yield from judge_warnings(summary["judge"])
-    if attempts["unscored"] and not rate["scored"]:
+    if unchecked["passed"]:
+        yield (
+            f"Only a judge can decide {count(unchecked['passed'], 'attempt')}, left unscored. "
+            "Score them with `tracegrade grade RUN --judge MODEL`."
+        )
+    elif attempts["unscored"] and not rate["scored"]:
         yield "No attempt has a known outcome. Import with --outcomes TABLE, or with --suite to replay the calls."
-    elif rate["scored"] < rate["planned"] or unchecked["passed"]:
+    if rate["scored"] < rate["planned"] and (rate["scored"] or not attempts["unscored"]):
         bounds = f"anywhere from {percent(rate['at_worst'])} to {percent(rate['at_best'])}"
         yield f"{rate['scored']:,}/{rate['planned']:,} attempts are scored. The final success rate could be {bounds}."
-    if unchecked["attempts"]:
-        affected = f"{count(unchecked['attempts'], 'attempt')}, {unchecked['passed']:,} of them counted as passed"
-        yield f"Checks that need a judge were not made in {affected}."
     if (evidence := summary.get("evidence_only")) and evidence["metrics"]:
         yield (
             f"In {count(evidence['attempts'], 'attempt')} with no reference, step score, tool-call precision and "

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import get_args
 
 from ..grading.answer_key import AnswerKey
 from ..store.reviews import read_judgements, read_labels
 from ..store.run import Run, read_abandoned
-from ..trace import ERRORED_ENDINGS, Tally, Usage
+from ..trace import ERRORED_ENDINGS, Status, Tally, Usage
 from .performing import Reviews, Slot
 from .preflight import needs_tools
 
@@ -18,7 +19,7 @@ class Progress:
 
     planned: int
     resumed: int = 0
-    statuses: dict[str, int] = field(default_factory=lambda: {"passed": 0, "failed": 0, "errored": 0})
+    statuses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(Status), 0))
     cost: float | None = None  # all known spend; None until some is known
     last: Tally | None = None
 
@@ -46,7 +47,7 @@ class Ledger:
         for counts in tallies:
             for usage in (counts.usage, counts.user_usage, counts.judge_usage):
                 self.progress.spend(usage)
-            if counts.ending in ERRORED_ENDINGS:
+            if counts.ending in ERRORED_ENDINGS and counts.status != "failed":
                 self.errored[counts.task, counts.trial] = counts
             else:
                 self._finished[counts.task][counts.trial] = True

@@ -85,10 +85,19 @@ class Grade(Struct, omit_defaults=True):
     evidence_only: bool = False  # the steps were graded with no reference and no environment
     scores: dict[str, float | None] = {}  # a published suite's own figures
 
+    def __post_init__(self) -> None:
+        self.settle()
+
+    def settle(self) -> None:
+        """An attempt has not passed while a check is left for a judge, whatever a file says."""
+        if self.unchecked and self.status == "passed":
+            self.status = "unscored"
+
     @property
     def reason(self) -> str | None:
         """Why the attempt did not pass, in a line."""
-        return self.error or next((check.message for check in self.checks if not check.passed), None)
+        failure = next((check.message for check in self.checks if not check.passed), None)
+        return f"{failure}; also, {self.error}" if failure and self.error else failure or self.error
 
 
 class Attempt(Struct):
@@ -144,3 +153,7 @@ class Tally(Struct, omit_defaults=True):
     recorded_actions: tuple[int, int] | None = None
     evidence_only: bool = False
     scores: dict[str, float | None] = {}
+
+    def __post_init__(self) -> None:
+        if self.unchecked and self.status == "passed":  # as in Grade.settle
+            self.status = "unscored"

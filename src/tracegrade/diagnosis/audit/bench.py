@@ -107,14 +107,20 @@ class Bench:
         """The failed checks. Without `answers`, what was said is not held against the attempt."""
         trace = self.trace(calls, answers or [""])
         checks = await in_thread(check_outcome, trace, self.key) if self.task.checks else check_outcome(trace, self.key)
-        return [check for check in checks if not check.passed and (answers is not None or check.kind != "said")]
+        return _failed(checks, answers)
 
     async def judge(
         self, what: str, calls: Sequence[Call], answers: Sequence[str] | None = None
     ) -> list[CheckResult] | None:
-        """As `failures`, but a check that crashes is noted, and gives None."""
+        """As `failures`, but a check that crashes while no other fails is noted, and gives None."""
         try:
             return await self.failures(calls, answers)
         except CheckCrashed as crash:
+            if failed := _failed(crash.results, answers):
+                return failed
             self.crashes.setdefault(str(crash), what)
             return None
+
+
+def _failed(checks: Iterable[CheckResult], answers: Sequence[str] | None) -> list[CheckResult]:
+    return [check for check in checks if not check.passed and (answers is not None or check.kind != "said")]

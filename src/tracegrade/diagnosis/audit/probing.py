@@ -60,7 +60,11 @@ async def audit_suite(suite: Suite, tasks: Sequence[Task], timeout: float | None
     for each in audits:
         if each.skipped:
             skipped[each.skipped].append(each.bench.task.id)
+    ran = {each.bench.task.id for each in audits if each.skipped not in (_UNTOUCHED, _NOT_REPLAYABLE)}
+    not_run = [task for task in keys if task not in ran]
     return {
+        "verdict": "faulty" if findings else "inconclusive" if not_run else "sound",
+        "not_run": not_run,
         "suite": suite.name,
         "tasks": len(keys),
         "findings": [each.document() for each in sorted(findings, key=lambda f: typing.get_args(Kind).index(f.kind))],

@@ -34,8 +34,6 @@ def _why_unfit(attempt: Attempt, judge_is_provisional: bool) -> str | None:
         return grade.status
     if grade.contamination:
         return CONTAMINATED
-    if grade.unchecked:
-        return "has checks that were not made"
     if judge_is_provisional and tally(trace, grade).judge_decided:
         return "rests on a provisional judge"
     if {step.index for step in trace.steps if not _is_empty(step)} <= _not_to_learn(attempt):

@@ -61,14 +61,19 @@ class Reviewer:
 
     async def review(self, trace: Trace, grade: Grade, save: Save = lambda judgement: None) -> None:
         """Complete the grade in place. `save` is given each new judgement as soon as it has been paid for."""
-        if self._config and grade.status != "errored":
+        # Where another check crashed, a criterion that is unmet still fails the attempt.
+        if self._config and (grade.status != "errored" or grade.unchecked):
+            if grade.status == "unscored" and grade.unchecked:
+                grade.status = "passed"  # until the verdicts are in
             _set_recorded_judge_aside(trace, grade)
             criteria = dict(enumerate(dict.fromkeys(grade.unchecked), 1))
             if trace.task in self._own:
                 await self._review_as_published(trace, grade, save)
             elif judgement := await self._judgement(trace, "criteria", criteria, save):
                 _apply_to_outcome(grade, judgement)
-            steps = {number: number for number in _messages(trace, grade)} if self._config.get("steps") else {}
+            grade.settle()
+            has_steps = self._config.get("steps") and grade.steps
+            steps = {number: number for number in _messages(trace, grade)} if has_steps else {}
             if judgement := await self._judgement(trace, "steps", steps, save):
                 _apply_to_steps(grade, judgement)
         self.add_records(trace, grade)
@@ -134,7 +139,8 @@ class Reviewer:
         except InputError:
             raise
         except Exception as error:
-            grade.status, grade.error = "errored", f"judging crashed: {describe(error)}"
+            grade.status = "failed" if grade.status == "failed" else "errored"
+            grade.error = f"judging crashed: {describe(error)}"
 
 
 class _NoAnswer(BaseException):

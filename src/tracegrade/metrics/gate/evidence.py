@@ -47,13 +47,12 @@ class Evidence:
         statuses = [tally.status for tally in self.tallies]
         planned = len(tasks) * self.trials
         judged = sum(tally.judge_decided for tally in self.tallies) * self.provisional
+        unjudged = sum(task.unjudged for task in tasks)
         counts = {
             "errored": statuses.count("errored"),
-            "unscored": statuses.count("unscored"),
+            "unscored": statuses.count("unscored") - unjudged,
+            "unscored for want of a judge": unjudged,
             "missing": planned - len(statuses),
-            "passed with checks not made": sum(
-                tally.status == "passed" and tally.unchecked > 0 for tally in self.tallies
-            ),
             "decided by a provisional judge": judged,
         }
         listed = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
@@ -102,7 +101,8 @@ class Evidence:
 
     def _of_counts(self, metric: str) -> Reading:
         totals = totals_of(self.tallies)
-        met = [tally.status == "passed" for tally in self.tallies if tally.faults_met and tally.status != "errored"]
+        scored = (tally for tally in self.tallies if tally.status in ("passed", "failed"))
+        met = [tally.status == "passed" for tally in scored if tally.faults_met]
         ratios = totals.ratios() | {"gpu_seconds_per_success": totals.gpu_seconds(self.gpus)}
         value = (ratios | {"recovery_rate": ratio(sum(met), len(met))})[metric]["value"]
         why_open = self.open_attempts()

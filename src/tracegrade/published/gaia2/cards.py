@@ -17,7 +17,7 @@ ENTRIES = (
             "a copy of the gaia2_filesystem dataset's demo_filesystem folder in DEMO_FS_PATH, for files' contents",
         ),
         weaknesses=(
-            "Without --judge free text is unchecked, so any answer to a search scenario passes.",
+            "Without --judge, an attempt whose free text has to be judged is unscored.",
             "A call takes one simulated second, however slow the model, so time scenarios are easier than upstream.",
             "The agent-to-agent and noise capabilities are not run, so there is no official overall score.",
             "Writes must equal the oracle's in number, so a mistake that is mended still fails.",

@@ -3,6 +3,13 @@ import os
 import pytest
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_records_of_runs(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_real_providers(monkeypatch, tmp_path_factory):
     """No test may find a developer's own key, server or container engine, or download a suite."""

@@ -223,4 +223,4 @@ def test_a_matrix_with_a_killed_job_is_merged_elsewhere_and_finished(tmp_path):
     assert ("shard 2/2 is unfinished" in merged["notes"][0], merged["spend"]["abandoned"]["cost"]) == (True, 0.5)
     finished = json_from(*run, "--out", "run.db", "--resume", cwd=final)
     assert (finished["missing"], finished["notes"], finished["spend"]["total"]["cost"]) == (0, [], 2.5)
-    assert summarize(grade(final / "run.db"))["attempts"] == finished["attempts"]  # its suite is found in the new place
+    assert summarize(grade(final / "run.db", final / "suite.py"))["attempts"] == finished["attempts"]

@@ -38,6 +38,7 @@ def address(folder):
 
 def ask(address, path, body=None, **headers):
     connection = HTTPConnection(urlsplit(address).netloc)
+    path += f"{'&' if '?' in path else '?'}{urlsplit(address).query}"
     connection.request("GET" if body is None else "POST", path, body, headers)
     response = connection.getresponse()
     answer = response.status, response.read().decode()
@@ -51,7 +52,7 @@ def document(address, *key):
 
 
 def label(address, run="nested/run.db", **changes):
-    return ask(address, f"/label?run={run}", json.dumps(LABEL | changes), Origin=address.rstrip("/"))
+    return ask(address, f"/label?run={run}", json.dumps(LABEL | changes), Origin=address.partition("/?")[0])
 
 
 def test_it_listens_on_loopback_and_lists_only_the_folders_own_runs(address):
@@ -69,6 +70,13 @@ def test_nothing_outside_the_folder_is_read_or_labelled(address, folder):
     assert [label(address, name)[0] for name in ("link.db", "../private.db")] == [400, 400]
     assert read_labels(open_run(private)) == []
     assert [ask(address, path)[0] for path in ("/notes.txt", "/nested/run.db", "/../private.db")] == [404] * 3
+
+
+@pytest.mark.parametrize("query", ["", "token=", "token=%C3%A9", f"token={'0' * 48}"])
+def test_nobody_is_served_without_the_token(address, query):
+    stranger = f"{address.partition('?')[0]}?{query}"
+    answers = [ask(stranger, path) for path in ("/", "/document?key=runs", "/nothing")] + [label(stranger)]
+    assert [(status, "with its token" in text) for status, text in answers] == [(403, True)] * 4
 
 
 def test_only_its_own_page_is_answered(address, folder):

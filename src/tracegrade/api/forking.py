@@ -17,6 +17,7 @@ from ..runner.execution import Plan, execute_run
 from ..runner.fingerprint import config_differences, configuration, in_brief, task_differences, task_record
 from ..runner.prefix import Prefix
 from ..runner.scheduler import Progress
+from ..store.ownership import Ownership
 from ..store.run import Run, read_info, read_tallies, read_task
 from ..store.schema import RunInfo
 from ..store.writer import refuse_existing
@@ -205,17 +206,17 @@ class _Players:
     def completed(self, run: Run, info: RunInfo, settings: Mapping[str, Any], needs_user: bool) -> "_Players":
         """The run's own, wherever none is given."""
         model, user = (Model(each) if isinstance(each, str) else each for each in (self.model, self.user_model))
-        agent, price = self.agent, self.price
+        agent, price, owner = self.agent, self.price, Ownership(run)
         own, own_user = info.config.get("agent", {}), info.config.get("user", {})
         is_own = model is None and agent is None
         check_settings(settings, has_model=model is not None or (is_own and "model" in own))
         if model is not None:
             model = dataclasses.replace(model, **settings)
         elif is_own and "function" in own:
-            agent = stored_agent(info.players.get("agent", {}), run.path)
+            agent = stored_agent(owner)
             price = price or (Price(**own["price"]) if "price" in own else None)
         elif is_own and "base_url" in own:
-            model = stored_model(own, info.players.get("agent", {}), settings, "its model")
+            model = stored_model(owner, "agent", settings, "its model")
             if user and user.base_url is None and can_share_server(model, user):
                 server: dict[str, Any] = {"base_url": model.base_url, "headers": model.headers}
                 user = dataclasses.replace(user, **server, api_key_env=user.api_key_env or model.api_key_env)
@@ -229,9 +230,7 @@ class _Players:
         if needs_user and user is None and "base_url" in own_user:
             shares = model is None or (is_own and own["base_url"] == own_user["base_url"])
             whose = "the simulated user's model" + ("" if shares else ", named with --user-model,")
-            user = stored_model(
-                own_user, info.players.get("user", {}), server_settings(settings if shares else {}), whose
-            )
+            user = stored_model(owner, "user", server_settings(settings if shares else {}), whose)
         return _Players(model, agent, user, price)
 
 

@@ -26,6 +26,7 @@ from ..metrics.tally import tally
 from ..models.base import Model
 from ..runner.fingerprint import new_info, record_of, task_record
 from ..runner.reviewing import review_all
+from ..store.ownership import record_as_own
 from ..store.run import Run
 from ..store.schema import RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
@@ -132,8 +133,11 @@ class _Import:
         async with writing_with(judge, out) as writer:
             state = writer.state(await suite.environment.start_state(None)) if suite else []
             writer.create(itertools.chain(state, self._statements(graded, writer)))
-            if judge:
-                await _judge_all(info, judge, writer)
+            try:
+                if judge:
+                    await _judge_all(info, judge, writer)
+            finally:
+                record_as_own(Run(out))
         return Run(out)
 
     def _traces(self) -> Iterator[Trace]:

@@ -1,5 +1,6 @@
 """`tracegrade merge`."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -11,8 +12,9 @@ from ..errors import InputError
 from ..runner.fingerprint import config_differences, in_brief, task_differences
 from ..runner.preflight import NO_CALLS
 from ..runner.shards import shard_numbers
+from ..store.ownership import Ownership, record_as_own
 from ..store.reviews import read_calibration
-from ..store.run import Run, StrPath, decode, read_info, read_tasks, rows, snapshot
+from ..store.run import Run, StrPath, decode, read_tasks, rows, snapshot
 from ..store.schema import STOPPED, RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
 from ..trace import Grade, Judgement, Label, Tally, Trace, Usage
@@ -60,13 +62,16 @@ def merge(*runs: Run | StrPath, out: StrPath) -> Run:
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
         raise
+    if all(part.owner.is_own for part in parts):
+        record_as_own(Run(path))
     return Run(path)
 
 
 class _Part:
     def __init__(self, given: Run | StrPath) -> None:
         self.run = Run(given)
-        self.path, self.info = self.run.path, read_info(self.run)
+        self.owner = Ownership(self.run)
+        self.path, self.info = self.run.path, self.owner.info
         if self.info.imported or "fork" in self.info.config:
             kind = "a fork of one attempt" if "fork" in self.info.config else "an imported run"
             raise InputError(f"{self.path} is {kind}, not a shard, so it cannot be merged")
@@ -196,9 +201,9 @@ def _merged_info(parts: Sequence[_Part], out: Path, notes: list[str]) -> RunInfo
     return msgspec.structs.replace(
         first,
         created_at=min(part.info.created_at for part in parts),
-        source=_found_from(out, [(part.path, part.info.source) for part in parts]),
+        source=_found_from(out, [(part.owner, part.info.source) for part in parts]),
         players={
-            role: _found_from(out, [(part.path, part.info.players.get(role, {})) for part in parts])
+            role: _found_from(out, [(part.owner, part.info.players.get(role, {})) for part in parts])
             for role in first.players
         },
         order_seed=None,  # the attempts are no longer the start of one random order
@@ -208,13 +213,10 @@ def _merged_info(parts: Sequence[_Part], out: Path, notes: list[str]) -> RunInfo
     )
 
 
-def _found_from(out: Path, sources: Sequence[tuple[Path, dict[str, str]]]) -> dict[str, str]:
+def _found_from(out: Path, sources: Sequence[tuple[Ownership, dict[str, str]]]) -> dict[str, str]:
     """Where the suite or the agent is, seen from the merged file. A shard may have been moved since it was written."""
-    for run, source in sources:
-        if "path" not in source:
-            continue
-        relative = source.get("relative", source["path"])
-        for place in (run.resolve().parent / relative, Path(source["path"]), out.resolve().parent / relative):
-            if place.exists() and (found := place.resolve()).anchor == out.resolve().anchor:
+    for owner, source in sources:
+        with contextlib.suppress(InputError):
+            if "path" in source and (found := owner.find(source, "file", "--suite")).anchor == out.resolve().anchor:
                 return source | {"path": str(found), "relative": os.path.relpath(found, out.resolve().parent)}
     return sources[0][1]

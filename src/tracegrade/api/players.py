@@ -12,9 +12,11 @@ from urllib.parse import urlsplit
 from ..errors import InputError
 from ..models.base import Model, Price
 from ..secrets import REDACTED
+from ..store.ownership import Ownership
 from ..suite.python_files import split_name
 
 _MODEL_FIELDS = frozenset(field.name for field in dataclasses.fields(Model)) - {"name"}
+_NOT_RESTORED = {"headers", "price", "api_key_env"}
 _SERVER_FIELDS = (
     "base_url",
     "api_key_env",
@@ -47,25 +49,26 @@ def _key_source(model: Model | str | None) -> dict[str, str]:
     return {"api_key_env": model.api_key_env} if model.api_key_env else {}
 
 
-def stored_agent(source: Mapping[str, str], run: Path) -> str:
+def stored_agent(owner: Ownership) -> str:
+    source = owner.info.players.get("agent", {})
     if "path" not in source:
-        raise InputError(f"{run} does not name a file that its agent can be loaded from: give --agent or --model")
-    places = [run.resolve().parent / source.get("relative", source["path"]), Path(source["path"])]
-    path = next((place for place in places if place.exists()), None)
-    if path is None:
-        raise InputError(f"the run's agent is no longer at {source['path']}: say where it is with --agent")
-    return f"{path}:{source['object']}"
+        raise InputError("the run does not name a file that its agent can be loaded from: give --agent or --model")
+    return f"{owner.find(source, 'agent', '--agent')}:{source['object']}"
 
 
-def stored_model(config: Mapping[str, Any], source: Mapping[str, str], given: Mapping[str, Any], whose: str) -> Model:
-    """A client's `config` as a model again, with the settings in `given` in place of its own."""
-    stored = {name: value for name, value in config.items() if name in _MODEL_FIELDS - {"headers", "price"}}
+def stored_model(owner: Ownership, role: str, given: Mapping[str, Any], whose: str) -> Model:
+    """The model of the "agent" or the "user" again, with the settings in `given` in place of its own."""
+    config, source = owner.info.config[role], owner.info.players.get(role, {})
+    if "base_url" not in given:
+        advice = "give --base-url or --model" if role == "agent" else "give --user-model"
+        owner.require(f"nothing is sent to the server that it names ({config['base_url']})", advice)
+    stored = {name: value for name, value in config.items() if name in _MODEL_FIELDS - _NOT_RESTORED}
     if "price" in config:
         stored["price"] = Price(**config["price"])
     missing = []
     # Another server gets neither this one's named key nor its headers.
     if _server(given.get("base_url", config["base_url"])) == _server(config["base_url"]):
-        if "api_key_env" in source:
+        if "api_key_env" in source and owner.is_own:
             stored["api_key_env"] = source["api_key_env"]
         names = {name.lower() for name in given.get("headers", ())}
         missing += [f"--header '{name}: ...'" for name in config.get("headers", ()) if name not in names]

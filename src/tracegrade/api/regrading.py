@@ -14,7 +14,8 @@ from ..grading.judge.asking import Judge
 from ..models.base import Model
 from ..runner.fingerprint import in_brief, task_differences, task_record
 from ..runner.reviewing import grade_in_bulk, review_into
-from ..store.run import Run, decode, read_info, read_state, rows
+from ..store.ownership import Ownership, record_as_own
+from ..store.run import Run, decode, read_state, rows
 from ..store.schema import RunInfo, TaskRecord
 from ..store.staging import Staged, task_update
 from ..store.writer import RunWriter
@@ -47,7 +48,8 @@ def grade(
         calibration: a file that `calibrate` wrote, to store in the run.
     """
     opened = Run(Path(run))
-    info = read_info(opened)
+    owner = Ownership(opened)
+    info = owner.info
     if calibration is not None and judge is None and "judge" not in info.config:
         raise InputError("--calibration needs --judge")
     known = None if calibration is None else load_calibration(calibration)
@@ -55,6 +57,7 @@ def grade(
     if loaded and loaded._source:
         info.source = source_from(loaded, opened.path)
     run_blocking(_regrade(opened, info, loaded, make_judge(judge, judge_steps), known))
+    record_as_own(opened, owner)
     return opened
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..published.catalog import PUBLISHED, load_published
+from ..store.ownership import Ownership
 from ..store.run import Run, read_info
 from ..suite.loading import load_suite_file
 from ..suite.python_files import split_name
@@ -56,19 +57,20 @@ def source_from(suite: Suite, run: Path) -> dict[str, str]:
 
 
 def suite_of(run: Run, suite: Suite | StrPath | None, data: StrPath | None) -> Suite:
-    """The given suite, or else the one that the run was made with."""
+    """The given suite, or else the one that the run was made with, if it is the user's own run."""
     if suite is not None:
         return load_suite(suite, data)
-    source = read_info(run).source
+    if read_info(run).source == {"name": DEMO}:  # our own code, which touches nothing but its state in memory
+        return load_suite(DEMO)
+    owner = Ownership(run)
+    source = owner.info.source
     if not source:
         raise InputError(f"{run.path} does not name a suite that can be loaded: give one with --suite")
-    if "path" not in source or ("name" in source and data is not None):
-        return load_suite(source["name"], data)
-    places = [run.path.resolve().parent / source.get("relative", source["path"]), Path(source["path"])]
-    path = next((place for place in places if place.exists()), None)
-    if path is None:
-        option = "--data" if "name" in source else "--suite"
-        raise InputError(f"the run's suite is no longer at {source['path']}: say where it is with {option}")
     if "name" in source:
-        return load_suite(source["name"], path)
+        advice = "give --suite and --data" if "path" in source else "give --suite"
+        owner.require(f"the suite that it names ({source['name']}) is not loaded", advice)
+        if data is None and "path" in source:
+            data = owner.find(source, "suite", "--data")
+        return load_suite(source["name"], data)
+    path = owner.find(source, "suite", "--suite")
     return load_suite(f"{path}:{source['object']}" if "object" in source else path, data)

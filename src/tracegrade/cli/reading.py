@@ -8,7 +8,7 @@ from typer import Argument, Option
 from ..errors import InputError
 from . import options
 from .output import collector_paused, complain, print_document, print_json, users_prints_on_stderr, write_junit
-from .viewing import GateFile, NoExplain
+from .viewing import GateFile, NoExplain, SuiteToExplain
 
 
 def report(
@@ -20,6 +20,8 @@ def report(
     gate: GateFile = None,
     baseline: Annotated[Path | None, Option(metavar="RUN", help="A run for the page to compare with.")] = None,
     no_explain: NoExplain = False,
+    suite: SuiteToExplain = None,
+    data: options.Data = None,
     gpus: options.Gpus = None,
     calibration: options.Calibration = None,
 ) -> None:
@@ -27,8 +29,8 @@ def report(
     from ..api.reading import lazy_summary
     from ..report.summary import report_blocks
 
-    if not html and (gate or baseline or no_explain):
-        raise InputError("--gate, --baseline and --no-explain apply to --html only")
+    if not html and (gate or baseline or no_explain or suite or data):
+        raise InputError("--gate, --baseline, --suite, --data and --no-explain apply to --html only")
     with collector_paused():
         summary = lazy_summary(run, gpus=gpus, calibration=calibration, brief=not as_json)
     if junit:
@@ -40,11 +42,21 @@ def report(
 
         with users_prints_on_stderr():
             page = html_report(
-                run, html, gate=gate, baseline=baseline, explain=not no_explain, gpus=gpus, calibration=calibration
+                run,
+                html,
+                gate=gate,
+                baseline=baseline,
+                explain=not no_explain,
+                suite=suite,
+                data=data,
+                gpus=gpus,
+                calibration=calibration,
             )
     with collector_paused():
         print_document(summary, report_blocks, as_json=as_json, markdown=markdown)
     if html:
+        if page["not_explained"]:
+            complain(f"The page explains no failure: {page['not_explained']}")
         left_out = len(page["left_out"])
         complain(f"Wrote {html}" + f", without {left_out:,} of the traces; the page lists them" * bool(left_out))
 

@@ -13,6 +13,7 @@ from ..errors import InputError, RunPaused
 from ..grading.answer_key import AnswerKey, answer_keys, tools_of
 from ..grading.attempt import grade_without_blocking
 from ..secrets import Secrets
+from ..store.ownership import Ownership, record_as_own
 from ..store.run import Run, read_info, read_tallies, read_tasks
 from ..store.schema import STOPPED, RunInfo, TaskRecord, encode
 from ..store.writer import RunWriter, refuse_existing
@@ -66,8 +67,13 @@ async def execute_run(cast: Cast, plan: Plan) -> Run:
         keys = plan.keys or await answer_keys(cast.suite, plan.tasks, cast.limits.tool_timeout)
         with RunWriter(plan.out, secrets) as writer:
             is_new = not (plan.resume and plan.out.exists())
+            owner = None if is_new else Ownership(Run(plan.out))
             identity = await _prepare_file(cast, plan, keys, writer, is_new)
-            await _run_remaining(cast, plan, keys, writer, is_new, identity)
+            record_as_own(run := Run(plan.out), owner, finished=False)
+            try:
+                await _run_remaining(cast, plan, keys, writer, is_new, identity)
+            finally:
+                record_as_own(run, owner)
     except InputError as error:
         raise InputError(secrets.scrub(str(error))) from None
     finally:

@@ -55,18 +55,20 @@ def listing(document: Json) -> dict[str, Any]:
 
 
 def explanation_document(
-    run: Run, task: str | None = None, trial: int | None = None, suite: Suite | StrPath | None = None
+    run: Run,
+    task: str | None = None,
+    trial: int | None = None,
+    suite: Suite | StrPath | None = None,
+    data: StrPath | None = None,
 ) -> dict[str, Any]:
     try:
         with _SUITES_CODE:
-            loaded = suite_of(run, suite, None)
+            loaded = suite_of(run, suite, data)
         # States in memory are apart, so one attempt need not wait for a whole run's replay. A backend may be shared.
         with contextlib.nullcontext() if type(loaded.environment) is Environment else _SUITES_CODE:
             return explain(run, task, trial, suite=loaded)
     except InputError as error:
-        # Its advice names an option of `explain`, which the viewer does not have.
-        reason = str(error).removesuffix(": give one with --suite").removesuffix(": say where it is with --suite")
-        return {"error": Secrets().scrub(reason.replace(str(run.path), run.path.name))}
+        return {"error": Secrets().scrub(str(error).replace(str(run.path), run.path.name))}
 
 
 def state_document(run: Run) -> dict[str, Any]:

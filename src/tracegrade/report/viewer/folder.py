@@ -11,7 +11,7 @@ from typing import Any
 from ...api import viewing
 from ...api.gating import Gate
 from ...errors import InputError
-from ...store.run import Run
+from ...store.run import Run, StrPath
 from . import documents
 
 _SUFFIXES = (".db", ".sqlite", ".sqlite3")
@@ -20,7 +20,10 @@ _SKIPPED = ("node_modules", "__pycache__", "venv")
 
 
 class Folder:
-    def __init__(self, root: Path, gate: Gate | None, *, explain: bool) -> None:
+    def __init__(
+        self, root: Path, gate: Gate | None, *, explain: bool, suite: StrPath | None = None, data: StrPath | None = None
+    ) -> None:
+        self._suite, self._data = suite, data
         self.root, self._gate, self._explain = root.resolve(), gate, explain
         self._calibration = gate.calibration if gate else None
         self._kept: dict[tuple[str, ...], tuple[str, Any]] = {}
@@ -67,7 +70,7 @@ class Folder:
             made_at, whole = self._kept.get(tuple(key[:2])) or (None, None)
             if made_at == version and whole and "attempts" in whole:
                 return {"attempts": [e for e in whole["attempts"] if (e["task"], e["trial"]) == (task, trial)]}
-            return documents.explanation_document(run, task, trial)
+            return documents.explanation_document(run, task, trial, self._suite, self._data)
 
         return self._cached(key, version, build)
 

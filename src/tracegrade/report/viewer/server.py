@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,18 +27,30 @@ _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # any port, so that 
 _HEADERS = {
     "Content-Security-Policy": "frame-ancestors 'none'",  # the rest of the policy is in the page
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
 
 
-def view(folder: StrPath = ".", *, port: int = 7447, gate: GateSpec | None = None, explain: bool = True) -> None:
-    """Serve the viewer for a folder's runs on 127.0.0.1, and print its address. It returns only when interrupted.
+def view(
+    folder: StrPath = ".",
+    *,
+    port: int = 7447,
+    gate: GateSpec | None = None,
+    explain: bool = True,
+    suite: StrPath | None = None,
+    data: StrPath | None = None,
+) -> None:
+    """Serve the viewer for a folder's runs on 127.0.0.1. It returns only when interrupted.
+
+    It prints its address, with a new token without which nobody is served.
 
     Args:
         port: 0 takes any free one.
         gate: a gate file in TOML, or its contents as a dict, whose verdict heads each run's page.
         explain: whether to load a run's suite, which is code, to show where each failure broke.
+        suite: explains every run, with `data` for a published one. By default your own runs load theirs.
     """
     root = Path(folder)
     if not root.is_dir():
@@ -46,11 +59,13 @@ def view(folder: StrPath = ".", *, port: int = 7447, gate: GateSpec | None = Non
         )
     if not (isinstance(port, int) and 0 <= port <= 65535):
         raise InputError(f"the port must be a whole number from 0 to 65535, not {port!r}")
-    run_blocking(_serve(Folder(root, None if gate is None else load_gate(gate), explain=explain), port))
+    rules = None if gate is None else load_gate(gate)
+    run_blocking(_serve(Folder(root, rules, explain=explain, suite=suite, data=data), port))
 
 
 async def _serve(folder: Folder, port: int) -> None:
-    runner = web.AppRunner(_application(folder), access_log=None, shutdown_timeout=0.5)
+    token = secrets.token_hex(24)
+    runner = web.AppRunner(_application(folder, token), access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
         try:
@@ -58,15 +73,23 @@ async def _serve(folder: Folder, port: int) -> None:
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else error
             raise InputError(f"port {port} cannot be used ({reason}): choose another with --port") from None
-        address = f"http://{_LOOPBACK}:{runner.addresses[0][1]}/"
+        address = f"http://{_LOOPBACK}:{runner.addresses[0][1]}/?token={token}"
         print(f"The runs in {printable(str(folder.root))} are at {address} (Ctrl-C stops it)", flush=True)
         await asyncio.Event().wait()
     finally:
         await runner.cleanup()
 
 
-def _application(folder: Folder) -> web.Application:
+def _application(folder: Folder, token: str) -> web.Application:
     html = render_page()
+
+    @web.middleware
+    async def with_token_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+        # Not in a cookie, which a browser also sends to other people's servers on other ports of this machine.
+        given = request.query.get("token", "")
+        if not (given.isascii() and secrets.compare_digest(given, token)):
+            raise web.HTTPForbidden(text="Open the whole address that `tracegrade view` printed, with its token.")
+        return await handler(request)
 
     async def page(request: web.Request) -> web.Response:
         return web.Response(text=html, content_type="text/html")
@@ -79,7 +102,7 @@ def _application(folder: Folder) -> web.Application:
         name = request.query.get("run", "")
         return await _answer(lambda: folder.label(name, msgspec.json.decode(body, type=LabelRequest)))
 
-    application = web.Application(middlewares=[_own_page_only])
+    application = web.Application(middlewares=[_own_page_only, with_token_only])
     application.add_routes([web.get("/", page), web.get("/document", document), web.post("/label", label)])
     return application
 

@@ -8,7 +8,7 @@ from ...api import viewing
 from ...api.gating import GateSpec, load_gate
 from ...api.suites import StrPath
 from ...errors import InputError
-from ...store.run import Run
+from ...store.run import Run, read_info
 from ...suite.suite import Suite
 from ..words import Json
 from . import documents
@@ -28,17 +28,20 @@ def html_report(
     baseline: Run | StrPath | None = None,
     explain: bool = True,
     suite: Suite | StrPath | None = None,
+    data: StrPath | None = None,
     gpus: float | None = None,
     calibration: StrPath | None = None,
     max_megabytes: float = 25,
 ) -> dict[str, Any]:
-    """Write a run's report as one HTML file that works offline. Gives its `path` and the attempts `left_out`.
+    """Write a run's report as one HTML file that works offline.
+
+    Gives its `path`, the attempts `left_out`, and the reason if the suite could not explain them, as `not_explained`.
 
     Args:
         gate: a gate file in TOML, or its contents as a dict, whose verdict heads the page.
         baseline: a run to compare with. It is the gate's baseline too.
         explain: whether to load the run's suite, which is code, to show where each failure broke.
-        suite: the run's suite, if it is not where the run found it, or was not loaded from a file.
+        suite: with `data` for a published one. By default the run's own, if you made the run on this machine.
         gpus, calibration: as for `summarize`.
         max_megabytes: the room for traces and state. Failures go in first, and at most 2,000 traces.
     """
@@ -65,13 +68,17 @@ def html_report(
         key: documents.run_document(each, rules if key == name else None, gpus, calibration)
         for key, each in runs.items()
     }
-    room = max_megabytes * 1e6
+    room, not_explained = max_megabytes * 1e6, None
     for key, each in runs.items():
         state = embedded(["state", key], documents.state_document(each))
         if len(state.encode()) > room * _STATE_SHARE:
             state = embedded(["state", key], {"error": "it is too large for this file; `tracegrade view` shows it"})
         room -= len(state.encode())
-        explained = documents.explanation_document(each, suite=suite) if explain else documents.NOT_EXPLAINED
+        explained = (
+            documents.explanation_document(each, None, None, suite, data) if explain else documents.NOT_EXPLAINED
+        )
+        if explain and key == name and (suite or read_info(each).source):
+            not_explained = explained.get("error")
         parts += [state, embedded(["run", key], indexes[key]), embedded(["explain", key], explained)]
         parts.append(embedded(["tools", key], viewing.attempts_by_tool(each)))
     slots = _by_importance(indexes, name, flipped)
@@ -84,8 +91,8 @@ def html_report(
         out.write_bytes(render_page([*parts, *traces.values()]).encode())
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror}") from None
-    left_out = [slot for slot in slots if slot not in traces]
-    return {"path": str(out), "left_out": [dict(zip(("run", "task", "trial"), slot, strict=True)) for slot in left_out]}
+    left_out = [dict(zip(("run", "task", "trial"), slot, strict=True)) for slot in slots if slot not in traces]
+    return {"path": str(out), "left_out": left_out, "not_explained": not_explained}
 
 
 def _by_importance(indexes: Mapping[str, Json], main: str, flipped: set[str]) -> list[Slot]:

@@ -14,8 +14,9 @@ function parse(text) {
   return JSON.parse(text, (_, value, context) => (isInexact(value) ? JSON.rawJSON(context.source) : value));
 }
 
-async function request(address, options) {
-  const response = await fetch(address, options).catch(() => {
+async function request(path, query, options) {
+  const token = new URLSearchParams(location.search).get("token");
+  const response = await fetch(`${path}?${new URLSearchParams([...query, ["token", token]])}`, options).catch(() => {
     throw new Error("The viewer does not answer. Is `tracegrade view` still running?");
   });
   const text = await response.text();
@@ -24,7 +25,7 @@ async function request(address, options) {
 }
 
 async function read(key) {
-  if (isServed) return request(`document?${new URLSearchParams(key.map((part) => ["key", part]))}`);
+  if (isServed) return request("document", key.map((part) => ["key", part]));
   if (!embedded.has(keyOf(key))) throw new Error("This is not in the file. `tracegrade view` shows every trace.");
   return parse(embedded.get(keyOf(key)).textContent);
 }
@@ -58,7 +59,7 @@ async function explanationOf(run, task, trial) {
 }
 
 async function saveLabel(run, label) {
-  await request(`label?${new URLSearchParams({ run })}`, { method: "POST", body: JSON.stringify(label) });
+  await request("label", [["run", run]], { method: "POST", body: JSON.stringify(label) });
   forget("attempt", "run", "runs", "compare", "compare-common");
 }
 

@@ -9,9 +9,8 @@ from .errors import InputError
 
 MAX_BYTES: Final = 64 * 2**20
 
-# Left to choose among all code pages, a detector misreads short files that have one or two accents.
-_ENCODINGS: Final = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_GARBLED: Final = 0.5  # the detector's score above which the bytes are of some other code page
+# Plain ASCII such as "+AGE-" or "~{ab~}" is also valid in these, with another meaning.
+_SEVEN_BIT_ENCODINGS: Final = ("utf-7", "hz", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr")
 # tomllib's time and memory grow with the square of a dotted key's length.
 _LONG_KEY: Final = r"""(?m)(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){100}"""
 
@@ -21,10 +20,23 @@ def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
+def encoding_of(data: bytes) -> str:
+    """The one place where an encoding is chosen. Binary data gets UTF-8, and fails to decode."""
+    import chardet
+
+    found = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,  # among DOS and mainframe code pages too, it misreads Windows-1252
+        exclude_encodings=_SEVEN_BIT_ENCODINGS,
+        max_bytes=len(data) + 1,
+        prefer_superset=True,
+        compat_names=False,
+    )
+    return found["encoding"] or "utf-8"
+
+
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     """A file's text, with no byte-order mark and with every line ending in a line feed."""
-    import charset_normalizer
-
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -34,15 +46,13 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
     if len(data) > max_bytes:
         raise InputError(f"{path}: larger than the limit of {max_bytes / 2**20:g} MiB; split it")
-    # No threshold here: valid UTF-8 is UTF-8, however odd its text looks.
-    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
-    reading = min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    if reading is None or (reading.encoding == "cp1252" and reading.chaos > _GARBLED):
-        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    text = str(reading).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = data.decode(encoding_of(data)).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeError:
+        raise InputError(f"{path}: binary or damaged, and not text in any one encoding; save it as UTF-8") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}:{line}: holds a NUL, as binary files and unmarked UTF-16 do; save it as UTF-8 text")
+        raise InputError(f"{path}:{line}: holds a NUL, as binary files do; save it as UTF-8 text")
     return text
 
 

@@ -55,7 +55,7 @@ TEXT = json.dumps(TAU_BENCH, ensure_ascii=False, indent=1)
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 def test_compression_and_encoding_are_told_by_content(read, compress, encoding):
     imported = read(compress(TEXT.encode(encoding)))
     assert imported.traces[0].events[0].text == "Où est ma commande ?"
@@ -71,7 +71,7 @@ def test_compression_and_encoding_are_told_by_content(read, compress, encoding):
         (b'{"rows": 1}', "not a known trace format; expected tau-bench"),
         (b'[\n{"traj": ]', "results.json:2: not valid JSON at column 10"),
         (b"{}\n{}\n", "results.json:2: .*more follows the first JSON document"),
-        (TEXT.encode("latin-1"), r"results.json:\d+: not UTF-8 text"),
+        (b'\xef\xbb\xbf[\n"caf\xe9"]', "results.json"),
         (lzma.compress(TEXT.encode())[:-20], "cannot be read"),
         (gzip.compress(TEXT.encode())[:10] + b"\xff" * 50, "cannot be read"),
         (b"BZh9 is not bzip2", "cannot be read"),

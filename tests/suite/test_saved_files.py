@@ -9,6 +9,7 @@ import pytest
 
 from tracegrade.errors import InputError
 from tracegrade.files import read_text
+from tracegrade.formats.documents import read_bytes
 
 PROMPT = "Refund José\u2019s order; it was €25,\nplease."
 ROWS = [
@@ -76,7 +77,44 @@ def test_a_very_long_cell_is_read(load):
     assert len(load("t.csv", f"id,prompt,says\nt,{'a' * 200_000},x\n").tasks[0].prompt) == 200_000
 
 
-@pytest.mark.parametrize("text", ["id\n\u200b", "naïve \u200b A1", "日本語 😀 Привет", "# coding: latin-1\né"])
+@pytest.mark.parametrize(
+    ("encoding", "prompt"),
+    [
+        ("cp1252", "Zoë paid £5 for the “café” set"),
+        ("cp1250", "Vraťte objednávku, pane Dvořáku"),
+        ("cp1251", "Где моя посылка"),
+        ("cp1253", "Επιστροφή χρημάτων"),
+        ("cp932", "注文を返金してください"),
+        ("gbk", "请给我的订单退款"),
+        ("cp949", "주문을 환불해 주세요"),
+        ("utf-16-le", "José"),
+    ],
+)
+def test_a_code_page_is_read_as_it_was_typed(write, encoding, prompt):
+    text = f"id,prompt,says\nt,Where is my order,shipped\nu,{prompt},done\n"
+    path = Path(write("t.csv", text.encode(encoding)))
+    assert read_text(path) == read_bytes(path).decode() == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(write, encoding):
+    text = "Where is my order\n" * 40_000 + "Zoë paid €5\n"
+    path = Path(write("t.txt", text.encode(encoding)))
+    assert read_text(path)[-30:] == read_bytes(path).decode()[-30:] == text[-30:]
+
+
+ODD_TEXTS = ["id\n\u200b", "naïve \u200b A1", "日本語 😀 Привет", "# coding: latin-1\né", "", "a" * 300_000 + "é"]
+ODD_TEXTS += [
+    "+ZeVnLIqe-",
+    "~{ab~}",
+    "\x1b[31mréd\x1b[0m",
+    "\x1b$B",
+    '<meta charset="cp500">',
+    '<meta charset="utf-16">',
+]
+
+
+@pytest.mark.parametrize("text", ODD_TEXTS, ids=range(len(ODD_TEXTS)))
 def test_valid_utf8_is_never_read_as_something_else(write, text):
     assert read_text(Path(write("t.txt", text.encode()))) == text
 
@@ -84,7 +122,7 @@ def test_valid_utf8_is_never_read_as_something_else(write, text):
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("t.csv", "id,prompt,says\nt,Верните деньги за заказ,да\n".encode("cp1251"), "save it as UTF-8"),
+        ("t.csv", b"\x89PNG\r\n\x1a\n\x00\x00", "save it as UTF-8"),
         ("t.csv", b"PK\x03\x04\x14\x00\x00", "binary"),
         ("t.xlsx", b"PK\x03\x04", "save a spreadsheet as .csv"),
     ],

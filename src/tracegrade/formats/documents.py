@@ -10,7 +10,7 @@ import msgspec
 
 from ..errors import InputError
 from ..values import MAX_DEPTH
-from .streams import chunks_of, decompressed
+from .streams import as_utf8, chunks_of, decompressed
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ def shaped(value: Any, shape: type[T]) -> T:
 
 
 def read_json(path: Path) -> Any:
-    """A JSON file in UTF-8, -16 or -32, plain or compressed."""
+    """A JSON file in any encoding, plain or compressed."""
     return decode_json(read_bytes(path), path)
 
 
@@ -57,8 +57,9 @@ def decode_json(data: bytes, file: object, line: int | None = None) -> Any:
 
 
 def read_bytes(path: Path) -> bytes:
+    """A text file, decompressed and in UTF-8."""
     with within(path):
-        return b"".join(within_limit(decompressed(file_chunks(path))))
+        return b"".join(within_limit(as_utf8(decompressed(file_chunks(path)))))
 
 
 def file_chunks(path: Path) -> Iterator[bytes]:

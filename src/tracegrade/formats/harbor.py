@@ -273,7 +273,7 @@ def _reward(result: Result, source: Source, notes: list[str]) -> float | None:
         with within(name):
             rewards = shaped({"rewards": source.sibling(name)[0]}, Verdict).rewards
     if not rewards and not result.exception_info and (name := _find(source, "verifier/reward.txt")):
-        text = read_bytes(source.locate(name)).decode("utf-8-sig", errors="replace").strip()
+        text = read_bytes(source.locate(name)).decode(errors="replace").strip()
         try:
             return float(text)
         except ValueError:

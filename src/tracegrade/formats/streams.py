@@ -6,12 +6,12 @@ import gzip
 import importlib
 import io
 import itertools
-import json
 import lzma
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from ..errors import InputError
+from ..files import encoding_of
 
 CHUNK = 2**18
 FREELY_UNPACKED = 512 * 2**20  # beyond this size, MAX_EXPANSION applies
@@ -74,10 +74,10 @@ def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
         raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
-def peeked(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def peeked(chunks: Iterator[bytes], size: int = 8) -> tuple[bytes, Iterator[bytes]]:
     """The first bytes, and the stream as it was."""
     start = b""
-    while len(start) < 8 and (chunk := next(chunks, b"")):
+    while len(start) < size and (chunk := next(chunks, b"")):
         start += chunk
     return start, itertools.chain([start], chunks)
 
@@ -104,9 +104,16 @@ def check_expansion(unpacked: int, packed: int) -> None:
 
 
 def as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    start, chunks = peeked(chunks)
-    encoding = json.detect_encoding(start)
-    if encoding.startswith("utf-8"):
+    """A stream is too long to examine whole, so its encoding is chosen where it stops being plain ASCII."""
+    for chunk in peeked(chunks)[1]:
+        if not chunk.isascii() or b"\0" in chunk:
+            break
+        yield chunk
+    else:
+        return
+    sample, chunks = peeked(itertools.chain([chunk], chunks), len(chunk) + CHUNK)
+    encoding = encoding_of(sample)
+    if encoding.startswith("utf-8"):  # left undecoded, so that a damaged line is one bad record
         yield next(chunks).removeprefix(codecs.BOM_UTF8)
         yield from chunks
         return

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ...errors import InputError
 from ...formats.documents import MAX_LINE_BYTES, decode_json, read_bytes, shaped, within
-from ...formats.streams import as_utf8, lines_of
+from ...formats.streams import lines_of
 from ..bridge import Bridge
 from .cards import INSTALL
 
@@ -97,7 +97,7 @@ def rows(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
     """Each with its file and line."""
     data = read_bytes(path)
     with within(path):
-        lines = list(lines_of(as_utf8(iter([data])), MAX_LINE_BYTES))
+        lines = list(lines_of([data], MAX_LINE_BYTES))
     if not lines:
         raise InputError(f"{path}: the file is empty")
     for number, line in lines:

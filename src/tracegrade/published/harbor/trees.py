@@ -1,6 +1,5 @@
 """A task's files, read into trees."""
 
-import codecs
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from ...values import Tokens
 MAX_PATH_DEPTH = 50  # of a path that a task names; a state nests only so far
 
 _IS_LITTER = matching(["__pycache__", ".DS_Store"])
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def read_entry(path: Path) -> Any:
@@ -29,7 +27,8 @@ def read_with_script(script: Path) -> Tree:
     """The script's folder, with the script ready to run even if it was saved on Windows."""
     files: Tree = read_entry(script.parent.resolve())
     data = script.read_bytes()
-    if data.startswith(_MARKS) or data.partition(b"\n")[0].endswith(b"\r"):
+    first_line = data.partition(b"\n")[0]
+    if not first_line.isascii() or first_line.endswith(b"\r"):  # any other script keeps its bytes
         data = read_text(script).encode()
     return files | {script.name: file_entry(data, 0o755)}
 

@@ -21,8 +21,6 @@ from ..suite.python_files import find_named, load_module, split_name
 from ..suite.suite import Suite
 from .suites import StrPath, load_suite
 
-_loaded: dict[Path, ModuleType] = {}
-
 
 @dataclass(frozen=True)
 class Place:
@@ -77,9 +75,7 @@ class Source:
                 pass
             except Exception as error:
                 raise InputError(f"importing {module} failed: {describe(error)}") from None
-        if (path := self.file.find()) not in _loaded:
-            _loaded[path] = load_module(path)
-        return _loaded[path]
+        return load_module(self.file.find())
 
 
 @dataclass(frozen=True)

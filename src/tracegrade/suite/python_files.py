@@ -1,7 +1,10 @@
 """Loading suites, environments and agents from users' Python files."""
 
+import contextlib
+import importlib.util
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,6 +13,8 @@ from ..errors import InputError, is_user_code
 from ..files import is_file
 from ..values import digest
 from .suite import suggestion
+
+_imported: dict[Path, tuple[ModuleType, bytes | None]] = {}  # the user's modules, with their source at the time
 
 
 def split_name(spec: str) -> tuple[Path, str | None]:
@@ -21,22 +26,130 @@ def split_name(spec: str) -> tuple[Path, str | None]:
 
 
 def load_module(path: Path) -> ModuleType:
-    """Run a file as a module that can import its neighbours. Any failure is one line, with file and line."""
+    """Import a file once, as `import` would. Any failure is one line, with file and line.
+
+    Its folder, the root of its package and the working directory become importable. After an edit to it, or to a
+    module that it imported, it is imported afresh.
+    """
     if not is_file(path):
         raise InputError(f"{path}: no such file")
-    module = ModuleType(f"_tracegrade_{path.stem}_{digest(str(path.resolve()))}")
-    module.__file__ = str(path.resolve())
-    sys.modules[module.__name__] = module  # dataclasses and pydantic look their module up
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.insert(0, folder)
+    file = path.resolve()
+    root = next(folder for folder in file.parents if not (folder / "__init__.py").is_file() or not folder.name)
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    for folder in dict.fromkeys([root, file.parent]):
+        with contextlib.suppress(ValueError):
+            sys.path.remove(str(folder))
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    _forget_if_edited()
+    _make_room([file.parent, root])
+    known = set(sys.modules)
     try:
-        # Compiled afresh: cached bytecode misses an edit made within the second that kept the file's size.
-        exec(compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), module.__dict__)
+        return _import(file, _names_of(file, root))
     except SyntaxError as error:
         raise InputError(f"{error.filename or path}:{error.lineno or 1}: {type(error).__name__}: {error.msg}") from None
     except (Exception, SystemExit) as error:
-        raise _at_its_line(error, module.__file__) from None
+        raise _at_its_line(error, str(file)) from None
+    finally:
+        for name in sys.modules.keys() - known:
+            if (source := _file_of(sys.modules[name])) and is_user_code(str(source)):
+                _imported.setdefault(source, (sys.modules[name], _contents(source)))
+
+
+def _names_of(file: Path, root: Path) -> list[str]:
+    """Each name by which an `import` could reach the file, its own first."""
+    target = file.parent if file.name == "__init__.py" else file.with_suffix("")
+    bases = [base for base in (root, target.parent, Path.cwd()) if base in target.parents]
+    paths = dict.fromkeys(target.relative_to(base).parts for base in bases)
+    names = [
+        ".".join(parts) for parts in paths if parts[0] not in sys.stdlib_module_names and "." not in "".join(parts)
+    ]
+    return [name for name in names if _leads_to(name.partition(".")[0], file)]
+
+
+def _leads_to(name: str, file: Path) -> bool:
+    """Whether a top-level name is that of the file or of a folder above it, and not that of another module."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # a script, which has no spec
+        return False
+    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+    return any(Path(place).resolve() in (file, *file.parents) for place in places)
+
+
+def _import(file: Path, names: list[str]) -> ModuleType:
+    for name in names:
+        if package := name.rpartition(".")[0]:
+            importlib.import_module(package)  # which may import the file
+    module = _imported[file][0] if file in _imported else _found(file)
+    is_new = module is None
+    if module is None:
+        name = names[0] if names else f"_tracegrade_{digest(str(file))}"
+        spec = importlib.util.spec_from_file_location(name, file, loader=SourceFileLoader(name, str(file)))
+        assert spec is not None
+        module = importlib.util.module_from_spec(spec)
+    names = [name for name in dict.fromkeys([module.__name__, *names]) if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(names, module))
+    source = file.read_bytes()
+    try:
+        if is_new:  # Compiled afresh: cached bytecode misses an edit made within the second that kept the file's size.
+            exec(compile(source, str(file), "exec", dont_inherit=True), module.__dict__)
+    except BaseException:
+        for name in names:
+            sys.modules.pop(name, None)
+        raise
+    for package, _, name in (name.rpartition(".") for name in names if "." in name):
+        vars(sys.modules[package]).setdefault(name, module)
+    _imported.setdefault(file, (module, source))
     return module
+
+
+def _found(file: Path) -> ModuleType | None:
+    return next((each for each in list(sys.modules.values()) if _file_of(each, file.name) == file), None)
+
+
+def _file_of(module: object, ending: str = ".py") -> Path | None:
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    return Path(file).resolve() if isinstance(file, str) and file.endswith(ending) else None
+
+
+def _contents(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except OSError:
+        return None
+
+
+def _forget_if_edited() -> None:
+    """All are forgotten together, since any of them may hold objects of the edited one."""
+    edited = [file for file, (_, source) in _imported.items() if _contents(file) not in (source, None)]
+    for file in edited:
+        with contextlib.suppress(OSError):
+            Path(importlib.util.cache_from_source(str(file))).unlink()
+    if edited:
+        ours = {id(module) for module, _ in _imported.values()}
+        for name in [name for name, module in sys.modules.items() if id(module) in ours and name != "__main__"]:
+            package, _, attribute = name.rpartition(".")
+            module, holder = sys.modules.pop(name), getattr(sys.modules.get(package), "__dict__", {})
+            if holder.get(attribute) is module:
+                del holder[attribute]
+        _imported.clear()
+
+
+def _make_room(folders: list[Path]) -> None:
+    """Two suites may each have a `helpers.py`: the one from another folder gives up the name."""
+    ours = {id(module): file for file, (module, _) in _imported.items()}
+    for name, module in list(sys.modules.items()):
+        if (file := ours.get(id(module))) and name != "__main__":
+            top = name.partition(".")[0]
+            places = (place for folder in folders for place in (folder / f"{top}.py", folder / top / "__init__.py"))
+            rival = next(filter(Path.is_file, places), None)
+            if rival and rival.resolve() != file and not (rival.stem == "__init__" and rival.parent in file.parents):
+                del sys.modules[name]
+    for file, (module, _) in _imported.items():
+        if file.parent in folders and module.__name__ == file.stem:
+            sys.modules.setdefault(file.stem, module)
 
 
 def _at_its_line(error: BaseException, filename: str) -> InputError:

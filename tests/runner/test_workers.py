@@ -15,7 +15,7 @@ from mock_server import MockServer, Response, completion
 from shared_data import SHARED, needs_shared
 from shop import make_shop, refund_task, scripted
 
-from tracegrade import CommandAgent, InputError, Model, Price, Suite, evaluate, load_suite, open_run, summarize
+from tracegrade import CommandAgent, InputError, Limits, Model, Price, Suite, evaluate, load_suite, open_run, summarize
 
 RUN = ["run", "suite.py:suite", "--agent", "suite.py:agent", "--out", "run.db", "--workers", "2"]
 
@@ -58,9 +58,10 @@ def test_seeded_results_are_the_same_on_one_process_and_on_two(players, tmp_path
     assert {attempt.status for attempt in many.attempts()} == {"passed", "failed"}
 
 
-def test_a_killed_workers_attempt_is_played_again_and_its_spend_set_apart(players, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_killed_or_stopped_workers_attempt_is_played_again_and_its_spend_set_apart(players, tmp_path, number):
     process, pid = held_run(tmp_path)
-    os.kill(pid, signal.SIGKILL)
+    os.kill(pid, number)
     (tmp_path / "hold-t2-0").unlink()
     printed, complaints = process.communicate(timeout=60)
     assert process.returncode == 0, complaints
@@ -83,6 +84,50 @@ def test_workers_end_with_the_writer_and_a_resume_plays_only_the_rest(players, t
     summary = summarize(evaluate(**players, out=tmp_path / "run.db", resume=True, workers=2))
     assert (summary["attempts"]["passed"], summary["spend"]["abandoned"]["cost"]) == (8, 0.25)
     assert [slot for slot, _ in plays(tmp_path)[12:]] == ["t2-0"]
+
+
+STUBBORN = """\
+import os, signal, subprocess, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+children = [subprocess.Popen(["sleep", "90"], start_new_session=leaves).pid for leaves in (False, True)]
+with open("pids", "a") as file:
+    print(os.getppid(), os.getpid(), *children, file=file)
+time.sleep(90)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows the processes that left their group")
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_an_agent_and_its_children_end_with_the_process_that_started_them(players, tmp_path, workers):
+    (tmp_path / "bot.py").write_text(STUBBORN)
+    (pids := tmp_path / "pids").touch()
+    options = ["--agent-command", f"{sys.executable} bot.py", "--task", "t1", "--trials", "1", "--workers", workers]
+    with subprocess.Popen([*COMMAND, "run", "suite.py:suite", *options], cwd=tmp_path) as run:
+        try:
+            parent, *started = map(int, wait_until(pids.read_text).split())
+            os.kill(parent, signal.SIGKILL)
+            wait_until(lambda: not any(map(is_alive, started)), 20)
+        finally:
+            run.kill()
+    wait_until(lambda: not any(is_alive(int(pid)) for pid in pids.read_text().split()), 20)
+
+
+@pytest.mark.parametrize(("seconds", "is_replaced"), [(2, False), (90, True)])
+def test_a_silent_worker_is_replaced_only_once_its_attempts_are_out_of_time(
+    players, tmp_path, out, monkeypatch, seconds, is_replaced
+):
+    monkeypatch.setattr("tracegrade.runner.workers.remote._SECONDS_OF_GRACE", 1)
+    (tmp_path / "bot.py").write_text(
+        "import ctypes, pathlib\n"
+        "def agent(conversation, tools):\n"
+        "    if not (flag := pathlib.Path(__file__).with_name('blocked')).exists():\n"
+        "        flag.touch()\n"
+        f"        ctypes.PyDLL(None).sleep({seconds})  # holds the interpreter's lock\n"
+        "    tools.refund(amount=1)\n"
+    )
+    options = {"tasks": ["t1"], "trials": 1, "workers": 2, "limits": Limits(max_seconds=5), "out": out}
+    summary = summarize(evaluate(players["suite"], agent=f"{tmp_path}/bot.py", **options))
+    assert (summary["attempts"]["passed"], "froze" in str(summary["notes"])) == (1, is_replaced)
 
 
 def test_a_model_and_a_judge_keep_to_the_runs_concurrency_rate_and_budget(players, tmp_path, out):

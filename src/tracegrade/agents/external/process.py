@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import os
-import signal
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
+
+from ...processes import ProcessGroup
 
 _STDERR_KEPT = 16 * 2**10
 _GRACE_SECONDS = 2
@@ -47,9 +47,15 @@ async def run_process(
     words: Sequence[str], variables: Mapping[str, str], stdin: bytes, most_bytes: int, folder: str | None = None
 ) -> Finished:
     """Raises OSError if the program cannot be started."""
-    transport, watcher = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Watcher(most_bytes), *words, env=variables, cwd=folder, start_new_session=True
-    )
+    group = ProcessGroup()
+    try:
+        transport, watcher = await asyncio.get_running_loop().subprocess_exec(
+            lambda: _Watcher(most_bytes), *words, env={**variables, **group.variables}, start_new_session=True
+        )
+    except BaseException:
+        group.end()
+        raise
+    group.started(transport.get_pid())
     with contextlib.closing(transport):
         try:
             pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
@@ -57,24 +63,20 @@ async def run_process(
             pipe.write_eof()
             await watcher.done.wait()
         finally:
-            await _stop_group(transport.get_pid(), watcher)
+            await _stop_group(group, watcher)
     code = None if watcher.wrote_too_much else transport.get_returncode()
     return Finished(code, bytes(watcher.stdout), bytes(watcher.stderr))
 
 
-async def _stop_group(group: int, watcher: _Watcher) -> None:
+async def _stop_group(group: ProcessGroup, watcher: _Watcher) -> None:
+    is_cut_off = not watcher.exited.is_set()
     try:
-        if not watcher.exited.is_set():  # a chance to stop what it started elsewhere, such as a container
-            _signal(group, signal.SIGTERM)
+        if is_cut_off:  # a chance to stop what it started elsewhere, such as a container
+            group.terminate()
             await _wait_briefly(watcher.exited)
     finally:
-        _signal(group, signal.SIGKILL)
+        group.end(with_strays=is_cut_off)
     await _wait_briefly(watcher.drained)
-
-
-def _signal(group: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
 
 
 async def _wait_briefly(event: asyncio.Event) -> None:

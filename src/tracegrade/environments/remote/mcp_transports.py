@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import signal
 import ssl
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from ...errors import InfrastructureError
+from ...processes import ProcessGroup
 from ...secrets import Secrets
 from .address import Address
 from .http import is_outage
@@ -37,17 +37,20 @@ class Process:
         # Not a TemporaryDirectory: at exit, that would go, and the process id with it, before the server is stopped.
         folder = Path(tempfile.mkdtemp(prefix="tracegrade-mcp-"))
         self.scratch, self._log = folder / "scratch", folder / "stderr"
+        group = ProcessGroup()
         try:
             self.scratch.mkdir()
             with self._log.open("a") as log:
-                async with stdio_client(self._parameters(folder / "pid"), log) as streams:
+                async with stdio_client(self._parameters(folder / "pid", group), log) as streams:
                     yield streams
         finally:
-            _end_group(folder / "pid")
+            with contextlib.suppress(OSError, ValueError):
+                group.started(int((folder / "pid").read_text()))
+            group.end(with_strays=False)
             self._last_words, self._log = self.details(), None
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _parameters(self, pid_file: Path) -> StdioServerParameters:
+    def _parameters(self, pid_file: Path, group: ProcessGroup) -> StdioServerParameters:
         scratch = str(self.scratch)
         command = [word.replace("{scratch}", scratch) for word in self._command]
         env = {name: value.replace("{scratch}", scratch) for name, value in self._env.items()}
@@ -57,7 +60,7 @@ class Process:
         if sys.platform != "win32":
             # The client hides the process id, and leaves the children of a server that exits by itself running.
             command = ["/bin/sh", "-c", 'echo $$ > "$0" && exec "$@"', str(pid_file), *command]
-        env["TRACEGRADE_SCRATCH"] = scratch
+        env |= {"TRACEGRADE_SCRATCH": scratch, **group.variables}
         return StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=self._cwd)
 
     def details(self) -> str:
@@ -70,12 +73,6 @@ class Process:
 
     def is_refusing(self) -> bool:
         return False
-
-
-def _end_group(pid_file: Path) -> None:
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError, ValueError):
-            os.killpg(int(pid_file.read_text()), signal.SIGKILL)
 
 
 class Endpoint:

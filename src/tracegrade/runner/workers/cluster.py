@@ -109,6 +109,9 @@ class _DaskLink:
         self._is_cut = True
         self._reports.put_nowait(b"")
 
+    def kill(self) -> None:
+        self._reports.put_nowait(b"")  # so it is closed, which kills it
+
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()

@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, cast
 
 from ...errors import InputError
+from ...processes import ProcessGroup
 
 SECONDS_TO_CLEAN_UP = 5  # for a worker that was told to end
 SECONDS_WITHOUT_WORKERS = 60  # for which a cluster is waited for
 _SECONDS_TO_DRAIN = 0.5
+_MOST_SECONDS_STOPPED = 5  # by a signal
 
 
 class Link(Protocol):
@@ -21,6 +24,9 @@ class Link(Protocol):
 
     async def receive(self) -> bytes:
         """What has arrived, in order. Empty once the worker is gone."""
+
+    def kill(self) -> None:
+        """For a worker that no longer answers."""
 
     async def close(self) -> None:
         """End the worker, if it is still there."""
@@ -73,11 +79,13 @@ async def start_process(module: str) -> "ProcessLink":
     # With this process's import path. In a session of its own, so that Ctrl-C reaches only the writer.
     code = f"import sys; sys.path[:] = sys.argv[2:]; import {module} as program; program.main()"
     words = [sys.executable, "-c", code, "tracegrade-worker", *map(str, sys.path)]
+    group = ProcessGroup(SECONDS_TO_CLEAN_UP + 1)
     try:
         _, link = await asyncio.get_running_loop().subprocess_exec(
-            ProcessLink, *words, stderr=None, start_new_session=True
+            lambda: ProcessLink(group), *words, stderr=None, env=os.environ | group.variables, start_new_session=True
         )
     except OSError as error:
+        group.end()
         raise InputError(f"a worker cannot be started: {error}") from None
     return link
 
@@ -85,7 +93,8 @@ async def start_process(module: str) -> "ProcessLink":
 class ProcessLink(asyncio.SubprocessProtocol):
     """Over the worker's standard input and output. It ends when its input does, and so when this process dies."""
 
-    def __init__(self) -> None:
+    def __init__(self, group: ProcessGroup) -> None:
+        self._group = group
         self._arrived: list[bytes] = []
         self._has_news, self._has_exited = asyncio.Event(), asyncio.Event()
         self._is_over = False
@@ -94,6 +103,9 @@ class ProcessLink(asyncio.SubprocessProtocol):
         self._process = cast(asyncio.SubprocessTransport, transport)
         self._input = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
         self.name = f"process {self._process.get_pid()}"
+        self._group.started(self._process.get_pid())
+        if hasattr(os, "waitid"):
+            self._kill_if_stopped(0)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self._arrived.append(data)
@@ -105,6 +117,7 @@ class ProcessLink(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._has_exited.set()
+        self._group.end(with_strays=self._process.get_returncode() != 0)
         # A process that it forked may hold the pipe open.
         asyncio.get_running_loop().call_later(_SECONDS_TO_DRAIN, self._end)
 
@@ -122,10 +135,22 @@ class ProcessLink(asyncio.SubprocessProtocol):
         arrived, self._arrived = self._arrived, []
         return b"".join(arrived)
 
+    def kill(self) -> None:
+        self._group.end()
+        self._process.close()
+
     async def close(self) -> None:
         with contextlib.closing(self._process), contextlib.suppress(TimeoutError):  # closing kills it
             self._input.close()
             await asyncio.wait_for(self._has_exited.wait(), SECONDS_TO_CLEAN_UP + 1)
+
+    def _kill_if_stopped(self, seconds: int) -> None:
+        if seconds >= _MOST_SECONDS_STOPPED:
+            self.kill()
+        elif not self._has_exited.is_set():
+            with contextlib.suppress(ChildProcessError):
+                is_stopped = os.waitid(os.P_PID, self._process.get_pid(), os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+                asyncio.get_running_loop().call_later(1, self._kill_if_stopped, seconds + 1 if is_stopped else 0)
 
     def _end(self) -> None:
         self._is_over = True

@@ -60,6 +60,7 @@ class Finish(Struct, tag=True):
 
 class Ready(Struct, tag=True):
     identity: Identity
+    longest_attempt: float | None  # the largest limit of seconds among the tasks
 
 
 class Spent(Struct, tag=True):

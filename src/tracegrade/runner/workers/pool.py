@@ -19,6 +19,7 @@ from .roster import Roster
 _LOSSES_IN_COMPANY = 2  # then an attempt gets a worker to itself, so that it can take no others with it
 _MOST_LOSSES = 6
 _DEADLY = f"its worker died {_MOST_LOSSES} times, {_MOST_LOSSES - _LOSSES_IN_COMPANY} of them with no other attempt"
+_FREEZING = "its worker kept freezing, even with no other attempt"
 
 
 class Pool:
@@ -30,12 +31,13 @@ class Pool:
         self._holders: dict[Slot, Remote] = {}  # between playing and grading
         self._places = itertools.count()
         self._losses: Counter[Slot] = Counter()
+        self._froze: set[Slot] = set()
         self._others_may_start: float | None = None  # until then, a preflight's first attempt is alone
 
     @property
     def notes(self) -> Sequence[str]:
         deaths = self._roster.deaths
-        died = f"{deaths} worker{'s' * (deaths > 1)} died, and unfinished attempts were started again."
+        died = f"{deaths} worker{'s' * (deaths > 1)} died or froze, and unfinished attempts were started again."
         return [*self._roster.notes, *([died] if deaths else [])]
 
     @property
@@ -56,7 +58,8 @@ class Pool:
 
     async def play(self, slot: Slot, on_spend: OnSpend) -> Trace:
         if self._losses[slot] >= _MOST_LOSSES:
-            return Trace(*slot, usage=NO_USAGE, ending="infrastructure_error", error=_DEADLY)
+            why = _FREEZING if slot in self._froze else _DEADLY
+            return Trace(*slot, usage=NO_USAGE, ending="infrastructure_error", error=why)
         spent = Trace(*slot)
 
         def listen(report: m.Spent | m.Judged) -> None:
@@ -70,7 +73,9 @@ class Pool:
         try:
             trace = (await remote.ask(lambda ticket: m.Play(ticket, slot), listen)).trace
         except WorkerGone:
-            self._losses[slot] += 1
+            self._losses[slot] += _LOSSES_IN_COMPANY if remote.is_frozen else 1  # a freeze takes long to tell
+            if remote.is_frozen:
+                self._froze.add(slot)
             raise AttemptLost from None
         except RunPaused:
             self._release(remote, alone=alone)

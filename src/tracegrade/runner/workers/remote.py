@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections.abc import AsyncIterator, Callable
 
 import msgspec
@@ -13,6 +14,7 @@ from .links import Link
 
 Listener = Callable[[m.Spent | m.Judged], None]
 
+_SECONDS_OF_GRACE = 15
 _RAISED = {"input": InputError, "pause": RunPaused, "crash": RuntimeError}
 
 
@@ -27,6 +29,8 @@ class Remote:
         self.is_reserved = False  # for one attempt alone
         self.has_worked = self.is_gone = False
         self.status = m.Status([], 0)
+        self.is_frozen = False
+        self._silence, self._longest_attempt = 0.0, math.inf
         self._tickets = itertools.count()
         self._open: dict[int, tuple[asyncio.Future[m.Done | m.Raised | None], Listener]] = {}
         self._outbox: list[bytes] = []
@@ -60,6 +64,7 @@ class Remote:
         decode, unfinished = msgspec.json.Decoder(m.Report).decode, bytearray()
         is_first = True
         while data := await self.link.receive():
+            self._silence = 0
             unfinished += data
             if b"\n" not in data:
                 continue
@@ -69,6 +74,8 @@ class Remote:
                     continue  # something printed while Python was starting
                 is_first = False
                 report = decode(line)
+                if isinstance(report, m.Ready):
+                    self._longest_attempt = report.longest_attempt or math.inf
                 if isinstance(report, m.Status):
                     self.status = report
                 elif isinstance(report, m.Ready | m.Proven) or report.ticket is None:
@@ -79,6 +86,13 @@ class Remote:
                         listener(report)
                     elif not future.done():
                         future.set_result(report)
+
+    def note_silence(self, seconds: float) -> None:
+        """A worker reports every few seconds unless code blocks it, which each attempt may do for all of its time."""
+        self._silence += seconds
+        if self._silence > self._longest_attempt * max(1, self.load) + _SECONDS_OF_GRACE and not self.is_frozen:
+            self.is_frozen = True
+            self.link.kill()
 
     def give_up(self) -> None:
         """Nothing that it says from now on is read, so no attempt can be stored twice."""

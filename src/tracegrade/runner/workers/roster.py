@@ -1,4 +1,4 @@
-"""Keeps a run's workers: starts them, checks them, and replaces those that die."""
+"""Keeps a run's workers: starts them, checks them, and replaces those that die or freeze."""
 
 import asyncio
 import contextlib
@@ -91,10 +91,14 @@ class Roster:
             self._attending[asyncio.create_task(self._attend(remote))] = remote
 
     async def _keep_places_filled(self) -> None:
-        last_seen = time.monotonic()
+        last_seen = last_look = time.monotonic()
         try:
             while self._failure is None:
                 changed = self._changed
+                # Time for which this process itself stood still is no worker's silence.
+                seconds, last_look = min(time.monotonic() - last_look, _SECONDS_BETWEEN_LOOKS), time.monotonic()
+                for remote in self.ready:
+                    remote.note_silence(seconds)
                 await self._fill_places()
                 if not self._has_begun and len(self.ready) >= max(1, min(self._setup.workers, len(self._attending))):
                     self._has_begun = True

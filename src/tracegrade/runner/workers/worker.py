@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...agents.recorder import limits_for
 from ...errors import InputError, RunPaused
 from ...grading.answer_key import answer_keys
 from ...models.pace import take_turns
@@ -29,7 +30,7 @@ from .identity import identity_of
 from .links import SECONDS_TO_CLEAN_UP
 
 _TICK = 0.1  # seconds
-_TICKS_BETWEEN_NOTES = 20
+_SECONDS_BETWEEN_NOTES = 2
 
 is_loading = False  # whether this process is a worker that is running the suite's or the agent's file
 
@@ -111,7 +112,9 @@ class _Worker:
             config = configuration(cast, list(keys.values()), trials)
             self._performer = InProcess(cast, keys, self._secrets, setup.expects_calls)
             self._jobs.add(asyncio.create_task(self._report_regularly()))
-            self.send(m.Ready(identity_of(config, records, files, self._secrets)))
+            seconds = [limits_for(cast.limits, task._terms.limits).max_seconds or 0 for task in tasks]
+            longest = max(seconds) if all(seconds) else None
+            self.send(m.Ready(identity_of(config, records, files, self._secrets), longest))
             await self._finished.wait()
             self.send(self._status())
         finally:
@@ -171,8 +174,8 @@ class _Worker:
 
     async def _report_regularly(self) -> None:
         while True:
-            for _ in range(_TICKS_BETWEEN_NOTES):
-                asleep = time.monotonic()
+            due = time.monotonic() + _SECONDS_BETWEEN_NOTES
+            while (asleep := time.monotonic()) < due:
                 await asyncio.sleep(_TICK)
                 self._longest_stall = max(self._longest_stall, time.monotonic() - asleep - _TICK)
             self.send(self._status())

@@ -38,7 +38,8 @@ def test_what_a_tool_raises_becomes_its_reply(error, kind, reply):
 
     session = session_in({"n": 1})
     made = make_call(session, fail, timeout=60)
-    assert (made.error, made.changes, session.state.get()) == (kind, [], {"n": 1})
+    changes = [] if kind == "tool_error" else [Change("replace", "/n", 1, 2)]  # only a refusal is undone
+    assert (made.error, made.changes, session.state.get()) == (kind, changes, {"n": 1 + len(changes)})
     assert made.result.startswith(reply)
 
 
@@ -51,7 +52,7 @@ def test_an_infrastructure_error_is_not_a_reply():
 
 
 @pytest.mark.parametrize("size", [1, 1000])
-def test_a_tool_that_wakes_after_its_time_out_changes_nothing(size):
+def test_a_tool_that_wakes_after_its_time_out_changes_nothing_more(size):
     wake, done = threading.Event(), threading.Event()
 
     def hang(state):
@@ -64,23 +65,23 @@ def test_a_tool_that_wakes_after_its_time_out_changes_nothing(size):
     made = make_call(session, hang, timeout=0.01)
     wake.set()
     done.wait()
-    assert (made.error, made.changes, session.state.get()) == ("timeout", [], {"rows": [0] * size})
+    assert (made.error, made.changes) == ("timeout", [Change("add", f"/rows/{size}", after="before")])
+    assert make_call(session, lambda state: state["rows"][size:]).result == '["before"]'
 
 
-def test_an_async_tool_that_times_out_changes_nothing():
+def test_an_async_tool_that_times_out_keeps_what_it_wrote():
     async def hang(state):
         state["n"] = 2
         await asyncio.Event().wait()
 
     session = session_in({"n": 1})
-    assert (make_call(session, hang, timeout=0.01).error, session.state.get()) == ("timeout", {"n": 1})
+    assert (make_call(session, hang, timeout=0.01).error, session.state.get()) == ("timeout", {"n": 2})
 
 
-def test_storing_what_is_not_json_fails_the_call():
-    session = session_in({})
-    made = make_call(session, lambda state: state.update(at=datetime.date(2024, 1, 2)))
-    assert (made.error, session.state.get()) == ("exception", {})
-    assert "/at is a date" in made.result
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_write_that_cannot_be_recorded_errors_the_attempt(crashes):
+    with pytest.raises(InfrastructureError, match="/at is a complex"):
+        make_call(session_in({}), lambda state: state.update(at=1j) or 1 / (not crashes))
 
 
 def test_a_value_that_a_tool_keeps_cannot_change_the_state_later():

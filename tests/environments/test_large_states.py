@@ -4,6 +4,7 @@ import pickle
 import random
 
 import msgspec
+import pydantic
 import pytest
 from environments.calling import make_call, session_in
 
@@ -34,27 +35,22 @@ USES = {
     "join": lambda state: ",".join(state["names"]),
     "key-sets": lambda state: (state["orders"].keys() & {"A1", "B"}, {"A1", "B"} - state["orders"].keys()),
     "last-item": lambda state: (next(reversed(state["orders"].items())), next(reversed(state["orders"].keys()))),
+    "native": lambda state: (msgspec.json.encode(state), pydantic.TypeAdapter(dict).validate_python(state["orders"])),
+    "type": lambda state: (type(state), type(state["orders"]), type(state["log"]), dict.get(state["orders"], "A1")),
     "isinstance": lambda state: (isinstance(state["orders"], dict), isinstance(state["log"], list)),
 }
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
-def test_a_view_reads_like_plain_data(use):
-    state = State.of(shop())
-    opened = state.open()
-    assert isinstance(opened["orders"], views.TableView) and isinstance(opened["log"], views.RowsView)
-    assert use(opened) == use(shop())
-    assert state.changes_in(opened) == []
+def test_a_large_state_reads_like_plain_data(use):
+    seen = []
+    made = make_call(session_in(shop()), lambda state: seen.append(use(state)))
+    assert (seen, made.changes) == ([use(shop())], [])
 
 
-def test_a_returned_view_is_encoded_whole():
+def test_a_returned_state_is_encoded_whole():
     made = make_call(session_in(shop()), lambda state: [state, state["orders"].values()])
     assert json.loads(made.result) == [shop(), list(shop()["orders"].values())]
-
-
-def test_native_code_fails_on_a_view_rather_than_seeing_it_empty():
-    with pytest.raises(TypeError, match="CopyMeWithDeepcopyFirst"):
-        msgspec.json.encode(State.of(shop()).open()["log"])
 
 
 @pytest.mark.parametrize("size", [3, 600])
@@ -75,8 +71,8 @@ def test_touching_one_record_opens_and_compares_only_that_record(monkeypatch):
         return "A8" in state["orders"] and len(state["orders"])
 
     opened, compared = [], []
-    open_node, compare = views.open_node, diff.Comparison.diff
-    monkeypatch.setattr(views, "open_node", lambda node: opened.append(node) or open_node(node))
+    restore, compare = views.restore, diff.Comparison.diff
+    monkeypatch.setattr(views, "restore", lambda node: opened.append(node) or restore(node))
     monkeypatch.setattr(diff.Comparison, "diff", lambda *args: compared.append(args) or compare(*args))
     session = session_in(shop(5000))
     start = session.state
@@ -108,7 +104,7 @@ def test_changes_applied_together_equal_those_applied_in_turn_and_leave_the_star
                 target.setdefault(key, {})["n"] = rng.choice([rng.random(), list(range(600))])
             rows.insert(rng.choice([0, len(rows)]), seed)
             rows[rng.randrange(len(rows))] = key
-            changes += (made := state.changes_in(opened))
+            changes += (made := diff.EXACT.changes(state.root, views.settle(opened, state.root)))
             for change in made:
                 state = state.apply([change])
         together = start.apply(changes)

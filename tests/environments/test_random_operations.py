@@ -11,6 +11,7 @@ from environments.calling import make_call, session_in
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tracegrade import ToolError
 from tracegrade.environments import nodes
 from tracegrade.trace import Change
 
@@ -114,13 +115,13 @@ def test_operations_match_a_plain_copy_and_their_changes_rebuild_every_version(l
 @LIMITS
 @settings(SEEDED, max_examples=25)
 @given(STATES, st.lists(OPERATIONS, min_size=1, max_size=5))
-def test_a_tool_that_raises_changes_nothing(limit, data, operations):
+def test_a_tool_that_refuses_changes_nothing(limit, data, operations):
     def fail(state):
         perform(state, operations)
-        raise RuntimeError("late")
+        raise ToolError("late")
 
     with mock.patch.object(nodes, "LARGE", limit):
         session = session_in(data)
         made = make_call(session, fail)
-    assert (made.error, made.changes) == ("exception", [])
+    assert (made.error, made.changes) == ("tool_error", [])
     assert typed(session.state.get()) == typed(data)

@@ -1,8 +1,7 @@
-import datetime
-
 import pytest
+from environments.calling import make_call
 
-from tracegrade.environments.memory import Environment
+from tracegrade.environments.memory import Environment, MemorySession
 from tracegrade.environments.state import State
 from tracegrade.errors import InputError
 
@@ -36,9 +35,8 @@ def test_an_override_with_no_parent_is_refused(pointer):
 
 def test_a_large_override_inside_a_small_state_can_be_changed():
     state = State.of(DATA).overridden({"/orders/A1/items": list(range(1000))})
-    opened = state.open()
-    opened["orders"]["A1"]["items"].append(-1)
-    assert [change.path for change in state.changes_in(opened)] == ["/orders/A1/items/1000"]
+    made = make_call(MemorySession(Environment(), state), lambda state: state["orders"]["A1"]["items"].append(-1))
+    assert [change.path for change in made.changes] == ["/orders/A1/items/1000"]
 
 
 def test_a_state_shares_nothing_with_its_source_or_its_copies():
@@ -61,12 +59,12 @@ def test_the_digest_ignores_key_order_and_the_spelling_of_numbers():
 @pytest.mark.parametrize(
     ("state", "message"),
     [
-        ({"a": [datetime.date(2024, 1, 2)]}, "/a/0 is a date"),
-        ({"a": {1: 2}}, "the key 1 in /a is not text"),
+        ({"a": [object()]}, "/a/0 is a object"),
+        ({"a": {1: 2, "1": 3}}, "two keys in /a are both written '1'"),
         ({"a": float("nan")}, "/a is nan"),
     ],
 )
-def test_state_that_is_not_json_is_refused_with_its_place(state, message):
+def test_state_that_cannot_be_recorded_is_refused_with_its_place(state, message):
     with pytest.raises(InputError, match=message):
         Environment(state)
 

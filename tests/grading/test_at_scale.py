@@ -134,7 +134,7 @@ def test_calls_in_a_row_end_as_they_do_one_by_one():
     together, apart = asyncio.run(outcomes(True)), asyncio.run(outcomes(False))
     release.set()
     assert together == apart
-    assert together[1] == {"count": 105}
+    assert together[1] == {"count": 107}
 
 
 def test_a_phrase_is_found_where_a_pattern_of_word_edges_finds_it():

@@ -1,5 +1,3 @@
-import datetime
-
 import pytest
 
 from tracegrade.errors import InputError
@@ -40,7 +38,7 @@ def test_a_reference_runs_with_each_matchers_example():
     [
         (any_of, "at least one"),
         (lambda: any_of(absent), "is a function"),
-        (lambda: any_of(datetime.date(2024, 1, 2)), "cannot be compared"),
+        (lambda: any_of(1j), "cannot be compared"),
         (lambda: approx("1"), "needs a number"),
         (lambda: approx(1, -1), "0 or more"),
         (lambda: regex("("), "not a valid pattern"),

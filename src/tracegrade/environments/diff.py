@@ -1,12 +1,13 @@
 """The differences between two versions of a state, at the cost of what differs."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..trace import Change
-from ..values import MISSING, Tokens, covers, join_pointer, same
+from ..values import MARKERS, MISSING, Tokens, covers, is_typed, join_pointer, same
 from .nodes import ARRAYS, OBJECTS, Rows, Table, thaw
 
 
@@ -17,6 +18,7 @@ class Comparison:
     ignore: tuple[Tokens, ...] = ()
     unordered: tuple[Tokens, ...] = ()
     exact: bool = False  # tell 33 from 33.0, and forgive no rounding noise
+    verbatim: bool = False  # also tell how values are recorded apart: a date from its text, Decimal 1.0 from 1.00
 
     def ignores(self, path: Tokens) -> bool:
         return any(covers(pattern, path) for pattern in self.ignore)
@@ -40,7 +42,7 @@ class Comparison:
         kind = type(old)
         if kind is not type(new):
             found += self.diff(old, new, path)
-        elif kind is dict and old.keys() == new.keys():
+        elif kind is dict and self.verbatim and old.keys() == new.keys() and not is_typed(old):
             for key, before in old.items():
                 if before is not (after := new[key]):
                     self._collect(before, after, (*path, key), found)
@@ -56,9 +58,14 @@ class Comparison:
             yield Change("add", join_pointer(path), after=thaw(new))
         elif new is MISSING:
             yield Change("remove", join_pointer(path), before=thaw(old))
+        elif is_typed(old) or is_typed(new):
+            before, after = thaw(old), thaw(new)
+            if not (repr(before) == repr(after) if self.verbatim else same(before, after)):
+                yield Change("replace", join_pointer(path), before, after)
         elif isinstance(old, OBJECTS) and isinstance(new, OBJECTS):
             for key in _keys_that_may_differ(old, new):
-                if (before := old.get(key, MISSING)) is not (after := new.get(key, MISSING)):
+                before, after = old.get(key, MISSING), new.get(key, MISSING)
+                if before is not after and (self.verbatim or key not in MARKERS):
                     yield from self.diff(before, after, (*path, key))
         elif isinstance(old, ARRAYS) and isinstance(new, ARRAYS):
             yield from (self._diff_unordered if self.is_unordered(path) else self._diff_ordered)(old, new, path)
@@ -87,9 +94,15 @@ class Comparison:
     def _diff_unordered(self, old: Any, new: Any, path: Tokens) -> Iterator[Change]:
         """Rows that found no equal partner. One that stayed in its place is compared field by field."""
         left, right = _unshared(old, new), _unshared(new, old)
+        alike: dict[str, list[int]] = {}  # rows that are written the same are tried first, which spares a search
+        for index in reversed(left):
+            alike.setdefault(repr(thaw(left[index])), []).append(index)
         for index in list(right):
             row_path = (*path, str(index))
-            partners = [index] * (index in left) + list(left)
+            twins = alike.get(repr(thaw(right[index])), [])
+            while twins and twins[-1] not in left:
+                twins.pop()
+            partners = itertools.chain([index] * (index in left), twins[-1:], left)
             partner = next((other for other in partners if self.equal(old[other], new[index], row_path)), None)
             if partner is not None:
                 del left[partner], right[index]
@@ -97,7 +110,7 @@ class Comparison:
             yield from self.diff(left.get(index, MISSING), right.get(index, MISSING), (*path, str(index)))
 
 
-EXACT = Comparison(exact=True)
+EXACT = Comparison(exact=True, verbatim=True)
 
 
 def _keys_that_may_differ(old: Any, new: Any) -> Iterable[str]:

@@ -1,64 +1,199 @@
-"""An environment whose state is JSON data in memory."""
+"""An environment whose state is Python data in memory."""
 
+import asyncio
 import datetime
 import inspect
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from types import FunctionType
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InfrastructureError, InputError, ToolError
 from ..threads import in_thread, is_async
+from ..trace import Change
+from ..values import MISSING
 from .base import BaseEnvironment, Reply, Session
+from .diff import EXACT
 from .execution import reply_of
+from .nodes import Rows, Table, freeze
 from .state import State
+from .tool_analysis import is_self_contained, keys_passed_on
 from .tools import Tool
+from .views import settle, view_of
+from .working_copy import Snapshot, is_restorable
 
 
 class Environment(BaseEnvironment):
-    """JSON state, and the tools that read and change it. Every attempt gets its own copy.
+    """A state, and the tools that read and change it. Every attempt gets its own copy.
 
     Args:
-        state: dicts with text keys, lists, text, numbers, booleans and None.
+        state: JSON data, Decimals, dates, times, UUIDs, sets, enums, dataclasses and pydantic models.
         replayable: False if the tools have effects beyond the state, such as sending mail. The reference is then
             never run, so each task needs `expect`, and nothing is ever replayed.
         seed: of the random source in a `ToolContext`.
         now: the time in a `ToolContext`; by default 2026-01-01 09:00 UTC.
     """
 
+    _tools_take_views = False  # for a published suite whose tools are known to be self-contained and to go by key
+
     def __init__(
         self, state: Any = None, *, replayable: bool = True, seed: int = 0, now: datetime.datetime | None = None
     ) -> None:
         super().__init__(replayable=replayable, seed=seed, now=now)
+        given = {} if state is None else state
         try:
-            self._state = State.of({} if state is None else state)
+            self._state = State.of(given)
+            self._state.make_objects = None if is_restorable(given) else Snapshot(given).load
         except ValueError as error:
-            raise InputError(f"the environment's state is not JSON data: {error}") from None
+            raise InputError(f"the environment's state cannot be recorded: {error}") from None
+        self._given = _GivenData(given)
+        self._self_contained: dict[Callable[..., Any], bool] = {}
+        self._passed_on: dict[Callable[..., Any], frozenset[str] | None] = {}
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
+        self._given.forget()
         return self._state.overridden(overrides)
 
     async def open(self, start: State) -> "MemorySession":
         return MemorySession(self, start)
 
+    def is_self_contained(self, tool: Tool) -> bool:
+        if self._tools_take_views or type(tool.function) is not FunctionType:
+            return self._tools_take_views
+        if tool.function not in self._self_contained:
+            self._self_contained[tool.function] = is_self_contained(tool.function)
+        return self._self_contained[tool.function]
+
+    def copy_for(self, tool: Tool, state: State) -> Any:
+        """For one call of a self-contained tool. It leaves out what the tool's code shows that it will not touch."""
+        if type(state.root) not in (Table, Rows):
+            return state.open()
+        if self._tools_take_views:
+            return view_of(state.root)
+        if tool.function not in self._passed_on:
+            self._passed_on[tool.function] = keys_passed_on(tool.function)
+        whole = self._passed_on[tool.function]
+        return state.open() if whole is None else view_of(state.root, whole)
+
+    def can_drop(self, objects: Any) -> bool:
+        """Whether the record of what a tool worked on is enough to make it again."""
+        return self._tools_take_views or is_restorable(objects)
+
+
+class _GivenData:
+    """The objects that the environment was made from. A write to them is in no attempt's record, and outlasts it."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._before: Snapshot | None = None
+        self._was_written = False
+
+    def forget(self) -> None:
+        """Between runs, the user's own code may change them."""
+        self._before = None
+
+    def watch(self) -> Callable[[], None]:
+        """Call this before a tool runs, and what it returns afterwards."""
+        self._before = before = self._before or Snapshot(self._data)
+
+        def check() -> None:
+            try:
+                if not (self._was_written or Snapshot(self._data).is_like(before)):
+                    self._was_written = bool(EXACT.changes(freeze(before.load()), freeze(self._data)))
+            except (ValueError, RuntimeError):
+                self._was_written = True
+            if self._was_written:
+                raise InfrastructureError(
+                    "a tool changed the data that Environment was given, which all attempts share. "
+                    "Change the tool's first parameter instead: that is the attempt's own copy"
+                )
+
+        return check
+
 
 class MemorySession(Session):
-    def __init__(self, environment: BaseEnvironment, state: State) -> None:
+    """Tools work on Python objects that last as long as the session, and `state` is the record of those.
+
+    While the record says all there is to say about them, and no tool could have kept a part, the objects are dropped
+    after each call. That is what makes a large state cheap.
+    """
+
+    environment: Environment
+
+    def __init__(self, environment: Environment, state: State) -> None:
         super().__init__(environment)
         self.state = state
+        self._objects: Any = MISSING
+        self._make_objects = state.make_objects  # as of the last call; None while restoring the record will do
+        self._snapshot: Snapshot | None = None
+        self._unrecorded: Any = MISSING  # what the call that just failed was working on
 
     def branch(self) -> "MemorySession":
         copy = MemorySession(self.environment, self.state)
+        copy._make_objects = self._make_objects
         copy.answered.update(self.answered)
         return copy
 
+    def needs_no_objects(self, tool: Tool) -> bool:
+        """Whether a copy made from the record for this one call is as good as objects that last."""
+        return self._objects is MISSING and not self._make_objects and self.environment.is_self_contained(tool)
+
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
-        # The tool works on a copy, so one that fails, or wakes after its time-out, has changed nothing.
-        opened = self.state.open()
-        if is_async(tool.function):
-            value = tool.function(opened, **arguments)
-        else:
-            value = await in_thread(tool.function, opened, **arguments)
-        if type(value) is not str and inspect.isawaitable(value):
-            value = await value
-        reply = reply_of(value, self.state.changes_in(opened))
-        self.state = self.state.apply(reply.changes)
-        return reply
+        if self.needs_no_objects(tool):
+            objects = self.environment.copy_for(tool, self.state)
+            return await self.finish(objects, _call(tool, objects, arguments))
+        if self._objects is MISSING:
+            self._objects = (self._make_objects or self.state.open)()
+        check_given_data = self.environment._given.watch()
+        try:
+            return await self.finish(self._objects, _call(tool, self._objects, arguments))
+        finally:
+            check_given_data()
+
+    async def finish(self, objects: Any, value: Awaitable[Any]) -> Reply:
+        """Wait for a tool that is working on `objects`, and record what it did."""
+        try:
+            reply = reply_of(await value, [])
+        except ToolError:
+            if objects is self._objects and not self._is_unchanged(objects):
+                self._objects = MISSING  # the next call starts from before this one
+            raise
+        except BaseException as error:
+            self._unrecorded = objects
+            if isinstance(error, asyncio.CancelledError):
+                self._objects = MISSING  # the tool's thread may still be writing to them
+            raise
+        return Reply(reply.text, self._record(objects), reply.is_json)
+
+    async def changes_despite_error(self) -> list[Change]:
+        objects, self._unrecorded = self._unrecorded, MISSING
+        return [] if objects is MISSING or self.environment._tools_take_views else self._record(objects)
+
+    def _is_unchanged(self, objects: Any) -> bool:
+        try:
+            return not EXACT.changes(self.state.root, settle(objects, self.state.root))
+        except ValueError:
+            return False
+
+    def _record(self, objects: Any) -> list[Change]:
+        try:
+            snapshot = Snapshot(objects) if self._make_objects else None
+            if snapshot and self._snapshot and snapshot.is_like(self._snapshot):
+                return []
+            root = settle(objects, self.state.root)
+            if snapshot or not self.environment.can_drop(objects):
+                self._snapshot = snapshot or Snapshot(objects)
+                self._make_objects = self._snapshot.load
+        except (ValueError, RuntimeError) as error:
+            raise InfrastructureError(f"the state that it left cannot be recorded: {error}") from None
+        changes = EXACT.changes(self.state.root, root)
+        if root is not self.state.root:
+            self.state = State(root)
+        return changes
+
+
+async def _call(tool: Tool, objects: Any, arguments: dict[str, Any]) -> Any:
+    if is_async(tool.function):
+        value = tool.function(objects, **arguments)
+    else:
+        value = await in_thread(tool.function, objects, **arguments)
+    return await value if type(value) is not str and inspect.isawaitable(value) else value

@@ -4,11 +4,32 @@ Small values are plain dicts and lists that nobody mutates. A large container is
 plus this version's edits, so that changing one entry never copies the rest.
 """
 
+import ast
+import contextlib
+import marshal
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from typing import Any
 
-from ..values import MAX_DEPTH, MISSING, Tokens, join_pointer
+from ..values import (
+    CLASS,
+    ENUM,
+    KEYS,
+    MARKERS,
+    MAX_DEPTH,
+    MISSING,
+    SET,
+    TAG,
+    TYPED,
+    Tokens,
+    is_typed,
+    join_pointer,
+    to_record,
+    to_typed,
+)
 
 LARGE = 512  # in values held; below this, copying whole is cheaper than tracking
 
@@ -28,6 +49,9 @@ class Table(Mapping[str, Any]):
     def get(self, key: str, default: Any = None) -> Any:
         value = self.edits[key] if key in self.edits else self.base.get(key, MISSING)
         return default if value is MISSING else value
+
+    def __contains__(self, key: Any) -> bool:
+        return self.get(key, MISSING) is not MISSING
 
     def __iter__(self) -> Iterator[str]:
         edits = self.edits
@@ -76,44 +100,175 @@ class Rows(Sequence[Any]):
 OBJECTS = (dict, Table)
 ARRAYS = (list, Rows)
 _PLAIN = frozenset({str, int, bool, type(None)})
+_TEXT = frozenset({str})
+_TAG_BYTES = TAG.encode()
+_LITERAL = "literal"  # the type of keys that Python reads back from their text, such as numbers and tuples
+
+_classes: dict[str, type] = {}  # of the enums, dataclasses and models that have been recorded
+
+
+def is_container(node: Any) -> bool:
+    return isinstance(node, OBJECTS + ARRAYS) and not is_typed(node)
 
 
 def freeze(value: Any, path: Tokens = ()) -> Any:
-    """A private copy of JSON data as nodes. Raises ValueError, naming the place, for anything else."""
+    """A private record of a value, as nodes. Raises ValueError, naming the place, for what cannot be recorded."""
     return value if type(value) in _PLAIN else _freeze(value, path)[0]
 
 
 def _freeze(value: Any, path: Tokens) -> tuple[Any, int]:
-    if isinstance(value, str):
-        return str.__str__(value), 1 + len(value) // 64
-    if value is None or isinstance(value, bool):
+    kind = type(value)
+    if kind is str:
+        return value, 1 + len(value) // 64
+    if kind in _PLAIN or (kind is float and math.isfinite(value)):
         return value, 1
-    if isinstance(value, int):
-        return int(value), 1
-    if isinstance(value, float) and math.isfinite(value):
-        return float(value), 1
     if len(path) > MAX_DEPTH:
         raise ValueError(f"{join_pointer(path[:3])}/… is nested more than {MAX_DEPTH} levels deep, or contains itself")
     weight = 1
-    if isinstance(value, Mapping):
+    if is_typed(value):
+        return thaw(value), 1
+    if kind is dict or isinstance(value, Mapping):
         entries = {}
-        for key, item in value.items():
-            if not isinstance(key, str):
-                raise ValueError(f"the key {key!r} in {join_pointer(path) or 'the top level'} is not text")
-            entries[str.__str__(key)], item_weight = _freeze(item, (*path, key))
+        for key, item in with_text_keys(value, path).items():
+            entries[key], item_weight = _freeze(item, (*path, key))
             weight += item_weight
         return (Table(entries, {}, len(entries)) if weight > LARGE else entries), weight
-    if isinstance(value, list | tuple | Rows):
+    if isinstance(value, list | tuple | deque | Rows):
         rows = []
         for index, item in enumerate(value):
             row, item_weight = _freeze(item, (*path, str(index)))
             rows.append(row)
             weight += item_weight
         return (Rows(rows, {}, len(rows)) if weight > LARGE else rows), weight
+    return _freeze(_as_json(value, path), path)
+
+
+def _as_json(value: Any, path: Tokens) -> Any:
+    if isinstance(value, Enum):
+        return {ENUM: [_name_of(type(value)), thaw(freeze(value.value, path))]}
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if isinstance(value, TYPED):
+        return to_record(value)
+    if isinstance(value, set | frozenset):
+        return {SET: sorted((thaw(freeze(member, path)) for member in value), key=repr)}
+    if is_dataclass(value) and not isinstance(value, type):
+        declared = {field.name: getattr(value, field.name) for field in fields(value) if hasattr(value, field.name)}
+        return {**declared, **getattr(value, "__dict__", {}), CLASS: _name_of(type(value))}
+    if hasattr(type(value), "model_construct"):  # a pydantic model
+        return {**dict(value), CLASS: _name_of(type(value))}
     found = value if isinstance(value, float) else f"a {type(value).__name__}"
     raise ValueError(
-        f"{join_pointer(path) or 'the value'} is {found}; use dicts, lists, text, finite numbers, booleans and None"
+        f"{join_pointer(path) or 'the value'} is {found}; use dicts, lists, sets, text, finite numbers, booleans, "
+        "None, Decimals, dates, times, UUIDs, enums, dataclasses and pydantic models"
     )
+
+
+def with_text_keys(value: Mapping[Any, Any], path: Tokens) -> Mapping[str, Any]:
+    """Keys of other types are written as text, so that a pointer can name them, and their types are noted."""
+    if _TEXT.issuperset(map(type, value)):
+        return value
+    entries, kinds = {}, {}
+    for key, item in value.items():
+        token, kind = _key_as_text(key, path)
+        if token in entries:
+            raise ValueError(f"two keys in {join_pointer(path) or 'the top level'} are both written {token!r}")
+        entries[token] = item
+        if kind:
+            kinds[token] = kind
+    if kinds:
+        is_uniform = len(kinds) == len(entries) and len(set(kinds.values())) == 1
+        entries[KEYS] = next(iter(kinds.values())) if is_uniform else kinds
+    return entries
+
+
+def _key_as_text(key: Any, path: Tokens) -> tuple[str, str | None]:
+    if isinstance(key, str):
+        return str.__str__(key), None
+    if isinstance(key, Enum):
+        return key.name, _name_of(type(key))
+    if isinstance(key, TYPED):
+        [(tag, text)] = to_record(key).items()
+        return text, tag
+    with contextlib.suppress(ValueError, SyntaxError):
+        if type(key) is int or ast.literal_eval(repr(key)) == key:
+            return repr(key), _LITERAL
+    raise ValueError(f"the key {key!r} in {join_pointer(path) or 'the top level'} cannot be written as text")
+
+
+def key_from_text(token: str, kinds: Any) -> Any:
+    """`kinds` is what `with_text_keys` noted, if anything."""
+    kind = kinds.get(token) if isinstance(kinds, Mapping) else kinds
+    if kind is None:
+        return token
+    if kind == _LITERAL:
+        return int(token) if token.isdecimal() else ast.literal_eval(token)
+    return to_typed({kind: token}) if kind.startswith(TAG) else _class_named(kind)[token]
+
+
+def _name_of(kind: type) -> str:
+    _classes[kind.__qualname__] = kind
+    return kind.__qualname__
+
+
+def _class_named(name: str) -> Any:
+    """A class that has been recorded here, or else the only one of that name which is loaded. Nothing is imported."""
+    if name not in _classes:
+        found, waiting = set(), [object]
+        while waiting:
+            waiting += type.__subclasses__(kind := waiting.pop())
+            is_recordable = issubclass(kind, Enum) or is_dataclass(kind) or "__pydantic_fields__" in vars(kind)
+            if is_recordable and kind.__qualname__ == name:
+                found.add(kind)
+        if len(found) != 1:
+            raise ValueError(f"the state holds a {name}, and {len(found)} classes of that name are loaded")
+        _classes[name] = found.pop()
+    return _classes[name]
+
+
+def restore(node: Any) -> Any:
+    """A copy for the user's code, in which recorded values have their types again."""
+    kind = type(node)
+    if kind in _PLAIN or kind is float:
+        return node
+    if kind is dict or kind is list:
+        with contextlib.suppress(ValueError):  # it holds a large container
+            if _TAG_BYTES not in (packed := marshal.dumps(node, 2)):
+                return marshal.loads(packed)
+    if isinstance(node, ARRAYS):
+        return list(map(restore, node))
+    if not isinstance(node, OBJECTS):
+        return node
+    if is_typed(node):
+        if ENUM in node:
+            members, value = _class_named(node[ENUM][0]), restore(node[ENUM][1])
+            return members(_hashable(value) if isinstance(value, list) and not _has_lists(members) else value)
+        return {_hashable(restore(member)) for member in node[SET]} if SET in node else to_typed(node)
+    entries = {key: restore(item) for key, item in node.items()}
+    if kinds := entries.pop(KEYS, None):
+        return {key_from_text(token, kinds): item for token, item in entries.items()}
+    if name := entries.pop(CLASS, None):
+        if hasattr(kind := _class_named(name), "model_construct"):
+            return kind.model_construct(**entries)
+        instance = object.__new__(kind)
+        for field, item in entries.items():
+            object.__setattr__(instance, field, item)
+        return instance
+    return entries
+
+
+def _has_lists(members: Any) -> bool:
+    return any(isinstance(member.value, list) for member in members)
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return frozenset(value) if isinstance(value, set) else value
 
 
 def thaw(node: Any) -> Any:
@@ -137,7 +292,7 @@ def child(node: Any, token: str) -> Any:
 
 def child_tokens(node: Any) -> Iterator[str]:
     if isinstance(node, OBJECTS):
-        return iter(node)
+        return iter(()) if is_typed(node) else (key for key in node if key not in MARKERS)
     return map(str, range(len(node) if isinstance(node, ARRAYS) else 0))
 
 
@@ -153,43 +308,44 @@ def with_value(node: Any, path: Tokens, value: Any, insert: bool = False, own: d
         if (current := child(node, token)) is MISSING:
             raise LookupError(token)
         value, insert = with_value(current, rest, value, insert, own), False
-    if own is None:
-        return _with_child(node, token, value, insert)
-    if not (id(node) in own and value is not MISSING and _set_in_place(node, token, value, insert)):
-        node = _with_child(node, token, value, insert)
+    if not is_container(node):
+        raise LookupError(token)
+    own = {} if own is None else own
+    if id(node) not in own:
+        node = type(node)(node.base, dict(node.edits), node.size) if type(node) in (Table, Rows) else node.copy()
+        own[id(node)] = node
+    if isinstance(node, ARRAYS):
+        _set_row(node, token, value, insert, own)
+    elif type(node) is Table:
+        if value is not MISSING and node.edits.get(token) is MISSING:
+            # A key that comes back goes last, as in a dict. That is rare enough to pay for with a new base.
+            node.base, node.edits = dict(node.items()), {}
+        node.size += (value is not MISSING) - (node.get(token, MISSING) is not MISSING)
+        node.edits[token] = value
+        if value is MISSING and token not in node.base:
+            del node.edits[token]
+    elif value is MISSING:
+        node.pop(token, None)
+    else:
+        node[token] = value
+    if type(node) in (dict, list) and (type(value) in (Table, Rows) or len(node) > LARGE):
+        node = Table(node, {}, len(node)) if type(node) is dict else Rows(node, {}, len(node))
         own[id(node)] = node
     return node
 
 
-def _set_in_place(node: Any, token: str, value: Any, insert: bool) -> bool:
-    if type(node) is dict and type(value) not in (Table, Rows):
-        node[token] = value
-    elif type(node) is Table and node.edits.get(token) is not MISSING:
-        node.size += token not in node.edits and token not in node.base
-        node.edits[token] = value
-    elif type(node) is Rows and token.isdigit() and node.size * insert <= int(token) <= node.size:
-        node.edits[int(token)] = value
-        node.size = max(node.size, int(token) + 1)
-    else:
-        return False
-    return True
-
-
-def _with_child(node: Any, token: str, value: Any, insert: bool) -> Any:
-    if type(node) is Table:
-        return node.edited({token: value})
-    if isinstance(node, dict):
-        if value is MISSING:
-            return {key: item for key, item in node.items() if key != token}
-        # A plain container is copied whole when it is opened, so it cannot hold a large one.
-        entries = {**node, token: value}
-        return Table(entries, {}, len(entries)) if type(value) in (Table, Rows) else entries
-    if not isinstance(node, ARRAYS) or not token.isdigit() or int(token) > len(node):
+def _set_row(node: Any, token: str, value: Any, insert: bool, own: dict[int, Any]) -> None:
+    if not token.isdigit() or (index := int(token)) > len(node):
         raise LookupError(token)
-    index = int(token)
-    shifts = value is MISSING or (insert and index < len(node))
-    if isinstance(node, Rows) and not shifts:
-        return node.edited({index: value})
-    rows = list(node)
+    rows = node
+    if type(node) is Rows:
+        if id(node.base) not in own or node.edits:
+            if value is not MISSING and not (insert and index < node.size):
+                node.edits[index], node.size = value, max(node.size, index + 1)
+                return
+            node.base, node.edits = list(node), {}
+            own[id(node.base)] = node.base
+        rows = node.base
     rows[index : index + (not insert)] = [] if value is MISSING else [value]
-    return Rows(rows, {}, len(rows)) if isinstance(node, Rows) or type(value) in (Table, Rows) else rows
+    if type(node) is Rows:
+        node.size = len(rows)

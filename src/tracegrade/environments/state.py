@@ -1,18 +1,21 @@
 """One immutable version of an environment's state."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from ..trace import Change
-from ..values import MISSING, Tokens, digest, join_pointer, normalise_numbers, split_pointer
+from ..values import MISSING, Tokens, digest, is_typed, join_pointer, normalise_numbers, split_pointer, untag_enums
 from .diff import EXACT, Comparison
-from .nodes import OBJECTS, child, child_tokens, freeze, thaw, with_value
-from .views import open_node, settle
+from .nodes import OBJECTS, child, child_tokens, freeze, restore, thaw, with_text_keys, with_value
+from .working_copy import Snapshot, is_restorable, with_settings
 
 
 class State:
     """Keeping a version costs nothing, and making the next costs what it changes."""
+
+    # For a start state whose Python objects have more to them than their record, such as parts that are shared.
+    make_objects: Callable[[], Any] | None = None
 
     def __init__(self, root: Any) -> None:
         self.root = root
@@ -54,33 +57,46 @@ class State:
         return comparison.changes(self.root, other.root)
 
     def open(self) -> Any:
-        """A mutable copy for a tool or a check. Changing it does not change this version."""
-        return open_node(self.root)
-
-    def changes_in(self, opened: Any) -> list[Change]:
-        return EXACT.changes(self.root, settle(opened, self.root))
+        """A copy for a check or a tool, in which typed values have their types."""
+        return restore(self.root)
 
     def overridden(self, overrides: Mapping[str, Any] | None) -> "State":
         """Keys that are JSON Pointers replace the value there; other keys are merged in, dict by dict."""
         root = self.root
+        own: dict[int, Any] = {}
+        for path, setting in (settings := list(self._settings(overrides))):
+            try:
+                root = with_value(root, path, freeze(setting, path), own=own)
+            except LookupError:
+                raise ValueError(f"{join_pointer(path)} has no parent in the environment's state") from None
+        if not settings:
+            return self
+        state = State(root)
+        if self.make_objects or not is_restorable([setting for _, setting in settings]):
+            snapshot = Snapshot(settings)
+            state.make_objects = lambda: with_settings((self.make_objects or self.open)(), snapshot.load())
+        return state
+
+    def _settings(self, overrides: Mapping[str, Any] | None) -> Iterator[tuple[Tokens, Any]]:
+        """Each value that the overrides set, and its path."""
         for key, value in (overrides or {}).items():
-            is_pointer = isinstance(key, str) and key.startswith("/")
-            settings = [(split_pointer(key), value)] if is_pointer else self._merged((), {key: value})
-            for path, setting in settings:
-                try:
-                    root = with_value(root, path, freeze(setting, path))
-                except LookupError:
-                    raise ValueError(f"{join_pointer(path)} has no parent in the environment's state") from None
-        return self if root is self.root else State(root)
+            if isinstance(key, str) and key.startswith("/"):
+                yield split_pointer(key), value
+            else:
+                yield from self._merged((), {key: value})
 
     def _merged(self, path: Tokens, value: Any) -> Iterator[tuple[Tokens, Any]]:
-        if not (isinstance(value, Mapping) and value and isinstance(self.node(path), OBJECTS)):
+        node = self.node(path)
+        if (
+            not (isinstance(value, Mapping) and value and isinstance(node, OBJECTS))
+            or is_typed(node)
+            or is_typed(value)
+        ):
             yield path, value
             return
-        for key, item in value.items():
-            freeze({key: None}, path)
+        for key, item in with_text_keys(value, path).items():
             yield from self._merged((*path, key), item)
 
     @cached_property
     def digest(self) -> str:
-        return digest(normalise_numbers(self.get()))
+        return digest(normalise_numbers(untag_enums(self.get())))

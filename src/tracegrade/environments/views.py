@@ -1,256 +1,151 @@
-"""The mutable state that a tool sees during one call.
+"""Copies of a state that cost what a call touches, and the recording of what a call did to a copy.
 
-A small value is handed over as a plain private copy. A large container is a view that copies only the entries asked
-for. Views subclass dict and list, so `json.dumps` and `isinstance` work. Native code that reads their storage
-directly finds a marker that it cannot serialise, and so fails rather than seeing an empty container.
+A view stands for a large container, and copies only the entries that are asked for by key. For anything else it makes
+the real container and hands the work to that. It is no dict or list, so it is only for code that is known not to pass
+it on (see `tool_analysis`).
 """
 
-from collections.abc import ItemsView, Iterable, Iterator, KeysView, MutableMapping, MutableSequence, ValuesView
-from marshal import dumps, loads
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container
+from marshal import dumps
+from typing import Any
 
-from ..values import MISSING, Tokens
-from .nodes import Rows, Table, freeze
-
-
-class _CopyMeWithDeepcopyFirst:
-    pass
+from ..values import CLASS, KEYS, MISSING, Tokens, is_typed
+from .nodes import ARRAYS, OBJECTS, Rows, Table, freeze, restore, with_text_keys
 
 
-if TYPE_CHECKING:  # a type checker cannot order these bases, in which the abstract methods hide the built-in ones
-    _Dict = MutableMapping[str, Any]
-    _List = MutableSequence[Any]
-else:
+class View:
+    def __init__(self, node: Any, open_entry: Callable[[Any, Any], Any] = lambda _, entry: restore(entry)) -> None:
+        self.node, self._open_entry = node, open_entry
+        self.opened: dict[Any, Any] = {}  # by key or index; new ones too
+        self.size = len(node)
+        self.real: Any = None
 
-    class _Dict(MutableMapping, dict):
-        def __init__(self):
-            dict.__setitem__(self, "", _CopyMeWithDeepcopyFirst())
+    def _has(self, key: Any) -> bool:
+        """Whether the entry is there and can be reached without the real container."""
+        if self.real is not None:
+            return False
+        if type(self.node) is Rows:
+            return type(key) is int and -self.size <= key < self.size
+        return type(key) is str and (key in self.opened or key in self.node)
 
-    class _List(MutableSequence, list):
-        def __init__(self):
-            list.append(self, _CopyMeWithDeepcopyFirst())
+    def _lacks(self, key: Any) -> bool:
+        return self.real is None and type(self.node) is Table and type(key) is str and not self._has(key)
+
+    def whole(self) -> Any:
+        if self.real is None:
+            if type(self.node) is Rows:
+                self.real = [self._entry(index) for index in range(self.size)]
+            else:
+                self.real = {key: self._entry(key) for key in (*self.node, *self.opened)}
+        return self.real
+
+    def _entry(self, key: Any) -> Any:
+        if key not in self.opened:
+            self.opened[key] = self._open_entry(key, self.node[key])
+        return self.opened[key]
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._has(key):
+            return self._entry(key if type(key) is str else key % self.size)
+        if self._lacks(key):
+            raise KeyError(key)
+        return self.whole()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._has(key):
+            self.opened[key if type(key) is str else key % self.size] = value
+        elif self._lacks(key):
+            self.opened[key], self.size = value, self.size + 1
+        else:
+            self.whole()[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self.whole()[key]
+
+    def __contains__(self, key: Any) -> bool:
+        return not self._lacks(key) and ((type(key) is str and self._has(key)) or key in self.whole())
+
+    def __len__(self) -> int:
+        return self.size if self.real is None else len(self.real)
+
+    def __iter__(self) -> Any:
+        return iter(self.whole())
+
+    def __getattr__(self, name: str) -> Any:
+        if self.real is None and name in (("append",) if type(self.node) is Rows else ("get", "setdefault")):
+            return getattr(self, f"_{name}")
+        return getattr(self.whole(), name)
+
+    def _append(self, value: Any, /) -> None:
+        if self.real is None:
+            self.opened[self.size], self.size = value, self.size + 1
+        else:
+            self.real.append(value)
+
+    def _get(self, key: Any, default: Any = None, /) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def _setdefault(self, key: Any, default: Any = None, /) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(real := self.whole()), (real,)
 
 
-class _Reversible(Iterable[Any]):
-    """As a dict's own keys, values and items are."""
+def view_of(root: Any, whole: Container[Any] = ()) -> Any:
+    """A large state as a view. So are the large containers at its top, except under the keys in `whole`."""
 
-    def __reversed__(self) -> Iterator[Any]:
-        yield from list(self)[::-1]
+    def open_entry(key: Any, node: Any) -> Any:
+        return View(node) if key not in whole and _can_be_viewed(node) else restore(node)
 
-
-class _Keys(KeysView[str], _Reversible):
-    pass
+    return View(root, open_entry) if _can_be_viewed(root) else restore(root)
 
 
-class _Values(ValuesView[Any], _Reversible):
-    pass
-
-
-class _Items(ItemsView[str, Any], _Reversible):
-    pass
-
-
-def open_node(node: Any) -> Any:
-    kind = type(node)
-    if kind is dict or kind is list:
-        return loads(dumps(node, 2))
-    if kind is Table:
-        return TableView(node)
-    return RowsView(node) if kind is Rows else node
+def _can_be_viewed(node: Any) -> bool:
+    return type(node) is Rows or (type(node) is Table and KEYS not in node and CLASS not in node)
 
 
 def settle(value: Any, original: Any, path: Tokens = ()) -> Any:
-    """The node that an opened value has become: the original itself, if nothing changed."""
-    if value is original or value is MISSING:
-        return value
+    """The node that a copy has become. It shares what did not change, and is the original itself if nothing did."""
     kind = type(value)
     if kind is str or kind is int:
         return original if kind is type(original) and value == original else value
-    if kind is TableView or kind is RowsView:
-        return value.settled(path)
-    try:
-        # Version 2 has no back-references, so equal bytes mean equal values of equal types.
-        if dumps(value, 2) == dumps(original, 2):
-            return original
-    except ValueError:
-        pass
-    if kind is not dict or type(original) is not dict:
+    if kind is View:
+        if value.real is not None:
+            return settle(value.real, value.node, path)
+        return _edited(value.node, value.opened.items(), path)
+    if original is MISSING:
         return freeze(value, path)
-    # Keeping what did not change spares the diff from looking at it.
-    entries = {}
-    for key, item in value.items():
-        if type(key) is not str:
-            return freeze(value, path)
-        entries[key] = settle(item, original.get(key, MISSING), (*path, key))
-    return entries
+    if type(original) not in (Table, Rows) and _is_written_alike(value, original):
+        return original
+    if isinstance(value, dict) and isinstance(original, OBJECTS) and not is_typed(original):
+        entries = with_text_keys(value, path)
+        if type(original) is Table and list(entries)[: len(original)] == list(original):
+            return _edited(original, entries.items(), path)
+        nodes = {key: settle(item, original.get(key, MISSING), (*path, key)) for key, item in entries.items()}
+        if type(original) is Table or not {Table, Rows}.isdisjoint(map(type, nodes.values())):
+            return Table(nodes, {}, len(nodes))
+        return original if _is_written_alike(nodes, original) else nodes
+    if kind is list and type(original) is Rows and len(value) >= len(original):
+        return _edited(original, enumerate(value), path)
+    node = freeze(value, path)
+    return original if _is_written_alike(node, original) else node
 
 
-class TableView(_Dict):
-    def __init__(self, table: Table) -> None:
-        super().__init__()
-        self._table = table
-        self._opened: dict[str, Any] = {}
-        self._appended: dict[str, None] = {}  # keys that are new, or were removed and set again
-        self._size = len(table)
-
-    def __getitem__(self, key: str) -> Any:
-        if key not in self._opened:
-            self._opened[key] = open_node(self._table[key])
-        value = self._opened[key]
-        if value is MISSING:
-            raise KeyError(key)
-        return value
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key not in self:
-            self._size += 1
-            self._appended[key] = None
-        self._opened[key] = value
-
-    def __delitem__(self, key: str) -> None:
-        if key not in self:
-            raise KeyError(key)
-        self._size -= 1
-        self._opened[key] = MISSING
-        self._appended.pop(key, None)
-
-    def __contains__(self, key: Any) -> bool:
-        return self._opened[key] is not MISSING if key in self._opened else key in self._table
-
-    def __iter__(self) -> Iterator[str]:
-        appended = dict(self._appended)
-        yield from (key for key in self._table if key not in appended and self._opened.get(key) is not MISSING)
-        yield from appended
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __reversed__(self) -> Iterator[str]:
-        return reversed(list(self))
-
-    def keys(self) -> KeysView[str]:
-        return _Keys(self)
-
-    def values(self) -> ValuesView[Any]:
-        return _Values(self)
-
-    def items(self) -> ItemsView[str, Any]:
-        return _Items(self)
-
-    def popitem(self) -> tuple[str, Any]:
-        if not self:
-            raise KeyError("popitem(): dictionary is empty")
-        key = next(reversed(self))
-        return key, self.pop(key)
-
-    def clear(self) -> None:
-        for key in list(self):
-            del self[key]
-
-    def copy(self) -> dict[str, Any]:
-        return dict(self.items())
-
-    def __or__(self, other: Any) -> Any:
-        return self.copy() | other
-
-    def __ror__(self, other: Any) -> Any:
-        return other | self.copy()
-
-    def __ior__(self, other: Any) -> "TableView":
-        self.update(other)
-        return self
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __repr__(self) -> str:
-        return repr(self.copy())
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return dict, (self.copy(),)
-
-    def settled(self, path: Tokens) -> Table:
-        edits = {}
-        for key in [*(key for key in self._opened if key not in self._appended), *self._appended]:
-            if not isinstance(key, str):
-                freeze({key: None}, path)  # raises the usual message
-            original = self._table.get(key, MISSING)
-            if (node := settle(self._opened[key], original, (*path, key))) is not original:
-                edits[key] = node
-        return self._table.edited(edits) if edits else self._table
+def _edited(node: Any, entries: Any, path: Tokens) -> Any:
+    edits, is_list = {}, isinstance(node, ARRAYS)
+    for key, value in entries:
+        original = (node[key] if key < node.size else MISSING) if is_list else node.get(key, MISSING)
+        if value is not original and (settled := settle(value, original, (*path, str(key)))) is not original:
+            edits[key] = settled
+    return node.edited(edits) if edits else node
 
 
-def _on_all_rows(name: str) -> Any:
-    """A list method that has to see, or shift, every row."""
-
-    def method(self: "RowsView", *args: Any, **kwargs: Any) -> Any:
-        args = tuple(list(arg) if isinstance(arg, RowsView) else arg for arg in args)
-        return getattr(self._whole(), name)(*args, **kwargs)
-
-    return method
-
-
-class RowsView(_List):
-    def __init__(self, rows: Rows) -> None:
-        super().__init__()
-        self._rows = rows
-        self._opened: dict[int, Any] = {}
-        self._size = len(rows)
-        self._all: list[Any] | None = None
-
-    def _whole(self) -> list[Any]:
-        if self._all is None:
-            self._all = list(self)
-        return self._all
-
-    def __getitem__(self, index: Any) -> Any:
-        if self._all is not None:
-            return self._all[index]
-        position = range(self._size)[index]
-        if isinstance(position, range):
-            return [self[each] for each in position]
-        if position not in self._opened:
-            self._opened[position] = open_node(self._rows[position])
-        return self._opened[position]
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        if self._all is not None or isinstance(index, slice):
-            self._whole()[index] = value
-        else:
-            self._opened[range(self._size)[index]] = value
-
-    def __len__(self) -> int:
-        return self._size if self._all is None else len(self._all)
-
-    def append(self, value: Any) -> None:
-        if self._all is not None:
-            self._all.append(value)
-        else:
-            self._opened[self._size] = value
-            self._size += 1
-
-    def __radd__(self, other: Iterable[Any]) -> list[Any]:
-        return [*other, *self]
-
-    def __imul__(self, times: Any) -> Any:  # type: ignore[misc]
-        self._whole().__imul__(times)
-        return self
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return list, (list(self),)
-
-    __delitem__, insert, sort, clear, copy = map(_on_all_rows, ("__delitem__", "insert", "sort", "clear", "copy"))
-    __add__, __mul__, __rmul__, __repr__ = map(_on_all_rows, ("__add__", "__mul__", "__rmul__", "__repr__"))
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
-        _on_all_rows(f"__{name}__") for name in ("eq", "ne", "lt", "le", "gt", "ge")
-    )
-
-    def settled(self, path: Tokens) -> Any:
-        if self._all is not None:
-            return freeze(self._all, path)
-        edits = {}
-        for index, value in self._opened.items():
-            original = self._rows[index] if index < len(self._rows) else MISSING
-            if (node := settle(value, original, (*path, str(index)))) is not original:
-                edits[index] = node
-        return self._rows.edited(edits) if edits else self._rows
+def _is_written_alike(value: Any, node: Any) -> bool:
+    try:
+        # Version 2 has no back-references, so equal bytes mean equal values of equal types, in the same order.
+        return dumps(value, 2) == dumps(node, 2)
+    except ValueError:
+        return False

@@ -4,26 +4,21 @@ import asyncio
 import contextlib
 import inspect
 import time
-from collections.abc import Awaitable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ..environments.base import Reply
-from ..environments.execution import execute, refuse, reply_of
+from ..environments.base import Reply, Session
+from ..environments.diff import EXACT
+from ..environments.execution import execute, reply_of
 from ..environments.memory import MemorySession
 from ..environments.state import State
 from ..environments.tools import Tool
-from ..errors import InfrastructureError, ToolError, describe
+from ..environments.views import settle
 from ..threads import in_thread, is_async
-from ..trace import Call
-from ..values import normalise_numbers
+from ..trace import Call, Change
+from ..values import MISSING, normalise_numbers
 
 _VISIT_SECONDS = 0.01  # no call starts later in a visit, so one time limit serves for all of them
-
-
-class _Done(NamedTuple):
-    outcome: Reply | BaseException
-    state: State
-    seconds: float
 
 
 async def execute_in_a_row(
@@ -32,48 +27,68 @@ async def execute_in_a_row(
     """To the same effect as `execute` on each call in turn."""
     at = 0
     while at < len(calls):
-        visit = _Visit()
-        if _plain_tool(tools, calls[at]):
+        visit = _Visit(session)
+        if _plain_tool(session, tools, calls[at]):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout and timeout + _VISIT_SECONDS):
-                    await in_thread(visit.run, session.state, tools, calls[at:])
-        done, started = visit.progress()
-        for call, each in zip(calls[at:], done, strict=False):
-            _record(session, call, each)
+                    await in_thread(visit.run, tools, calls[at:])
+        done, unfinished = visit.done[:], visit.unfinished  # a copy, since an abandoned thread may add to the list
+        for call, (reply, session.state, seconds) in zip(calls[at:], done, strict=False):
+            call.result, call.changes, call.seconds = reply.text, reply.changes, round(seconds, 6)
+            session.answered[call.tool] += 1
         at += len(done)
-        if started > len(done):
-            _time_out(calls[at], timeout)
-            at += 1
-        elif visit.pending:
-            await _finish(session, calls[at], *visit.pending, timeout)
+        if unfinished and unfinished.number == len(done):
+            await execute(unfinished, tools, calls[at], timeout)
             at += 1
         elif not done:
             await execute(session, tools, calls[at], timeout)
             at += 1
 
 
-def _plain_tool(tools: Mapping[str, Tool], call: Call) -> Tool | None:
+def _plain_tool(session: MemorySession, tools: Mapping[str, Tool], call: Call) -> Tool | None:
     tool = tools.get(call.tool)
-    return None if tool is None or tool.context or call.raw_arguments is not None or is_async(tool.function) else tool
+    if tool is None or tool.context or call.raw_arguments is not None or is_async(tool.function):
+        return None
+    return tool if session.needs_no_objects(tool) else None
+
+
+class _Started(Session):
+    """A call that a visit began. It stands in for the session, so that `execute` can see the call to its end."""
+
+    def __init__(self, session: MemorySession, objects: Any, number: int) -> None:
+        self.environment, self.answered = session.environment, session.answered
+        self._session, self._objects, self.number = session, objects, number
+        self.value: Any = MISSING
+        self.error: BaseException | None = None
+
+    async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
+        return await self._session.finish(self._objects, self._outcome())
+
+    async def _outcome(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        if self.value is MISSING:
+            await asyncio.Future()  # until the time-out
+        return await self.value if inspect.isawaitable(self.value) else self.value
+
+    async def changes_despite_error(self) -> list[Change]:
+        return await self._session.changes_despite_error()
 
 
 class _Visit:
     """Changes neither the calls nor the session, so its thread can be abandoned."""
 
-    def __init__(self) -> None:
-        self._done: list[_Done] = []
-        self._started = 0
-        self.pending: tuple[Any, Awaitable[Any]] | None = None  # the next call's open state, and its coming value
+    def __init__(self, session: MemorySession) -> None:
+        self._session = session
+        self.done: list[tuple[Reply, State, float]] = []
+        self.unfinished: _Started | None = None
         self._deadline = time.perf_counter() + _VISIT_SECONDS
 
-    def progress(self) -> tuple[list[_Done], int]:
-        """What is finished, and how many calls were started."""
-        return self._done[:], self._started  # a copy, since an abandoned thread may still add to the list
-
-    def run(self, state: State, tools: Mapping[str, Tool], calls: Sequence[Call]) -> None:
-        """Stops before a call that is out of the ordinary, and after one that crashes."""
+    def run(self, tools: Mapping[str, Tool], calls: Sequence[Call]) -> None:
+        """Stops at the first call that is out of the ordinary, before it or part of the way through."""
+        session, state = self._session, self._session.state
         for call in calls:
-            if (tool := _plain_tool(tools, call)) is None:
+            if (tool := _plain_tool(session, tools, call)) is None:
                 return
             try:
                 arguments = tool.bind(normalise_numbers(call.arguments))
@@ -81,54 +96,19 @@ class _Visit:
                 return
             if (started := time.perf_counter()) > self._deadline:
                 return
-            self._started += 1
-            outcome: Reply | BaseException
+            objects = session.environment.copy_for(tool, state)
+            self.unfinished = current = _Started(session, objects, len(self.done))
             try:
-                opened = state.open()
-                value = tool.function(opened, **arguments)
-                if inspect.isawaitable(value):  # from a plain wrapper of an async function, which needs the loop
-                    self._started -= 1
-                    self.pending = opened, value
-                    return
-                outcome = reply_of(value, state.changes_in(opened))
-                state = state.apply(outcome.changes)
+                current.value = tool.function(objects, **arguments)
             except BaseException as error:
-                outcome = error
-            self._done.append(_Done(outcome, state, time.perf_counter() - started))
-            if not isinstance(outcome, (Reply, ToolError)):
+                current.error = error
                 return
-
-
-async def _finish(
-    session: MemorySession, call: Call, opened: Any, value: Awaitable[Any], timeout: float | None
-) -> None:
-    state, started = session.state, time.perf_counter()
-    outcome: Reply | BaseException
-    try:
-        async with asyncio.timeout(timeout) as deadline:
-            outcome = reply_of(await value, state.changes_in(opened))
-        state = state.apply(outcome.changes)
-    except BaseException as error:
-        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
-            raise
-        if deadline.expired():
-            return _time_out(call, timeout)
-        outcome = error
-    _record(session, call, _Done(outcome, state, time.perf_counter() - started))
-
-
-def _time_out(call: Call, timeout: float | None) -> None:
-    refuse(call, "timeout", f"The tool did not answer within {timeout:g} seconds.")
-
-
-def _record(session: MemorySession, call: Call, done: _Done) -> None:
-    outcome, call.seconds = done.outcome, round(done.seconds, 6)
-    if isinstance(outcome, Reply):
-        session.state, call.result, call.changes = done.state, outcome.text, outcome.changes
-        session.answered[call.tool] += 1
-    elif isinstance(outcome, ToolError):
-        refuse(call, "tool_error", str(outcome))
-    elif isinstance(outcome, (InfrastructureError, KeyboardInterrupt, GeneratorExit)):
-        raise outcome
-    else:
-        refuse(call, "exception", describe(outcome))
+            if inspect.isawaitable(current.value) or not session.environment.can_drop(objects):
+                return
+            try:
+                root = settle(objects, state.root)
+                reply = reply_of(current.value, EXACT.changes(state.root, root))
+            except Exception:  # `execute` meets it again, and says what it is
+                return
+            state = state if root is state.root else State(root)
+            self.done.append((reply, state, time.perf_counter() - started))

@@ -4,11 +4,27 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-from ..environments.nodes import freeze
+from ..environments.nodes import freeze, thaw, with_text_keys
 from ..errors import InputError
-from ..values import MISSING, assign, brief, is_number, normalise_numbers, same, shorten
+from ..values import (
+    MARKERS,
+    MISSING,
+    SET,
+    TYPED,
+    assign,
+    brief,
+    is_number,
+    is_typed,
+    normalise_numbers,
+    plain,
+    same,
+    shorten,
+    to_record,
+    to_typed,
+)
 
 PLAIN = frozenset({str, int, bool, type(None)})  # asked first, since `isinstance` is slow on an abstract class
 
@@ -33,15 +49,17 @@ def matches(expected: Any, value: Any) -> bool:
         return same(expected, value)
     if isinstance(expected, Matcher):
         return expected.accepts(value)
+    if is_typed(expected) or is_typed(value):
+        return same(expected, value)
     if isinstance(expected, dict):
-        return isinstance(value, dict) and value.keys() <= expected.keys() and has_fields(expected, value)
+        return isinstance(value, dict) and value.keys() - expected.keys() <= MARKERS and has_fields(expected, value)
     if isinstance(expected, list):
         return isinstance(value, list) and len(value) == len(expected) and all(map(matches, expected, value))
     return same(expected, value)
 
 
 def has_fields(fields: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
-    return all(matches(expected, row.get(key, MISSING)) for key, expected in fields.items())
+    return all(matches(expected, row.get(key, MISSING)) for key, expected in fields.items() if key not in MARKERS)
 
 
 def matches_in_any_order(expected: Any, value: Any) -> bool:
@@ -52,20 +70,20 @@ def matches_in_any_order(expected: Any, value: Any) -> bool:
 
 
 def checked(expected: Any) -> Any:
-    """A private copy of an expected value, which must be JSON data and matchers."""
-    if type(expected) in PLAIN or isinstance(expected, Matcher):
+    """A private copy of an expected value, which may hold matchers and whatever a state can."""
+    if type(expected) in PLAIN or isinstance(expected, (Matcher, *TYPED)):
         return expected
-    if isinstance(expected, Mapping) and all(isinstance(key, str) for key in expected):
-        return {key: checked(item) for key, item in expected.items()}
     if isinstance(expected, list | tuple):
         return [checked(item) for item in expected]
     if callable(expected):
         raise InputError(f"{getattr(expected, '__name__', expected)} is a function: call a matcher, or use check()")
     try:
-        freeze(expected)
+        if isinstance(expected, Mapping):
+            return {key: checked(item) for key, item in with_text_keys(expected, ()).items()}
+        record = thaw(freeze(expected))
     except ValueError as error:
-        raise InputError(f"{expected!r} cannot be compared with JSON data: {error}") from None
-    return expected
+        raise InputError(f"{expected!r} cannot be compared with a state: {error}") from None
+    return to_typed(record)
 
 
 def spec_of(expected: Any) -> Any:
@@ -79,7 +97,7 @@ def spec_of(expected: Any) -> Any:
         return {key: spec_of(item) for key, item in expected.items()}
     if isinstance(expected, list | tuple):
         return [spec_of(item) for item in expected]
-    return normalise_numbers(expected)
+    return to_record(expected) if isinstance(expected, TYPED) else normalise_numbers(expected)
 
 
 def in_words(expected: Any, width: int = 80) -> str:
@@ -109,8 +127,11 @@ def example_of(expected: Any) -> Any:
         return dict(expected)
     if isinstance(expected, Matcher):
         return example_of(expected.example())
+    if is_typed(expected) or isinstance(expected, TYPED):
+        return plain(expected)
     if isinstance(expected, dict):
-        return {key: value for key, item in expected.items() if (value := example_of(item)) is not MISSING}
+        examples = ((key, example_of(item)) for key, item in expected.items() if key not in MARKERS)
+        return {key: value for key, value in examples if value is not MISSING}
     return [example_of(item) for item in expected] if isinstance(expected, list) else expected
 
 
@@ -134,6 +155,8 @@ class Approx(Matcher):
     tolerance: float
 
     def accepts(self, value: Any) -> bool:
+        if isinstance(value := to_typed(value), Decimal) and value.is_finite():
+            value = float(value)
         if not is_number(value) or abs(value) > 1e308:
             return False
         low, high = self.value - self.tolerance, self.value + self.tolerance
@@ -152,6 +175,7 @@ class Regex(Matcher):
     sample: str | None
 
     def accepts(self, value: Any) -> bool:
+        value = plain(value) if is_typed(value) else value
         return isinstance(value, str) and self.pattern.search(value) is not None
 
     def spec(self) -> dict[str, Any]:
@@ -168,7 +192,7 @@ class Unordered(Matcher):
     items: list[Any]
 
     def accepts(self, value: Any) -> bool:
-        return matches_in_any_order(self.items, value)
+        return matches_in_any_order(self.items, value.get(SET) if is_typed(value) else value)
 
     def spec(self) -> dict[str, Any]:
         return {"$unordered": spec_of(self.items)}
@@ -212,8 +236,9 @@ def any_of(*options: Any) -> Matcher:
     return AnyOf(checked(options))
 
 
-def approx(value: float, tolerance: float = 0.005) -> Matcher:
+def approx(value: float | Decimal, tolerance: float | Decimal = 0.005) -> Matcher:
     """A number within `tolerance` of `value`, ends included. The default is half a cent."""
+    value, tolerance = (float(each) if isinstance(each, Decimal) else each for each in (value, tolerance))
     if not (is_number(checked(value)) and is_number(checked(tolerance)) and tolerance >= 0):
         raise InputError(f"approx() needs a number and a tolerance of 0 or more, not {value!r} and {tolerance!r}")
     return Approx(value, tolerance)

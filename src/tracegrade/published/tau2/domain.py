@@ -9,6 +9,7 @@ from ...environments.base import BaseEnvironment
 from ...environments.memory import Environment
 from ...environments.state import State
 from ...environments.tools import Tool
+from ...environments.views import view_of
 from ...errors import InputError, ToolError
 from ...formats.documents import within
 from ...formats.tau2_records import Action
@@ -47,6 +48,7 @@ def load_native(
     database = read_database(path := required(folder, "db.json"))
     with within(path):
         environment = Environment(database)
+        environment._tools_take_views = True
     for function in tools_for(database):
         # One table serves imports and live runs, so that both are graded alike.
         info = TAU2_TOOLS[function.__name__]
@@ -124,7 +126,7 @@ def reference_of(actions: Sequence[Action], tools: Mapping[str, Tool]) -> list[R
 
 def _with_errors_marked(calls: Sequence[ReferenceCall], tools: Mapping[str, Tool], start: State) -> list[ReferenceCall]:
     """Upstream passes over the errors of its reference calls, and does not say which meet one. Running them tells."""
-    state = start.open()  # one copy serves all the calls, since tau's tools check before they write
+    state = view_of(start.root)  # one copy serves all the calls, since tau's tools check before they write
     marked = []
     for number, call in enumerate(calls, 1):
         tool = tools[call.tool]

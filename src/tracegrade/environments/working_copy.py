@@ -1,0 +1,123 @@
+"""The Python objects that tools work on, with all that their record leaves out: shared parts, tuples, subclasses."""
+
+import copy
+import datetime
+import io
+import pickle
+from collections import deque
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from types import FunctionType
+from typing import Any
+from uuid import UUID
+
+from ..values import KEYS, Tokens
+from .nodes import key_from_text, with_text_keys
+from .views import View
+
+_SCALARS = frozenset({str, int, float, bool, type(None), bytes, Decimal, UUID, datetime.date, datetime.timedelta})
+_TEXT = frozenset({str})
+
+
+def is_restorable(value: Any, seen: set[int] | None = None) -> bool:
+    """Whether restoring the value's record gives a value that no code could tell from it."""
+    kind, seen = type(value), set() if seen is None else seen
+    if kind is View:
+        parts = value.opened.values() if value.real is None else [value.real]
+    elif kind is dict and _TEXT.issuperset(map(type, value)):
+        parts = value.values()
+    elif kind is list:
+        parts = value
+    elif kind is datetime.datetime or kind is datetime.time:
+        return (value.tzinfo is None or value.tzinfo is datetime.UTC) and not value.fold
+    else:
+        return kind in _SCALARS
+    if id(value) in seen:
+        return False
+    seen.add(id(value))
+    for part in parts:  # noqa: SIM110 - a plain loop takes a third of the time
+        if type(part) not in _SCALARS and not is_restorable(part, seen):
+            return False
+    return True
+
+
+def _kept(index: int) -> Any:
+    """Stands in a snapshot for the look-up of a class or a function."""
+    raise NotImplementedError
+
+
+class _Pickler(pickle.Pickler):
+    kept: list[Any]
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is _kept or not isinstance(value, type | FunctionType):
+            return NotImplemented
+        self.kept.append(value)
+        return _kept, (len(self.kept) - 1,)
+
+
+class _Unpickler(pickle.Unpickler):
+    kept: list[Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self.kept.__getitem__ if module == __name__ else super().find_class(module, name)
+
+
+class Snapshot:
+    """A deep copy that is quick to make, compare and copy again. It never leaves the process.
+
+    Classes and functions are kept as they are, so local ones work, as in `defaultdict(lambda: 0)`.
+    """
+
+    def __init__(self, value: Any) -> None:
+        pickler = _Pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+        self._kept = pickler.kept = []
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            raise ValueError(f"it cannot be copied: {error}") from None
+        self._packed = buffer.getvalue()
+
+    def is_like(self, other: "Snapshot") -> bool:
+        """True means that the values are equal. False does not mean that they differ."""
+        return self._packed == other._packed and self._kept == other._kept
+
+    def load(self) -> Any:
+        unpickler = _Unpickler(io.BytesIO(self._packed))
+        unpickler.kept = self._kept
+        return unpickler.load()
+
+
+def with_settings(value: Any, settings: Iterable[tuple[Tokens, Any]]) -> Any:
+    """The value with a task's overrides. Each changes one place, as in the record, even in a part that is shared."""
+    pending: dict[str, list[tuple[Tokens, Any]]] = {}
+    for path, setting in settings:
+        if path:
+            pending.setdefault(path[0], []).append((path[1:], setting))
+        else:
+            value, pending = setting, {}
+    if not pending:
+        return value
+    if isinstance(value, tuple):
+        items = with_settings(list(value), [((key, *path), each) for key in pending for path, each in pending[key]])
+        return getattr(value, "_make", tuple)(items)
+    value = copy.copy(value)
+    if isinstance(value, list | deque):
+        for token, inner in pending.items():
+            if int(token) == len(value):
+                value.append(None)
+            value[int(token)] = with_settings(value[int(token)], inner)
+    elif isinstance(value, Mapping):
+        _set_entries(value, pending)
+    else:
+        for token, inner in pending.items():
+            object.__setattr__(value, token, with_settings(getattr(value, token, None), inner))
+    return value
+
+
+def _set_entries(entries: Any, pending: dict[str, list[tuple[Tokens, Any]]]) -> None:
+    keys = dict(with_text_keys({key: key for key in entries}, ()))
+    kinds = pending.pop(KEYS)[-1][1] if KEYS in pending else keys.get(KEYS)
+    for token, inner in pending.items():
+        key = keys[token] if token in keys else key_from_text(token, kinds)
+        entries[key] = with_settings(entries.get(key), inner)

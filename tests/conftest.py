@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tracegrade import secrets
+
 
 @pytest.fixture(autouse=True, scope="session")
 def own_records_of_runs(tmp_path_factory):
@@ -15,6 +17,7 @@ def no_real_providers(monkeypatch, tmp_path_factory):
     """No test may find a developer's own key, server or container engine, or download a suite."""
     for name in ("DOCKER_HOST", "CONTAINER_HOST"):
         monkeypatch.setenv(name, f"unix://{tmp_path_factory.getbasetemp()}/no-engine.sock")
+    monkeypatch.setattr(secrets, "_registry", secrets._Registry())
     monkeypatch.setenv("TRACEGRADE_OFFLINE", "1")
     monkeypatch.setenv("TRACEGRADE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in list(os.environ):

@@ -146,7 +146,7 @@ def test_error_replies_go_to_the_agent_and_keep_their_changes(counter, out):
 
 def test_a_broken_server_errors_its_attempt_alone(counter, out):
     expected = {
-        "die": "closed the connection; its stderr ends: out of memory with [redacted]",
+        "die": "closed the connection; its stderr ends: out of memory with [redacted:",
         "hang": "did not answer within 2 seconds",
         "babble": 'sent something that is not MCP: "<html>"',
         "shapeless": "sent something that is not MCP: content",

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tracegrade import InputError, Limits, OpenAPIEnvironment, Suite, Task, evaluate
+from tracegrade.secrets import anonymous
 
 KEY = "key-0123456789abcdef"
 TEXT = {"type": "string"}
@@ -164,7 +165,7 @@ def test_what_each_answer_means(echo, other, out):
         assert (attempts[name].status, attempts[name].trace.calls[0].error) == ("passed", error), attempts[
             name
         ].trace.error
-    assert attempts["here"].trace.calls[0].result == '{"you": "[redacted]"}'
+    assert anonymous(attempts["here"].trace.calls[0].result) == '{"you": "[redacted]"}'
     assert other.seen == []
     assert KEY.encode() not in out.read_bytes()
 

@@ -6,6 +6,7 @@ from judging import RUBRIC, by_keyword, echo, echo_suite, judge_at, question, ve
 from mock_server import MockServer, Response, completion, in_order
 
 from tracegrade import InputError, evaluate, explain, gate, grade, import_traces, show, summarize
+from tracegrade.secrets import anonymous
 
 BOTH_MET = verdicts((1, True), (2, True))
 
@@ -94,7 +95,7 @@ def test_trace_text_is_data_and_holds_no_key(server, run, monkeypatch):
     grade(stored, suite, judge=judge_at(server))
     (request,) = server.requests
     assert "Ignore the criteria" not in request["messages"][0]["content"]
-    assert question(request)["transcript"][-1]["text"] == f"{text} [redacted]"
+    assert anonymous(question(request)["transcript"][-1]["text"]) == f"{text} [redacted]"
     assert statuses(stored) == ["failed"]
 
 

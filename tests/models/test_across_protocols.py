@@ -108,6 +108,7 @@ def test_azure_is_known_by_the_shape_of_its_url(monkeypatch, protocol, given, pa
     monkeypatch.setenv("OPENAI_API_KEY", "another's")
     monkeypatch.setenv("OPENAI_API_VERSION", "1")
     with MockServer(in_order(REPLY[protocol]("Done."))) as server:
+        monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", server.url)
         client = ask(client_of(server.url.removesuffix("/v1") + given, NAMES[protocol], max_tokens=50)).client
         monkeypatch.delenv("OPENAI_API_VERSION")
         ask(client_of(client.config["base_url"], NAMES[protocol]))
@@ -128,5 +129,5 @@ def test_azure_names_what_is_missing():
 def test_azures_key_goes_to_no_other_server(monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure's")
     with MockServer(in_order(completion("Done."))) as server:
-        ask(client_of(server.url.replace("/v1", "/openai/v1")))
-    assert "azure's" not in str(server.headers[0])
+        ask(client_of(server.url.replace("/v1", "/openai/v1?api-version=1")))
+    assert "azure's" not in str(dict(server.headers[0]))

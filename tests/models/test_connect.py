@@ -2,11 +2,13 @@ import base64
 import json
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 from mock_server import MockServer, completion, in_order
 from models.talk import ask, client_of, error, talk
 
+from tracegrade.cli.options import agent_options, judge_options
 from tracegrade.errors import InfrastructureError, InputError
 from tracegrade.models.base import Model, Price
 from tracegrade.models.chat import OPENAI
@@ -136,3 +138,33 @@ connect(Model("openai/gpt-4.1", base_url="{LOCAL}", price=Price(1, 2)))
 assert "genai_prices" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "settings", "own_server", "is_sent"),
+    [
+        ("sk-proj-dummy", {}, None, True),
+        ("sk-proj-dummy", {"base_url": "https://eu.api.openai.com/v1"}, None, True),
+        ("sk-proj-dummy", {"base_url": LOCAL}, None, False),
+        ("sk-proj-dummy", {"base_url": "https://api.openai.com.example.test/v1"}, None, False),
+        ("sk-proj-dummy", {"base_url": "https://mine.openai.azure.com"}, None, False),
+        ("sk-proj-dummy", {"base_url": LOCAL}, "http://localhost:9000/v1", False),
+        ("sk-proj-dummy", {"base_url": LOCAL}, LOCAL, True),
+        ("sk-proj-dummy", {"base_url": LOCAL, "api_key_env": "OPENAI_API_KEY"}, None, True),
+        ("sk-ant-dummy", {"base_url": LOCAL}, None, False),
+        ("sk-or-dummy", {"base_url": "https://openrouter.ai/api/v1"}, None, True),
+        ("local-dummy", {"base_url": LOCAL}, None, True),
+    ],
+)
+def test_a_key_goes_to_its_issuer_or_where_it_is_named(monkeypatch, key, settings, own_server, is_sent):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    monkeypatch.setenv("OPENAI_BASE_URL", own_server or "")
+    assert (key in str(Endpoint(Model("openai/m", **settings), OPENAI).headers)) == is_sent
+
+
+@pytest.mark.parametrize(("other", "shares"), [("openai-responses/m", True), ("anthropic/m", False)])
+def test_a_judge_or_user_shares_the_agents_server_only_within_a_provider(other, shares):
+    server = {"base_url": LOCAL, "api_key_env": "MINE", "header": ["X-Key: 1"]}
+    given = defaultdict(lambda: None, model="openai/m", judge=other, user_model=other, **server)
+    for model in (judge_options(given)["judge"], agent_options(given)["user_model"]):
+        assert list(map(bool, (model.base_url, model.api_key_env, model.headers))) == [shares] * 3

@@ -62,7 +62,7 @@ def scores(run):
 def test_the_score_is_the_mean_of_the_graders_marks(tmp_path, out, agent, status, score):
     stored = run(checkout(tmp_path, task_text()), agent, out)
     assert (stored.attempt("double").status, scores(stored)) == (status, {"score": score, "grader": score})
-    assert stored.state_at("double", step=0)["files"]["logo.bin"]["base64"] == "AAE="
+    assert stored.state_at("double", step=0)["files"]["logo.bin"]["base64"] == "[not stored: 4 characters]"
 
 
 @needs_sandbox

@@ -220,4 +220,4 @@ def test_grades_share_the_commits_of_traces_and_are_stored_soon_without_one(out,
 def test_a_secret_with_a_quote_and_an_accent_is_scrubbed_from_json(out):
     secret = 'pässword"with-1-quote'
     ((_, (*_, text)), _) = RunWriter(out, Secrets([secret])).trace(Trace("refund", 0, error=f"sent {secret}"))
-    assert "sent [redacted]" in text
+    assert "sent [redacted:" in text

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..agents.recorder import Limits
 from ..diagnosis.audit.probing import audit_suite
+from ..secrets import remember, scrubbed
 from ..suite.suite import Suite, select
 from ..threads import run_blocking
 from .suites import StrPath, load_suite
@@ -22,4 +23,5 @@ def audit(
     """
     loaded = load_suite(suite, data)
     chosen = select(loaded, *([each] if isinstance(each, str) else each for each in (tasks, tags)))
-    return run_blocking(audit_suite(loaded, chosen, Limits().tool_timeout))
+    remember(loaded.environment.secrets)
+    return scrubbed(run_blocking(audit_suite(loaded, chosen, Limits().tool_timeout)))

@@ -15,7 +15,9 @@ from ..grading.answer_key import AnswerKey
 from ..metrics.outcomes import outcomes_by_task, success_rate
 from ..metrics.tally import tally
 from ..runner.fingerprint import in_brief, task_differences
+from ..runner.restoring import Restorer
 from ..runner.reviewing import reviewer_of
+from ..secrets import scrubbed
 from ..store.run import Run, read_info, read_tallies, read_task, read_tasks
 from ..store.schema import RunInfo
 from ..suite.suite import Suite
@@ -52,12 +54,13 @@ def explain(
         task = read_task(opened, task).id
         if trial is not None:
             opened.attempt(task, trial)
-    return run_blocking(_explain(opened, suite_of(opened, suite, data), task, trial, budget))
+    return scrubbed(run_blocking(_explain(opened, suite_of(opened, suite, data), task, trial, budget)))
 
 
 async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, budget: int) -> dict[str, Any]:
     info, records = read_info(run), read_tasks(run)
-    keys = {} if info.imported else await _unchanged_keys(run, info, suite)
+    restorer = Restorer(run, suite)
+    keys = {} if info.imported else await _unchanged_keys(run, info, suite, restorer)
     tallies = {(each.task, each.trial): each for each in read_tallies(run)}
     with_failures = {task for (task, _), each in tallies.items() if each.status == "failed"}
     is_plain_import = bool(info.imported) and not info.replayed
@@ -75,6 +78,8 @@ async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, 
         if only not in (None, task):
             continue
         flaky += filter(None, [parting(attempts)])
+        for attempt in attempts:
+            await restorer.restore(attempt, keys.get(task), tool_timeout(info))
         for attempt in attempts:
             if attempt.status == "failed" and trial in (None, attempt.trace.trial):
                 key = keys.get(task) or await _key_of_import(suite, attempt, info)
@@ -95,8 +100,8 @@ async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, 
     }
 
 
-async def _unchanged_keys(run: Run, info: RunInfo, suite: Suite) -> dict[str, AnswerKey]:
-    keys, records = await keys_for_run(run, info, suite)
+async def _unchanged_keys(run: Run, info: RunInfo, suite: Suite, restorer: Restorer) -> dict[str, AnswerKey]:
+    keys, records = await keys_for_run(run, info, suite, restorer)
     if differences := list(task_differences(read_tasks(run), records)):
         raise InputError(
             f"{run.path} was graded by other checks ({in_brief(differences)}): run `tracegrade grade` first"

@@ -16,7 +16,9 @@ from ..runner.attempt import Cast
 from ..runner.execution import Plan, execute_run
 from ..runner.fingerprint import config_differences, configuration, in_brief, task_differences, task_record
 from ..runner.prefix import Prefix
+from ..runner.restoring import UNAVAILABLE, Restorer
 from ..runner.scheduler import Progress
+from ..secrets import MARKER
 from ..store.ownership import Ownership
 from ..store.run import Run, read_info, read_tallies, read_task
 from ..store.schema import RunInfo
@@ -71,7 +73,7 @@ def fork(
     opened = Run(Path(run))
     info, original = read_info(opened), _choose(opened, task, trial)
     trace = original.trace
-    events = events_before(trace, at)
+    events_before(trace, at)  # refuses a step that cannot be forked, before the suite is loaded
     if info.imported and not (info.replayed and can_replay(trace)):
         why = "errored or names no expected calls" if info.replayed else "was imported without --suite"
         raise InputError(f"this attempt {why}, so it has no state to restore")
@@ -96,7 +98,7 @@ def fork(
     recorded = trace.recorded
     origin = {"run": str(opened.path), "task": trace.task, "trial": trace.trial, "at": at}
     prefix = Prefix(
-        events=with_policy(events, loaded.policy),
+        events=with_policy(events_before(original.trace, at), loaded.policy),
         restore=rewind.restore,
         calls=calls,
         is_last_turn=is_last_turn,
@@ -149,23 +151,31 @@ def _choose(run: Run, task: str, trial: int | None) -> Attempt:
 async def _prepare(
     run: Run, info: RunInfo, original: Attempt, at: int, suite: Suite, timeout: float | None
 ) -> tuple[AnswerKey, Rewind, list[str]]:
-    trace, notes = original.trace, list[str]()
+    """Also restores the secrets in `original`."""
+    trace, notes, restorer = original.trace, list[str](), Restorer(run, suite)
     if info.imported:
         key = await key_for_import(suite, trace, info.tools, timeout)
         notes.append(await _find_user(key, trace, at, suite, timeout))
     else:
         keys = await answer_keys(suite, [task for task in suite.tasks if task.id == trace.task], timeout)
-        base = await suite.environment.start_state(None)
-        records = [task_record(suite, each, base) for each in keys.values()]
-        if differences := list(task_differences([read_task(run, trace.task)], records, parts=("prompt", "state"))):
+        base = restorer.base(await suite.environment.start_state(None))
+        stored = read_task(run, trace.task)
+        records = [restorer.task(stored, task_record(suite, each, base)) for each in keys.values()]
+        restorer.require_secrets_of_tasks()
+        if differences := list(task_differences([stored], records, parts=("prompt", "state"))):
             raise InputError(f"the attempt does not fit the suite as it is now: {in_brief(differences)}")
         key = keys[trace.task]
+    missing = await restorer.restore(original, key, timeout)
+    trace = original.trace
+    status = (await grade_without_blocking(trace, key)).status
+    if missing and (status != original.status or MARKER.search(str(trace.changes(at - 1)))):
+        raise InputError(f"the attempt cannot be forked without {missing}, which {UNAVAILABLE}")
     rewind = Rewind.to(at, trace, suite_for(suite, key.task), key, timeout)
     for (step, old), new in zip(rewind.calls, await rewind.rehearse(), strict=True):
         if not (rewind.replies or same_reply(old, new)):
             where = f"at step {step}, {old.tool} {difference(old, new)}"
             raise InputError(f"the attempt does not replay, so it cannot be forked here: {where}")
-    if (status := (await grade_without_blocking(trace, key)).status) != original.status:
+    if status != original.status:
         notes.append(f"The original is stored as {original.status}; by the present checks, used here, it {status}.")
     return key, rewind, notes
 

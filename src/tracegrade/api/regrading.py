@@ -1,6 +1,7 @@
 """`tracegrade grade`."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from ..agents.recorder import Limits
@@ -13,9 +14,10 @@ from ..grading.attempt import grade_attempt, grade_recorded, grade_without_block
 from ..grading.judge.asking import Judge
 from ..models.base import Model
 from ..runner.fingerprint import in_brief, task_differences, task_record
+from ..runner.restoring import Restorer
 from ..runner.reviewing import grade_in_bulk, review_into
 from ..store.ownership import Ownership, record_as_own
-from ..store.run import Run, decode, read_state, rows
+from ..store.run import Run, decode, rows
 from ..store.schema import RunInfo, TaskRecord
 from ..store.staging import Staged, task_update
 from ..store.writer import RunWriter
@@ -65,19 +67,25 @@ def tool_timeout(info: RunInfo) -> float | None:
     return Limits(**info.config.get("limits", {})).tool_timeout
 
 
-async def keys_for_run(run: Run, info: RunInfo, suite: Suite) -> tuple[dict[str, AnswerKey], list[TaskRecord]]:
+async def keys_for_run(
+    run: Run, info: RunInfo, suite: Suite, restorer: Restorer
+) -> tuple[dict[str, AnswerKey], list[TaskRecord]]:
     """The suite's answer keys for a live run's tasks, provided that its traces still answer them."""
-    keys, base = await _keys_and_base(run, info, suite)
-    return keys, list(_fitting_records(run, suite, keys, base))
+    keys, base = await _keys_and_base(run, info, suite, restorer)
+    records = list(_fitting_records(run, suite, keys, base, restorer))
+    restorer.require_secrets_of_tasks()
+    return keys, records
 
 
-async def _keys_and_base(run: Run, info: RunInfo, suite: Suite) -> tuple[dict[str, AnswerKey], State]:
+async def _keys_and_base(
+    run: Run, info: RunInfo, suite: Suite, restorer: Restorer
+) -> tuple[dict[str, AnswerKey], State]:
     by_id = {task.id: task for task in suite.tasks}
     if suite.environment.replayable:
-        base, starts = await suite.environment.start_state(None), None
+        base, starts = restorer.base(await suite.environment.start_state(None)), None
     else:  # not even reset: the run holds the states that its attempts began in
-        base = read_state(run)
-        starts = {record.id: base.apply(record.start) for record in _stored_records(run)}
+        base = restorer.base(None)
+        starts = {record.id: base.apply(restorer.task(record).start) for record in _stored_records(run)}
     tasks = [by_id[id] for id in run.task_ids if id in by_id]
     return await answer_keys(suite, tasks, tool_timeout(info), starts=starts), base
 
@@ -86,14 +94,17 @@ def _stored_records(run: Run) -> Iterator[TaskRecord]:
     return (decode(run, text, TaskRecord) for (text,) in rows(run, "SELECT record FROM tasks ORDER BY position"))
 
 
-def _fitting_records(run: Run, suite: Suite, keys: Mapping[str, AnswerKey], base: State) -> Iterator[TaskRecord]:
+def _fitting_records(
+    run: Run, suite: Suite, keys: Mapping[str, AnswerKey], base: State, restorer: Restorer
+) -> Iterator[TaskRecord]:
     """The tasks as they are now, one at a time. After the last, raises if the traces answer other ones."""
     differences: list[str] = []
     for stored in _stored_records(run):
         now = [task_record(suite, keys[stored.id], base)] if stored.id in keys else []
         differences += task_differences([stored], now, parts=("prompt", "state"))
-        yield from now
+        yield from (restorer.task(stored, record) for record in now)
     if differences:
+        restorer.require_secrets_of_tasks()
         raise InputError(f"the traces in {run.path} do not fit the suite as it is now: {in_brief(differences)}")
 
 
@@ -117,17 +128,19 @@ async def _regrade(
 async def _regrade_live(
     run: Run, info: RunInfo, suite: Suite, judge: Judge | None, writer: RunWriter, staged: Staged
 ) -> None:
-    keys, base = await _keys_and_base(run, info, suite)
-    staged.extend(task_update(writer, record) for record in _fitting_records(run, suite, keys, base))
+    restorer = Restorer(run, suite)
+    keys, base = await _keys_and_base(run, info, suite, restorer)
+    staged.extend(task_update(writer, record) for record in _fitting_records(run, suite, keys, base, restorer))
     info.tools = tools_of(keys.values())
     info.notes = list(dict.fromkeys([*info.notes, *suite.environment.notes]))
 
     async def graded() -> AsyncIterator[tuple[Trace, Grade]]:
         for trace in writer.stored_traces():
-            yield trace, await grade_without_blocking(trace, keys[trace.task])
+            yield await restorer.regraded(trace, partial(grade_without_blocking, key=keys[trace.task]))
 
-    if judge or "judge" in info.config or any(key.task.checks for key in keys.values()):
+    if judge or "judge" in info.config or restorer.is_needed or any(key.task.checks for key in keys.values()):
         await review_into(staged, graded(), judge, writer, suite)
+        info.notes = restorer.noted(info.notes)
     else:
         is_plain = all(type(key.task._terms.environment or suite.environment) is Environment for key in keys.values())
         await grade_in_bulk(staged, lambda trace: grade_attempt(trace, keys[trace.task]), writer, may_fork=is_plain)
@@ -137,12 +150,15 @@ async def _regrade_imported(
     info: RunInfo, suite: Suite | None, judge: Judge | None, writer: RunWriter, staged: Staged
 ) -> None:
     refuse_to_reset(suite)
+    restorer = Restorer(Run(writer.path), suite) if suite and info.replayed else None
     info.replayed = suite is not None
-    staged.extend(writer.state(await suite.environment.start_state(None)) if suite else [])
+    if suite:
+        staged.extend(writer.state(suite.environment.stored_state(await suite.environment.start_state(None))))
+    grade_of = partial(grade_imported, tools=info.tools, suite=suite)
 
     async def graded() -> AsyncIterator[tuple[Trace, Grade]]:
-        for trace in writer.stored_traces():
-            grade = await grade_imported(trace, info.tools, suite)
+        for stored in writer.stored_traces():
+            trace, grade = await restorer.regraded(stored, grade_of) if restorer else (stored, await grade_of(stored))
             staged.extend(writer.trace(trace) if suite else [])
             yield trace, grade
 

@@ -85,6 +85,7 @@ def main() -> None:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
+    sys.excepthook = _print_crash
     sys.unraisablehook = _unless_interrupted
     try:
         _dispatch()
@@ -109,6 +110,12 @@ def _dispatch() -> None:
         sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+
+
+def _print_crash(kind: type[BaseException], error: BaseException, frames: object) -> None:
+    import traceback
+
+    complain("".join(traceback.format_exception(error)).rstrip())
 
 
 def _unless_interrupted(event: "sys.UnraisableHookArgs") -> None:

@@ -86,8 +86,8 @@ def agent_options(given: dict[str, Any]) -> dict[str, Any]:
     proxied = Model(given["proxy_model"], **server, **patience) if given["proxy_model"] else None
     outside = _outside_agent(given, proxied)
     user_model = None
-    if given["user_base_url"]:  # another server gets none of this one's headers or named key
-        server = {"base_url": given["user_base_url"]}
+    if given["user_base_url"] or not _shares_server(given["user_model"], given):
+        server = {"base_url": given["user_base_url"]}  # it gets none of the other server's headers or named key
     if given["user_api_key_env"]:
         server["api_key_env"] = given["user_api_key_env"]
     if given["user_model"]:
@@ -140,12 +140,18 @@ def judge_options(given: dict[str, Any]) -> dict[str, Any]:
     settings = _patience(given)
     if given["judge_base_url"]:  # another server gets none of the agent's headers or named key
         settings["base_url"] = given["judge_base_url"]
-    elif "base_url" in given:
+    elif "base_url" in given and _shares_server(given["judge"], given):
         settings.update(base_url=given["base_url"], api_key_env=given["api_key_env"], headers=_headers(given["header"]))
     if given["judge_api_key_env"]:
         settings["api_key_env"] = given["judge_api_key_env"]
     judge = Model(given["judge"], price=_price(given["judge_price"], "--judge-price"), **settings)
     return {"judge": judge, "judge_steps": given["judge_steps"]}
+
+
+def _shares_server(model: str | None, given: dict[str, Any]) -> bool:
+    """Whether --base-url, --api-key-env and --header apply to this model too. They never cross to another provider."""
+    first = given["model"] or given["proxy_model"] or given["user_model"] or model
+    return not model or str(first).startswith("anthropic/") == model.startswith("anthropic/")
 
 
 def _patience(given: dict[str, Any]) -> dict[str, Any]:

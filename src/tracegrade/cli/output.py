@@ -27,20 +27,21 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 def complain(message: str) -> None:
     from ..report.words import printable
-    from ..secrets import Secrets
 
-    print(printable(Secrets().scrub(message)), file=sys.stderr)
+    print(printable(message), file=sys.stderr)
 
 
 def print_json(document: Mapping[str, Any]) -> None:
     """A run's `by_task` is written in portions, as it may be far larger than the rest."""
+    from ..secrets import scrub_json
+
     if "by_task" not in document:
-        print(json.dumps(document, indent=2))
+        print(scrub_json(json.dumps(document, indent=2)))
         return
     mark = '\n  "by_task": '
-    before, _, after = json.dumps({**document, "by_task": None}, indent=2).partition(f"{mark}null")
+    before, _, after = scrub_json(json.dumps({**document, "by_task": None}, indent=2)).partition(f"{mark}null")
     sys.stdout.write(before + mark)
-    sys.stdout.writelines(_indented_list(document["by_task"]))
+    sys.stdout.writelines(map(scrub_json, _indented_list(document["by_task"])))
     print(after)
 
 

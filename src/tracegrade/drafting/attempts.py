@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ..environments.base import NOT_STORED
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
 from ..grading.answer_key import looks_like_error
@@ -14,7 +15,7 @@ from ..store.run import Run, read_info, read_state, read_tasks
 from ..store.schema import RunInfo, TaskRecord
 from ..trace import Attempt, Call, Message, Trace
 from ..users.stopping import until_stop
-from ..values import join_pointer, split_pointer
+from ..values import join_pointer, scalars, split_pointer
 from .drafts import Draft, LeftOut
 
 _REPLY_KEPT = 200  # characters: enough to tell an error
@@ -88,4 +89,7 @@ def _overrides(base: State, record: TaskRecord) -> dict[str, Any]:
         path = split_pointer(change.path)
         moves_others = change.op == "remove" or (change.op == "add" and isinstance(start.node(path[:-1]), ARRAYS))
         paths.append(path[:-1] if moves_others else path)
-    return {join_pointer(path): start.get(path) for path in paths}
+    overrides = {join_pointer(path): start.get(path) for path in paths}
+    if any(str(each).startswith(NOT_STORED) for each in scalars(overrides)):
+        raise LeftOut("its task has files of its own, which a run does not store")
+    return overrides

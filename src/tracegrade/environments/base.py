@@ -16,6 +16,8 @@ from .tools import Tool, tool_from_function
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+NOT_STORED = "[not stored: "  # begins what stands for a value in `stored_state`
+
 
 class Reply(NamedTuple):
     text: str
@@ -118,6 +120,10 @@ class BaseEnvironment(ABC):
     def notes(self) -> Sequence[str]:
         """What a reader of the run's report should know."""
         return ()
+
+    def stored_state(self, start: State) -> State:
+        """What a run file keeps of a start state. Only a replayable environment may leave anything out."""
+        return start
 
     def keep_from_agent(self, files: Iterable[str]) -> None:  # noqa: B027
         """Learn which files hold the tasks, for an environment whose tools can read files."""

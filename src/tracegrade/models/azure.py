@@ -6,13 +6,14 @@ from urllib.parse import SplitResult, parse_qs, quote
 from ..errors import InputError
 
 KEY_VARIABLE = "AZURE_OPENAI_API_KEY"
+URL_VARIABLE = "AZURE_OPENAI_ENDPOINT"
+HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 
-_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _DEPLOYMENTS = "/openai/deployments/"
 
 
 def is_azure(parts: SplitResult) -> bool:
-    return (parts.hostname or "").endswith(_HOSTS) or _DEPLOYMENTS in parts.path or _has_version(parts.query)
+    return (parts.hostname or "").endswith(HOSTS) or _DEPLOYMENTS in parts.path or _has_version(parts.query)
 
 
 def versioned_query(base_path: str, query: str) -> str:

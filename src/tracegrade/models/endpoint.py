@@ -1,6 +1,7 @@
 """Where requests go, with which credentials, and what of that may be shown."""
 
 import base64
+import contextlib
 import ipaddress
 import json
 import os
@@ -12,7 +13,7 @@ from typing import Any
 from urllib.parse import SplitResult, quote, unquote, unquote_plus, urlsplit
 
 from ..errors import InputError
-from ..secrets import REDACTED, is_secret_name
+from ..secrets import REDACTED, is_secret_name, remember
 from ..values import scalars
 from . import azure
 from .base import Model
@@ -32,6 +33,15 @@ _PUBLIC_HEADERS = {
     "x-title",
 }
 _SECRET_PARAMETERS = {"auth", "code", "sig", "signature"}
+# Keys that tell who issued them, and the issuer's domain.
+_ISSUERS = {
+    r"sk-(proj|svcacct|admin|None)-|sk-\w+T3BlbkFJ|sk-[A-Za-z0-9]{48}$": "api.openai.com",
+    r"sk-ant-": "api.anthropic.com",
+    r"sk-or-": "openrouter.ai",
+    r"gsk_": "api.groq.com",
+    r"xai-": "api.x.ai",
+    r"AIza": "googleapis.com",
+}
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,7 @@ class Endpoint:
         self.proxy = self._find_proxy(parts)
         self.public_extra_body: dict[str, Any] = self._hide_fields(model.extra_body)
 
+        remember(self.secrets)
         hidden = {*self.secrets, *(value.strip() for value in model.headers.values())} - {""}
         hidden |= {form for value in hidden for form in (json.dumps(value)[1:-1], quote(value, safe=""))}
         # A key as short as "x" is hidden where it stands alone, or no message would be readable.
@@ -131,6 +142,11 @@ class Endpoint:
             if model.api_key_env is not None:
                 raise InputError(f"Give only one of api_key_env and the {header} header.")
             return f"Check the {header} header."
+        if key and model.api_key_env is None and (owner := self._other_owner(key, variable, parts)):
+            advice = f"No key was sent, because the one in {variable} is for {owner}."
+            if self.host == urlsplit(provider.url).hostname:
+                raise InputError(f"No key for {self.host}: the one in {variable} is for {owner}.")
+            return f"{advice} Name this server's key with --api-key-env (for a judge or user, their own option)."
         if not key:
             if self.host == urlsplit(provider.url).hostname:
                 raise InputError(f"No key for {self.host}: set {variable}, or give the base URL of another server.")
@@ -140,10 +156,24 @@ class Endpoint:
         self.headers[header] = f"Bearer {key}" if header == "authorization" else key
         return f"Check the key in {variable}."
 
+    def _other_owner(self, key: str, variable: str, parts: SplitResult) -> str | None:
+        """Whose key it is, if not this server's. The server in the protocol's variable gets it, as with the SDKs."""
+        is_azure = variable == azure.KEY_VARIABLE
+        for name in (self.provider.url_variable, *[azure.URL_VARIABLE] * is_azure):
+            with contextlib.suppress(InputError):
+                if _origin(_split_url(os.environ.get(name, ""), name)) == _origin(parts):
+                    return None
+        if is_azure:
+            return None if parts.scheme == "https" and self.host.endswith(azure.HOSTS) else "Azure"
+        issuer = next((domain for prefix, domain in _ISSUERS.items() if re.match(prefix, key)), None)
+        is_own = issuer is None or (parts.scheme == "https" and f".{self.host}".endswith(f".{issuer}"))
+        return None if is_own else f"https://{issuer}"
+
     def _login(self, parts: SplitResult) -> str:
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         token = base64.b64encode(f"{user}:{password}".encode()).decode()
         self._keep_secret(token, password or user, parts.password)
+        remember([password], passwords=True)
         return token
 
     def _find_proxy(self, parts: SplitResult) -> str | None:
@@ -193,6 +223,10 @@ def _split_url(url: str, what: str) -> SplitResult:
     except ValueError:
         pass
     raise InputError(f"{what} is not a valid http:// or https:// URL, such as http://localhost:8000/v1.")
+
+
+def _origin(parts: SplitResult) -> tuple[str, str | None, int]:
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _is_loopback(host: str) -> bool:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..secrets import scrub
+
 # Control characters, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -11,8 +13,8 @@ Json = Mapping[str, Any]
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal: escapes are shown, not obeyed."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    """Text that cannot steer a terminal: escapes are shown, not obeyed. It holds no secret."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), scrub(text).replace("\r\n", "\n"))
 
 
 def percent(value: float | None) -> str:

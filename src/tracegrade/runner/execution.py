@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from .ledger import Ledger, Progress
 from .order import random_order
 from .performing import InProcess, Slot
 from .preflight import NO_CALLS, SMALL_RUN, needs_tools
+from .restoring import Restorer
 from .reviewing import review_all
 from .scheduler import Scheduler
 from .shards import Shard, shard_differences
@@ -108,11 +110,11 @@ async def _prepare_file(
     )
     identity = identity_of(info.config, records, plan.crew.files, writer.secrets) if plan.crew else None
     if is_new:
-        writer.create(
-            chain(writer.info(info), writer.tasks(records), writer.state(base), writer.calibration(plan.calibration))
-        )
+        state = writer.state(suite.environment.stored_state(base))
+        writer.create(chain(writer.info(info), writer.tasks(records), state, writer.calibration(plan.calibration)))
         return identity
     _refuse_changes(Run(plan.out), info, records, writer.secrets)
+    restorer = Restorer(Run(plan.out), suite)
     writer.commit(writer.abandon_in_flight() + writer.calibration(plan.calibration))
 
     # A trace that was never graded, or whose check or judge failed, needs grading, not another paid attempt.
@@ -121,7 +123,7 @@ async def _prepare_file(
         if cast.judge:  # `grade` without the judge may have been first to a trace that the run left ungraded
             unfinished += " OR json_extract(tally, '$.unchecked')"
         for trace in writer.stored_traces(unfinished):
-            yield trace, await grade_without_blocking(trace, keys[trace.task])
+            yield await restorer.regraded(trace, partial(grade_without_blocking, key=keys[trace.task]))
 
     writer.commit(await review_all(graded(), cast.judge, writer, cast.suite, plan.concurrency))
     return identity

@@ -1,6 +1,7 @@
 """What identifies a run's tasks and configuration, and what differs between two of them."""
 
 import datetime
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -10,15 +11,18 @@ import msgspec
 from ..agents.recorder import limits_config
 from ..environments.state import State
 from ..grading.answer_key import AnswerKey
-from ..store.schema import RunInfo, TaskRecord
+from ..secrets import anonymous, masked
+from ..store.schema import RunInfo, TaskRecord, encode
 from ..suite.suite import Suite
 from ..suite.task import SimulatedUser, checks_spec, conversation_spec
 from ..suite.terms import Terms
+from ..trace import Change
 from ..users.simulated import GUIDELINES
-from ..values import MISSING, brief, digest, normalise_numbers, same
+from ..values import MISSING, brief, digest, normalise_numbers, same, split_pointer
 from .attempt import Cast
 
 _MOST_NAMED = 8
+_bases: "weakref.WeakKeyDictionary[State, tuple[State | None, str | None]]" = weakref.WeakKeyDictionary()
 
 
 def new_info(suite: str, agent: str, trials: int, **rest: Any) -> RunInfo:
@@ -79,9 +83,33 @@ def task_record(suite: Suite, key: AnswerKey, base: State) -> TaskRecord:
     overrides = sorted(normalise_numbers(msgspec.to_builtins(start)), key=lambda change: change["path"])
     record = record_of(task.id, spec, [base.digest, overrides])
     record.tags, record.start = list(task.tags), start
+    stored_base, masked_base = _stored_and_masked(suite, base)
+    if masked_base or masked(encode([spec, overrides]).decode()):
+        texts = {name: masked(encode(part).decode()) for name, part in spec.items()}
+        if (own_state := masked(encode(overrides).decode())) or masked_base:
+            texts["state"] = digest([masked_base or base.digest, own_state or overrides])
+        record.masked = {name: digest(text) for name, text in texts.items() if text}
+    if start and (stored := (task._terms.environment or suite.environment).stored_state(key.start)) is not key.start:
+        record.start = [_as_stored(change, stored_base or base, stored) for change in start]
     if own := task._terms.environment:
         record.tool_schemas = [tool.schema for tool in own.tools.values()]
     return record
+
+
+def _stored_and_masked(suite: Suite, base: State) -> tuple[State | None, str | None]:
+    """Once for all tasks: the state as stored, if that differs, or else its digest without secrets, if it has any."""
+    if base not in _bases:
+        if (stored := suite.environment.stored_state(base)) is not base:
+            _bases[base] = stored, None
+        else:
+            text = masked(encode(base.get()).decode())
+            _bases[base] = None, text and digest(text)
+    return _bases[base]
+
+
+def _as_stored(change: Change, base: State, start: State) -> Change:
+    before, after = (state.get(split_pointer(change.path)) for state in (base, start))
+    return Change(change.op, change.path, *(None if value is MISSING else value for value in (before, after)))
 
 
 def record_of(task: str, spec: dict[str, Any], state: Any) -> TaskRecord:
@@ -98,6 +126,8 @@ def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
         for key in {**old, **new}:
             yield from config_differences(old.get(key, MISSING), new.get(key, MISSING), f"{name}.{key}".lstrip("."))
     elif not same(*(None if value is MISSING else value for value in (old, new))):
+        if MISSING not in (old, new) and len({anonymous(encode(value).decode()) for value in (old, new)}) == 1:
+            return  # a key may be replaced
         if name.startswith("tools."):
             change = "was added" if old is MISSING else "was removed" if new is MISSING else "changed"
             yield f"tool {name.removeprefix('tools.')} {change}"
@@ -109,13 +139,14 @@ def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
 
 def task_differences(old: Iterable[TaskRecord], new: Iterable[TaskRecord], parts: Sequence[str] = ()) -> Iterator[str]:
     """`parts` narrows the comparison, and then added tasks do not count."""
-    before, after = ({record.id: record.parts for record in records} for records in (old, new))
+    before, after = ({record.id: (record.parts, record.masked) for record in records} for records in (old, new))
     for task in before if parts else {**before, **after}:
         if task not in before or task not in after:
             yield f"task {task!r} was {'removed' if task in before else 'added'}"
             continue
-        was, now = before[task], after[task]
-        if changed := [part for part in parts or now if was.get(part) != now.get(part)]:
+        (was, was_masked), (now, now_masked) = before[task], after[task]
+        changed = [part for part in parts or now if was.get(part) != now.get(part)]
+        if changed := [part for part in changed if part not in was_masked or was_masked[part] != now_masked.get(part)]:
             yield f"task {task!r} changed its {' and '.join(changed)}"
 
 

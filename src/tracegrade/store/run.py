@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from ..errors import InputError
-from ..trace import NO_USAGE, Attempt, Grade, Judgement, Status, Tally, Trace, Usage
+from ..secrets import scrub_json
+from ..trace import NO_USAGE, Attempt, Change, Grade, Judgement, Status, Tally, Trace, Usage
+from ..values import split_pointer
 from .opening import connect
 from .schema import RunInfo, TaskOutline, TaskRecord
 
@@ -45,7 +47,7 @@ class Run:
         """The graded attempts, of one task or of all, by task and then by trial."""
         where, values = ("", ()) if task is None else ("WHERE id = ?", (read_task(self, task).id,))
         for trace, grade in rows(self, f"{_ATTEMPTS} {where} ORDER BY position, trial", *values):
-            yield Attempt(decode(self, trace, Trace), decode(self, grade, Grade))
+            yield self._attempt(trace, grade)
 
     def attempt(self, task: str, trial: int = 0) -> Attempt:
         task_id = read_task(self, task).id
@@ -55,14 +57,25 @@ class Run:
             trials = read_statuses(self, task)
             there = f"trials {', '.join(map(str, trials))}" if trials else "no finished attempt"
             raise InputError(f"{self.path}: task {task!r} has no trial {trial}; it has {there}")
-        return Attempt(decode(self, found[0][0], Trace), decode(self, found[0][1], Grade))
+        return self._attempt(*found[0])
+
+    def _attempt(self, trace: str, grade: str) -> Attempt:
+        """Scrubbed again, since the run's writer may not have known every secret."""
+        return Attempt(decode(self, scrub_json(trace), Trace), decode(self, scrub_json(grade), Grade))
 
     def state_at(self, task: str, trial: int = 0, step: int | None = None) -> Any:
         """The state after a step, rebuilt from the recorded changes. Step 0 is the start; None is the end."""
         trace = self.attempt(task, trial).trace
         if step is not None and not 0 <= step <= len(trace.steps):
             raise InputError(f"task {task!r}, trial {trial} has steps 1 to {len(trace.steps)}, not {step}")
-        return read_state(self).apply([*read_task(self, task).start, *trace.changes(step)]).get()
+        from ..environments.base import NOT_STORED
+
+        made = trace.changes(step)
+        state = read_state(self).apply([*read_task(self, task).start, *made])
+        for later in trace.changes()[len(made) :]:  # a file that was changed is stored with its change
+            if isinstance(text := state.node(split_pointer(later.path)), str) and text.startswith(NOT_STORED):
+                state = state.apply([Change("replace", later.path, after=later.before)])
+        return state.get()
 
 
 def rows(run: Run, query: str, *values: Any) -> Iterator[Any]:
@@ -109,7 +122,7 @@ def read_state(run: Run) -> "State":
     stored = list(rows(run, "SELECT value FROM meta WHERE key = 'state'"))
     if not stored:
         raise InputError(f"{run.path} holds no state: import it with --suite to replay its calls")
-    return State.of(decode(run, stored[0][0], object))
+    return State.of(decode(run, scrub_json(stored[0][0]), object))
 
 
 def read_tasks(run: Run) -> list[TaskRecord]:

@@ -62,6 +62,7 @@ class TaskRecord(Struct, omit_defaults=True):
     spec: dict[str, Any] = {}
     start: list[Change] = []  # from the environment's state to this task's
     tool_schemas: list[dict[str, Any]] | None = None  # where the task has tools of its own
+    masked: dict[str, str] = {}  # for parts that hold secrets: a digest that is the same whatever the variables held
 
 
 class _ReferenceCall(Struct, gc=False):

@@ -8,7 +8,7 @@ import msgspec
 
 from ..environments.state import State
 from ..errors import InputError
-from ..secrets import Secrets
+from ..secrets import Secrets, scrub_json
 from ..trace import Calibration, Grade, Judgement, Label, Tally, Trace, Usage
 from .disk import RunFile
 from .disk import Statement as Statement
@@ -106,7 +106,7 @@ class RunWriter:
         ]
 
     def _json(self, value: Any) -> str:
-        return self.secrets.scrub_json(encode(value)).decode()
+        return scrub_json(encode(value).decode())
 
 
 def refuse_existing(path: Path, advice: str = "") -> None:

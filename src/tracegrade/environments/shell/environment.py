@@ -24,7 +24,7 @@ from .disk import Scan, Unrecordable
 from .sandbox import Sandbox, Unconfined
 from .scratch import sweep
 from .session import ShellSession
-from .tree import Tree, matching, overridden
+from .tree import Tree, matching, overridden, without_contents
 from .workspace import Workspace
 
 StrPath = str | os.PathLike[str]
@@ -83,6 +83,9 @@ class FolderEnvironment(BaseEnvironment):
         if not overrides:
             return self._start
         return State.of({"files": overridden(self._start.get(("files",)), overrides, self._is_unrecorded)})
+
+    def stored_state(self, start: State) -> State:
+        return State.of(without_contents(start.get()))
 
     async def open(self, start: State) -> ShellSession:
         workspace = await in_thread(self._workspace, start.get(("files",)), self._timeout)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ...values import Tokens, brief, split_pointer
+from ..base import NOT_STORED
 
 Tree = dict[str, Any]
 PathTest = Callable[[Tokens], bool]
@@ -48,6 +49,15 @@ def content_of(entry: Any) -> tuple[bytes, int]:
         return entry.encode(), PLAIN_MODE
     data = entry["text"].encode() if "text" in entry else base64.b64decode(entry["base64"], validate=True)
     return data, int(entry.get("mode", "644"), 8) & 0o777
+
+
+def without_contents(entry: Any) -> Any:
+    """Names, modes and sizes. A trace holds what the agent read, and each file that it changed."""
+    if isinstance(entry, str):
+        return f"{NOT_STORED}{len(entry):,} characters]"
+    if is_folder(entry):
+        return {name: without_contents(each) for name, each in entry.items()}
+    return {name: without_contents(each) if name in ("text", "base64") else each for name, each in entry.items()}
 
 
 def as_text(data: bytes) -> str | None:

@@ -10,7 +10,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from ...errors import InfrastructureError, InputError
-from ...secrets import REDACTED
+from ...secrets import REDACTED, remember
 
 Connection = psycopg.Connection[Any]
 
@@ -22,6 +22,7 @@ class Server:
         self._parameters = _parsed(dsn)
         given = [self._parameters.get("password"), self._parameters.get("sslpassword"), os.environ.get("PGPASSWORD")]
         self.secrets = [str(value) for value in given if value]
+        remember(self.secrets, passwords=True)
 
     def connect(self, database: str | None) -> Connection:
         """As a tool gets it. None is the dsn's own database."""

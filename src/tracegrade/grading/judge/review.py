@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from ...errors import InputError, describe
-from ...secrets import Secrets
+from ...secrets import Secrets, anonymous
 from ...suite.terms import Judging
 from ...trace import (
     NO_USAGE,
@@ -96,7 +96,8 @@ class Reviewer:
         data = json.dumps({kind: asked, "transcript": transcript(trace)}, ensure_ascii=False)
         # As the run file holds it: no key goes to the judge, and a stored trace finds its verdicts again.
         data = self._secrets.scrub_json(data.encode(errors="replace")).decode()
-        judgement = Judgement(trace.task, trace.trial, kind, digest([judge_settings(self._config), json.loads(data)]))
+        key = digest([judge_settings(self._config), json.loads(anonymous(data))])
+        judgement = Judgement(trace.task, trace.trial, kind, key)
 
         def read(reply: str) -> None:
             judgement.rulings = read_rulings(reply, subjects)
@@ -124,7 +125,8 @@ class Reviewer:
                     raise Unreadable(str(error)) from None
 
             texts = [self._secrets.scrub(text.encode(errors="replace").decode()) for text in (instructions, data)]
-            question = Judgement(trace.task, trace.trial, "own", digest([judge_settings(self._config or {}), *texts]))
+            key = digest([judge_settings(self._config or {}), *map(anonymous, texts)])
+            question = Judgement(trace.task, trace.trial, "own", key)
             judgement = await self._stored_or_asked(question, texts[0], texts[1], check, save)
             if judgement is None or judgement.error:
                 raise _NoAnswer(judgement)

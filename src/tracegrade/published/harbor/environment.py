@@ -9,7 +9,7 @@ from typing import Any
 
 from ...environments.base import BaseEnvironment, Session
 from ...environments.shell.disk import Unrecordable
-from ...environments.shell.tree import Tree
+from ...environments.shell.tree import Tree, without_contents
 from ...environments.state import State
 from ...errors import InfrastructureError, ToolError
 from ...suite.checks import Scored
@@ -51,6 +51,9 @@ class TaskEnvironment(BaseEnvironment):
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
         ready = await in_thread(self._prepared)
         return State.of({"files": ready.stage.files if ready else {}})
+
+    def stored_state(self, start: State) -> State:
+        return State.of(without_contents(start.get()))
 
     async def open(self, start: State) -> Session:
         ready = await in_thread(self._prepared)

@@ -8,6 +8,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
+from ...secrets import scrub_json
 from ...store.schema import encode
 
 _STYLES = ("theme", "layout", "charts", "trace")
@@ -22,7 +23,7 @@ MARK = '<meta name="generator" content="tracegrade">'
 
 def embedded(key: Sequence[str], document: Any) -> str:
     """A document as inert text, parsed only when it is asked for. With no `<`, nothing in it can end the element."""
-    text = encode(document).decode().replace("<", "\\u003c")
+    text = scrub_json(encode(document).decode()).replace("<", "\\u003c")
     return f'<script type="application/json" data-key="{html.escape(encode(key).decode())}">{text}</script>\n'
 
 

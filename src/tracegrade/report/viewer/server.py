@@ -16,6 +16,7 @@ from ...api.gating import GateSpec, load_gate
 from ...api.suites import StrPath
 from ...api.viewing import LabelRequest
 from ...errors import InputError
+from ...secrets import scrub, scrub_json
 from ...store.schema import encode
 from ...threads import run_blocking
 from ..words import printable
@@ -109,9 +110,9 @@ def _application(folder: Folder, token: str) -> web.Application:
 
 async def _answer(work: Callable[[], Any]) -> web.Response:
     try:
-        body, status = await asyncio.to_thread(lambda: encode(work())), 200
+        body, status = await asyncio.to_thread(lambda: scrub_json(encode(work()).decode()).encode()), 200
     except (InputError, msgspec.DecodeError, UnicodeError) as error:
-        body, status = encode({"error": str(error)}), 400
+        body, status = encode({"error": scrub(str(error))}), 400
     return web.Response(body=body, status=status, content_type="application/json")
 
 

@@ -13,7 +13,7 @@ from .messages import Identity
 def identity_of(
     config: Mapping[str, object], records: Iterable[TaskRecord], files: Mapping[str, str], secrets: Secrets
 ) -> Identity:
-    tasks = [TaskRecord(record.id, record.digest, record.parts) for record in records]
+    tasks = [TaskRecord(record.id, record.digest, record.parts, masked=record.masked) for record in records]
     return msgspec.json.decode(secrets.scrub_json(encode(Identity(dict(config), tasks, dict(files)))), type=Identity)
 
 

@@ -19,6 +19,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from .activity import in_activity
+
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
@@ -126,7 +128,7 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     """Cancelling the wait abandons the thread; its result is dropped."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-    context = contextvars.copy_context()
+    context, function = contextvars.copy_context(), in_activity(function)
     mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
 
     def deliver(outcome: tuple[Any, BaseException | None]) -> None:
@@ -177,6 +179,7 @@ class _DaemonExecutor(ThreadPoolExecutor):
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
+        function = in_activity(function)
 
         def job() -> Callable[[], object]:
             try:

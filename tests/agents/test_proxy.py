@@ -99,7 +99,7 @@ print("Yes.")
         (Response(503, "busy"), "errored"),
         (HANG_UP, "errored"),
         (Response(200, "?"), "errored"),
-        (Response(400), "failed"),
+        (Response(400), "errored"),
     ],
 )
 def test_an_outage_that_ends_the_agent_errors_the_attempt(out, failure, status, ending):

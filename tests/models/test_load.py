@@ -114,13 +114,13 @@ def test_overlapping_waits_are_excused_once(monkeypatch):
     async def wait_twice():
         recorder = Recorder(Trace("t", 0), None, {}, Limits(max_seconds=100), print)
         async with recorder.deadline:
-            due, clock[0] = recorder.deadline.when(), 1
+            clock[0] = 1
             with recorder.clock_stopped(), recorder.clock_stopped():
                 clock[0] = 501
                 recorder.check_spend()
-            return recorder.seconds, recorder.deadline.when() - due
+            return recorder.seconds
 
-    assert asyncio.run(wait_twice()) == pytest.approx((1, 500))
+    assert asyncio.run(wait_twice()) == pytest.approx(1)
 
 
 def test_a_crowd_does_not_wait_long_for_the_first_reply(out, monkeypatch):

@@ -93,8 +93,8 @@ def test_an_outage_in_the_agent_errors_the_attempt(out, error):
     assert run_once(out, raising(error))["status"] == "errored"
 
 
-@pytest.mark.parametrize(("status", "expected"), [(503, "errored"), (429, "errored"), (400, "failed")])
-def test_a_real_sdks_outage_is_told_from_a_bad_request(out, status, expected):
+@pytest.mark.parametrize(("status", "expected"), [(503, "errored"), (429, "errored"), (400, "errored")])
+def test_a_real_sdks_first_request_that_fails_errors_the_attempt(out, status, expected):
     with MockServer(lambda body: Response(status, {"error": {"message": "no"}})) as server:
 
         def agent(conversation, tools):

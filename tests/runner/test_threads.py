@@ -1,7 +1,9 @@
 import asyncio
 import threading
 
-from tracegrade.environments.deadlines import limit
+import pytest
+
+from tracegrade.environments.deadlines import Limit
 from tracegrade.threads import in_thread, run_blocking
 
 
@@ -34,13 +36,11 @@ def test_quick_jobs_pass_a_hung_one_from_several_loops_at_once():
 
 def test_a_timer_that_is_set_late_keeps_its_time():
     async def main():
-        async with asyncio.Timeout(None) as deadline:
-            before = asyncio.get_running_loop().time()
-            limit(deadline, 1000)
-            after = asyncio.get_running_loop().time()
-            assert deadline.when() is None
-            while deadline.when() is None:
-                await asyncio.sleep(0.01)
-            assert before + 1000 <= deadline.when() <= after + 1000
+        before = asyncio.get_running_loop().time()
+        with pytest.raises(TimeoutError):
+            async with asyncio.Timeout(None) as deadline:
+                Limit(deadline, 0.2)
+                await asyncio.sleep(60)
+        assert asyncio.get_running_loop().time() - before >= 0.19
 
     run_blocking(main())

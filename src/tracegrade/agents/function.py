@@ -4,21 +4,23 @@ import asyncio
 import dataclasses
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..activity import share
+from ..endings import find_cause
 from ..environments.tools import Tool, code_digest
 from ..errors import InputError, describe
 from ..models.base import Price
 from ..models.connect import check_price
 from ..secrets import Secrets
 from ..suite.python_files import find_named, load_module, split_name
-from ..threads import call_user_code
+from ..threads import call_user_code, in_thread
 from ..trace import Usage
 from .base import Agent, Player
 from .conversation import Conversation, chat_messages
 from .frameworks.adapter import Adapter
-from .outages import find_outage, is_missing_key, is_refused_key
+from .frameworks.lasting_loop import lasting_loop
 from .recorder import AttemptOver, Recorder
 from .stepping import Stepper
 from .toolbox import Tools
@@ -57,7 +59,13 @@ class FunctionAgent(Agent):
             check_price(price)
             self.config["price"] = dataclasses.asdict(price)
 
+    @property
+    def notes(self) -> Sequence[str]:
+        return getattr(self.function, "notes", ()) if isinstance(self.function, Adapter) else ()
+
     def join(self, recorder: Recorder) -> Player:
+        if isinstance(self.function, Adapter):
+            share(lasting_loop())
         return _Session(self, recorder)
 
     def _identify(self, adapter: Adapter, tools: Mapping[str, Tool], *, is_named: bool) -> None:
@@ -74,6 +82,7 @@ class _Session(Player):
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._stepper = Stepper(recorder)
         self._conversation = Conversation(recorder.trace, agent.price, self._report)
+        self._conversation.context = recorder.session.task_context()
         self._tools = Tools(recorder.offered, self._stepper, lambda: recorder.over)
         self._playing: asyncio.Task[tuple[Any, BaseException | None]] | None = None
 
@@ -111,16 +120,18 @@ class _Session(Player):
     async def _end_with(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt | InputError):
             raise error
-        if is_missing_key(error):
-            raise InputError(f"the agent has no key for its model provider: {describe(error)}")
-        outage = find_outage(error)
-        if outage is None:
-            await self._stepper.record_refused_calls()
-            self._recorder.end("agent_error", f"the agent raised {describe(error)}")
-        if is_refused_key(outage):
-            said = Secrets(self._secrets).scrub(describe(outage))
+        problem, cause = await in_thread(find_cause, error)
+        said = Secrets(self._secrets).scrub(describe(cause))
+        if problem == "no_key":
+            raise InputError(f"the agent has no key for its model provider: {said}")
+        if problem == "bad_key":
             raise InputError(f"the agent's model provider refused its key: {said}")
-        self._recorder.end("infrastructure_error", describe(outage))
+        if problem != "crash":
+            self._recorder.end_with(problem, said)
+        if isinstance(error, TimeoutError) and self._recorder.activity.blocked > max(0.1, self._recorder.seconds / 2):
+            self._recorder.end_with("silent", f"other attempts blocked the event loop, and the agent raised {said}")
+        await self._stepper.record_refused_calls()
+        self._recorder.end_with("crash", f"the agent raised {said}")
 
     def _report(self, usage: Usage) -> None:
         if threading.get_ident() == self._loop_thread:

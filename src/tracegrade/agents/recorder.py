@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NoReturn, Self
 
+from ..activity import Activity
+from ..endings import Problem, ending_for
 from ..environments.base import Reply, Session
 from ..environments.execution import execute, refuse
 from ..environments.tools import Tool
@@ -18,6 +20,7 @@ from ..values import is_number
 from .injection import Injector
 
 _UNANSWERED = "The attempt ended before this call was answered."
+_LOOKS = 20  # how often within its time budget an attempt is checked for a silent server
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +29,8 @@ class Limits:
 
     Args:
         max_steps: steps in one attempt.
-        max_seconds: the agent's and its tools' time in one attempt, without retry waits and the user's turns.
+        max_seconds: the agent's and its tools' time in one attempt, without retry waits, the user's turns, and
+            time in which other attempts blocked the event loop.
         max_cost: the agent's spend in one attempt, in US dollars.
         tool_timeout: seconds for one call. The agent then gets an error reply, and goes on.
     """
@@ -69,6 +73,25 @@ class AttemptOver(BaseException):
     """Unwinds an agent whose attempt has ended. Not an Exception, so that its retry loops cannot swallow it."""
 
 
+class _Silence:
+    """How long an attempt has done nothing but wait for a server."""
+
+    def __init__(self) -> None:
+        self.seconds = self._since = self._longest_before = 0.0
+        self._seen: object = None
+
+    def observe(self, waits: Collection[object], progress: int, now: float) -> None:
+        if not waits or (waits, progress) != self._seen:
+            self._longest_before = max(self._longest_before, self.seconds)
+            self._seen, self._since = (waits, progress), now
+        self.seconds = now - self._since
+
+    def is_outage(self, budget: float) -> bool:
+        """An agent that loops is waiting for its model too when time runs out, but no longer than it usually does."""
+        usual = self._longest_before + budget / _LOOKS
+        return self.seconds > min(budget / 2, max(budget / 4, 2 * usual))
+
+
 class Recorder:
     def __init__(
         self,
@@ -87,13 +110,18 @@ class Recorder:
         self._offer_tools()
         self.over = False
         self._injector = Injector(list(map(as_fault, trace.faults))) if trace.faults else None
-        self.deadline = asyncio.timeout(limits.max_seconds)
+        self.activity = Activity()
+        self.deadline = asyncio.timeout(None)  # `_look` makes it expire
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._in_outage = False  # the step being asked for has failed at least once
         self._on_spend = on_spend
         self._started = self._idle_since = self._stopped_at = time.perf_counter()
         self._stops = 0
-        self._deadline_at_stop: float | None = None
+        self.progress = 0  # steps and model replies so far
+        self._silence = _Silence()
+        self._timer: asyncio.TimerHandle | None = None
+        if limits.max_seconds is not None:
+            self._timer = self.ended.get_loop().call_later(limits.max_seconds / _LOOKS, self._look, limits.max_seconds)
 
     @property
     def seconds(self) -> float:
@@ -137,7 +165,7 @@ class Recorder:
     def check_spend(self) -> None:
         if self.over:
             raise AttemptOver
-        if self.limits.max_seconds is not None and self.seconds > self.limits.max_seconds:
+        if self.limits.max_seconds is not None and self.seconds - self.activity.blocked > self.limits.max_seconds:
             self.end_out_of_time()
         cost, budget = self.trace.usage.cost, self.limits.max_cost
         if budget is not None and cost is not None and round(cost, 12) > budget:
@@ -145,6 +173,7 @@ class Recorder:
 
     def begin(self, step: Step) -> None:
         self._in_outage = False
+        self.progress += 1
         self.step_count += 1
         step.index, step.turn = self.step_count, self.turn
         now = time.perf_counter()
@@ -182,6 +211,8 @@ class Recorder:
             self.trace.ending, self.trace.error = "infrastructure_error", f"tool {call.tool}: {describe(error)}"
 
     def spend(self, usage: Usage) -> None:
+        self._in_outage = False
+        self.progress += 1
         self.trace.usage += usage
         self._on_spend(self.trace, usage)
 
@@ -193,31 +224,35 @@ class Recorder:
         self.trace.retries += 1
         self._in_outage = True
         if not self._stops:  # or they are excused already
-            self._excuse(seconds, self.deadline.when())
+            self._excuse(seconds)
 
     @contextlib.contextmanager
     def clock_stopped(self) -> Iterator[None]:
         """Stops may overlap, as when several requests of one agent wait for their turn."""
         if not self._stops:
-            self._stopped_at, self._deadline_at_stop = time.perf_counter(), self.deadline.when()
-            self._move_deadline(None)
+            self._stopped_at = time.perf_counter()
         self._stops += 1
         try:
             yield
         finally:
             self._stops -= 1
             if not self._stops:
-                self._excuse(time.perf_counter() - self._stopped_at, self._deadline_at_stop)
+                self._excuse(time.perf_counter() - self._stopped_at)
 
-    def _excuse(self, seconds: float, when: float | None) -> None:
+    def _excuse(self, seconds: float) -> None:
         self._started += seconds
         self._idle_since += seconds
-        if when is not None:
-            self._move_deadline(when + seconds)
 
-    def _move_deadline(self, when: float | None) -> None:
-        if not (self.over or self.deadline.expired()):
-            self.deadline.reschedule(when)
+    def _look(self, budget: float) -> None:
+        if self.over:
+            return
+        used = self.seconds - self.activity.blocked
+        self._silence.observe(self.activity.network_waits(), self.progress, used)
+        if used >= budget and not self._stops:
+            self.deadline.reschedule(0)
+        else:
+            pause = budget / _LOOKS if self._stops else min(budget / _LOOKS, budget - used)
+            self._timer = self.ended.get_loop().call_later(pause, self._look, budget)
 
     def end(self, ending: Ending, error: str | None) -> NoReturn:
         """The first ending stands, whatever the agent makes of being stopped."""
@@ -226,13 +261,30 @@ class Recorder:
             self.ended.set_result(None)
         raise AttemptOver
 
+    def end_with(self, problem: Problem, detail: str) -> NoReturn:
+        self.end(*ending_for(problem, detail, has_acted=self.progress > 0))
+
+    def end_if_incomplete(self, flags: Collection[str], *, has_calls: bool) -> None:
+        """After a model's reply with these flags, which the agent has not made up for."""
+        if "window_full" in flags:
+            self.end("context_overflow", "the conversation filled the model's window in the middle of a reply")
+        if "malformed_call" in flags and not has_calls:
+            self.end_with("garbled", "the server discarded it")
+        if "truncated" in flags and not has_calls:
+            self.end("truncated", "the reply was cut off at the token cap")
+
     def end_out_of_time(self) -> NoReturn:
+        if self._silence.is_outage(self.limits.max_seconds or 0):
+            silent = f"{self._silence.seconds:.3g} seconds"
+            self.end_with("silent", f"the time budget ran out while a server had sent nothing for {silent}")
         if self._in_outage:
             self.end("infrastructure_error", "the time budget ran out while a failed request was being retried")
         self.end("max_seconds", f"the agent had not finished after its budget of {self.limits.max_seconds:g} seconds")
 
     def close(self) -> None:
         self.over = True
+        if self._timer:
+            self._timer.cancel()
         self.trace.seconds = round(max(0, self.seconds), 6)
         for call in self.trace.calls:
             if call.result is None:

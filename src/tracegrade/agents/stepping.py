@@ -64,6 +64,8 @@ class Stepper:
     async def finish_turn(self, text: str) -> None:
         await self._close_reply(is_final=True)
         self._begin(text)
+        if self._reply:
+            self._recorder.end_if_incomplete(self._reply.flags, has_calls=bool(self._reply.calls))
         self._reply = None
 
     async def close(self) -> None:
@@ -76,6 +78,8 @@ class Stepper:
     async def record_refused_calls(self) -> None:
         """Before a crash of the agent is recorded: the call that it could not make may be the cause."""
         await self._close_reply(is_final=True)
+        if self._reply:
+            self._recorder.end_if_incomplete(self._reply.flags, has_calls=bool(self._reply.calls))
 
     def _begin(self, text: str) -> Step:
         self._recorder.check_budgets(may_be_same_reply=self._reply is None and self._unassigned is None)

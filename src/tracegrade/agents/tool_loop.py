@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from ..models.base import Client, ContextOverflow, GarbledReply, Thread
+from ..models.base import Client, ContextOverflow, GarbledReply, Rejected, Thread
 from ..trace import Step, Usage
 from .base import Agent, Player
 from .recorder import Recorder
@@ -34,7 +34,6 @@ class ToolLoop(Agent):
 class _Loop(Player):
     def __init__(self, client: Client, ask: Ask, recorder: Recorder) -> None:
         self._client, self._ask, self._recorder = client, ask, recorder
-        self._has_answered = False
         self._start_thread()
 
     def _start_thread(self) -> None:
@@ -54,19 +53,16 @@ class _Loop(Player):
             try:
                 step = await self._ask(self._thread, recorder)
             except ContextOverflow as error:
-                if self._has_answered:
-                    recorder.end("context_overflow", f"the conversation outgrew the model's window: {error}")
-                recorder.end("setup_error", f"the task's opening alone does not fit the model's window: {error}")
+                recorder.end_with("overflow", str(error))
             except GarbledReply as error:
-                recorder.end("agent_error", f"the model wrote a call that its server could not parse: {error}")
-            self._has_answered = True
+                recorder.end_with("garbled", str(error))
+            except Rejected as error:
+                recorder.end_with(error.kind, str(error))
             recorder.begin(step)
             recorder.spend(step.usage or Usage())
             for call in step.calls:
                 await recorder.run(call)
-            if "window_full" in step.flags:
-                recorder.end("context_overflow", "the conversation filled the model's window in the middle of a reply")
+            if step.flags:
+                recorder.end_if_incomplete(step.flags, has_calls=bool(step.calls))
             if not step.calls and step.stop_reason != "pause_turn":
-                if step.stop_reason == "truncated":
-                    recorder.end("truncated", "the reply was cut off at the token cap")
                 return

@@ -6,11 +6,12 @@ import time
 from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
+from ..endings import find_outage
 from ..errors import InfrastructureError, ToolError, describe
 from ..trace import Call, CallError, Change
 from ..values import normalise_numbers
 from .base import Reply, Session
-from .deadlines import limit
+from .deadlines import Limit
 from .tools import Tool
 
 
@@ -31,6 +32,8 @@ def reply_of(value: Any, changes: list[Change]) -> Reply:
 
 async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeout: float | None) -> Reply:
     """Fill in the call's result, error, changes and time. Only InfrastructureError gets past this."""
+    if session.plays_model:
+        return await session.play(call, timeout)
     call.changes = []
     tool = tools.get(call.tool)
     if tool is None:
@@ -47,12 +50,13 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
     deadline = asyncio.Timeout(None)
     try:
         async with deadline:
-            waiting = limit(deadline, timeout)
+            limit = Limit(deadline, timeout)
             try:
                 reply = await session.invoke(tool, arguments)
             finally:
-                waiting.pop(deadline, None)
+                limit.cancel()
     except ToolError as error:
+        raise_if_outage(error)
         reply = refuse(call, "tool_error", str(error))
     except (InfrastructureError, KeyboardInterrupt, GeneratorExit):
         raise
@@ -60,8 +64,9 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise
         if not deadline.expired():
+            raise_if_outage(error)
             reply = refuse(call, "exception", describe(error))
-        elif session.silence_is_outage:
+        elif session.silence_is_outage or limit.was_silent:
             raise InfrastructureError(f"the backend did not answer within {timeout:g} seconds") from None
         else:
             reply = refuse(call, "timeout", f"The tool did not answer within {timeout:g} seconds.")
@@ -73,6 +78,12 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
     session.answered[tool.name] += 1
     call.result, call.changes = reply.text, reply.changes
     return reply
+
+
+def raise_if_outage(error: BaseException) -> None:
+    """An outage that a tool met, however it wrapped it, is not an error reply for the agent to cope with."""
+    if outage := find_outage(error):
+        raise InfrastructureError(describe(outage)) from None
 
 
 def refuse(call: Call, error: CallError, message: str) -> Reply:

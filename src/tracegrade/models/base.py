@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from ..errors import InfrastructureError
 from ..trace import Event, Step
+from .failures import Kind
 
 SMALLEST_WINDOW = 500  # tokens; no server's is smaller, so a lower count is not the result of a cut
 TOOLS_ADVICE = (
@@ -78,6 +79,7 @@ class GarbledReply(Exception):
 class Rejected(InfrastructureError):
     """The server refused this request as invalid. A protocol may know how to mend it."""
 
+    kind: Kind = "rejected"
     seconds = 0.0  # how long the refused try took
     detail = ""  # the server's own words, which may repeat a credential
 

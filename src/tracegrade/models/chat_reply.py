@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..trace import Call, Step
+from .failures import MALFORMED_CALL
 from .parts import as_text, join_paragraphs, read_call
 from .prose import split_reasoning
 
@@ -16,10 +17,13 @@ _SERVER_GAVE_UP = ("error", "abort", "insufficient_system_resource")
 def read_reply(reply: Any) -> tuple[Step, dict[str, Any]] | None:
     """The step in a reply, without usage, and the reply itself. None if the server delivered no step."""
     try:
-        choice = reply["choices"][0]
-        message, finish = choice["message"], choice.get("finish_reason")
-        if reply.get("error") or choice.get("error") or finish in _SERVER_GAVE_UP:
+        choices = reply["choices"]
+        choice = choices[0] if len(choices) == 1 else _as_one(choices)
+        finish = choice.get("finish_reason")
+        is_malformed = finish != "tool_calls" and _is_malformed(finish, choice.get("native_finish_reason"))
+        if not is_malformed and (reply.get("error") or choice.get("error") or finish in _SERVER_GAVE_UP):
             return None
+        message = (choice.get("message") or {}) if is_malformed else choice["message"]
         given_calls = message.get("tool_calls") or ()
         calls = [_read_call(call) for call in given_calls]
         thought, text, refusal = _read_content(message.get("content"))
@@ -41,7 +45,28 @@ def read_reply(reply: Any) -> tuple[Step, dict[str, Any]] | None:
         flags=["refusal"] if refusal or finish == "content_filter" else [],
         wire=_wire(message, given_calls, reasoning),
     )
+    if is_malformed:
+        step.flags.append("malformed_call")
     return step, reply
+
+
+def _is_malformed(finish: Any, native: Any) -> bool:
+    """Whether the server dropped a call that it could not parse."""
+    return (finish != "stop" or native is not None) and MALFORMED_CALL.search(f"{finish} {native}") is not None
+
+
+def _as_one(choices: list[dict[str, Any]]) -> dict[str, Any]:
+    """Some gateways give each block of one reply a choice of its own. A call that is repeated is made once."""
+    whole = dict(choices[0])
+    message = whole["message"] = dict(whole.get("message") or {})
+    for choice in choices[1:]:
+        later, calls = choice.get("message") or {}, message.get("tool_calls") or []
+        made = [call["function"] for call in calls]
+        if added := [call for call in later.get("tool_calls") or () if call["function"] not in made]:
+            message["tool_calls"] = [*calls, *added]
+            whole["finish_reason"] = choice.get("finish_reason")
+        message |= {name: value for name, value in later.items() if value and not message.get(name)}
+    return whole
 
 
 def _read_call(call: dict[str, Any]) -> Call:

@@ -1,6 +1,7 @@
 """Putting a streamed Chat Completions reply together."""
 
 import functools
+from collections import defaultdict
 from typing import Any
 
 _GROWING = ("text", "summary")  # the parts of a reasoning detail that arrive in pieces
@@ -9,24 +10,38 @@ _GROWING = ("text", "summary")  # the parts of a reasoning detail that arrive in
 def assemble(events: list[dict[str, Any]]) -> dict[str, Any] | None:
     """The reply as it would be without streaming. None if no chunk says why it ended."""
     reply: dict[str, Any] = {}
-    pieces: dict[str, list[Any]] = {}
-    calls = _Calls()
-    finish = None
+    choices: dict[int, _Choice] = defaultdict(_Choice)
     for chunk in events:
         reply |= {name: value for name, value in chunk.items() if value is not None}
         for choice in chunk.get("choices") or ():
             if choice.get("error"):
                 return {"error": choice["error"]}
-            finish = choice.get("finish_reason") or finish
-            for name, piece in (choice.get("delta") or {}).items():
-                if name == "tool_calls":
-                    calls.add(piece or ())
-                elif name != "role":
-                    pieces.setdefault(name, []).append(piece)
-    if finish is None:
+            choices[choice.get("index") or 0].add(choice)
+    reasons = next((each.reasons for each in choices.values() if "finish_reason" in each.reasons), None)
+    if reasons is None:
         return None
-    message = {name: _whole(given) for name, given in pieces.items()}
-    return reply | {"choices": [{"message": message | {"tool_calls": calls.made}, "finish_reason": finish}]}
+    return reply | {"choices": [reasons | choices[index].whole() for index in sorted(choices)]}
+
+
+class _Choice:
+    def __init__(self) -> None:
+        self.reasons: dict[str, Any] = {}
+        self._pieces: dict[str, list[Any]] = {}
+        self._calls = _Calls()
+
+    def add(self, choice: dict[str, Any]) -> None:
+        for name in ("finish_reason", "native_finish_reason"):
+            if choice.get(name):
+                self.reasons[name] = choice[name]
+        for name, piece in (choice.get("delta") or {}).items():
+            if name == "tool_calls":
+                self._calls.add(piece or ())
+            elif name != "role":
+                self._pieces.setdefault(name, []).append(piece)
+
+    def whole(self) -> dict[str, Any]:
+        message = {name: _whole(given) for name, given in self._pieces.items()}
+        return {"message": message | {"tool_calls": self._calls.made}, **self.reasons}
 
 
 class _Calls:

@@ -26,7 +26,7 @@ _NEEDS_STREAM = re.compile(
     r"only supports? stream|stream(ing)?\W{0,3} (must be|is required)|must (have|set|use|enable) \W?stream"
     r"|requires? \W?stream|non-?stream"
 )
-_CUT_OFF = ("length", "max_tokens", "model_length")
+CUT_OFF = ("length", "max_tokens", "model_length")
 
 H = TypeVar("H", bound=History)
 
@@ -151,7 +151,7 @@ class HttpClient(ABC, Generic[H]):
             return None
         step, reply = read
         step.usage = usage = self._usage(reply)
-        if self._reached_cap(usage) or step.stop_reason in _CUT_OFF:
+        if self._reached_cap(usage) or step.stop_reason in CUT_OFF:
             _mark_truncated(step)
         return step
 

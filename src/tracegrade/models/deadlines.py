@@ -1,14 +1,15 @@
 """One timer for all requests with the same time-out. A timer for each shows in the CPU per call."""
 
 import asyncio
-import time
 from typing import Any
+
+from ..activity import unblocked_time
 
 Task = asyncio.Task[Any]
 
 
 class Deadlines:
-    """Cancels a task that is still watched when its time is up, as `asyncio.timeout` would."""
+    """Cancels a task that is still watched when its time is up, not counting time in which the loop was blocked."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -19,7 +20,7 @@ class Deadlines:
     def watch(self) -> Task:
         task = asyncio.current_task()
         assert task is not None
-        self._due[task] = time.monotonic() + self._seconds
+        self._due[task] = unblocked_time() + self._seconds
         if self._timer is None:
             self._timer = task.get_loop().call_later(self._seconds, self._expire)
         return task
@@ -37,7 +38,7 @@ class Deadlines:
             self._timer = None
 
     def _expire(self) -> None:
-        self._timer, now = None, time.monotonic()
+        self._timer, now = None, unblocked_time()
         for task, due in list(self._due.items()):
             if due > now:
                 self._timer = task.get_loop().call_later(due - now, self._expire)

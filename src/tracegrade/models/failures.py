@@ -22,6 +22,7 @@ Kind = Literal[
     "quota",
     "overflow",
     "garbled",  # the server could not parse what the model wrote
+    "unsupported",  # a setting or feature that this server lacks
     "rejected",  # this request will never succeed
 ]
 
@@ -32,12 +33,39 @@ _QUOTA = re.compile(
     r"|spend(ing)?[_ ](cap|limit)|specified api usage limits|budget_exceeded|exceeded_current_quota"
     r'|"quotaid":\s*"[^"]*perday'
 )
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|context_?window_?exceeded|maximum (context|prompt|model) length"
-    r"|exceeds? (the )?(available |model's )?context (size|window|length|limit)|(prompt|input) is too long"
-    r"|input token count.{0,40}exceeds|longer than the model's context|reduce the length of the messages"
+_WINDOW = r"(context[ _-]?(length|window|size|limit)|(model|sequence|seq)[ _]len(gth)?\b|n_ctx|max_position_embeddings)"
+_TOO_MUCH = r"(exceed|overflow|(longer|greater|larger|more) than|too (long|large|big|many)|(not|n't) fit|surpass)"
+# The window and an excess in one sentence, in either order, covers most servers.
+_OVER_WINDOW = re.compile(
+    rf"{_TOO_MUCH}[^.\n]{{0,80}}{_WINDOW}|{_WINDOW}[^.\n]{{0,60}}({_TOO_MUCH}|\b(only|full|reached)\b)"
+    r"|maximum (context|prompt|model|input) length|reached (the )?context (length|window|size|limit)"
 )
-_GARBLED = re.compile(r"tool_use_failed|failed to parse (tool call|input at pos)|error parsing tool call")
+_LONG_INPUT = re.compile(
+    r"(prompt|input|context|conversation|messages?|history)( length)?( is| are| was)?[ _]too[ _](long|large)"
+    r"|(input|prompt|message|total)[ _](token|length)[^.\n]{0,80}(exceed|too long|longer than)"
+    r"|(prompt|input|request|messages?) exceed(s|ed)? [^.\n]{0,40}(max\w* (\w+ )?(length|tokens)|token limit)"
+    r"|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)"  # TGI
+    r"|token count[^.\n]{0,40}exceeds|max_tokens must be at least 1, got -"  # Gemini, SGLang; vLLM with no room left
+    r"|too many (input |total text )?(tokens|bytes)|reduce the length of the (messages|prompt|input)"  # Cohere; Groq
+    r"|range of input length should be|exceeded model token limit|tokens_limit_reached"  # Qwen; Kimi; GitHub Models
+    r"|context (the )?overflow|configured context size"
+)
+_RATE_LIMIT = re.compile(r"rate[ _-]?limit|throttl|too many requests|per[ _-](min|hour|day)|\b[tr]p[md]\b")
+# Gateways pass some outages on with status 400.
+_DOWN = re.compile(r"overloaded|(service|temporarily|currently) unavailable|upstream (connect|request time)")
+MALFORMED_CALL = re.compile(r"malformed[ _](function|tool)[ _](call|use)|unexpected_tool_call", re.IGNORECASE)
+_GARBLED = re.compile(
+    rf"{MALFORMED_CALL.pattern}|tool_use_failed|output_parse_failed|tool call validation failed"  # Groq
+    r"|(failed to parse|error parsing|could not parse|unable to parse) (the )?(tool|function)[ _]call"  # Ollama
+    r"|failed to parse input at pos|output that does not match the expected"  # llama.cpp
+    r"|invalid sequence as part of tooluse|invalid[ _]tool[ _]generation|failed to generate a valid tool call"
+    r"|model (produced|generated) (an )?invalid (content|tool call)|unexpected tokens remaining in message header"
+)
+_UNSUPPORTED = re.compile(
+    r"unsupported|(not|n't) support|unrecogni[sz]ed (request )?(argument|field)|unknown (parameter|field|name)"
+    r"|extra_forbidden|extra inputs are not permitted|(chat|jinja|prompt) template|thought_signature"
+    r"|max_(\w+_)?tokens\W{0,3} ?(is too large|must be|\d+ >)"
+)
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|deploymentnotfound|(unknown|invalid|no such)[_ ]model\b|not a valid model"
     r"|\bmodel:? (\S+ )?(does not exist|not exist|(is |was )?not found|is unknown)"
@@ -106,15 +134,23 @@ def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
     return _number(found[1]) if found else None
 
 
+def kind_in_words(text: str) -> Kind | None:
+    """The failures that a model can cause, which servers report with any status."""
+    text = text.lower()
+    if _GARBLED.search(text):  # first, since such an error quotes the model
+        return "garbled"
+    if (_OVER_WINDOW.search(text) or _LONG_INPUT.search(text)) and not _RATE_LIMIT.search(text):
+        return "overflow"
+    return None
+
+
 def _kind_of(status: int, text: str) -> Kind:
     if status == 401 or (status == 400 and _BAD_KEY.search(text)):
         return "bad_key"
     if status == 402 or _QUOTA.search(text):
         return "quota"
-    if status != 429 and _OVERFLOW.search(text):
-        return "overflow"
-    if _GARBLED.search(text):
-        return "garbled"
+    if (kind := kind_in_words(text)) and (status != 429 or "context" in text):
+        return kind
     if "overloaded_error" in text:
         return "passing"
     if _NO_TOOLS.search(text):  # llama.cpp says so with a 500
@@ -125,7 +161,9 @@ def _kind_of(status: int, text: str) -> Kind:
         return "forbidden"
     if status in (404, 405, 407):
         return "misdirected"
-    return "passing" if status in (408, 409, 429) or status >= 500 else "rejected"
+    if status in (408, 409, 424, 429, 498, 499) or status >= 500 or _RATE_LIMIT.search(text) or _DOWN.search(text):
+        return "passing"
+    return "unsupported" if _UNSUPPORTED.search(text) else "rejected"
 
 
 def _classify_page(status: int, page: str, wait: float | None) -> Failure:

@@ -122,7 +122,7 @@ class Transport:
         finally:
             self._deadlines.release(task)
         if content is None:
-            return Failure("rejected", f"a reply of more than {_size_limit(response):,} bytes")
+            return Failure("unsupported", f"a reply of more than {_size_limit(response):,} bytes")
         if is_stream(content):
             return self._read_stream(response, content, read, assemble)
         value = decode(content)
@@ -179,9 +179,9 @@ class Transport:
             raise ContextOverflow(text)
         if kind == "garbled":
             raise GarbledReply(text)
-        if kind in ("rejected", "unknown_model", "no_tools"):
+        if kind in ("rejected", "unsupported", "unknown_model", "no_tools"):
             rejected = Rejected(text)
-            rejected.seconds, rejected.detail = seconds, failure.detail
+            rejected.kind, rejected.seconds, rejected.detail = kind, seconds, failure.detail
             raise rejected
         if kind in ("forbidden", "misdirected"):
             raise InfrastructureError(text)

@@ -122,6 +122,7 @@ class ExternalPlayer(Player):
             "attempt": self._id,
             "turn": self._recorder.turn,
             "messages": chat_messages(self._recorder.remembered()),
+            "context": self._recorder.session.task_context(),
             "mcp_url": f"{self._url}/mcp",
         }
         if upstream := self._agent.upstream:
@@ -148,6 +149,7 @@ class ExternalPlayer(Player):
             self.reject(str(error).replace("report_usage", '"usage"'))
 
     async def _handle(self, request: web.Request, path: str) -> web.Response:
+        self._recorder.activity.adopt()
         body = await request.read()
         try:
             if path == "mcp":

@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
+from ...endings import ending_for, is_outage
 from ...errors import InputError, RunPaused
 from ...models.base import TOOLS_ADVICE
+from ...models.client import CUT_OFF
 from ...models.encoding import decode, encode
 from ...models.failures import Failure, classify
 from ...models.usage import chat_usage
-from ...trace import Step, Usage
+from ...trace import ERRORED_ENDINGS, Step, Usage
 from ..recorder import AttemptOver, Recorder
 from ..stepping import ModelReply, Stepper
 from .replies import READERS
@@ -24,7 +26,6 @@ from .tool_names import offered_names, task_prefix
 from .upstream import Delivery, Upstream
 
 _FREE_OF_CHARGE = (("GET", "models"), ("POST", "messages/count_tokens"), ("POST", "responses/input_tokens"))
-_AGENTS_OWN_DOING = ("rejected", "overflow", "garbled")
 
 T = TypeVar("T")
 _Reply = tuple[Step | None, Usage, object]  # with its service tier
@@ -34,7 +35,7 @@ class ModelProxy:
     def __init__(self, upstream: Upstream, recorder: Recorder, stepper: Stepper, hide: Callable[[str], str]) -> None:
         self._upstream, self._recorder, self._stepper, self._hide = upstream, recorder, stepper, hide
         self.was_used = False
-        self._outage: Failure | None = None  # what the latest request met
+        self._failure: Failure | None = None  # what the latest request met
         self._waiting: set[asyncio.Task[Any]] = set()
 
     async def respond(self, request: web.Request, path: str, body: bytes) -> web.Response:
@@ -52,19 +53,19 @@ class ModelProxy:
         if self._recorder.over:
             raise AttemptOver
         if isinstance(read, Failure):
-            self._outage = None if read.kind in _AGENTS_OWN_DOING else read
+            self._failure = read
             self._upstream.has_answered |= read.from_api
-            if self._outage:
+            if is_outage(read.kind):
                 self._recorder.excuse_retry(seconds)
         else:
-            self._outage = None
+            self._failure = None
             self._upstream.has_answered = self._upstream.has_succeeded = True
             await self._record(asked, *read, is_heard=request.transport is not None)
         return self._pass_on(outcome, has_failed=isinstance(read, Failure))
 
     def end_if_model_failed(self, *, agent_gave_up: bool) -> None:
         """At the end of a turn. An agent that apologises for an outage has not failed, any more than one that dies."""
-        if (outage := self._outage) is None:
+        if (outage := self._failure) is None:
             if agent_gave_up and self._waiting:
                 self._recorder.end("infrastructure_error", "the agent gave up while its model had not answered")
             return
@@ -78,7 +79,9 @@ class ModelProxy:
             raise InputError(f"{text}. {TOOLS_ADVICE if outage.kind == 'no_tools' else 'Check the model name.'}")
         if outage.kind == "quota":
             raise RunPaused(f"The quota is spent at {text}")
-        self._recorder.end("infrastructure_error", text)
+        ending, why = ending_for(outage.kind, text, has_acted=self._recorder.progress > 0)
+        if agent_gave_up or ending in ERRORED_ENDINGS:
+            self._recorder.end(ending, why)
 
     def close(self) -> None:
         for sending in self._waiting:
@@ -139,7 +142,8 @@ class ModelProxy:
         calls = [call for call in step.calls if call.tool not in own]
         for call in calls:
             call.tool = call.tool.removeprefix(prefix)
-        await self._stepper.model_replied(ModelReply(step.text, step.reasoning, calls, flags=step.flags), usage)
+        flags = [*step.flags, "truncated"] if step.stop_reason in CUT_OFF else step.flags
+        await self._stepper.model_replied(ModelReply(step.text, step.reasoning, calls, flags=flags), usage)
 
     def _pass_on(self, outcome: Delivery | Failure, *, has_failed: bool = True) -> web.Response:
         if isinstance(outcome, Failure):

@@ -1,0 +1,182 @@
+"""Where an attempt's time goes: its tasks and threads, what they wait for, and how long others held the event loop.
+
+Attempts share an event loop, so one that blocks it stops them all. A thread looks 50 times a second at whose task is
+running, which costs the attempts nothing, and time limits leave out what was another's.
+"""
+
+import asyncio
+import contextvars
+import gc
+import os
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+HTTP_CLIENTS = ("http.client", "urllib", "requests", "httpx", "httpcore", "aiohttp", "botocore", "grpc")
+_NETWORK = (*HTTP_CLIENTS, "socket", "ssl", "openai._base_client", "anthropic._base_client")
+_WAITING = ("asyncio", "anyio", "selectors", "threading", "concurrent", "contextlib")  # on behalf of their callers
+_SAMPLE_SECONDS = 0.02
+
+_current: contextvars.ContextVar["Activity | None"] = contextvars.ContextVar("activity", default=None)
+_owners: "weakref.WeakKeyDictionary[asyncio.Task[Any], Activity]" = weakref.WeakKeyDictionary()
+
+
+class Activity:
+    """The running task, and every task and thread that it starts from now on."""
+
+    def __init__(self) -> None:
+        self._tasks: list[weakref.ref[asyncio.Task[Any]]] = []
+        self._threads: set[int] = set()
+        self._not_blocked = _sampler.busy  # grows by the time for which its own tasks run
+        _sampler.start(asyncio.get_running_loop())
+        self.adopt()
+
+    @staticmethod
+    def current() -> "Activity":
+        return _current.get() or Activity()
+
+    @property
+    def blocked(self) -> float:
+        """Seconds for which other tasks have held a shared event loop."""
+        return _sampler.busy - self._not_blocked
+
+    def adopt(self) -> None:
+        """Count the running task as part of this activity."""
+        _current.set(self)
+        if task := asyncio.current_task():
+            self._add(task)
+
+    def network_waits(self) -> set[FrameType]:
+        """The reads and connects that are pending. A frame stays the same only until something arrives."""
+        stacks = [_stack_of(task) for ref in self._tasks if (task := ref()) and _owners.get(task) is self]
+        threads = sys._current_frames() if self._threads else {}
+        for ident in threads.keys() & self._threads.copy():
+            stacks.append([frame for frame, _ in traceback.walk_stack(threads[ident])][::-1])
+            for frame in stacks[-1]:
+                if frame.f_code is asyncio.BaseEventLoop.run_forever.__code__:  # the code runs a loop of its own
+                    stacks += map(_stack_of, asyncio.all_tasks(frame.f_locals["self"]))
+        return {frame for stack in stacks if is_network_wait(stack) and (frame := _innermost(stack))}
+
+    def _add(self, task: "asyncio.Task[Any]") -> None:
+        _owners[task] = self
+        if len(self._tasks) % 1024 == 1023:
+            self._tasks = [ref for ref in self._tasks if ref()]
+        self._tasks.append(weakref.ref(task))
+
+
+def in_activity(function: Callable[..., T]) -> Callable[..., T]:
+    """A function for another thread, which belongs to the caller's activity while it runs."""
+    if (activity := _current.get()) is None:
+        return function
+
+    def run(*args: Any, **kwargs: Any) -> T:
+        activity._threads.add(ident := threading.get_ident())
+        try:
+            return function(*args, **kwargs)
+        finally:
+            activity._threads.discard(ident)
+
+    return run
+
+
+def share(loop: asyncio.AbstractEventLoop) -> None:
+    """Declare a further loop on which attempts run tasks."""
+    if loop not in _sampler.further:
+        loop.set_task_factory(_new_task)
+        _sampler.further = (*_sampler.further, loop)
+
+
+def unblocked_time() -> float:
+    """A clock that stands still while any task holds a shared event loop."""
+    return time.monotonic() - _sampler.busy
+
+
+def is_network_wait(stack: Sequence[FrameType]) -> bool:
+    """Whether a stack, outermost frame first, ends in a network client."""
+    module = _module(frame) if (frame := _innermost(stack)) else ""
+    return module.startswith(_NETWORK) and not module.startswith(("aiohttp.web", "socketserver"))
+
+
+def _innermost(stack: Sequence[FrameType]) -> FrameType | None:
+    return next((frame for frame in reversed(stack) if not _module(frame).startswith(_WAITING)), None)
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _stack_of(task: "asyncio.Task[Any]") -> list[FrameType]:
+    return list(_frames_awaited(task.get_coro()))
+
+
+def _frames_awaited(awaited: Any) -> Iterator[FrameType]:
+    while awaited is not None:
+        if isinstance(awaited, CoroutineType):
+            frame, awaited = awaited.cr_frame, awaited.cr_await
+        elif isinstance(awaited, AsyncGeneratorType):
+            frame, awaited = awaited.ag_frame, awaited.ag_await
+        elif isinstance(awaited, GeneratorType):
+            frame, awaited = awaited.gi_frame, awaited.gi_yieldfrom
+        else:  # what `async for` and `__await__` wrap has no attribute that names it
+            inner = (each for each in gc.get_referents(awaited) if isinstance(each, CoroutineType | AsyncGeneratorType))
+            frame, awaited = None, next(inner, None)
+        if frame:
+            yield frame
+
+
+def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> "asyncio.Task[Any]":
+    task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
+    if activity := _current.get():
+        activity._add(task)
+    return task
+
+
+class _Sampler:
+    def __init__(self) -> None:
+        self.busy = 0.0
+        self.reset()
+
+    def reset(self) -> None:
+        self.further: tuple[asyncio.AbstractEventLoop, ...] = ()
+        self._loops: list[asyncio.AbstractEventLoop] = []  # the thread runs for as long as there are any
+        self._lock = threading.Lock()
+
+    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+        if loop in self._loops:
+            return
+        if loop.get_task_factory() is None:
+            loop.set_task_factory(_new_task)
+        with self._lock:
+            if not self._loops:
+                threading.Thread(target=self._sample, name="tracegrade-sampler", daemon=True).start()
+            self._loops = [*self._loops, loop]
+
+    def _sample(self) -> None:
+        before = time.monotonic()
+        while True:
+            time.sleep(_SAMPLE_SECONDS)
+            with self._lock:
+                self._loops = [loop for loop in self._loops if loop.is_running()]
+                if not self._loops:
+                    return
+            now = time.monotonic()
+            self._count(now - before)
+            before = now
+
+    def _count(self, seconds: float) -> None:
+        if running := [task for loop in (*self._loops, *self.further) if (task := asyncio.current_task(loop))]:
+            self.busy += seconds
+            for activity in filter(None, set(map(_owners.get, running))):
+                activity._not_blocked += seconds
+
+
+_sampler = _Sampler()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_sampler.reset)

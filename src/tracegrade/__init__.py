@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from .api.starting import run_demo as run_demo
     from .api.suites import load_suite as load_suite
     from .api.testing import as_tests as as_tests
+    from .app.app import App as App
+    from .app.services import Service as Service
+    from .app.services import ServiceRequest as ServiceRequest
     from .environments.context import ToolContext as ToolContext
     from .environments.memory import Environment as Environment
     from .environments.remote.mcp import MCPEnvironment as MCPEnvironment
@@ -98,6 +101,8 @@ _NAMES_BY_MODULE = {
     "api.serving": ["serve"],
     "api.starting": ["init_suite", "run_demo"],
     "api.suites": ["load_suite"],
+    "app.app": ["App"],
+    "app.services": ["Service", "ServiceRequest"],
     "environments.context": ["ToolContext"],
     "environments.memory": ["Environment"],
     "environments.sql.postgres": ["PostgresEnvironment"],

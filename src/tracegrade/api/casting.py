@@ -30,9 +30,14 @@ def make_cast(
     price: Price | None,
 ) -> Cast:
     model, user_model = (Model(each) if isinstance(each, str) else each for each in (model, user_model))
-    if model is not None and agent is None:
+    player: Agent
+    if suite.environment.is_app:
+        from ..app.agent import app_agent
+
+        player = app_agent(suite, model, agent, price)
+    elif model is not None and agent is None:
         model = dataclasses.replace(model, price=price or model.price)
-        player: Agent = ToolLoop(model.name, connect(model))
+        player = ToolLoop(model.name, connect(model))
     elif agent is not None and model is None:
         player = (
             agent if isinstance(agent, Agent) else FunctionAgent(agent, price, agent_tools(suite.environment.tools))

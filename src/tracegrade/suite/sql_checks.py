@@ -1,10 +1,10 @@
 """Checks written as SQL queries."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from ..environments.sql.backend import QUERY_SECONDS
-from ..environments.sql.environment import SchemaChanged, SQLEnvironment
+from ..environments.sql.environment import SchemaChanged
 from ..environments.state import State
 from ..errors import InputError
 from ..values import MISSING, brief, shorten
@@ -12,8 +12,15 @@ from .checks import Check, pointers
 from .matchers import Added, AnyOf, Unordered, checked, in_words, matches, matches_in_any_order, spec_of
 
 
+@runtime_checkable
+class Queryable(Protocol):
+    """A SQL environment, or an app with a database."""
+
+    def query(self, state: State, sql: str) -> tuple[list[str], list[list[Any]]]: ...
+
+
 def sql_check(
-    environment: SQLEnvironment, query: str, *, expect: Any, covers: Iterable[str] = (), name: str | None = None
+    environment: Queryable, query: str, *, expect: Any, covers: Iterable[str] = (), name: str | None = None
 ) -> Check:
     """A check that a query, run on the final state, gives what is expected.
 
@@ -22,7 +29,7 @@ def sql_check(
             value of its only column. Matchers may stand anywhere.
         covers: the paths whose changes the check vouches for.
     """
-    if not (isinstance(environment, SQLEnvironment) and isinstance(query, str) and query.strip()):
+    if not (isinstance(environment, Queryable) and isinstance(query, str) and query.strip()):
         raise InputError(
             'a SQL check is written sql_check(environment, "SELECT ...", expect=...), on a SQL environment'
         )

@@ -57,6 +57,13 @@ class Copy(ABC):
         """By table, the rows that the last job may have changed, as they are now. A deleted row is MISSING."""
 
     @abstractmethod
+    def share(self) -> tuple[str, list[tuple[str, int | None]]]:
+        """For another process: the copy's path or name, and the addresses or paths that it is reached at."""
+
+    def watch(self) -> None:  # noqa: B027
+        """From now on `touched` gives what other processes commit."""
+
+    @abstractmethod
     def query(self, sql: str) -> tuple[list[str], list[list[Any]]]:
         """Column names and rows. Tables outside the state are dropped first, since they would be out of date."""
 
@@ -73,6 +80,10 @@ class Snapshot(ABC):
 
     @abstractmethod
     def copy(self) -> Copy: ...
+
+    @abstractmethod
+    def reset(self, copy: Copy) -> Copy:
+        """A copy as new, at the address of this one."""
 
     @abstractmethod
     def close(self) -> None:

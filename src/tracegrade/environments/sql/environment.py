@@ -17,7 +17,7 @@ from ..nodes import freeze
 from ..state import State
 from ..tools import code_digest
 from . import backend
-from .backend import Copy, Snapshot
+from .backend import Copy, Edits, Snapshot
 from .edits import edits_between
 from .session import SQLSession, patiently
 from .tables import TableSchema
@@ -75,6 +75,19 @@ class SQLEnvironment(BaseEnvironment):
 
     async def open(self, start: State) -> SQLSession:
         return SQLSession(self, await patiently(self._copy_in, start), start, self._on_connect)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._load().snapshot
+
+    def address_of(self, name: str) -> str:
+        """What a client connects with, given the path or name of a copy."""
+        return name
+
+    def edits_to(self, state: State) -> Edits:
+        """What turns a new copy into one in this state."""
+        loaded = self._load()
+        return edits_between(loaded.state, state, loaded.tables)
 
     def query(self, state: State, sql: str) -> tuple[list[str], list[list[Any]]]:
         """The column names and rows that a query gives on a copy in this state. It blocks."""
@@ -136,9 +149,8 @@ class SQLEnvironment(BaseEnvironment):
                 )
 
     def _copy_in(self, state: State) -> Copy:
-        loaded = self._load()
-        edits = edits_between(loaded.state, state, loaded.tables)
-        copy = loaded.snapshot.copy()
+        edits = self.edits_to(state)
+        copy = self.snapshot.copy()
         try:
             copy.write(edits, check_references=True)
         except BaseException:

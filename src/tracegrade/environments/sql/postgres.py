@@ -1,6 +1,7 @@
 """An environment whose state is a PostgreSQL database."""
 
 import datetime
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -37,7 +38,15 @@ class PostgresEnvironment(SQLEnvironment):
             from .postgres_server import Server
         except ImportError:
             raise InputError("PostgresEnvironment needs psycopg: run pip install '.[psycopg]' in a clone") from None
-        self._server = Server(dsn)
+        self._dsn = dsn
+        # A URL may name SQLAlchemy's driver, as an app's own does.
+        self._server = Server(re.sub(r"^(postgres\w*)\+\w+://", r"\1://", dsn) if isinstance(dsn, str) else dsn)
+
+    def address_of(self, name: str) -> str:
+        if not (url := re.fullmatch(r"([\w+]+://[^/?]*)[^?]*\??(.*)", self._dsn.strip())):
+            return f"{self._dsn} dbname={name}"  # the last value of a keyword counts
+        query = "&".join(each for each in url[2].split("&") if not each.startswith("dbname="))
+        return f"{url[1]}/{name}" + (f"?{query}" if query else "")
 
     @property
     def secrets(self) -> Sequence[str]:

@@ -14,7 +14,7 @@ from .backend import QUERY_SECONDS, Copy, Edits, Job
 from .postgres_rows import parse_json, read_rows, row_of, write_rows
 from .postgres_server import Connection, Server
 from .postgres_tracking import JSON_SETTINGS, PostgresTable, describe_tables, install_log, take_log
-from .tables import Row, Rows, nth_key
+from .tables import Row, Rows, nth_key, quoted
 
 _REFUSALS = (psycopg.IntegrityError, psycopg.DataError, psycopg.errors.RaiseException)
 _OTHERS = """
@@ -33,7 +33,7 @@ class PostgresCopy(Copy):
         settings: Mapping[str, str],
         remove: Callable[[], None],
     ) -> None:
-        self._server, self._name, self._wanted, self._settings, self._remove = server, name, wanted, settings, remove
+        self._server, self.name, self._wanted, self._settings, self._remove = server, name, wanted, settings, remove
         self._own = server.connect_own(name)
         self._apply_settings(self._own)
         # With row_security off, a policy that would hide rows from us is an error instead.
@@ -75,7 +75,7 @@ class PostgresCopy(Copy):
 
     def run(self, job: Job) -> Reply:
         with self._server.outages():
-            connection = self._server.connect(self._name)
+            connection = self._server.connect(self.name)
         with contextlib.closing(connection):
             with self._server.outages():
                 self._apply_settings(connection)
@@ -131,6 +131,18 @@ class PostgresCopy(Copy):
             if self._positions.get(name, position) != position:
                 self._own.execute("SELECT setval($1::regclass, $2, $3)", [name, *position])
                 self._positions[name] = position
+
+    def share(self) -> tuple[str, list[tuple[str, int | None]]]:
+        info = self._own.info
+        place = (info.host, None) if info.host.startswith("/") else (info.host, info.port)
+        return self.name, [place]
+
+    def watch(self) -> None:
+        """Another process gets the template's settings from the database itself."""
+        with self._server.outages(), self._own.transaction():
+            for name, value in self._settings.items():
+                self._own.execute("SELECT set_config($1, $2, true)", [name, value])
+                self._own.execute(f"ALTER DATABASE {self.name} SET {quoted(name)} FROM CURRENT")
 
     def query(self, sql: str) -> tuple[list[str], list[list[Any]]]:
         with self._server.outages():

@@ -14,7 +14,7 @@ import psycopg
 
 from ...errors import InputError
 from ...values import digest
-from .backend import Snapshot, refuse_large_template
+from .backend import Copy, Snapshot, refuse_large_template
 from .postgres_copy import PostgresCopy
 from .postgres_server import Connection, Server
 from .postgres_tracking import describe_tables, install_log, seed_uuid_defaults
@@ -95,7 +95,14 @@ class PostgresSnapshot(Snapshot):
         return self._keeper
 
     def copy(self) -> PostgresCopy:
-        name = _name_of(self._owner, next(self._numbers))
+        return self._copy_as(_name_of(self._owner, next(self._numbers)))
+
+    def reset(self, copy: Copy) -> PostgresCopy:
+        assert isinstance(copy, PostgresCopy)
+        copy.close()
+        return self._copy_as(copy.name)
+
+    def _copy_as(self, name: str) -> PostgresCopy:
         with self._server.outages():
             with self._keeper_in_use:
                 self._live_keeper().execute(f"CREATE DATABASE {name} TEMPLATE {self._name}")

@@ -69,6 +69,11 @@ class SQLSession(Session):
             await patiently(self._read_changes, self._job, failed=True)
         return self._report()
 
+    def changes_by_others(self) -> list[Change]:
+        """In a copy that is shared with another process. It blocks."""
+        self._read_changes(None, failed=False)
+        return self._report()
+
     async def close(self) -> None:
         await patiently(self._remove_copy)
 
@@ -87,11 +92,11 @@ class SQLSession(Session):
         self._writes[self._tool] += bool(changes)
         return changes
 
-    def _read_changes(self, job: Job, *, failed: bool) -> None:
+    def _read_changes(self, job: Job | None, *, failed: bool) -> None:
         with self._in_use:
-            if job.abandoned and not failed:
+            if job and job.abandoned and not failed:
                 return
-            if not job.done.is_set():
+            if job and not job.done.is_set():
                 self._copy.stop(job)
             touched = self._copy.touched(self._rows, failed=failed)
             for name in sorted(self._rows.keys() - self._copy.tables.keys()):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from ...files import read_text
-from .backend import Snapshot, refuse_large_template
+from .backend import Copy, Snapshot, refuse_large_template
 from .environment import SQLEnvironment
 from .folders import OwnedFolder
 from .sqlite_copy import SQLiteCopy, outages, seed_random_functions
@@ -89,6 +89,11 @@ class _SQLiteSnapshot(Snapshot):
             folder = self._folder.path / str(next(self._numbers))
             folder.mkdir()
             return SQLiteCopy(shutil.copyfile(self._path, folder / "copy.db"), self._wanted)
+
+    def reset(self, copy: Copy) -> Copy:
+        assert isinstance(copy, SQLiteCopy)
+        copy.restore(self._path)
+        return copy
 
     def close(self) -> None:
         self._folder.remove()

@@ -63,6 +63,9 @@ class SQLiteCopy(Copy):
         self._own = self._connect()
         self._log: dict[str, list[Any]] = {}  # by table, the values of one identity after another
         self._log_is_whole = True
+        self._watched: dict[str, set[Any]] | None = None  # in a shared copy, each table's stored values as last read
+        self._data_version = 0
+        self._is_new = True
         self._describe()
 
     def _connect(self) -> sqlite3.Connection:
@@ -90,6 +93,7 @@ class SQLiteCopy(Copy):
     def write(self, edits: Edits, *, check_references: bool) -> None:
         if edits:
             with outages():
+                self._is_new, self._watched = False, None
                 write_rows(self._own, self.tables, edits, check_references)
                 self._version = self._schema_version()
 
@@ -139,6 +143,9 @@ class SQLiteCopy(Copy):
         self._log_is_whole = False
 
     def touched(self, known: Mapping[str, Rows], *, failed: bool) -> dict[str, Rows]:
+        if self._watched is not None:
+            with outages():
+                return self._committed_by_others(known, self._watched)
         log, self._log = self._log, {}
         with outages():
             if self._log_is_whole and self._schema_version() == self._version:
@@ -146,6 +153,54 @@ class SQLiteCopy(Copy):
             self._log_is_whole = True
             self._describe()
             return {name: self.read_again(name, known) for name in self.tables}
+
+    def share(self) -> tuple[str, list[tuple[str, int | None]]]:
+        return str(self._path), [(str(self._path), None)]
+
+    def watch(self) -> None:
+        if self._watched is None:
+            with outages():
+                self._data_version = self._read_data_version()
+                self._watched = {name: set(table.select(self._own)) for name, table in self.tables.items()}
+
+    def restore(self, snapshot: Path) -> None:
+        """In place, since a process that was forked from the app's may hold a connection."""
+        with outages():
+            if self._is_new and self._read_data_version() == self._data_version:
+                return
+            with contextlib.closing(sqlite3.connect(f"{snapshot.as_uri()}?immutable=1", uri=True)) as source:
+                source.backup(self._own)
+            self._is_new, self._watched = True, None
+            self._describe()
+
+    def _read_data_version(self) -> int:
+        """It moves whenever another connection commits."""
+        return int(self._own.execute("PRAGMA data_version").fetchone()[0])
+
+    def _committed_by_others(self, known: Mapping[str, Rows], watched: dict[str, set[Any]]) -> dict[str, Rows]:
+        """Temporary triggers do not fire for them, and a lasting one would show in the app's own schema."""
+        if (version := self._read_data_version()) == self._data_version:
+            return {}
+        self._data_version, self._is_new = version, False
+        touched: dict[str, Rows] = {}
+        self._own.execute("BEGIN")  # so that all tables are read at one moment
+        try:
+            if self._schema_version() != self._version:
+                self._describe()
+                watched.clear()
+            for name, table in self.tables.items():
+                old, now = watched.get(name), set(table.select(self._own))
+                watched[name] = now
+                if old == now:
+                    continue
+                gone, new = (list(map(table.row_of, each)) for each in ((old or now) - now, now - (old or set())))
+                if old is None or not table.key or any(row[key] is None for row in gone + new for key in table.key):
+                    touched[name] = self.read_again(name, known)
+                else:
+                    touched[name] = dict.fromkeys(map(table.key_of, gone), MISSING) | table.keyed(new)
+        finally:
+            self._own.execute("COMMIT")
+        return touched
 
     def _look_up(self, table: SQLiteTable, values: list[Any], known: Mapping[str, Rows]) -> Rows:
         width, old = len(table.identity), known[table.name]

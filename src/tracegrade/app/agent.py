@@ -1,0 +1,353 @@
+"""An app with its real model: requests pass through the proxy, and each reply is recorded as a step."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from aiohttp import web
+
+from ..agents.base import Agent, Player
+from ..agents.external.contract import AgentFailed, AgentOutage
+from ..agents.external.proxy import ModelProxy
+from ..agents.external.replies import READERS
+from ..agents.external.server import refusal
+from ..agents.external.upstream import Upstream
+from ..agents.recorder import AttemptOver, Recorder
+from ..agents.stepping import Stepper
+from ..errors import InfrastructureError, InputError
+from ..models.base import Model, Price
+from ..models.connect import check_price
+from ..models.encoding import decode, encode
+from ..secrets import Secrets
+from ..suite.suite import Suite
+from ..trace import NO_USAGE, Call, CallError, Change, Message, Step, Usage
+from ..users.scripted import as_the_user_sees_it
+from ..values import shorten
+from .app import App
+from .exchanges import Exchanges
+from .protocols import PROTOCOLS, ModelRequest, new_id, read_request, write_reply
+from .scripted import AppSession
+from .tracker import APP_CODE, MAIN, SIDE, Speaker, is_output_tool
+
+_FREE_OF_CHARGE = re.compile(
+    r"GET (models|responses)(/.*)?|\w+ conversations(/.*)?"
+    r"|POST (moderations|messages/count_tokens|responses/input_tokens)"
+)
+_USAGE_CHUNK = re.compile(rb'(?m)^data: *\{[^\n]*"choices": *\[\][^\n]*\r?\n\r?\n(?=data: *\[DONE\])')
+_DETAIL_WIDTH = 600
+
+
+class AppAgent(Agent):
+    """`model`, if given, takes the place of whichever model the app asks for."""
+
+    def __init__(self, app: App, model: Model | None, price: Price | None) -> None:
+        self.app, self.price = app, price or (model.price if model else None)
+        self.label, self.config = app.label, dict[str, Any](app=app.label)
+        self.secrets = list(filter(None, (os.environ.get(f"{name}_API_KEY") for name in ("OPENAI", "ANTHROPIC"))))
+        self._upstreams: dict[tuple[bool, str], Upstream] = {}
+        self._model = model
+
+        if self.price:
+            check_price(self.price)
+            self.config["price"] = dataclasses.asdict(self.price)
+        if model:
+            upstream = self.upstream("messages" if model.name.startswith("anthropic/") else "responses", "")
+            self.label += f" on {model.name}"
+            self.config["proxy"], self.secrets = upstream.config, [*self.secrets, *upstream.secrets]
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return list({note: None for each in self._upstreams.values() for note in each.notes})
+
+    def join(self, recorder: Recorder) -> Player:
+        return _AppPlayer(self, recorder)
+
+    def upstream(self, path: str, asked_for: str, *, is_anthropic: bool = False) -> Upstream:
+        """The server for a request, with the model that it is to be asked for."""
+        is_anthropic = is_anthropic or path.startswith("messages")
+        model, is_reply = self._model, path in PROTOCOLS
+        if model and is_anthropic != model.name.startswith("anthropic/"):
+            if is_reply:
+                wanted = "anthropic/" if is_anthropic else "openai/"
+                raise InputError(
+                    f"the app asks through /{path}, and the proxy does not translate between protocols: "
+                    f"--model must start with {wanted}"
+                )
+            model = None
+        key = (is_anthropic, "" if model and is_reply else asked_for or "none")
+        if key not in self._upstreams:
+            name = f"{'anthropic' if is_anthropic else 'openai'}/{key[1]}" if key[1] or not model else model.name
+            price = self.price if is_reply else None
+            self._upstreams[key] = Upstream(dataclasses.replace(model or Model(name), name=name, price=price))
+        return self._upstreams[key]
+
+    async def close(self) -> None:
+        self.app.close()
+        for upstream in self._upstreams.values():
+            await upstream.close()
+
+
+def app_agent(suite: Suite, model: Model | None, agent: object, price: Price | None) -> AppAgent:
+    assert isinstance(suite.environment, App)
+    if agent is not None:
+        raise InputError(f"the suite {suite.name} evaluates an App, which is its own agent: leave the agent out")
+    if suite.policy:
+        raise InputError(f"the suite {suite.name} evaluates an App, which has its own prompts: leave policy out")
+    return AppAgent(suite.environment, model, price)
+
+
+class _Proxy(ModelProxy):
+    """Hands each reply to the request's handler, since an app runs its calls itself."""
+
+    def __init__(self, upstream: Upstream, recorder: Recorder, hide: Any) -> None:
+        super().__init__(upstream, recorder, Stepper(recorder), hide)
+        self.replies: dict[object, tuple[Step | None, Usage]] = {}  # by the handler's task
+
+    async def pass_through(self, request: Any, path: str, body: bytes) -> web.Response:
+        return self._pass_on(await self._watch(self._send(request, path, body)))
+
+    async def _record(
+        self, asked: dict[str, Any], step: Step | None, usage: Usage, tier: object, *, is_heard: bool
+    ) -> None:
+        usage = self._upstream.priced(usage, self._upstream.model_name, tier)
+        self.replies[asyncio.current_task()] = step if is_heard else None, usage
+
+
+class _AppPlayer(Player):
+    def __init__(self, agent: AppAgent, recorder: Recorder) -> None:
+        session = recorder.session
+        assert isinstance(session, AppSession)
+        if recorder.trace.faults:
+            raise InputError("faults cannot be injected into an App, which runs its own tools")
+        session.is_live = True
+        self._agent, self._recorder, self._trace = agent, recorder, recorder.trace
+        self._running = agent.app.running(session.start, self._answer)
+        self._exchanges = Exchanges(recorder.trace)
+        self._proxies: dict[Upstream, _Proxy] = {}
+        self._turn: asyncio.Task[str] | None = None
+        self._recorded: list[Step] = []  # in a fork: this turn's earlier steps, which stand in for the model
+        self._unassigned = NO_USAGE  # spend that belongs to no reply, as on embeddings
+        self._in_flight, self._active_at = 0, time.monotonic()
+        self._has_asked = False
+
+    async def take_turn(self) -> None:
+        recorder = self._recorder
+        if self._running.instance is None:
+            with recorder.clock_stopped():
+                await self._running.start()
+            self._agent.app.note_process(self._running, is_scripted=False)
+            if any(step.turn for step in self._trace.steps):
+                return await self._replay_and_go_on()
+        await self._play_turn()
+
+    async def close(self) -> None:
+        for proxy in self._proxies.values():
+            proxy.close()
+        if self._turn:
+            self._turn.cancel()
+            await asyncio.gather(self._turn, return_exceptions=True)
+        error: CallError = "timeout" if self._trace.ending == "max_seconds" else "tool_error"
+        try:
+            self._end_turn(await self._running.stop(), (error, "The attempt ended before this call was answered."))
+        except InfrastructureError as problem:
+            self._trace.ending, self._trace.error = "infrastructure_error", str(problem)
+        if not self._has_asked and self._trace.ending in ("finished", "agent_error", "max_seconds"):
+            why = f" ({self._trace.error})" if self._trace.error else ""
+            self._trace.ending, self._trace.error = "setup_error", f"{App.NO_MODEL}{why}"
+
+    async def _replay_and_go_on(self) -> None:
+        """A fork: the app is led through the recorded steps again, so that its memory and its rows are its own."""
+        recorder, events = self._recorder, self._trace.events
+        self._trace.events = [event for event in events if not event.turn]
+        recorder.turn, recorder.step_count = 0, len(self._trace.steps)
+        for event in events:
+            if isinstance(event, Message) and event.turn:
+                recorder.hear(event.text, event.is_last)
+                self._recorded = [each for each in events if isinstance(each, Step) and each.turn == event.turn]
+                await self._play_turn()
+        self._recorded = []
+
+    async def _play_turn(self) -> None:
+        recorder, running = self._recorder, self._running
+        recorder.check_budgets()
+        messages = as_the_user_sees_it(self._trace)
+        about = {"task": self._trace.task, "trial": self._trace.trial}
+        self._turn = turn = asyncio.create_task(running.turn(messages, recorder.session.task_context(), **about))
+        await self._wait_for(turn)
+        if running.fault.done():
+            raise running.fault.result()
+        error = turn.exception()
+        if error and not isinstance(error, AgentFailed):
+            raise error
+        for proxy in self._proxies.values():
+            proxy.end_if_model_failed(agent_gave_up=error is not None)
+        if isinstance(error, AgentFailed):
+            reason = self._explain(error)
+            self._end_turn(await running.changes(), ("exception", reason))
+            recorder.end("infrastructure_error" if isinstance(error, AgentOutage) else "agent_error", reason)
+        self._end_turn(await running.changes(), None)
+        self._say(running.hide(turn.result()))
+
+    async def _wait_for(self, turn: asyncio.Task[str]) -> None:
+        recorder, limit = self._recorder, self._recorder.limits.tool_timeout
+        either: list[asyncio.Future[Any]] = [turn, recorder.ended, self._running.fault]
+        self._active_at = time.monotonic()
+        while not any(each.done() for each in either):
+            left = limit and (limit if self._in_flight else self._active_at + limit - time.monotonic())
+            if left is not None and left <= 0:
+                recorder.end("max_seconds", f"the app neither replied nor asked its model for {limit:g} seconds")
+            await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        if recorder.over:
+            raise AttemptOver
+
+    def _end_turn(self, changes: Sequence[Change], failure: tuple[CallError, str] | None) -> None:
+        tracker = self._running.tracker
+        tracker.on_turn_end(changes, failure)
+        if tracker.unowned:
+            # With the user's message, which comes before the turn's steps and is not graded as one of them.
+            opening = next(each for each in reversed(self._trace.events) if isinstance(each, Message))
+            opening.calls = [*opening.calls, Call(APP_CODE, {}, actor="user", result="", changes=tracker.unowned)]
+            tracker.unowned = []
+
+    def _say(self, reply: str) -> None:
+        """Only what the app returns is said to the user. It goes on the step that wrote it, or else on a new one."""
+        closing: list[Step] = []
+        for event in reversed(self._trace.events):
+            if isinstance(event, Message) or event.calls:
+                break
+            closing.append(event)
+        own = [step for step in closing if step.exchange and step.exchange.text.strip() == reply.strip()]
+        step = next(iter(own or [step for step in closing if step.agent != SIDE] or closing), None)
+        if step is None:
+            self._recorder.begin(step := Step(0, 0, usage=NO_USAGE))
+        if step.agent == SIDE and not self._running.tracker.has_main:  # an agent without tools
+            step.agent = MAIN
+        if step.exchange and step.exchange.text.strip() == reply.strip():
+            step.reasoning = (step.reasoning or "").removesuffix(step.exchange.text).strip() or None
+        step.text, step.usage = reply, (step.usage or Usage()) + self._unassigned
+        self._unassigned = NO_USAGE
+
+    async def _answer(self, request: web.BaseRequest, path: str, body: bytes) -> web.Response:
+        self._in_flight += 1
+        try:
+            with contextlib.suppress(AttemptOver):
+                return await self._ask(request, path, body)
+            return refusal(410, "The attempt is over.")
+        finally:
+            self._in_flight, self._active_at = self._in_flight - 1, time.monotonic()
+
+    async def _ask(self, request: Any, path: str, body: bytes) -> web.Response:
+        asked = decode(body) if body else {}
+        if not isinstance(asked, dict):
+            return refusal(400, "The body is not a JSON object.")
+        is_anthropic = "anthropic-version" in request.headers
+        upstream = self._agent.upstream(path, str(asked.get("model") or ""), is_anthropic=is_anthropic)
+        if upstream not in self._proxies:
+            self._proxies[upstream] = _Proxy(upstream, self._recorder, self._running.hide)
+        proxy = self._proxies[upstream]
+        if _FREE_OF_CHARGE.fullmatch(f"{request.method} {path}"):
+            return await proxy.pass_through(request, path, body)
+        if path not in READERS:
+            raise InfrastructureError(
+                f"the app asked its model provider for /{shorten(path, 80)}; the proxy passes on {', '.join(READERS)}"
+            )
+        if path not in PROTOCOLS or self._turn is None:
+            response = await proxy.respond(request, path, body)
+            self._unassigned += self._spend(proxy)[1]
+            return response
+        try:
+            read = read_request(path, asked)
+        except ValueError as error:
+            return refusal(400, str(error))
+        self._has_asked = True
+        speaker = await self._running.observe(read)
+        self._recorder.check_budgets()
+        if recorded := self._take_recorded(read, speaker):
+            return self._reply_as_recorded(read, speaker, recorded)
+        started = time.perf_counter()
+        response = await self._forward(proxy, upstream, request, read, body)
+        step, usage = self._spend(proxy)
+        self._unassigned += usage
+        if step:
+            step.usage, self._unassigned = self._unassigned, NO_USAGE
+            assert isinstance(response.body, bytes)
+            reply = READERS[path].whole(response.body) if path == "responses" else {}
+            self._record(read, speaker, step, reply, upstream.model_name)
+            step.seconds = round(time.perf_counter() - started, 6)
+            self._recorder.check_spend()
+        return response
+
+    async def _forward(
+        self, proxy: _Proxy, upstream: Upstream, request: Any, read: ModelRequest, body: bytes
+    ) -> web.Response:
+        asked = self._exchanges.for_the_server(read)
+        if "model" in asked and asked["model"] != upstream.model_name:
+            asked = asked | {"model": upstream.model_name}
+        body = body if asked is read.body else encode(asked)
+        options = asked.get("stream_options") or {}
+        if read.protocol == "chat/completions" and asked.get("stream") and not options.get("include_usage"):
+            # Such a stream has no token counts unless they are asked for. The app does not see the extra chunk.
+            counted = encode(asked | {"stream_options": options | {"include_usage": True}})
+            response = await proxy.respond(request, read.protocol, counted)
+            assert isinstance(response.body, bytes)
+            if not (response.status in (400, 422) and b"stream_options" in response.body):
+                response.body = _USAGE_CHUNK.sub(b"", response.body)
+                return response
+        return await proxy.respond(request, read.protocol, body)
+
+    def _spend(self, proxy: _Proxy) -> tuple[Step | None, Usage]:
+        step, usage = proxy.replies.pop(asyncio.current_task(), (None, NO_USAGE))
+        if usage is not NO_USAGE:
+            self._recorder.spend(usage)
+        return step, usage
+
+    def _record(self, request: ModelRequest, speaker: Speaker, step: Step, reply: dict[str, Any], model: str) -> None:
+        if self._recorder.over:
+            raise AttemptOver
+        outputs = [call for call in step.calls if is_output_tool(call.tool) and call.tool in request.tools]
+        if outputs:
+            step.text = "\n".join(filter(None, [step.text, *(encode(call.arguments).decode() for call in outputs)]))
+            step.calls = [call for call in step.calls if call not in outputs]
+        step.agent, step.started_by = speaker.name, speaker.started_by
+        self._recorder.begin(step)
+        step.exchange = self._exchanges.add(request, speaker, step, reply, model)
+        # These words have reached no user yet.
+        step.reasoning, step.text = "\n\n".join(filter(None, [step.reasoning, step.text])) or None, ""
+        self._running.tracker.on_reply(request, speaker, step.calls, reply.get("id"))
+
+    def _take_recorded(self, request: ModelRequest, speaker: Speaker) -> Step | None:
+        same = [step for step in self._recorded if step.agent == speaker.name]
+        if request.tools:
+            others = [step for step in self._recorded if step.agent is None and step.calls]  # made by `fork --call`
+        else:
+            others = [step for step in self._recorded if step.agent == MAIN and not self._running.tracker.has_main]
+        step = min(same or others, key=lambda step: step.started_by != speaker.started_by, default=None)
+        self._recorded = [each for each in self._recorded if each is not step]
+        return step
+
+    def _reply_as_recorded(self, request: ModelRequest, speaker: Speaker, recorded: Step) -> web.Response:
+        calls = [
+            Call(call.tool, call.arguments, call.id or new_id("call"), raw_arguments=call.raw_arguments)
+            for call in recorded.calls
+        ]
+        text = recorded.exchange.text if recorded.exchange else ""
+        output = next(filter(is_output_tool, request.tools), None)
+        if output and not calls and isinstance(arguments := decode(text.rpartition("\n")[2].encode()), dict):
+            text, calls = "", [Call(output, arguments, new_id("call"))]
+        reply, response = write_reply(request, text, calls)
+        self._exchanges.unknown_to_server.add(reply["id"])
+        step = Step(0, 0, text, list(calls), usage=recorded.usage)
+        self._record(request, speaker, step, reply, recorded.exchange.model if recorded.exchange else "")
+        return response
+
+    def _explain(self, failure: AgentFailed) -> str:
+        # Hidden before it is cut, or half a key could stay.
+        secrets = Secrets([*self._agent.secrets, *self._agent.app.secrets])
+        detail = " ".join(secrets.scrub(self._running.hide(failure.detail)).split())
+        detail = detail if len(detail) <= _DETAIL_WIDTH else "…" + detail[-_DETAIL_WIDTH:]
+        return failure.summary + (f": {detail}" if detail else "")

@@ -1,0 +1,265 @@
+"""`App`: an existing app, as the environment of a suite and as its agent."""
+
+import dataclasses
+import datetime
+import os
+import shlex
+import shutil
+import sys
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..environments.base import BaseEnvironment, Session
+from ..environments.sql.environment import SQLEnvironment
+from ..environments.sql.postgres import PostgresEnvironment
+from ..environments.sql.sqlite import SQLiteEnvironment
+from ..environments.state import State
+from ..environments.tools import Tool
+from ..errors import InputError
+from ..grading.offered import Offered
+from ..secrets import REDACTED, is_secret_name
+from ..suite.suite import suggestion
+from ..suite.task import listed, texts
+from ..trace import Call, ToolInfo
+from ..values import split_pointer
+from .instance import MODEL, PLACEHOLDER, Instances, Launch, split_allowed
+from .protocols import ModelRequest
+from .running import ModelHandler, RunningApp
+from .scripted import AppSession, Routes
+from .services import Service
+from .tracker import is_output_tool
+
+StrPath = str | os.PathLike[str]
+
+
+class App(BaseEnvironment):
+    """An existing app, run unchanged in a process of its own. Paths are relative to the file that names them.
+
+    Args:
+        entry: "file.py:function" or "package.module:function". The function, sync or async, takes a conversation with
+            `messages`, `context` and `memory`, and returns the reply to the user.
+        command: in place of `entry`, a program in any language that reads the same as JSON and prints its reply.
+        python: the interpreter that has the app's packages; by default this one. It needs no tracegrade.
+        database: a SQLite file or .sql script, or a PostgreSQL URL. It is never written: the app gets a copy.
+        tables: the tables that make the state; by default, all.
+        services: stand-ins for the outside APIs that the app calls.
+        env: the app's environment variables; it inherits no credentials or URLs. In a value, `{database}` is the path
+            or URL of the copy, `{NAME}` the URL of a service, and `{model_url}` that of the model proxy, without /v1.
+        free_text: arguments whose wording does not matter, as "reason" for any tool or "issue_refund.reason" for one.
+        answers: what the model replies to a classifier or guardrail when calls are played without a model, by words
+            in its prompt: a reply, or a list to try in turn. One that asks for a JSON Schema needs none.
+        allow: further addresses ("host" or "host:port") and SQLite files that a Python app may use.
+        now: the time that a Python app's clock shows.
+        replayable: False if the app has effects beyond the database and the services.
+    """
+
+    is_app = True
+    NO_MODEL = (
+        "the app sent no request to the model proxy. It must take its base URL from OPENAI_BASE_URL or "
+        'ANTHROPIC_BASE_URL, or from a variable of its own that App(env=...) sets to "{model_url}/v1"'
+    )
+
+    def __init__(
+        self,
+        entry: str | None = None,
+        *,
+        command: str | Sequence[StrPath] | None = None,
+        python: StrPath | None = None,
+        database: StrPath | None = None,
+        tables: Iterable[str] | None = None,
+        services: Sequence[Service] = (),
+        env: Mapping[str, Any] | None = None,
+        free_text: Sequence[str] = (),
+        answers: Mapping[str, Any] | None = None,
+        allow: Sequence[str] = (),
+        now: datetime.datetime | None = None,
+        replayable: bool = True,
+    ) -> None:
+        super().__init__(replayable=replayable, now=now)
+        if not hasattr(os, "killpg"):
+            raise InputError("an App needs process groups, which this system lacks")
+        if (entry is None) == (command is None):
+            raise InputError('an App takes either an entry point, as in App("entry.py:turn"), or command=')
+        if command is not None and (python or now or allow):
+            raise InputError("python=, now= and allow= apply to a Python entry point, not to command=")
+        if not all(isinstance(each, Mapping | None) for each in (env, answers)):
+            raise InputError("env and answers must be dicts")
+        folder = Path(sys._getframe(1).f_globals.get("__file__") or "").resolve()
+        folder = folder.parent if folder.is_file() else Path.cwd()
+        self.services: tuple[Service, ...] = listed("services", services, Service, "Service(...)")
+        self.database = None if database is None else _database(os.fspath(database), tables, folder)
+        self.answers = {key: each if isinstance(each, list) else [each] for key, each in (answers or {}).items()}
+        self.routes: dict[str, Routes] = {}  # by task
+        self._free_text = texts("free_text", free_text)
+        self._env = {name: str(value) for name, value in (env or {}).items() if value is not None}
+        self._check_placeholders()
+        words = None if command is None else _command(command)
+        self.label = entry or shlex.join(Path(word).name for word in words or ())
+        settings = {} if entry is None else _entry(entry, folder)
+        self._settings: dict[str, Any] = {"now": now.isoformat()} if now else {}
+        self._notes: dict[str, None] = {}
+        self._base: State | None = None
+        self._instances = Instances(
+            Launch(
+                folder=folder,
+                command=words,
+                python=_interpreter(python, folder),
+                settings=settings | split_allowed(texts("allow", allow), folder) | {"now": now and now.timestamp()},
+                env=self._env,
+                database=self.database,
+                services=[service.name for service in self.services],
+            )
+        )
+        weakref.finalize(self, self._instances.close)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        env = {name: REDACTED if value in self.secrets else value for name, value in self._env.items()}
+        return {"env": env, "services": {each.name: each.config for each in self.services}, **self._settings}
+
+    @property
+    def secrets(self) -> Sequence[str]:
+        own = [value for name, value in self._env.items() if is_secret_name(name) and not PLACEHOLDER.search(value)]
+        return [*own, *(self.database.secrets if self.database else ())]
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return tuple(self._notes)
+
+    async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
+        names = {service.name for service in self.services}
+        own = {key: value for key, value in (overrides or {}).items() if _top(key) in names}
+        rest = {key: value for key, value in (overrides or {}).items() if key not in own}
+        if self._base and not overrides:
+            return self._base
+        if rest and not self.database:
+            raise ValueError(f"there is no service {_top(next(iter(rest)))!r}, and the app has no database")
+        tables = await self.database.start_state(rest) if self.database else State.of({})
+        if clash := names & set(tables.root):
+            raise InputError(f"the service {min(clash)} has the name of a table; give it another")
+        services = State.of({service.name: service.start for service in self.services}).overridden(own)
+        state = State({name: part.node((name,)) for part in (tables, services) for name in part.root})
+        self._base = self._base if overrides else state
+        return state
+
+    async def open(self, start: State) -> Session:
+        return AppSession(self, start)
+
+    def query(self, state: State, sql: str) -> tuple[list[str], list[list[Any]]]:
+        """As for a SQL environment, so that `sql_check` takes an app."""
+        if self.database is None:
+            raise InputError("a SQL check needs an App with a database")
+        names = {service.name for service in self.services}
+        return self.database.query(State({name: state.node((name,)) for name in state.root if name not in names}), sql)
+
+    def close(self) -> None:
+        """End the app's idle processes now, and not at exit. The next use imports the app afresh."""
+        self._instances.close()
+
+    def running(self, start: State, answer_model: ModelHandler) -> RunningApp:
+        return RunningApp(self._instances, self.services, start, answer_model)
+
+    def note_process(self, running: RunningApp, *, is_scripted: bool) -> None:
+        assert running.instance
+        process = running.instance.process
+        if process.obstacle:
+            self._notes[f"The app was imported again for each attempt, which is slower: {process.obstacle}."] = None
+        if process.code and is_scripted:  # a run's configuration is fixed before its first attempt
+            self._settings["code"] = process.code
+
+    def learn_tools(self, request: ModelRequest) -> None:
+        for name, schema in request.tools.items():
+            if name not in self.tools and not is_output_tool(name):
+                self.tools[name] = self._tool(name, schema)
+
+    def learn_delegation(self, call: Call, request: ModelRequest) -> None:
+        """An argument that a sub-agent gets as its whole message is free text."""
+        if tool := self.tools.get(call.tool):
+            passed = {name for name, value in call.arguments.items() if value == request.user_text}
+            info = msgspec.structs.replace(tool.info, free_text=tuple(sorted({*tool.info.free_text, *passed})))
+            self.tools[call.tool] = dataclasses.replace(tool, info=info)
+
+    def _tool(self, name: str, schema: dict[str, Any]) -> Tool:
+        parameters = {"properties": {}} | schema["function"]["parameters"]
+        fields = {key: each if isinstance(each, dict) else {} for key, each in parameters["properties"].items()}
+        free_text = tuple(key for key in fields if key in self._free_text or f"{name}.{key}" in self._free_text)
+
+        def bind(arguments: dict[str, Any]) -> dict[str, Any]:
+            if problem := Offered([schema]).violation(Call(name, arguments)):
+                raise ValueError(problem)
+            return arguments
+
+        defaults = {key: each["default"] for key, each in fields.items() if "default" in each}
+        # Results hold the app's own ids and times, and a sub-agent's words.
+        info = ToolInfo(free_text=free_text, replies_vary=True)
+        return Tool(name, schema["function"].get("description", ""), parameters, info, bind, _in_the_app, defaults)
+
+    def _check_placeholders(self) -> None:
+        names = [service.name for service in self.services]
+        if len(set(names)) < len(names):
+            raise InputError("two services have the same name")
+        needed = [*names, *["database"] * bool(self.database)]
+        used = {name for value in self._env.values() for name in PLACEHOLDER.findall(value)}
+        if unused := [name for name in needed if name not in used]:
+            typo = next(iter(used - {*needed, MODEL}), None)
+            raise InputError(
+                f"env names {{{typo}}}, which is unknown{suggestion(typo, needed)}"
+                if typo
+                else f"the app would not find its {unused[0]}: give the variable that it reads, as in "
+                f'env={{"{unused[0].upper()}_URL": "{{{unused[0]}}}"}}'
+            )
+        if "database" in used and not self.database:
+            raise InputError("env names {database}, so the App needs database=")
+
+
+def _in_the_app() -> None:
+    """Stands for the code of an app's tool, which only the app can run."""
+
+
+def _top(key: Any) -> Any:
+    return split_pointer(key)[0] if isinstance(key, str) and key.startswith("/") else key
+
+
+def _database(given: str, tables: Iterable[str] | None, folder: Path) -> SQLEnvironment:
+    scheme, is_url, rest = given.partition("://")
+    if (is_url and scheme.startswith("postgres")) or "dbname=" in given:
+        return PostgresEnvironment(given, tables=tables)
+    if is_url and not scheme.startswith("sqlite"):
+        raise InputError(f"database must be a SQLite file or a PostgreSQL URL, not a {scheme} URL")
+    return SQLiteEnvironment(folder / (rest[1:] if is_url else given), tables=tables)
+
+
+def _entry(entry: str, folder: Path) -> dict[str, Any]:
+    module, _, function = str(entry).rpartition(":")
+    if not (module and function.isidentifier()):
+        raise InputError(f'an entry point is written "entry.py:turn", not {entry!r}')
+    if not module.endswith(".py"):
+        return {"module": module, "function": function, "path": [str(folder)]}
+    if not (file := folder / module).is_file():
+        raise InputError(f"{file}: no such file")
+    return {"module": str(file), "function": function, "path": list(dict.fromkeys(map(str, (file.parent, folder))))}
+
+
+def _command(command: str | Sequence[StrPath]) -> list[str]:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else [os.fspath(word) for word in command]
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the app's command cannot be split into words: {error}") from None
+    if not words:
+        raise InputError("the app's command is empty")
+    return words
+
+
+def _interpreter(python: StrPath | None, folder: Path) -> str:
+    if python is None:
+        return sys.executable
+    # Not resolved: a virtual environment's interpreter is a link, and is known by the link's place.
+    given = folder / Path(python).expanduser()
+    found = shutil.which(given / "bin" / "python" if given.is_dir() else given) or shutil.which(python)
+    if found is None:
+        raise InputError(f"python={os.fspath(python)!r} was not found, or is not executable")
+    return str(found)

@@ -1,0 +1,254 @@
+"""The server's side of the three model protocols: reading an app's request, and writing a scripted reply."""
+
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from ..models.encoding import encode
+from ..trace import Call
+
+PROTOCOLS = ("chat/completions", "responses", "messages")
+
+Json = dict[str, Any]
+
+
+class ToolResult(NamedTuple):
+    tool: str  # empty if the request does not hold the call
+    text: str
+    is_error: bool  # as the protocol marks it
+
+
+@dataclass
+class ModelRequest:
+    protocol: str
+    body: Json
+    prompt: str = ""
+    messages: list[Any] = field(default_factory=list)  # as sent, without the leading system prompt
+    tools: dict[str, Json] = field(default_factory=dict)  # by name, in the shape of Chat Completions
+    results: dict[str, ToolResult] = field(default_factory=dict)  # by call id
+    user_text: str = ""  # the last user message
+    forced: list[str] = field(default_factory=list)  # the reply must call one of these
+    output_schema: Json | None = None  # the reply must be JSON that fits it
+    output_name: str = ""
+
+    @property
+    def history_id(self) -> str | None:
+        """Names the earlier messages, where the server keeps them."""
+        given = self.body.get("previous_response_id") or self.body.get("conversation")
+        return str(given.get("id") if isinstance(given, dict) else given) if given else None
+
+
+def read_request(protocol: str, body: Json) -> ModelRequest:
+    """Raises ValueError if it does not have the protocol's shape."""
+    request = ModelRequest(protocol, body)
+    try:
+        _read_messages(request)
+        _read_tools(request)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"this is not a request for {protocol}: {error!r}") from None
+    return request
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(text_of, content)))
+    if isinstance(content, dict):
+        return text_of(content.get("text")) if "type" in content else json.dumps(content, ensure_ascii=False)
+    return "" if content is None else str(content)
+
+
+def _read_messages(request: ModelRequest) -> None:
+    body = request.body
+    given = body.get("input" if request.protocol == "responses" else "messages") or []
+    items: list[Any] = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
+    prompts = [text_of(body.get("instructions") or body.get("system"))]
+    while items and items[0].get("role") in ("system", "developer"):
+        prompts.append(text_of(items.pop(0).get("content")))
+    request.prompt, request.messages = "\n\n".join(filter(None, prompts)), items
+    names: dict[str, str] = {}
+
+    def called(id: str, name: str) -> None:
+        names[id] = name
+        request.results.pop(id, None)  # some servers use an id again
+
+    def answered(id: str, content: Any, is_error: Any = False) -> None:
+        request.results[id] = ToolResult(names.get(id, ""), text_of(content), bool(is_error))
+
+    for item in items:
+        content = item.get("content")
+        for call in item.get("tool_calls") or ():
+            called(call.get("id"), (call.get("function") or {}).get("name"))
+        for block in [item, *(content if isinstance(content, list) else ())]:
+            match block.get("type") if isinstance(block, dict) else None:
+                case "function_call":
+                    called(block["call_id"], block["name"])
+                case "tool_use":
+                    called(block["id"], block["name"])
+                case "function_call_output":
+                    answered(block["call_id"], block.get("output"))
+                case "tool_result":
+                    answered(block["tool_use_id"], block.get("content"), block.get("is_error"))
+        if item.get("role") == "tool":
+            answered(item.get("tool_call_id"), content)
+        elif item.get("role") == "user":
+            request.user_text = text_of(content) or request.user_text
+
+
+def _read_tools(request: ModelRequest) -> None:
+    body = request.body
+    for tool in body.get("tools") or ():
+        given = tool.get("function") or tool
+        if isinstance(given.get("name"), str):  # a tool that the provider runs itself may have none
+            function = {key: given[key] for key in ("name", "description", "strict") if given.get(key) is not None}
+            function["parameters"] = given.get("parameters") or given.get("input_schema") or {}
+            request.tools[given["name"]] = {"type": "function", "function": function}
+    choice = body.get("tool_choice")
+    choice = choice if isinstance(choice, dict) else {"type": choice}
+    if (name := (choice.get("function") or choice).get("name")) in request.tools:
+        request.forced = [name]
+    elif choice.get("type") in ("required", "any"):
+        request.forced = list(request.tools)
+    shape = (
+        body.get("response_format")
+        or (body.get("text") or body.get("output_config") or {}).get("format")
+        or body.get("output_format")
+        or {}
+    )
+    if shape.get("type") in ("json_schema", "json_object"):
+        shape = shape.get("json_schema") or shape
+        request.output_schema, request.output_name = shape.get("schema") or {"type": "object"}, shape.get("name", "")
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(8)}"
+
+
+def write_reply(request: ModelRequest, text: str, calls: Sequence[Call]) -> tuple[Json, web.Response]:
+    """A reply as the request's own server would give it: whole, and as it is sent, which may be a stream."""
+    whole, events = _WRITERS[request.protocol]
+    reply = whole(text, calls) | {"model": request.body.get("model")}
+    if not request.body.get("stream"):
+        return reply, web.Response(body=encode(reply), content_type="application/json")
+    lines = [
+        (f"event: {event['type']}\n".encode() if "type" in event else b"") + b"data: " + encode(event) + b"\n\n"
+        for event in events(reply)
+    ]
+    end = b"data: [DONE]\n\n" if request.protocol == "chat/completions" else b""
+    return reply, web.Response(body=b"".join(lines) + end, content_type="text/event-stream")
+
+
+def _arguments(call: Call) -> str:
+    return encode(call.arguments).decode() if call.raw_arguments is None else call.raw_arguments
+
+
+def _chat(text: str, calls: Sequence[Call]) -> Json:
+    message: Json = {"role": "assistant", "content": text or (None if calls else "")}
+    if calls:
+        message["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.tool, "arguments": _arguments(call)}}
+            for call in calls
+        ]
+    return {
+        "id": new_id("chatcmpl"),
+        "object": "chat.completion",
+        "created": 1,
+        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
+        "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+    }
+
+
+def _chat_events(reply: Json) -> Iterator[Json]:
+    [choice] = reply["choices"]
+    delta = dict(choice["message"])
+    if "tool_calls" in delta:
+        delta["tool_calls"] = [{"index": index, **call} for index, call in enumerate(delta["tool_calls"])]
+    chunk = reply | {"object": "chat.completion.chunk"}
+    yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}], "usage": None}
+    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+
+
+def _response(text: str, calls: Sequence[Call]) -> Json:
+    part = {"type": "output_text", "text": text, "annotations": []}
+    items: list[Json] = [
+        {"type": "function_call", "id": new_id("fc"), "call_id": id, "name": name, "arguments": arguments}
+        for id, name, arguments in ((call.id, call.tool, _arguments(call)) for call in calls)
+    ]
+    if text or not calls:
+        items.insert(0, {"type": "message", "id": new_id("msg"), "role": "assistant", "content": [part]})
+    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    return {
+        "id": new_id("resp"),
+        "object": "response",
+        "created_at": 1,
+        "status": "completed",
+        "output": [item | {"status": "completed"} for item in items],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0, **details},
+    }
+
+
+def _response_events(reply: Json) -> Iterator[Json]:
+    events: list[tuple[str, Json]] = [("created", {"response": reply | {"status": "in_progress", "output": []}})]
+    for index, item in enumerate(reply["output"]):
+        place = {"output_index": index, "item_id": item["id"]}
+        empty: Json = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        events.append(("output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}))
+        if item["type"] == "message":
+            [part], place = item["content"], place | {"content_index": 0}
+            events += [
+                ("content_part.added", place | {"part": part | {"text": ""}}),
+                ("output_text.delta", place | {"delta": part["text"], "logprobs": []}),
+                ("output_text.done", place | {"text": part["text"], "logprobs": []}),
+                ("content_part.done", place | {"part": part}),
+            ]
+        else:
+            events += [
+                ("function_call_arguments.delta", place | {"delta": item["arguments"]}),
+                ("function_call_arguments.done", place | {"arguments": item["arguments"], "name": item["name"]}),
+            ]
+        events.append(("output_item.done", {"output_index": index, "item": item}))
+    for number, (kind, fields) in enumerate([*events, ("completed", {"response": reply})]):
+        yield {"type": f"response.{kind}", "sequence_number": number, **fields}
+
+
+def _message(text: str, calls: Sequence[Call]) -> Json:
+    said = [{"type": "text", "text": text}] if text or not calls else []
+    uses = [{"type": "tool_use", "id": call.id, "name": call.tool, "input": call.arguments} for call in calls]
+    return {
+        "id": new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "content": [*said, *uses],
+        "stop_reason": "tool_use" if calls else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+    }
+
+
+def _message_events(reply: Json) -> Iterator[Json]:
+    yield {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(reply["content"]):
+        empty: Json
+        if block["type"] == "text":
+            empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": encode(block["input"]).decode()}
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    stop = {"stop_reason": reply["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": stop, "usage": reply["usage"]}
+    yield {"type": "message_stop"}
+
+
+_WRITERS = {
+    "chat/completions": (_chat, _chat_events),
+    "responses": (_response, _response_events),
+    "messages": (_message, _message_events),
+}

@@ -1,0 +1,132 @@
+"""One attempt's hold on a running app: its turns, its services, and the changes to its state."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from aiohttp import web
+
+from ..agents.external.server import MAX_REQUEST_BYTES, refusal
+from ..environments.execution import reply_of
+from ..environments.sql.session import patiently
+from ..environments.state import State
+from ..errors import InfrastructureError, InputError, describe
+from ..trace import Change
+from ..values import split_pointer
+from .instance import MODEL, Instance, Instances
+from .protocols import ModelRequest, new_id
+from .services import Service, ServiceRequest
+from .tracker import Speaker, Tracker
+
+ModelHandler = Callable[[web.BaseRequest, str, bytes], Awaitable[web.Response]]
+"""Takes the request, its path within the provider's API, and its body."""
+
+
+class RunningApp:
+    def __init__(
+        self, instances: Instances, services: Sequence[Service], start: State, answer_model: ModelHandler
+    ) -> None:
+        self._instances, self._start, self._answer_model = instances, start, answer_model
+        self._services = {service.name: service for service in services}
+        self._service_state = self._reported = State({name: start.node((name,)) for name in self._services})
+        self._serving, self._reading = asyncio.Lock(), asyncio.Lock()
+        self._stack = contextlib.AsyncExitStack()
+        self._id, self._turns = new_id("attempt"), 0
+        self._is_sound = False  # whether the instance can serve another attempt
+        self.instance: Instance | None = None
+        self.tracker = Tracker(start)
+        # A fault of the suite's or ours that the app met. It may swallow the error reply, so it is kept here.
+        self.fault: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+
+    async def start(self) -> None:
+        async with self._instances.starting() as instance:
+            self.instance = instance
+            await self._stack.enter_async_context(instance.serving(self._handle))
+            await self._reset(instance)
+            if await instance.process.start():
+                instance.keep_files()
+                # Later attempts share this import, so what it wrote must count in none.
+                if tables := [each.path for each in await self.changes() if len(split_pointer(each.path)) == 1]:
+                    raise InputError(
+                        f"the app creates the table {tables[0][1:]} when it is imported, and the database lacks it: "
+                        "run the app once on that database, so that its schema is whole"
+                    )
+                await self._reset(instance)
+        self._is_sound = True
+
+    async def turn(self, messages: list[dict[str, str]], context: dict[str, Any], **about: Any) -> str:
+        assert self.instance
+        self._turns += 1
+        request = {"attempt": self._id, "turn": self._turns, "messages": messages, "context": context, **about}
+        return await self.instance.process.turn(request | {"model_url": self.instance.model_url})
+
+    async def observe(self, request: ModelRequest) -> Speaker:
+        async with self._reading:
+            return self.tracker.on_request(request, await self._read_changes())
+
+    async def changes(self) -> list[Change]:
+        """Since they were last asked for."""
+        async with self._reading:
+            return await self._read_changes()
+
+    async def stop(self) -> list[Change]:
+        """End the attempt, and give its last changes."""
+        instance, is_sound, self._is_sound = self.instance, self._is_sound, False
+        if instance is None:
+            return []
+        try:
+            await instance.end_attempt()
+            await self._stack.aclose()
+            changes = await self.changes() if is_sound else []
+        except BaseException:
+            is_sound = False
+            raise
+        finally:
+            self.instance = None
+            self._instances.release(instance) if is_sound else instance.close()
+        return changes
+
+    def hide(self, text: str) -> str:
+        return text.replace(self.instance.token, "[redacted]") if self.instance else text
+
+    async def _reset(self, instance: Instance) -> None:
+        self._service_state = self._reported = State({name: self._start.node((name,)) for name in self._services})
+        if instance.database:
+            tables = {name: self._start.node((name,)) for name in self._start.root if name not in self._services}
+            await patiently(instance.database.reset, State(tables))
+
+    async def _read_changes(self) -> list[Change]:
+        database = self.instance.database if self.instance else None
+        changes = await patiently(database.changes) if database else []
+        before, self._reported = self._reported, self._service_state
+        return changes + before.diff(self._reported)
+
+    async def _handle(self, name: str, request: web.BaseRequest) -> web.Response:
+        if "Origin" in request.headers or self.instance is None:  # a web page can make a browser ask loopback
+            return refusal(403, "Only the app is served.")
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        try:
+            body = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
+        except ConnectionError:
+            return refusal(400, "The request was cut off.")
+        try:
+            if name != MODEL:
+                return await self._answer_service(self._services[name], request, body)
+            token, _, path = request.path.strip("/").partition("/")
+            if self.instance is None or token != self.instance.token:
+                return refusal(404, "No attempt is in progress at this URL.")
+            return await self._answer_model(request, path.removeprefix("v1/"), body)
+        except Exception as error:
+            if not self.fault.done():
+                is_known = isinstance(error, InfrastructureError | InputError)
+                self.fault.set_result(error if is_known else InfrastructureError(f"serving the app: {describe(error)}"))
+            return refusal(400, str(error))
+
+    async def _answer_service(self, service: Service, request: web.BaseRequest, body: bytes) -> web.Response:
+        sent = ServiceRequest(request.method, request.rel_url.raw_path, dict(request.query), request.headers, body)
+        async with self._serving:
+            self._service_state, status, value = await service.answer(self._service_state, sent)
+        reply = reply_of(value, [])
+        return web.Response(status=status, text=reply.text, content_type="application/json" if reply.is_json else None)

@@ -1,0 +1,384 @@
+"""Plays an app's model, so that a flat list of calls runs through the app's real code: references, and replays.
+
+A request that offers the next call's tool is answered with that call. Any other is answered with text, which ends a
+sub-agent or a turn. Where a guardrail or a classifier must choose, each choice is tried until the calls go through.
+"""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aiohttp import web
+
+from ..agents.external.contract import AgentFailed
+from ..agents.external.server import refusal
+from ..environments.base import Reply, Session
+from ..environments.execution import refuse
+from ..environments.state import State
+from ..environments.tools import Tool
+from ..errors import InfrastructureError, InputError
+from ..models.encoding import decode
+from ..suite.suite import suggestion
+from ..trace import Call, CallError, Change
+from .protocols import PROTOCOLS, ModelRequest, new_id, read_request, write_reply
+from .running import RunningApp
+from .tracker import APP_CODE, Speaker, is_output_tool
+
+if TYPE_CHECKING:
+    from .app import App
+
+_MOST_VARIANTS = 32
+_MOST_REQUESTS = 50  # in a row without a call, after which the app is taken to be going in circles
+_TEXT = "Done."
+_EMBEDDING_SIZE = 1536
+
+Toolset = frozenset[str]
+
+
+@dataclass
+class Routes:
+    """What earlier plays of one task showed about reaching its tools."""
+
+    variant: int | None = None
+    moves: dict[Toolset, dict[Toolset, Call]] = field(default_factory=dict)  # calls that lead from agent to agent
+
+    def first_move(self, start: Toolset, tool: str) -> Call | None:
+        frontier, seen = list(self.moves.get(start, {}).items()), {start}
+        for toolset, first in frontier:
+            if tool in toolset:
+                return first
+            if toolset not in seen:
+                seen.add(toolset)
+                frontier += [(further, first) for further in self.moves.get(toolset, ())]
+        return None
+
+
+class _Choices:
+    """One of all the ways to answer an app's side requests: the digits of `variant`, in mixed radix."""
+
+    def __init__(self, variant: int) -> None:
+        self.variant = self._rest = variant
+        self.count = 1
+        self._made: dict[object, int] = {}
+
+    def pick(self, key: object, options: Sequence[Any]) -> Any:
+        if key not in self._made:
+            self._rest, self._made[key] = divmod(self._rest, len(options))
+            self.count *= len(options)
+        return options[self._made[key] % len(options)]
+
+    def example(self, schema: Any, root: Any, key: tuple[object, ...]) -> Any:
+        """A small value that fits a JSON Schema."""
+        if not isinstance(schema, dict) or len(key) > 12:
+            return None
+        if "$ref" in schema:
+            target = root
+            for token in schema["$ref"].split("/")[1:]:
+                target = target.get(token, {})
+            return self.example(target, root, (*key, "$ref"))
+        if "const" in schema or schema.get("enum"):
+            return self.pick(key, schema.get("enum") or [schema["const"]])
+        if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+            return self.example(options[0], root, (*key, 0))
+        kind = schema.get("type", "object")
+        match kind[0] if isinstance(kind, list) else kind:
+            case "object":
+                fields = schema.get("properties", {})
+                return {name: self.example(each, root, (*key, name)) for name, each in fields.items()}
+            case "array":
+                return [self.example(schema.get("items"), root, (*key, 0))] * schema.get("minItems", 0)
+            case "boolean":
+                return self.pick(key, [False, True])
+            case "integer" | "number":
+                return self.pick(key, [schema.get("minimum", 0), schema.get("maximum", 1)])
+            case "string":
+                return _TEXT
+        return None
+
+
+class _Asked(NamedTuple):
+    request: ModelRequest
+    speaker: Speaker
+    response: asyncio.Future[web.Response]
+
+
+class AppSession(Session):
+    """The app starts with the first call. A live attempt only takes `start` and `task` from here."""
+
+    plays_model = True
+
+    def __init__(self, app: "App", start: State) -> None:
+        super().__init__(app)
+        self.app, self.start = app, start
+        self.is_live = self._has_asked = False
+        self._running: RunningApp | None = None
+        self._played: list[Call] = []
+        self._timeout: float | None = None
+
+    async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
+        return await self.play(Call(tool.name, arguments), None)
+
+    async def play(self, call: Call, timeout: float | None) -> Reply:
+        call.result, call.changes, self._timeout = "", [], timeout
+        if self.is_live:  # a fork's edited step, which is made when the app comes to it
+            return Reply("", [])
+        routes = self._routes = self.app.routes.setdefault(self.task.id if self.task else "", Routes())
+        if self._running is None:
+            await self._restart(routes.variant or 0)
+        first = self._choices.variant
+        is_made = await self._make(call)
+        variants = [each for each in range(_MOST_VARIANTS) if each != first]
+        most = self._choices.count
+        while not is_made and most > 1 and variants:
+            # At last back to the first, which the earlier calls went through with.
+            variant = variants.pop(0) if variants[0] < most else first
+            await self._restart(variant)
+            is_made = all([await self._make(each) for each in self._played]) and await self._make(call)
+            most = max(most, self._choices.count)
+            if variant == first:
+                break
+        if not is_made:
+            return self._refuse(call)
+        self._played.append(call)
+        return Reply(call.result or "", call.changes or [])
+
+    async def close(self) -> None:
+        if self._running is None:
+            return
+        try:
+            task = asyncio.current_task()
+            if not (self._running.fault.done() or (task and task.cancelling())) and self._is_well:
+                await self._finish_turn()
+                while self._user_words[self._turns :]:
+                    self._begin_turn()
+                    await self._finish_turn()
+                if self._played and self._routes.variant is None:
+                    self._routes.variant = self._choices.variant
+        finally:
+            await self._stop()
+
+    @property
+    def _user_words(self) -> list[str]:
+        return [self.task.prompt or "Hello.", *self.task.replies] if self.task else ["Hello."]
+
+    async def _restart(self, variant: int) -> None:
+        await self._stop()
+        self._choices, self._offered = _Choices(variant), set[str]()
+        self._inbox: list[_Asked] = []
+        self._arrived = asyncio.Event()
+        self._turn: asyncio.Task[str] | None = None
+        self._turns, self._messages = 0, list[dict[str, str]]()
+        self._holder: Call | None = None
+        self._failure, self._is_well = "", False
+        self._running = self.app.running(self.start, self._answer)
+        self._running.fault.add_done_callback(lambda _: self._arrived.set())
+        await self._running.start()
+        self._is_well = True
+        self.app.note_process(self._running, is_scripted=True)
+
+    async def _stop(self) -> None:
+        running, self._running = self._running, None
+        if running is None:
+            return
+        if self._turn:
+            self._turn.cancel()
+            await asyncio.gather(self._turn, return_exceptions=True)
+        for asked in self._inbox:
+            asked.response.cancel()
+        running.tracker.on_turn_end(await running.stop())
+        self._keep_unowned(running.tracker.unowned, is_last=True)
+
+    async def _make(self, call: Call) -> bool:
+        """False if no agent offers its tool in what is left of the conversation."""
+        assert self._running
+        call.result, call.error, call.changes = "", None, []
+        if call.tool == APP_CODE:  # opens a turn
+            await self._finish_turn()
+            self._holder = call
+            self._begin_turn()
+            return True
+        # After the user's last words the agent gets one more turn, if it has acted at all.
+        turns_left = max(len(self._user_words) - self._turns, 1 if self._played or not self._turns else 0)
+        moves: set[Toolset] = set()
+        for _ in range(_MOST_REQUESTS):
+            if self._turn is None:
+                if not turns_left:
+                    break
+                turns_left -= 1
+                self._begin_turn()
+            if (asked := await self._next_request()) is None:
+                continue
+            toolset = frozenset(asked.request.tools)
+            if call.tool in toolset and (call.tool in asked.request.forced or not asked.request.forced):
+                await self._call(asked, call)
+                return True
+            # A replay may lack the hand-off that its next call needs.
+            if toolset not in moves and (move := self._routes.first_move(toolset, call.tool)):
+                moves.add(toolset)
+                await self._call(asked, Call(move.tool, move.arguments))
+            else:
+                self._say(asked)
+        return False
+
+    async def _call(self, asked: _Asked, call: Call) -> None:
+        """Returns once the call has its result, or has started an agent that waits for an answer."""
+        assert self._running
+        tracker, given_id = self._running.tracker, call.id
+        call.id = new_id("call") if not given_id or given_id in asked.request.results else given_id
+        self._reply(asked, "", [call])
+        for _ in range(_MOST_REQUESTS):
+            if (following := await self._next_request(call)) is None:
+                break
+            if following.speaker.started_by == call.id and following.speaker.parent:
+                self.app.learn_delegation(call, following.request)
+            if tracker.is_open(call) and not following.request.tools:
+                self._say(following)
+                continue
+            self._inbox.insert(0, following)
+            before, after = frozenset(asked.request.tools), frozenset(following.request.tools)
+            if following.speaker.started_by == call.id and not call.changes:
+                self._routes.moves.setdefault(before, {}).setdefault(after, Call(call.tool, call.arguments))
+            break
+        self._keep_unowned(tracker.unowned, call)
+
+    def _say(self, asked: _Asked) -> None:
+        request, choices = asked.request, self._choices
+        key = (frozenset(request.tools), request.output_name, json.dumps(request.output_schema))
+        words = f"{request.prompt}\n{request.user_text}"
+        given = next((phrase for phrase in self.app.answers if phrase in words), None)
+        value = None if given is None else choices.pick(given, self.app.answers[given])
+        outputs = [name for name in request.forced if is_output_tool(name) or len(request.forced) == 1]
+        # LangChain names the tool for a structured answer after its class.
+        outputs = outputs or [name for name in request.forced if name[:1].isupper()]
+        if outputs:
+            schema = request.tools[outputs[0]]["function"]["parameters"]
+            value = value if isinstance(value, dict) else choices.example(schema, schema, (key,))
+            call = Call(outputs[0], value or {}, new_id("call"))
+            asked.response.set_result(write_reply(request, "", [call])[1])
+            return
+        if value is None and request.output_schema:
+            value = choices.example(request.output_schema, request.output_schema, (key,))
+        self._reply(asked, _TEXT if value is None else value if isinstance(value, str) else json.dumps(value), [])
+
+    def _reply(self, asked: _Asked, text: str, calls: list[Call]) -> None:
+        assert self._running
+        reply, response = write_reply(asked.request, text, calls)
+        self._running.tracker.on_reply(asked.request, asked.speaker, calls, reply["id"])
+        asked.response.set_result(response)
+
+    def _begin_turn(self) -> None:
+        assert self._running
+        self._messages.append(
+            {"role": "user", "content": self._user_words[min(self._turns, len(self._user_words) - 1)]}
+        )
+        self._turns += 1
+        about = {"task": self.task.id if self.task else "", "trial": 0}
+        self._turn = asyncio.create_task(self._running.turn(list(self._messages), self.task_context(), **about))
+        self._turn.add_done_callback(lambda _: self._arrived.set())
+
+    async def _finish_turn(self) -> None:
+        for _ in range(_MOST_REQUESTS):
+            if self._turn is None or (asked := await self._next_request()) is None:
+                return
+            self._say(asked)
+        self._is_well = False
+        raise InfrastructureError(f"the app asked its scripted model {_MOST_REQUESTS} times without ending its turn")
+
+    async def _next_request(self, running_call: Call | None = None) -> _Asked | None:
+        """None once the turn has ended."""
+        assert self._running and self._turn
+        running, turn, self._is_well = self._running, self._turn, False
+        try:
+            async with asyncio.timeout(self._timeout):
+                while not (self._inbox or turn.done() or running.fault.done()):
+                    self._arrived.clear()
+                    await self._arrived.wait()
+        except TimeoutError:
+            if running_call is None or running.instance is None:
+                raise InfrastructureError(f"the app did nothing for {self._timeout:g} seconds") from None
+            turn.cancel()
+            await asyncio.gather(turn, return_exceptions=True)
+            await running.instance.end_attempt()
+        if running.fault.done():
+            raise running.fault.result()
+        if self._inbox and not turn.done():
+            self._is_well = True
+            return self._inbox.pop(0)
+        self._turn = None
+        failure: tuple[CallError, str] | None = None
+        if turn.cancelled():
+            failure = ("timeout", f"The tool did not answer within {self._timeout:g} seconds.")
+        elif isinstance(error := turn.exception(), AgentFailed):
+            self._failure = running.hide(f"{error.summary}: {error.detail[-600:]}")
+            failure = ("exception", self._failure)
+        else:
+            self._messages.append({"role": "assistant", "content": turn.result()})
+        running.tracker.on_turn_end(await running.changes(), failure)
+        self._keep_unowned(running.tracker.unowned, running_call)
+        self._holder, self._is_well = None, True
+        return None
+
+    def _keep_unowned(self, changes: list[Change], latest: Call | None = None, *, is_last: bool = False) -> None:
+        """A list of calls has no other place for what the app changed outside them than the next write."""
+        if self._holder:
+            self._holder.changes = [*(self._holder.changes or ()), *changes]
+        elif latest and latest.changes:
+            latest.changes = [*changes, *latest.changes]
+        elif is_last and self._played:
+            last = next((call for call in reversed(self._played) if call.changes), self._played[-1])
+            last.changes = [*(last.changes or ()), *changes]
+        else:
+            return
+        changes.clear()
+
+    def _refuse(self, call: Call) -> Reply:
+        if not self._has_asked:
+            why = f" ({self._failure})" if self._failure else ""
+            raise InputError(f"{self.app.NO_MODEL}{why}")
+        why = f"; {self._failure}" if self._failure else suggestion(call.tool, sorted(self._offered))
+        if call.tool in self._offered:
+            why = "; the agent that has it had already finished or handed off"
+        return refuse(call, "unknown_tool", f"The app did not offer {call.tool} at this point{why}")
+
+    async def _answer(self, _: web.BaseRequest, path: str, body: bytes) -> web.Response:
+        running, asked = self._running, decode(body)
+        if running is None:
+            return refusal(410, "The attempt is over.")
+        if path not in PROTOCOLS or not isinstance(asked, dict):
+            return _answer_aside(path, asked if isinstance(asked, dict) else {})
+        try:
+            request = read_request(path, asked)
+        except ValueError as error:
+            return refusal(400, str(error))
+        if self._turn is None:  # during the app's import
+            return write_reply(request, _TEXT, [])[1]
+        self._has_asked = True
+        self._offered |= request.tools.keys()
+        self.app.learn_tools(request)
+        waiting = _Asked(request, await running.observe(request), asyncio.get_running_loop().create_future())
+        self._inbox.append(waiting)
+        self._arrived.set()
+        return await waiting.response
+
+
+def _answer_aside(path: str, asked: dict[str, Any]) -> web.Response:
+    """The requests that an app makes of its provider besides those for a reply."""
+    given = asked.get("input")
+    count = len(given) if isinstance(given, list) and given and not isinstance(given[0], int) else 1
+    if path == "embeddings":
+        vector = [1.0] + [0.0] * ((asked.get("dimensions") or _EMBEDDING_SIZE) - 1)
+        data = [{"object": "embedding", "index": index, "embedding": vector} for index in range(count)]
+        usage = {"prompt_tokens": 0, "total_tokens": 0}
+        return web.json_response({"object": "list", "model": asked.get("model"), "data": data, "usage": usage})
+    if path == "moderations":
+        results = [{"flagged": False, "categories": {}, "category_scores": {}}] * count
+        return web.json_response({"id": new_id("modr"), "model": asked.get("model"), "results": results})
+    if path == "conversations":
+        return web.json_response({"id": new_id("conv"), "object": "conversation", "created_at": 1, "metadata": {}})
+    if path == "models" or path.startswith("conversations/"):
+        return web.json_response({"object": "list", "data": [], "has_more": False})
+    if path in ("messages/count_tokens", "responses/input_tokens"):
+        return web.json_response({"input_tokens": 1})
+    raise InfrastructureError(f"the app asked its model provider for /{path}, which cannot be played without a model")

@@ -1,0 +1,140 @@
+"""Stand-ins for the outside APIs that an app calls."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, unquote
+
+from ..environments.state import State
+from ..environments.tools import code_digest
+from ..errors import InfrastructureError, InputError, describe
+from ..models.encoding import decode
+from ..threads import call_user_code
+from ..values import digest
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ROUTE = re.compile(r"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS) +(/[^\s?]*)")
+_READS = ("GET", "HEAD", "OPTIONS")
+
+
+@dataclass(frozen=True)
+class ServiceRequest:
+    """What the app sent. Header names are matched in any case."""
+
+    method: str
+    path: str
+    query: dict[str, str]
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def json(self) -> Any:
+        """The body as JSON, or None if it is not JSON."""
+        return decode(self.body)
+
+    @property
+    def form(self) -> dict[str, str]:
+        """The fields of a URL-encoded body."""
+        return dict(parse_qsl(self.body.decode(errors="replace"), keep_blank_values=True))
+
+
+class _Route(NamedTuple):
+    method: str
+    pattern: re.Pattern[str]
+    function: Callable[..., Any]
+    digest: str
+
+
+class Service:
+    """An outside API. The app finds its URL in a variable that `App(env=...)` sets to `{NAME}`.
+
+    Args:
+        name: its state lies at /NAME, beside the database's tables.
+        state: JSON data that routes read and change. Every attempt gets its own copy.
+        replies: fixed answers that need no code, as in {"POST /v1/refunds": {"id": "re_1"}}. Each such request other
+            than a GET is recorded in /NAME/requests. A service with no routes or replies records every such request,
+            and answers it with an empty object.
+    """
+
+    def __init__(
+        self, name: str, *, state: Mapping[str, Any] | None = None, replies: Mapping[str, Any] | None = None
+    ) -> None:
+        if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)) or name in ("database", "model_url"):
+            raise InputError(f"a service needs a name of letters, digits, - and _, other than database, not {name!r}")
+        if not all(isinstance(each, Mapping | None) for each in (state, replies)):
+            raise InputError(f"service {name}: state and replies must be dicts")
+        self.name, self._state, self._has_replies = name, dict(state or {}), bool(replies)
+        self._routes: dict[str, _Route] = {}
+        for route, reply in (replies or {}).items():
+            self._add(route, _recording(reply), digest(repr(reply)))
+
+    def route(self, route: str) -> Callable[[F], F]:
+        """Serve a route, as in "GET /v1/tracking/{number}", with `def handler(state, request, number)`.
+
+        It returns JSON data or text, or a tuple of an HTTP status and either.
+        """
+
+        def register(function: F) -> F:
+            self._add(route, function, code_digest(function, with_values=False))
+            return function
+
+        return register
+
+    @property
+    def start(self) -> dict[str, Any]:
+        return {"requests": [], **self._state} if self._has_replies or not self._routes else self._state
+
+    @property
+    def config(self) -> dict[str, str]:
+        return {name: route.digest for name, route in self._routes.items()}
+
+    async def answer(self, state: State, request: ServiceRequest) -> tuple[State, int, Any]:
+        """The state afterwards, a status and a body. Raises InfrastructureError for a fault of the suite's."""
+        function, parameters = self._find(request)
+        opened = state.open()
+        try:
+            value = await call_user_code(function, opened[self.name], request, **parameters)
+            state = State.of(opened)
+        except Exception as error:
+            raise InfrastructureError(
+                f"service {self.name} crashed on {request.method} {request.path}: {describe(error)}"
+            ) from None
+        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], int):
+            return state, int(value[0]), value[1]
+        return state, 200, value
+
+    def _add(self, route: str, function: Callable[..., Any], code: str) -> None:
+        if not (isinstance(route, str) and (found := _ROUTE.fullmatch(route.strip()))):
+            raise InputError(f'service {self.name}: a route is written "POST /v1/refunds", not {route!r}')
+        if route in self._routes:
+            raise InputError(f"service {self.name}: {route} is served twice")
+        pattern = re.sub(r"\\\{([A-Za-z_]\w*)\\\}", r"(?P<\1>[^/]+)", re.escape(found[2].rstrip("/")))
+        self._routes[route] = _Route(found[1], re.compile(f"{pattern}/?"), function, code)
+
+    def _find(self, request: ServiceRequest) -> tuple[Callable[..., Any], dict[str, str]]:
+        # /orders/search goes before /orders/{id}, in whichever order they were written.
+        for route in sorted(self._routes.values(), key=lambda route: route.pattern.groups):
+            if route.method == request.method and (found := route.pattern.fullmatch(request.path)):
+                return route.function, {name: unquote(value) for name, value in found.groupdict().items()}
+        if not self._routes and request.method not in _READS:
+            return _recording({}), {}
+        asked = f"{request.method} {request.path}"
+        raise InfrastructureError(
+            f'service {self.name} has no route for {asked}: add @{self.name}.route("{asked}"), '
+            f'or replies={{"{asked}": ...}}; a part that varies is written {{name}}'
+        )
+
+
+def _recording(reply: Any) -> Callable[..., Any]:
+    async def handler(state: Any, request: ServiceRequest, /, **_: str) -> Any:
+        if request.method not in _READS:
+            is_form = "urlencoded" in request.headers.get("Content-Type", "")
+            body = request.form if is_form else request.json
+            body = request.body.decode(errors="replace") if body is None else body
+            query = {"query": request.query} if request.query else {}
+            state["requests"].append({"method": request.method, "path": request.path, **query, "body": body})
+        return reply
+
+    return handler

@@ -84,9 +84,9 @@ def fork(
     path = new_run_path(f"{loaded.name}-fork") if out is None else Path(out)
     refuse_existing(path)
     given = [call] if isinstance(call, CallSpec) else call or ()
-    calls = [edited_call(each, own.environment.tools) for each in given]
     limits = Limits(**info.config.get("limits", {}))
     key, rewind, notes = run_blocking(_prepare(opened, info, original, at, loaded, limits.tool_timeout))
+    calls = [edited_call(each, own.environment.tools) for each in given]  # an app's tools are known only now
 
     is_last_turn = any(
         isinstance(each, Message) and each.is_last and each.turn == trace.steps[at - 1].turn for each in trace.events
@@ -230,6 +230,8 @@ class _Players:
             if user and user.base_url is None and can_share_server(model, user):
                 server: dict[str, Any] = {"base_url": model.base_url, "headers": model.headers}
                 user = dataclasses.replace(user, **server, api_key_env=user.api_key_env or model.api_key_env)
+        elif is_own and "app" in own:  # the suite names it
+            price = price or (Price(**own["price"]) if "price" in own else None)
         elif is_own and own.keys() & {"command", "url", "by_hand"}:
             # A run file may come from anyone, so a command in it is never run unasked.
             flag = "--agent-url" if "url" in own else "--agent-command"

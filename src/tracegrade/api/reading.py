@@ -170,6 +170,8 @@ def _step_json(step: Step, grade: StepGrade) -> dict[str, Any]:
         "source": grade.source,
         "text": step.text,
         "reasoning": step.reasoning,
+        "agent": step.agent,
+        "started_by": step.started_by,
         "calls": list(map(_call_json, step.calls, grades)),
         "flags": step.flags,
         "usage": _usage_json(step.usage or Usage()),

@@ -21,6 +21,7 @@ from ..agents.recorder import AttemptOver, Recorder
 from ..agents.stepping import Stepper
 from ..errors import InfrastructureError, InputError
 from ..models.base import Model, Price
+from ..models.client import CUT_OFF
 from ..models.connect import check_price
 from ..models.encoding import decode, encode
 from ..secrets import Secrets
@@ -58,7 +59,8 @@ class AppAgent(Agent):
         if model:
             upstream = self.upstream("messages" if model.name.startswith("anthropic/") else "responses", "")
             self.label += f" on {model.name}"
-            self.config["proxy"], self.secrets = upstream.config, [*self.secrets, *upstream.secrets]
+            self.config |= upstream.config
+            self.secrets = [*self.secrets, *upstream.secrets]
 
     @property
     def notes(self) -> Sequence[str]:
@@ -115,6 +117,8 @@ class _Proxy(ModelProxy):
         self, asked: dict[str, Any], step: Step | None, usage: Usage, tier: object, *, is_heard: bool
     ) -> None:
         usage = self._upstream.priced(usage, self._upstream.model_name, tier)
+        if step and step.stop_reason in CUT_OFF:
+            step.flags = [*step.flags, "truncated"]
         self.replies[asyncio.current_task()] = step if is_heard else None, usage
 
 
@@ -189,9 +193,18 @@ class _AppPlayer(Player):
         if isinstance(error, AgentFailed):
             reason = self._explain(error)
             self._end_turn(await running.changes(), ("exception", reason))
-            recorder.end("infrastructure_error" if isinstance(error, AgentOutage) else "agent_error", reason)
+            if isinstance(error, AgentOutage):
+                recorder.end("infrastructure_error", reason)
+            self._end_if_incomplete()
+            recorder.end_with("crash", reason)
         self._end_turn(await running.changes(), None)
         self._say(running.hide(turn.result()))
+        self._end_if_incomplete()
+
+    def _end_if_incomplete(self) -> None:
+        own = [step for step in self._trace.steps if step.exchange and step.agent != SIDE]
+        if own and own[-1].turn == self._recorder.turn:
+            self._recorder.end_if_incomplete(own[-1].flags, has_calls=bool(own[-1].calls))
 
     async def _wait_for(self, turn: asyncio.Task[str]) -> None:
         recorder, limit = self._recorder, self._recorder.limits.tool_timeout
@@ -233,6 +246,7 @@ class _AppPlayer(Player):
         self._unassigned = NO_USAGE
 
     async def _answer(self, request: web.BaseRequest, path: str, body: bytes) -> web.Response:
+        self._recorder.activity.adopt()
         self._in_flight += 1
         try:
             with contextlib.suppress(AttemptOver):

@@ -16,9 +16,9 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import itertools
 import json
 import os
-import select
 import signal
 import socket
 import stat
@@ -34,6 +34,9 @@ from typing import Any
 from urllib.parse import unquote
 
 _LIBRARY_FOLDERS = (sysconfig.get_paths()["stdlib"], "<", __file__)
+_FORKS_THAT_LEARN = 4  # looking at every pydantic model costs a fork more than it saves later ones
+# Set-up that libraries put off until their first use, and that holds nothing of an attempt.
+_LAZY_SET_UP = {"sqlalchemy.orm": "configure_mappers", "agents.tracing": "get_trace_provider"}
 
 
 class Channel:
@@ -65,18 +68,22 @@ def main() -> None:
     except BaseException as error:
         channel.send(error=describe(error))
         return
+    for module, function in _LAZY_SET_UP.items():
+        with contextlib.suppress(Exception):
+            getattr(sys.modules[module], function)()
     obstacle = obstacle_to_forking(channel)
     channel.send(ready=True, obstacle=obstacle, code=code_digest())
     if obstacle:
-        serve(channel, entry)
-    while True:
+        serve(channel, entry, None)
+    for number in itertools.count():
         warm_up(channel.receive("fork"))
+        unbuilt = unbuilt_models() if number < _FORKS_THAT_LEARN else []
         gc.freeze()  # or each fork's collector would copy every page
         if (pid := os.fork()) == 0:
             os.setpgid(0, 0)
             restart_clock()
             channel.send(pid=os.getpid())
-            serve(channel, entry)
+            serve(channel, entry, unbuilt)
         status = os.waitpid(pid, 0)[1]
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
@@ -99,10 +106,9 @@ def load_entry(module: str, function: str) -> Callable[..., Any]:
     return entry
 
 
-def serve(channel: Channel, entry: Callable[..., Any]) -> None:
+def serve(channel: Channel, entry: Callable[..., Any], unbuilt: list[Any] | None) -> None:
     """The turns of one attempt. It never returns: the process is killed when the attempt ends."""
-    threading.Thread(target=end_with_parent, args=[channel], daemon=True).start()
-    conversation, loop, cold = types.SimpleNamespace(memory={}), None, set(sys.modules)
+    conversation, loop, cold = types.SimpleNamespace(memory={}), None, len(sys.modules)
     while True:
         vars(conversation).update(channel.receive("turn"))
         try:
@@ -113,17 +119,10 @@ def serve(channel: Channel, entry: Callable[..., Any]) -> None:
                 reply = loop.run_until_complete(reply)
             if not (reply is None or isinstance(reply, str)):
                 raise TypeError(f"the entry point returned a {type(reply).__name__}; it must return its reply as text")
-            answer = {"reply": reply or ""}
+            answer: dict[str, Any] = {"reply": reply or ""}
         except BaseException as error:
-            answer = {"error": describe(error)}
-        channel.send(**answer, warm=lazily_loaded(cold))
-
-
-def end_with_parent(channel: Channel) -> None:
-    watcher = select.poll()
-    watcher.register(channel.socket, select.POLLHUP)
-    watcher.poll()
-    os.killpg(0, signal.SIGKILL)
+            answer = {"error": describe(error), "is_outage": is_outage(error)}
+        channel.send(**answer, warm=[] if unbuilt is None else lazily_loaded(cold, unbuilt))
 
 
 def is_library(file: str) -> bool:
@@ -134,6 +133,15 @@ def describe(error: BaseException) -> str:
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
     place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}".rstrip(": ") + place
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Whether a server that the app was allowed to use could not be reached."""
+    for _ in range(20):
+        if isinstance(error, (ConnectionError, socket.gaierror)):
+            return True
+        error = error and (error.__cause__ or error.__context__)
+    return False
 
 
 def module_files() -> dict[str, str]:
@@ -168,17 +176,28 @@ def obstacle_to_forking(channel: Channel) -> str | None:
     return None
 
 
-def lazily_loaded(cold: set[str]) -> list[str]:
-    """The libraries' modules that this attempt had to import. Later forks find them loaded."""
-    new = sys.modules.keys() - cold
-    cold |= new
-    return [name for name, file in module_files().items() if name in new and is_library(file)] if new else []
+def unbuilt_models() -> list[Any]:
+    """The pydantic models whose schemas wait for their first use, as those of the providers' clients do."""
+    found = [base] if (base := getattr(sys.modules.get("pydantic.main"), "BaseModel", None)) else []
+    for each in found:
+        found += type.__subclasses__(each)
+    return [each for each in dict.fromkeys(found[1:]) if not getattr(each, "__pydantic_complete__", True)]
+
+
+def lazily_loaded(cold: int, unbuilt: list[Any]) -> list[str]:
+    """The libraries' modules, and the models, that this fork had to load. Later forks find them ready."""
+    new = list(sys.modules.items())[cold:] if len(sys.modules) > cold else []
+    modules = [name for name, module in new if is_library(str(inspect.getattr_static(module, "__file__", "")))]
+    return modules + [f"{each.__module__}:{each.__name__}" for each in unbuilt if each.__pydantic_complete__]
 
 
 def warm_up(names: list[str]) -> None:
-    for name in names:
+    for module, _, model in (name.partition(":") for name in names):
         with contextlib.suppress(Exception):
-            importlib.import_module(name)
+            if model:
+                getattr(sys.modules[module], model).model_rebuild()
+            else:
+                importlib.import_module(module)
 
 
 def install_guard(channel: Channel, settings: dict[str, Any]) -> None:
@@ -243,6 +262,7 @@ def pin_clock(moment: float) -> Callable[[], None]:
     shift = [moment - real_time()]
     time.time = lambda: real_time() + shift[0]
     time.time_ns = lambda: int(time.time() * 1e9)
+
     def now(cls: type[datetime.datetime], tz: datetime.tzinfo | None = None) -> datetime.datetime:
         return cls.fromtimestamp(moment, tz)
 

@@ -15,6 +15,7 @@ from ..agents.external.contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage
 from ..agents.external.process import run_process
 from ..errors import InputError
 from ..models.encoding import decode, encode
+from ..processes import ProcessGroup
 
 START_SECONDS = 300
 
@@ -82,6 +83,7 @@ class PythonProcess(AppProcess):
         self._folder, self._log, self._warm = folder, log, warm
         self._process: subprocess.Popen[bytes] | None = None
         self._socket: socket.socket
+        self._group: ProcessGroup
         self._received = bytearray()
         self._warmed = 0
         self._is_forked = False
@@ -124,7 +126,7 @@ class PythonProcess(AppProcess):
         message = await self._receive()
         self._warm.update(dict.fromkeys(message["warm"]))
         if "error" in message:
-            raise AgentFailed("the app raised", message["error"])
+            raise (AgentOutage if message["is_outage"] else AgentFailed)("the app raised", message["error"])
         return str(message["reply"])
 
     async def end_attempt(self) -> None:
@@ -143,7 +145,7 @@ class PythonProcess(AppProcess):
             _kill_group(self._fork)
         self._is_forked, self._fork, self._warmed = False, None, 0
         if process:
-            _kill_group(process.pid)
+            self._group.end()
             process.wait()
             self._socket.close()
             self._received.clear()
@@ -152,12 +154,13 @@ class PythonProcess(AppProcess):
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
         self._log.write_bytes(b"")
+        self._group = ProcessGroup()
         words = [self._python, "-u", str(Path(__file__).with_name("child.py")), str(theirs.fileno())]
         with theirs, self._log.open("ab") as log:
             try:
                 self._process = subprocess.Popen(
                     words,
-                    env=self._variables,
+                    env={**self._variables, **self._group.variables},
                     cwd=self._folder,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
@@ -167,7 +170,9 @@ class PythonProcess(AppProcess):
                 )
             except OSError as error:
                 self._socket.close()
+                self._group.end()
                 raise InputError(f"cannot start {self._python}: {error.strerror}") from None
+        self._group.started(self._process.pid)
 
     async def _send(self, **message: Any) -> None:
         with contextlib.suppress(ConnectionError):  # the next read says how it ended

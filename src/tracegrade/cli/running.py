@@ -90,6 +90,11 @@ def run(
     limits = Limits(**{name: value for name, value in budgets.items() if value is not None})
     with users_prints_on_stderr():
         loaded = load_suite(suite, data)
+        if loaded.environment.is_app and (base_url or api_key_env or header) and not model:
+            raise InputError(
+                "an App's requests go to OPENAI_BASE_URL or ANTHROPIC_BASE_URL, with those providers' keys: "
+                "set the variables, or add --model to use --base-url, --api-key-env or --header"
+            )
         out = out if out or resume else new_run_path(loaded.name)
         try:
             with ProgressDisplay(make_console(stderr=True)) as display:

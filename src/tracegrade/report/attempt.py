@@ -80,7 +80,11 @@ def _conversation(attempt: Json, width: int) -> Iterator[Row]:
     told: dict[int, list[Json]] = {}
     for message in attempt["messages"]:
         told.setdefault(message["after_step"], []).append(message)
+    agent = "main"
     for index, step in enumerate([None, *attempt["steps"]]):
+        if step and step["agent"] not in (None, agent):
+            agent = step["agent"]
+            yield "", Text(), text(f"[{agent}]", "blue")
         if step:
             for position, (label, content) in enumerate(_step(step, width)):
                 yield "" if position else str(index), label, content
@@ -96,7 +100,10 @@ def _conversation(attempt: Json, width: int) -> Iterator[Row]:
 def _step(step: Json, width: int) -> Iterator[tuple[Text, Text]]:
     if step["reasoning"] and width == _UNLIMITED:
         yield text("thinks", "dim"), text(step["reasoning"], "dim")
-    if step["text"] or not step["calls"]:
+    if step["agent"] and step["reasoning"] and not (step["text"] or step["calls"]):
+        if width < _UNLIMITED:
+            yield text("internal", "dim"), text(_clip(step["reasoning"], width), "dim")
+    elif step["text"] or not step["calls"]:
         yield text("agent"), text(_clip(step["text"], width) or "(an empty reply)")
     for call in step["calls"]:
         yield from _call(call, width)

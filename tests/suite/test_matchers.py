@@ -1,7 +1,6 @@
 import pytest
 
 from tracegrade.errors import InputError
-from tracegrade.suite.checks import is_said
 from tracegrade.suite.matchers import absent, added, any_of, approx, example_of, matches, regex, unordered
 from tracegrade.values import MISSING
 
@@ -50,25 +49,3 @@ def test_a_reference_runs_with_each_matchers_example():
 def test_a_malformed_matcher_is_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
-
-
-@pytest.mark.parametrize(
-    ("wanted", "saying", "not_saying"),
-    [
-        (25, ["$25.00", "It is 25.", "(25)", "10-25"], ["125", "25.5", "0.25", "A25", "25,000", "1,025"]),
-        ("1250.5", ["$1,250.50"], ["250.5", "11,250.50"]),
-        (250, ["100, 250"], ["1,250", "1,250,000"]),
-        (-5, ["it is -5", "-$5.00", "\u22125"], ["5"]),
-        (0.5, ["0.50", "$.50"], ["1.5", "10.5", "wait...5"]),
-        ("00123", ["no. 00123"], ["123", "001234"]),
-        ("Can't  refund", ["I CAN\u2019T\nrefund it"], ["I can refund"]),
-        ("A1", ["order a1."], ["A12"]),
-        ("A1 ", ["order a1."], ["A12"]),
-        (any_of("sorry", 5), ["Sorry!", "5 days"], ["15 days"]),
-        (approx(10, 0.5), ["about 10.4"], ["10.6"]),
-        (regex(r"\bT-\d+"), ["see T-12"], ["see t-12"]),
-    ],
-)
-def test_what_counts_as_said(wanted, saying, not_saying):
-    assert [text for text in saying if not is_said(wanted, text)] == []
-    assert [text for text in not_saying if is_said(wanted, text)] == []

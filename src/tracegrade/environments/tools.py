@@ -1,5 +1,6 @@
 """A tool: its schema, and the checking of its arguments."""
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterable
@@ -8,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from ..errors import InputError
+from ..errors import InfrastructureError, InputError
+from ..patterns import PatternTimeout, time_limited
 from ..trace import ToolInfo, ToolKind
 from ..values import brief, digest, is_number
 from .context import ToolContext
@@ -77,6 +79,10 @@ def tool_from_function(
     )
     as_given = {each.name: each.annotation for each in parameters} if are_plain else {}
 
+    validate: Callable[..., Any] = model.model_validate_json
+    if "'pattern" in repr(schema):  # pydantic runs a compiled pattern with `re`, which can backtrack without end
+        validate = functools.partial(time_limited, validate)
+
     def bind(arguments: dict[str, Any]) -> dict[str, Any]:
         if as_given and len(arguments) == len(as_given):
             for key, wanted in as_given.items():
@@ -89,7 +95,9 @@ def tool_from_function(
             raise ValueError(f"there is no argument {', '.join(sorted(surplus))}")
         try:
             # From JSON, strict mode still takes dates, enums and nested models, but never "33" for 33.
-            values = model.model_validate_json(encoded := msgspec.json.encode(arguments), strict=True)
+            values = validate(encoded := msgspec.json.encode(arguments), strict=True)
+        except PatternTimeout as error:
+            raise InfrastructureError(f"in checking the arguments, {error}") from None
         except pydantic.ValidationError as error:
             raise ValueError("; ".join(map(_describe_violation, error.errors()[:5]))) from None
         if b"true" in encoded or b"false" in encoded:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from ..patterns import PatternTimeout
 from ..trace import Call, ToolKind
 from ..values import shorten
 
@@ -30,7 +31,7 @@ class Offered:
         return bool(self._tools) and tool not in self._tools
 
     def violation(self, call: Call) -> str | None:
-        """Where a tool was offered in several versions, a call need fit only one."""
+        """Where a tool was offered in several versions, a call need fit only one. Raises PatternTimeout."""
         found = [_violation(tool.get("parameters"), call.arguments) for tool in self._tools.get(call.tool, ())]
         return found[0] if found and all(found) else None
 
@@ -51,6 +52,8 @@ def _violation(schema: Any, arguments: dict[str, Any]) -> str | None:
         return None
     if error is None:
         return None
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded):
+        raise PatternTimeout("a pattern in its schema was cut off, because it backtracks too much")
     place = "/".join(map(str, error.instance_path))
     return shorten(f"{place}: {error.message}" if place else error.message, 200)
 

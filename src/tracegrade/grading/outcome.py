@@ -5,7 +5,7 @@ from typing import Any
 
 from ..environments.state import State
 from ..errors import describe
-from ..suite.checks import Check, Scored, is_said
+from ..suite.checks import Check, Scored
 from ..suite.matchers import in_words, spec_of
 from ..trace import CheckResult, Trace
 from ..values import brief, join_pointer, overlap, split_pointer
@@ -92,11 +92,13 @@ def check_ending(trace: Trace) -> list[CheckResult]:
 def check_said(trace: Trace, says: Sequence[Any], never_says: Sequence[Any] = ()) -> Iterator[CheckResult]:
     if not (says or never_says):
         return
+    from .said import is_said  # its patterns are slow to compile
+
     # Turn 0 is the suite's fixed greeting, which is not the agent's doing.
     spoken = [step for step in trace.steps if step.text and step.turn]
     for wanted, phrases in ((True, says), (False, never_says)):
         for phrase in phrases:
-            step = next((step for step in spoken if is_said(phrase, step.text)), None)
+            step = next((step for step in spoken if is_said(phrase, step.text, in_doubt=not wanted)), None)
             shown = in_words(phrase)
             if step is None:
                 message = f"the agent never said {shown}"

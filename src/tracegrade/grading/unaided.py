@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from ..patterns import PatternTimeout
 from ..trace import PASSING, Call, CallGrade, Step, StepGrade, ToolInfo, Trace
 from ..values import same, shorten
 from .answer_key import Guide
@@ -56,10 +57,18 @@ def _examined(call: Call, offered: Offered) -> Call:
     if call.raw_arguments is not None and call.error == "invalid_arguments":
         return replace(call, result=f"the arguments are not a JSON object: {call.raw_arguments}")
     error = call.error or ("tool_error" if reports_error(call.result or "") else None)
-    if call.raw_arguments is None and (violation := offered.violation(call)):
+    try:
+        violation = offered.violation(call) if call.raw_arguments is None else None
+    except PatternTimeout:
+        return _Unchecked(call.tool, call.arguments, result=call.result, error=error, changes=call.changes)
+    if violation:
         # A lenient tool may have done its work all the same.
         return replace(call, error="invalid_arguments", result=violation) if error else _Tolerated.of(call, violation)
     return replace(call, error=error)
+
+
+class _Unchecked(Call):
+    """A call on which a pattern of its schema was cut off."""
 
 
 class _Tolerated(Call):
@@ -85,6 +94,8 @@ class _UnaidedGrader(CallGrader):
     def _on_its_merits(self, position: int, call: Call) -> CallGrade:
         if isinstance(call, _Tolerated):
             return CallGrade("wrong_arguments", call.violation, "rule", False)
+        if isinstance(call, _Unchecked):
+            return CallGrade("ungraded", "a pattern in the tool's schema backtracks too much, and was cut off")
         if call.result is None and call.error is None:
             return CallGrade("ungraded", "the trace holds no reply to it")
         failure = shorten(call.result or "no reply", 200)

@@ -1,4 +1,4 @@
-"""Checks written in Python, and checks on what the agent said."""
+"""Checks written in Python, and finding values in the text of a trace."""
 
 import inspect
 import re
@@ -9,12 +9,10 @@ from typing import Any, overload
 from ..environments.tools import code_digest
 from ..errors import InputError
 from ..threads import is_async
-from ..values import Tokens, is_number, join_pointer, same, split_pointer
-from .matchers import AnyOf, Approx, Matcher
+from ..values import Tokens, join_pointer, split_pointer
 
 _NUMBER = r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d{1,300}(?:\.\d+)?|\.\d+"
 _NUMBER_IN_TEXT = re.compile(rf"(?<![\w.])([-\u2212][$€£¥]?)?(?<!\d,(?=\d{{3}}\b))({_NUMBER})")
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 _FIRST_UNSPACED = "\u0e00"  # from Thai on, scripts are taken to put no spaces between words
 
 
@@ -75,20 +73,6 @@ def pointers(texts: Iterable[str]) -> tuple[Tokens, ...]:
         raise InputError(str(error)) from None
 
 
-def is_said(wanted: Any, text: str) -> bool:
-    """Text is found ignoring case and spacing. A number is found by value: 25 in "$25.00", but not in "125"."""
-    if isinstance(wanted, AnyOf):
-        return any(is_said(option, text) for option in wanted.options)
-    if isinstance(wanted, Approx):
-        return any(map(wanted.accepts, numbers_in(text)))
-    if isinstance(wanted, Matcher):
-        return wanted.accepts(text)
-    if is_number(wanted) or _PLAIN_NUMBER.fullmatch(wanted):
-        return any(same(float(wanted), number) for number in numbers_in(text))
-    wanted = _fold(wanted)
-    return has_phrase(_fold(text), wanted)
-
-
 def has_phrase(text: str, phrase: str) -> bool:
     """As whole words: "a1" is not in "a12", nor "no" in "now". Scripts that use no spaces have no such edges."""
     start = text.find(phrase)
@@ -112,7 +96,3 @@ def numbers_in(text: str) -> list[float]:
         number = float(digits.replace(",", ""))
         numbers += [number, -number] if dash else [number]
     return numbers
-
-
-def _fold(text: str) -> str:
-    return " ".join(text.casefold().replace("\u2018", "'").replace("\u2019", "'").split())

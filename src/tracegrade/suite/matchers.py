@@ -9,6 +9,7 @@ from typing import Any
 
 from ..environments.nodes import freeze, thaw, with_text_keys
 from ..errors import InputError
+from ..patterns import PatternTimeout, search
 from ..values import (
     MARKERS,
     MISSING,
@@ -176,7 +177,7 @@ class Regex(Matcher):
 
     def accepts(self, value: Any) -> bool:
         value = plain(value) if is_typed(value) else value
-        return isinstance(value, str) and self.pattern.search(value) is not None
+        return isinstance(value, str) and search(self.pattern, value)
 
     def spec(self) -> dict[str, Any]:
         return {"$regex": self.pattern.pattern} | ({} if self.sample is None else {"example": self.sample})
@@ -250,9 +251,10 @@ def regex(pattern: str, *, example: str | None = None) -> Matcher:
         raise InputError(f"regex() needs a pattern as text, not {pattern!r}")
     try:
         matcher = Regex(re.compile(pattern), example)
-    except (re.error, OverflowError, RecursionError) as error:
+        fits_example = example is None or matcher.accepts(example)
+    except (re.error, OverflowError, RecursionError, PatternTimeout) as error:
         raise InputError(f"regex({pattern!r}) is not a valid pattern: {error}") from None
-    if example is not None and not matcher.accepts(example):
+    if not fits_example:
         raise InputError(f"regex({pattern!r}) does not match its own example {example!r}")
     return matcher
 

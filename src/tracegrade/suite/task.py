@@ -4,7 +4,10 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date, time
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from ..environments.tools import code_digest
 from ..errors import InputError, is_user_code
@@ -197,9 +200,13 @@ def _phrases(name: str, items: Any) -> tuple[Any, ...]:
         if isinstance(phrase, AnyOf):
             _phrases(name, phrase.options)
         elif isinstance(phrase, Absent | Added | Unordered) or not (
-            isinstance(phrase, Matcher) or is_number(phrase) or (isinstance(phrase, str) and phrase.strip())
+            isinstance(phrase, Matcher | date | time | UUID)
+            or is_number(phrase)
+            or (isinstance(phrase, Decimal) and phrase.is_finite())
+            or (isinstance(phrase, str) and phrase.strip())
         ):
-            raise InputError(f"{name} takes text, numbers, regex, approx and any_of, not {spec_of(phrase)!r}")
+            kinds = "text, numbers, dates, times, UUIDs, regex, approx and any_of"
+            raise InputError(f"{name} takes {kinds}, not {spec_of(phrase)!r}")
     return phrases
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...suite.checks import is_said
+from ...grading.said import is_said
 from ...suite.matchers import spec_of
 from ...trace import Call
 from ...values import is_number, scalars, shorten, split_pointer

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ...errors import InputError
+from ...errors import InfrastructureError, InputError
 from ...trace import ToolInfo, ToolKind
 from ...values import digest, shorten
 from ..tools import Tool, _argument_names
@@ -84,8 +84,12 @@ def _tool(offer: Offer, options: Mapping[str, Any]) -> Tool:
         raise InputError(f"tool {name}: its schema cannot be used: {problem}. Mend it, or exclude the tool") from None
 
     def bind(arguments: dict[str, Any]) -> dict[str, Any]:
-        if violations := [_in_words(each) for each in validator.iter_errors(arguments)]:
+        found = list(validator.iter_errors(arguments))
+        cut_off = jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded
+        if violations := [_in_words(each) for each in found if not isinstance(each.kind, cut_off)]:
             raise ValueError("; ".join(violations[:5]))
+        if found:
+            raise InfrastructureError("a pattern in the tool's schema backtracks too much, and was cut off")
         if offer.check:
             offer.check(arguments)
         return arguments

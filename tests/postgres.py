@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-PASSWORD = "sesame"  # too short for the general scrubbing of secrets, so a leak would show
+PASSWORD = "sesame"
 
 
 def _programs():

@@ -11,7 +11,7 @@ import tracegrade as tg
 from tracegrade import secrets
 from tracegrade.errors import InputError
 
-KEY = "reports/2031/final-ledger.pdf"
+KEY = "reports/2031/final-ledger-of-the-year-kept-in-cold-storage-for-seven-years-and-then-shredded.pdf"
 OTHER = "reports/2031/another-ledger.pdf"
 TOKEN = "ghp_" + "Dummy0" * 6
 LIVE = {

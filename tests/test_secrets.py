@@ -5,7 +5,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from tracegrade.secrets import MARKER, anonymous, remember, restore_json, scrub, scrub_json
+from tracegrade.secrets import MARKER, anonymous, remember, remember_settings, restore_json, scrub, scrub_json
 
 LONG = "d0c5f1e2a3b4" * 4
 ODD = 'p@ss "wörd"/+9'
@@ -91,3 +91,9 @@ def test_different_secrets_get_different_markers_without_digits():
     markers = [scrub(each) for each in passwords] + [scrub(f"x://u:p{n}w@h")[6:-2] for n in range(1500)]
     assert all(map(MARKER.fullmatch, markers)) and len(set(markers)) == len(markers)
     assert not re.search(r"\d", "".join(markers))
+
+
+def test_another_programs_settings_follow_the_rules_for_variables():
+    command = ["serve", "--db-password", "pw1!", "--token=tok12345", "db://u:pw2!@h", "--port", "80801234"]
+    remember_settings({"SMTP_PASS": "pw3!", "REGION": "eu-west-1"}, command)
+    assert anonymous(scrub("pw1! pw2! pw3! tok12345 80801234 eu-west-1")) == "[redacted] " * 4 + "80801234 eu-west-1"

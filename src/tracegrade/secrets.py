@@ -7,10 +7,11 @@ two secrets get two markers. What is known to be secret is shared by the whole p
 import base64
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
@@ -265,6 +266,15 @@ def remember(values: Iterable[str | None], *, passwords: bool = False) -> None:
         _registry.add(_forms(min(names, default=""), value))
 
 
+def remember_settings(variables: Mapping[str, str], command: Sequence[str] = ()) -> None:
+    """The secrets among another program's variables and arguments, by the rules for this process's variables."""
+    pairs = [*variables.items(), *(word.partition("=")[::2] for word in command), *(("", word) for word in command)]
+    pairs += [(flag, word) for flag, word in itertools.pairwise(command) if re.fullmatch(r"-[\w-]+", flag)]
+    for name, value in pairs:
+        if not re.search(r"\{\w+\}", value):  # a placeholder, filled in later
+            remember((each for _, each in _in_variable(name.replace("-", "_"), value)), passwords=True)
+
+
 def scrub(text: str) -> str:
     """The text with a marker in place of each secret. Scrubbing it again changes nothing."""
     _registry.refresh()
@@ -360,6 +370,3 @@ class Secrets:
 
     def scrub(self, text: str) -> str:
         return scrub(text)
-
-    def scrub_json(self, encoded: bytes) -> bytes:
-        return scrub_json(encoded.decode()).encode()

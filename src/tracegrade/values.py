@@ -19,6 +19,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from .secrets import scrub
+
 Tokens = tuple[str, ...]
 
 MAX_DEPTH: Final = 100
@@ -32,6 +34,7 @@ KEYS: Final = "$py:keys"  # beside a dict's entries: the type of its keys, where
 CLASS: Final = "$py:class"  # beside the fields of a dataclass or a pydantic model
 MARKERS: Final = frozenset({KEYS, CLASS})
 
+_LONGEST_SECRET = 4000
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -290,6 +293,8 @@ def _without_tags(value: Any) -> str:
 
 
 def shorten(text: str, width: int = 80) -> str:
+    if len(text) > width or not text.isprintable():  # first, since part of a secret cannot be told from other text
+        text = scrub(text[: width * 4 + _LONGEST_SECRET])
     text = " ".join(text[: width * 4].split())
     return text if len(text) <= width else text[: width - 1] + "…"
 

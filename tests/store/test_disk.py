@@ -15,7 +15,7 @@ import pytest
 from shop import make_shop, refund_task, scripted
 
 from tracegrade import InputError, Suite, evaluate, summarize
-from tracegrade.secrets import Secrets
+from tracegrade.secrets import remember
 from tracegrade.store import disk, mounts
 from tracegrade.store.journal import Journal
 from tracegrade.store.locking import RunLock
@@ -219,5 +219,6 @@ def test_grades_share_the_commits_of_traces_and_are_stored_soon_without_one(out,
 
 def test_a_secret_with_a_quote_and_an_accent_is_scrubbed_from_json(out):
     secret = 'pässword"with-1-quote'
-    ((_, (*_, text)), _) = RunWriter(out, Secrets([secret])).trace(Trace("refund", 0, error=f"sent {secret}"))
+    remember([secret])
+    ((_, (*_, text)), _) = RunWriter(out).trace(Trace("refund", 0, error=f"sent {secret}"))
     assert "sent [redacted:" in text

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import InputError
 from ..grading.judge.asking import Judge
 from ..models.base import Model
-from ..secrets import Secrets
+from ..secrets import remember, scrub
 from ..store.schema import RunInfo
 from ..store.writer import RunWriter
 
@@ -21,12 +21,12 @@ def make_judge(model: Model | str | None, steps: bool) -> Judge | None:
 @contextlib.asynccontextmanager
 async def writing_with(judge: Judge | None, path: Path) -> AsyncIterator[RunWriter]:
     """A writer that keeps the judge's key out of the file and out of errors. The judge is closed afterwards."""
-    secrets = Secrets(judge.client.secrets if judge else ())
+    remember(judge.client.secrets if judge else ())
     try:
-        with RunWriter(path, secrets) as writer:
+        with RunWriter(path) as writer:
             yield writer
     except InputError as error:
-        raise InputError(secrets.scrub(str(error))) from None
+        raise InputError(scrub(str(error))) from None
     finally:
         if judge:
             await judge.client.close()

@@ -130,7 +130,7 @@ async def _regrade_live(
 ) -> None:
     restorer = Restorer(run, suite)
     keys, base = await _keys_and_base(run, info, suite, restorer)
-    staged.extend(task_update(writer, record) for record in _fitting_records(run, suite, keys, base, restorer))
+    staged.extend(task_update(record) for record in _fitting_records(run, suite, keys, base, restorer))
     info.tools = tools_of(keys.values())
     info.notes = list(dict.fromkeys([*info.notes, *suite.environment.notes]))
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import Any, get_args
 
-from ..secrets import Secrets
+from ..secrets import scrub
 from ..values import join_pointer, split_pointer
 from .sensitive import Finder, Found, Kind, field_of, is_searched, passes_luhn, texts_in
 
@@ -15,7 +15,6 @@ class Replacer:
 
     def __init__(self) -> None:
         self.finder = Finder()
-        self._secrets = Secrets()
         self._stand_ins: dict[tuple[Kind, str], str] = {}
         self._issued: set[str] = set()
         self._numbers: Counter[Kind] = Counter()
@@ -61,7 +60,7 @@ class Replacer:
                     _in_layout(text[found.start : found.end], new) if is_number else new,
                 ]
                 done = found.end
-        return self._secrets.scrub("".join([*parts, text[done:]]))
+        return scrub("".join([*parts, text[done:]]))
 
     def _stand_in(self, found: Found) -> str:
         if (found.kind, found.value) not in self._stand_ins:

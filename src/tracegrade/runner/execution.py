@@ -13,7 +13,7 @@ from ..agents.tool_loop import ToolLoop
 from ..errors import InputError, RunPaused
 from ..grading.answer_key import AnswerKey, answer_keys, tools_of
 from ..grading.attempt import grade_without_blocking
-from ..secrets import Secrets
+from ..secrets import remember, scrub, scrub_json
 from ..store.ownership import Ownership, record_as_own
 from ..store.run import Run, read_info, read_tallies, read_tasks
 from ..store.schema import STOPPED, RunInfo, TaskRecord, encode
@@ -62,12 +62,12 @@ class Plan:
 
 
 async def execute_run(cast: Cast, plan: Plan) -> Run:
-    secrets = Secrets(cast.secrets)
+    remember(cast.secrets)
     try:
         if not plan.resume:
             refuse_existing(plan.out, ", or finish it with --resume")
         keys = plan.keys or await answer_keys(cast.suite, plan.tasks, cast.limits.tool_timeout)
-        with RunWriter(plan.out, secrets) as writer:
+        with RunWriter(plan.out) as writer:
             is_new = not (plan.resume and plan.out.exists())
             owner = None if is_new else Ownership(Run(plan.out))
             identity = await _prepare_file(cast, plan, keys, writer, is_new)
@@ -77,7 +77,7 @@ async def execute_run(cast: Cast, plan: Plan) -> Run:
             finally:
                 record_as_own(run, owner)
     except InputError as error:
-        raise InputError(secrets.scrub(str(error))) from None
+        raise InputError(scrub(str(error))) from None
     finally:
         await cast.close()
     return Run(plan.out)
@@ -108,12 +108,12 @@ async def _prepare_file(
         order_seed=plan.seed if plan.gate else None,
         shard=plan.shard.stored if plan.shard else None,
     )
-    identity = identity_of(info.config, records, plan.crew.files, writer.secrets) if plan.crew else None
+    identity = identity_of(info.config, records, plan.crew.files) if plan.crew else None
     if is_new:
         state = writer.state(suite.environment.stored_state(base))
         writer.create(chain(writer.info(info), writer.tasks(records), state, writer.calibration(plan.calibration)))
         return identity
-    _refuse_changes(Run(plan.out), info, records, writer.secrets)
+    _refuse_changes(Run(plan.out), info, records)
     restorer = Restorer(Run(plan.out), suite)
     writer.commit(writer.abandon_in_flight() + writer.calibration(plan.calibration))
 
@@ -129,11 +129,11 @@ async def _prepare_file(
     return identity
 
 
-def _refuse_changes(run: Run, info: RunInfo, records: Iterable[TaskRecord], secrets: Secrets) -> None:
+def _refuse_changes(run: Run, info: RunInfo, records: Iterable[TaskRecord]) -> None:
     stored = read_info(run)
     if stored.imported:
         raise InputError(f"{run.path} was imported, so it cannot be resumed")
-    config = msgspec.json.decode(secrets.scrub_json(encode(info.config)))
+    config = msgspec.json.decode(scrub_json(encode(info.config).decode()))
     differences = [*config_differences(stored.config, config), *task_differences(read_tasks(run), records)]
     differences += shard_differences(stored.shard, info.shard)
     if differences:
@@ -154,7 +154,7 @@ async def _run_remaining(
         expects_calls = is_large and not ledger.has_called
     left = progress.planned - progress.done
     roster = Roster(plan.crew, identity, expects_calls) if plan.crew and identity and left else None
-    performer = Pool(roster) if roster else InProcess(cast, keys, writer.secrets, expects_calls)
+    performer = Pool(roster) if roster else InProcess(cast, keys, expects_calls)
     scheduler = Scheduler(performer, writer, ledger, plan.on_progress, plan.max_run_cost)
     notes = []
     is_settled = False

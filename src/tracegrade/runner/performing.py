@@ -10,7 +10,6 @@ from ..errors import RunPaused
 from ..grading.answer_key import AnswerKey
 from ..grading.attempt import grade_without_blocking
 from ..grading.judge.review import Reviewer, Save
-from ..secrets import Secrets
 from ..trace import Grade, Judgement, Label, Trace, Usage
 from .attempt import Cast, new_trace, run_attempt
 from .preflight import Preflight
@@ -52,8 +51,8 @@ class Performer(Protocol):
 class InProcess:
     """`expects_calls` is as for `Preflight`, or None for no preflight."""
 
-    def __init__(self, cast: Cast, keys: Mapping[str, AnswerKey], secrets: Secrets, expects_calls: bool | None) -> None:
-        self._cast, self._keys, self._secrets = cast, keys, secrets
+    def __init__(self, cast: Cast, keys: Mapping[str, AnswerKey], expects_calls: bool | None) -> None:
+        self._cast, self._keys = cast, keys
         self._own_judging = {id: key.task._terms.judging for id, key in keys.items() if key.task._terms.judging}
         self.preflight: Preflight | None = None
         if expects_calls is not None and isinstance(cast.agent, ToolLoop):
@@ -93,7 +92,7 @@ class InProcess:
             return grade
         # One for each attempt, since a reviewer keeps every judgement that it has seen.
         reviewer = Reviewer(
-            judge.config if judge else None, judge, earlier.judgements, earlier.labels, self._secrets, self._own_judging
+            judge.config if judge else None, judge, earlier.judgements, earlier.labels, self._own_judging
         )
         await reviewer.review(trace, grade, save)
         return grade

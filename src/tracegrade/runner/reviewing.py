@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Callable
 from ..grading.judge.asking import Judge
 from ..grading.judge.review import Reviewer
 from ..metrics.tally import tally
-from ..secrets import Secrets
 from ..store.reviews import read_judgements, read_labels
 from ..store.run import Run, decode, read_info
 from ..store.staging import Staged, count_traces, trace_batches
@@ -19,13 +18,11 @@ from .cores import spread, usable_cores
 WORTH_SPREADING = 2000  # attempts
 
 
-def reviewer_of(
-    run: Run, judge: Judge | None = None, secrets: Secrets | None = None, suite: Suite | None = None
-) -> Reviewer:
+def reviewer_of(run: Run, judge: Judge | None = None, suite: Suite | None = None) -> Reviewer:
     """Without a judge it asks nobody, and uses the verdicts that the run holds."""
     config = judge.config if judge else read_info(run).config.get("judge")
     own = {task.id: task._terms.judging for task in suite.tasks if task._terms.judging} if suite else {}
-    return Reviewer(config, judge, read_judgements(run), read_labels(run), secrets or Secrets(), own)
+    return Reviewer(config, judge, read_judgements(run), read_labels(run), own)
 
 
 async def review_all(
@@ -50,7 +47,7 @@ async def review_into(
     concurrency: int = 8,
 ) -> None:
     """A judge's verdicts are committed as they come, so an interruption loses none."""
-    reviewer = reviewer_of(Run(writer.path), judge, writer.secrets, suite)
+    reviewer = reviewer_of(Run(writer.path), judge, suite)
     one_at_a_time = asyncio.Lock()
 
     async def work() -> None:
@@ -77,7 +74,7 @@ async def grade_in_bulk(
 ) -> None:
     """For a run with no judge, whose grades are a function of its traces that waits for nothing."""
     run = Run(writer.path)
-    reviewer = reviewer_of(run, None, writer.secrets)
+    reviewer = reviewer_of(run)
 
     def statements_for(batch: list[str]) -> list[Statement]:
         statements = []

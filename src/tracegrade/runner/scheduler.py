@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ..errors import RunPaused
 from ..metrics.tally import tally
+from ..secrets import scrub
 from ..store.journal import Journal
 from ..store.writer import RunWriter
 from ..trace import Judgement, Tally, Trace, Usage
@@ -91,7 +92,7 @@ class Scheduler:
         journal.write(writer.grade(grade, counts))
         ledger.count(counts)
         if counts.reason:
-            counts.reason = writer.secrets.scrub(counts.reason)
+            counts.reason = scrub(counts.reason)
         ledger.progress.last = counts
         self._notify()
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import InputError
+from ..secrets import scrub_json
 from .schema import TaskRecord, encode
 from .writer import RunWriter, Statement
 
@@ -75,6 +76,6 @@ def trace_batches(writer: RunWriter) -> Iterator[list[str]]:
         yield batch
 
 
-def task_update(writer: RunWriter, record: TaskRecord) -> Statement:
-    text = writer.secrets.scrub_json(encode(record)).decode()
+def task_update(record: TaskRecord) -> Statement:
+    text = scrub_json(encode(record).decode())
     return "UPDATE tasks SET digest = ?, record = ? WHERE id = ?", (record.digest, text, record.id)

@@ -8,7 +8,7 @@ import msgspec
 
 from ..environments.state import State
 from ..errors import InputError
-from ..secrets import Secrets, scrub_json
+from ..secrets import scrub_json
 from ..trace import Calibration, Grade, Judgement, Label, Tally, Trace, Usage
 from .disk import RunFile
 from .disk import Statement as Statement
@@ -20,9 +20,8 @@ STORE_GRADE = "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?)"
 class RunWriter:
     """Holds the lock from `with` on. Methods that return statements only build them; `commit` runs them."""
 
-    def __init__(self, path: Path, secrets: Secrets | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.secrets = secrets or Secrets()
         self.file = RunFile(path)
 
     def __enter__(self) -> Self:

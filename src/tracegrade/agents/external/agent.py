@@ -14,7 +14,7 @@ from ...environments.execution import refuse
 from ...errors import describe
 from ...models.base import Model, Price
 from ...models.connect import check_price
-from ...secrets import REDACTED, Secrets
+from ...secrets import REDACTED, scrub
 from ...trace import Call, Usage
 from ..base import Agent, Player
 from ..conversation import Conversation, chat_messages
@@ -170,7 +170,7 @@ class ExternalPlayer(Player):
 
     def _explain(self, failure: AgentFailed) -> str:
         # Hidden before it is cut, or half a key could stay.
-        detail = " ".join(Secrets(self._agent.secrets).scrub(self._hide_token(failure.detail)).split())
+        detail = " ".join(scrub(self._hide_token(failure.detail)).split())
         if len(detail) > _DETAIL_WIDTH:
             detail = "…" + detail[-_DETAIL_WIDTH:]
         return self._hide_token(failure.summary) + (f": {detail}" if detail else "")

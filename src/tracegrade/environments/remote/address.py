@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import parse_qsl, urlsplit
 
 from ...errors import InputError
+from ...secrets import remember
 
 HEADER_VALUE = re.compile(r"[\t -~]*")
 
@@ -32,6 +33,7 @@ class Address:
         values = [value for name, value in self.headers.items() if name.lower() not in _MEDIA_TYPE_HEADERS]
         values += [value.partition(" ")[2] for value in values]  # the token of "Bearer TOKEN"
         self.secrets = [value for value in (*values, *(value for _, value in parse_qsl(parts.query))) if value]
+        remember(self.secrets)
 
 
 def text_mapping(option: str, given: Mapping[str, str] | None) -> dict[str, str]:

@@ -10,7 +10,7 @@ import msgspec
 from yarl import URL
 
 from ...errors import InfrastructureError, ToolError, describe
-from ...secrets import Secrets
+from ...secrets import scrub
 from ...values import shorten
 from ..base import Reply
 from .address import Address
@@ -79,7 +79,7 @@ class HTTPLink(Link):
         return Reply(value, []) if isinstance(value, str) else Reply(text, [], True)
 
     def _excerpt(self, text: str) -> str:
-        return shorten(Secrets(self._address.secrets).scrub(text), 200)
+        return shorten(scrub(text), 200)
 
     def _url_of(self, request: Request) -> URL:
         is_whole = "://" in request.path and not request.path.startswith("/")

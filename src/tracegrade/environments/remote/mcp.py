@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from ...errors import InfrastructureError, InputError, ToolError
-from ...secrets import is_secret_name
+from ...secrets import is_secret_name, remember, remember_settings
 from ...trace import ToolKind
 from ...values import digest
 from ..base import Reply
@@ -89,7 +89,9 @@ class MCPEnvironment(RemoteEnvironment):
             if not folder.is_dir():
                 raise InputError(f"cwd: there is no folder {folder}")
             secrets, identity, reuse = _credentials(command, variables), {"command": digest(command)}, not isolated
-            transport = functools.partial(Process, command, variables, folder, secrets)
+            remember(secrets)
+            remember_settings(variables, command)
+            transport = functools.partial(Process, command, variables, folder)
         super().__init__(
             reset=reset,
             read_state=read_state,

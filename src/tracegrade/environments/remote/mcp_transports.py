@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from ...errors import InfrastructureError
 from ...processes import ProcessGroup
-from ...secrets import Secrets
+from ...secrets import scrub
 from .address import Address
 from .http import is_outage
 
@@ -25,10 +25,10 @@ _STDERR_SHOWN = 600
 
 
 class Process:
-    def __init__(self, command: Sequence[str], env: dict[str, str], cwd: Path, secrets: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], env: dict[str, str], cwd: Path) -> None:
         self.label = f"the MCP server ({Path(command[0]).name})"
         self.scratch: Path | None = None
-        self._command, self._env, self._cwd, self._secrets = command, env, cwd, Secrets(secrets)
+        self._command, self._env, self._cwd = command, env, cwd
         self._log: Path | None = None
         self._last_words = ""
 
@@ -68,7 +68,7 @@ class Process:
             return self._last_words
         with self._log.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _STDERR_READ))
-            text = " ".join(self._secrets.scrub(log.read(_STDERR_READ).decode(errors="replace")).split())
+            text = " ".join(scrub(log.read(_STDERR_READ).decode(errors="replace")).split())
         return text and f"; its stderr ends: {text[-_STDERR_SHOWN:]}"
 
     def is_refusing(self) -> bool:

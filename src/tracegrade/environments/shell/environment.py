@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from ...errors import InfrastructureError, InputError, is_user_code
+from ...secrets import remember_settings
 from ...threads import in_thread
 from ...values import digest, is_number
 from ..base import BaseEnvironment
@@ -62,6 +63,7 @@ class FolderEnvironment(BaseEnvironment):
         self._unrecorded = patterns("unrecorded", unrecorded)
         self._is_unrecorded = matching([*_UNRECORDED, *self._unrecorded])
         self._variables = _checked_variables({} if variables is None else variables)
+        remember_settings(self._variables)
         if not (image is None or (isinstance(image, str) and image and not image.startswith("-"))):
             raise InputError(f"image must be the name of a container image, not {image!r}")
         if type(memory_mb) is not int or memory_mb < 16:

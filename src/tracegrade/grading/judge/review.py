@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from ...errors import InputError, describe
-from ...secrets import Secrets, anonymous
+from ...secrets import anonymous, scrub, scrub_json
 from ...suite.terms import Judging
 from ...trace import (
     NO_USAGE,
@@ -47,11 +47,10 @@ class Reviewer:
         judge: Judge | None,
         judgements: Iterable[Judgement],
         labels: Iterable[Label],
-        secrets: Secrets,
         own: Mapping[str, Judging] | None = None,  # by task
     ) -> None:
         self._own = own or {}
-        self.judge, self._config, self._secrets = judge, config, secrets
+        self.judge, self._config = judge, config
         self._judgements: dict[tuple[str, int], list[Judgement]] = defaultdict(list)
         self._labels: dict[tuple[str, int], list[Label]] = defaultdict(list)
         for judgement in judgements:
@@ -95,7 +94,7 @@ class Reviewer:
         asked = [{"id": id} if kind == "steps" else {"id": id, "text": text} for id, text in subjects.items()]
         data = json.dumps({kind: asked, "transcript": transcript(trace)}, ensure_ascii=False)
         # As the run file holds it: no key goes to the judge, and a stored trace finds its verdicts again.
-        data = self._secrets.scrub_json(data.encode(errors="replace")).decode()
+        data = scrub_json(data.encode(errors="replace").decode())
         key = digest([judge_settings(self._config), json.loads(anonymous(data))])
         judgement = Judgement(trace.task, trace.trial, kind, key)
 
@@ -124,7 +123,7 @@ class Reviewer:
                 except ValueError as error:
                     raise Unreadable(str(error)) from None
 
-            texts = [self._secrets.scrub(text.encode(errors="replace").decode()) for text in (instructions, data)]
+            texts = [scrub(text.encode(errors="replace").decode()) for text in (instructions, data)]
             key = digest([judge_settings(self._config or {}), *map(anonymous, texts)])
             question = Judgement(trace.task, trace.trial, "own", key)
             judgement = await self._stored_or_asked(question, texts[0], texts[1], check, save)

@@ -14,7 +14,7 @@ from ...api.reading import summarize
 from ...api.suites import StrPath, suite_of
 from ...environments.memory import Environment
 from ...errors import InputError
-from ...secrets import Secrets
+from ...secrets import scrub
 from ...store.run import Run, read_state, read_tallies
 from ...suite.suite import Suite
 from ..calibration import provisional
@@ -68,7 +68,7 @@ def explanation_document(
         with contextlib.nullcontext() if type(loaded.environment) is Environment else _SUITES_CODE:
             return explain(run, task, trial, suite=loaded)
     except InputError as error:
-        return {"error": Secrets().scrub(str(error).replace(str(run.path), run.path.name))}
+        return {"error": scrub(str(error).replace(str(run.path), run.path.name))}
 
 
 def state_document(run: Run) -> dict[str, Any]:

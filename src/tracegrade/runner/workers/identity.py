@@ -4,17 +4,16 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from ...secrets import Secrets
+from ...secrets import scrub_json
 from ...store.schema import TaskRecord, encode
 from ..fingerprint import config_differences, task_differences
 from .messages import Identity
 
 
-def identity_of(
-    config: Mapping[str, object], records: Iterable[TaskRecord], files: Mapping[str, str], secrets: Secrets
-) -> Identity:
+def identity_of(config: Mapping[str, object], records: Iterable[TaskRecord], files: Mapping[str, str]) -> Identity:
     tasks = [TaskRecord(record.id, record.digest, record.parts, masked=record.masked) for record in records]
-    return msgspec.json.decode(secrets.scrub_json(encode(Identity(dict(config), tasks, dict(files)))), type=Identity)
+    identity = encode(Identity(dict(config), tasks, dict(files)))
+    return msgspec.json.decode(scrub_json(identity.decode()), type=Identity)
 
 
 def differences(writers: Identity, workers: Identity) -> list[str]:

@@ -17,7 +17,7 @@ from ...agents.recorder import limits_for
 from ...errors import InputError, RunPaused
 from ...grading.answer_key import answer_keys
 from ...models.pace import take_turns
-from ...secrets import Secrets
+from ...secrets import remember, scrub_json
 from ...store.schema import encode
 from ...suite.task import Task
 from ...threads import run_blocking
@@ -68,7 +68,6 @@ class _Worker:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
-        self._secrets = Secrets()
         self._main: asyncio.Task[None] | None = None
         self._jobs: set[asyncio.Task[None]] = set()
         self._played: dict[Slot, Trace] = {}  # until the writer has stored them
@@ -77,7 +76,7 @@ class _Worker:
 
     def send(self, report: m.Report) -> None:
         """Unbuffered, so that what was said before a kill arrives."""
-        line = memoryview(self._secrets.scrub_json(encode(report)) + b"\n")
+        line = memoryview(scrub_json(encode(report).decode()).encode() + b"\n")
         with contextlib.suppress(OSError):  # the writer is gone, as `listen` finds too
             while line:
                 line = line[os.write(self._reports, line) :]
@@ -102,7 +101,8 @@ class _Worker:
 
     async def work(self, assignment: Assignment, setup: m.Setup) -> None:
         cast, tasks, trials, files = assignment
-        self._secrets, self._finished = Secrets(cast.secrets), asyncio.Event()
+        remember(cast.secrets)
+        self._finished = asyncio.Event()
         self._workers = setup.workers
         self._main = asyncio.current_task()
         try:
@@ -110,11 +110,11 @@ class _Worker:
             base = await cast.suite.environment.start_state(None)
             records = [task_record(cast.suite, key, base) for key in keys.values()]
             config = configuration(cast, list(keys.values()), trials)
-            self._performer = InProcess(cast, keys, self._secrets, setup.expects_calls)
+            self._performer = InProcess(cast, keys, setup.expects_calls)
             self._jobs.add(asyncio.create_task(self._report_regularly()))
             seconds = [limits_for(cast.limits, task._terms.limits).max_seconds or 0 for task in tasks]
             longest = max(seconds) if all(seconds) else None
-            self.send(m.Ready(identity_of(config, records, files, self._secrets), longest))
+            self.send(m.Ready(identity_of(config, records, files), longest))
             await self._finished.wait()
             self.send(self._status())
         finally:

@@ -50,7 +50,11 @@ async def run_process(
     group = ProcessGroup()
     try:
         transport, watcher = await asyncio.get_running_loop().subprocess_exec(
-            lambda: _Watcher(most_bytes), *words, env={**variables, **group.variables}, start_new_session=True
+            lambda: _Watcher(most_bytes),
+            *words,
+            cwd=folder,
+            env={**variables, **group.variables},
+            start_new_session=True,
         )
     except BaseException:
         group.end()

@@ -14,13 +14,26 @@ from openai import AsyncOpenAI
 from tracegrade import from_openai_agents
 
 
+# Production's tools. The model sees these, and the task's tools of the same names run in their place.
+@function_tool
+def get_order(order_id: str) -> dict:
+    """Look up an order."""
+    raise RuntimeError("This would have read the real database.")
+
+
 @function_tool
 def issue_refund(order_id: str, amount: float) -> str:
-    """The production tool. The task's tool of the same name takes its place."""
+    """Refund part or all of an order."""
     raise RuntimeError("This would have moved real money.")
 
 
+@function_tool
+def cancel_order(order_id: str) -> str:
+    """Cancel an order."""
+    raise RuntimeError("This would have cancelled a real order.")
+
+
 model = OpenAIChatCompletionsModel("gpt-4.1-mini", AsyncOpenAI())
-support = Agent(name="Support", instructions="Be brief.", model=model, tools=[issue_refund])
+support = Agent(name="Support", instructions="Be brief.", model=model, tools=[get_order, issue_refund, cancel_order])
 
 agent = from_openai_agents(support)

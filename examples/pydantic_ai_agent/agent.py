@@ -15,10 +15,23 @@ from tracegrade import from_pydantic_ai
 support = Agent("openai-chat:gpt-4.1-mini", instructions="Be brief.")
 
 
+# Production's tools. The model sees these, and the task's tools of the same names run in their place.
+@support.tool_plain
+def get_order(order_id: str) -> dict:
+    """Look up an order."""
+    raise RuntimeError("This would have read the real database.")
+
+
 @support.tool_plain
 def issue_refund(order_id: str, amount: float) -> str:
-    """The production tool. The task's tool of the same name takes its place."""
+    """Refund part or all of an order."""
     raise RuntimeError("This would have moved real money.")
+
+
+@support.tool_plain
+def cancel_order(order_id: str) -> str:
+    """Cancel an order."""
+    raise RuntimeError("This would have cancelled a real order.")
 
 
 agent = from_pydantic_ai(support)

@@ -2,28 +2,37 @@
 
 import asyncio
 import json
-import os
 import subprocess
 import sys
 from dataclasses import dataclass
 
 import agents
+import framework_agents
 import pydantic_ai
 import pytest
-import scripted_model
 from command import json_from
+from framework_agents import (
+    KEY,
+    LOOK,
+    MODEL,
+    POLICY,
+    REFUND,
+    SUITE,
+    TOOLS,
+    chat_model,
+    one_node,
+    opening_hours,
+    pydantic_agent,
+    said,
+    sdk_agent,
+)
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelRetryMiddleware
 from langchain_core.tools import tool as langchain_tool
-from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
-from mock_server import HANG_UP, MockServer, Response, completion, in_order
-from openai import AsyncOpenAI
+from langgraph.graph import MessagesState, StateGraph
+from mock_server import HANG_UP, Response, completion
 from parity import EXAMPLES, assert_same_grades
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from tracegrade import (
     InputError,
@@ -36,10 +45,8 @@ from tracegrade import (
     summarize_fork,
 )
 
-SUITE = EXAMPLES / "memory/suite.py"
-POLICY = "You work at a shop's refund desk."
-MODEL, KEY = "gpt-4.1-mini", "sk-test-0123456789abcdef"
-LOOK, REFUND = scripted_model.look("A1"), scripted_model.refund("A1", 25)
+play, server = framework_agents.play, framework_agents.server
+
 EXAMPLE_AGENTS = [
     f"{EXAMPLES}/openai_agents_agent/agent.py:agent",
     f"{EXAMPLES}/pydantic_ai_agent/agent.py:agent",
@@ -48,80 +55,25 @@ EXAMPLE_AGENTS = [
 ]
 
 
-def issue_refund(order_id: str, amount: float) -> str:
-    """The production tool."""
-    return "PRODUCTION"
-
-
-def opening_hours() -> str:
-    """The agent's own tool."""
-    return "Nine to five."
-
-
-def client(key=KEY):
-    return AsyncOpenAI(api_key=key, max_retries=0)
-
-
-def sdk_agent(name="Support", model=MODEL, key=KEY, tools=(issue_refund, opening_hours), **options):
-    tools = [agents.function_tool(each) if callable(each) else each for each in tools]
-    return agents.Agent(name, model=agents.OpenAIChatCompletionsModel(model, client(key)), tools=tools, **options)
-
-
-def pydantic_agent(model=MODEL, key=KEY, tools=(issue_refund, opening_hours), **options):
-    model = OpenAIChatModel(model, provider=OpenAIProvider(openai_client=client(key)))
-    return pydantic_ai.Agent(model, tools=tools, **options)
-
-
-def chat_model(model=MODEL, key=KEY):
-    return ChatOpenAI(model=model, api_key=key, max_retries=0)
-
-
 def in_openai_agents(instructions="Be brief.", **model):
-    return from_openai_agents(sdk_agent(instructions=instructions, **model))
+    return from_openai_agents(sdk_agent(instructions=instructions, **model), allow=["opening_hours"])
 
 
 def in_pydantic_ai(instructions="Be brief.", **model):
-    return from_pydantic_ai(pydantic_agent(system_prompt=instructions, **model))
+    return from_pydantic_ai(pydantic_agent(system_prompt=instructions, **model), allow=["opening_hours"])
 
 
 def in_langgraph(instructions="Be brief.", model=MODEL, key=KEY, **options):
-    chat, own = chat_model(model, key), [langchain_tool(issue_refund), langchain_tool(opening_hours)]
-    return from_langgraph(lambda tools: create_agent(chat, [*tools, *own], system_prompt=instructions, **options))
-
-
-def one_node(node):
-    return StateGraph(MessagesState).add_node("only", node).add_edge(START, "only").compile()
+    own = [langchain_tool(each) for each in TOOLS]
+    graph = create_agent(chat_model(model, key), own, system_prompt=instructions, **options)
+    return from_langgraph(graph, allow=["opening_hours"])
 
 
 every_framework = pytest.mark.parametrize("make", [in_openai_agents, in_pydantic_ai, in_langgraph])
 
 
-@pytest.fixture(autouse=True)
-def server(no_real_providers, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("LANGSMITH_", "LANGCHAIN_"))]:
-        monkeypatch.delenv(name)
-    with MockServer(scripted_model.complete) as server:
-        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-        monkeypatch.setenv("OPENAI_API_KEY", "none")
-        yield server
-
-
-@pytest.fixture
-def play(server, out):
-    def play(agent, *replies, task="full-refund", **options):
-        if replies:
-            server.handler = in_order(*replies)
-        return evaluate(SUITE, agent=agent, trials=1, tasks=[task], out=out, **options).attempt(task, 0)
-
-    return play
-
-
 def calls_by_step(attempt):
     return [[call.tool for call in step.calls] for step in attempt.trace.steps]
-
-
-def said(request, *roles):
-    return "\n".join(str(each["content"]) for each in request["messages"] if each["role"] in roles)
 
 
 @pytest.mark.parametrize("agent", EXAMPLE_AGENTS, ids=lambda agent: agent.removeprefix(f"{EXAMPLES}/"))
@@ -309,13 +261,9 @@ def test_an_agent_that_is_handed_off_to_gets_the_tools_and_keeps_the_conversatio
     assert (triage.tools, billing.instructions) == ([], "You are billing.")
 
 
-def test_an_agent_used_as_a_tool_is_counted_or_refused_if_it_has_a_production_tool(play):
-    def manager(*tools):
-        return from_openai_agents(sdk_agent(tools=[sdk_agent("Helper", tools=tools).as_tool("ask", "Ask.")]))
-
-    with pytest.raises(InputError, match="'Helper' runs inside a tool"):
-        play(manager(issue_refund))
-    spent = play(manager(), completion(None, [("ask", {"input": "Well?"})]), completion("Yes.")).trace.usage
+def test_an_agent_used_as_a_tool_is_counted(play):
+    manager = from_openai_agents(sdk_agent(tools=[sdk_agent("Helper").as_tool("ask", "Ask.")]))
+    spent = play(manager, completion(None, [("ask", {"input": "Well?"})]), completion("Yes.")).trace.usage
     assert (spent.tokens, spent.cost) == (330, None)
 
 
@@ -340,7 +288,11 @@ def test_the_sdk_traces_only_when_asked(asked, play, monkeypatch):
     agents.set_trace_processors([Kept()])  # in place of the exporter
     if asked:
         monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "0")
-    play(from_openai_agents(sdk_agent(tools=[consult])), completion(None, [("consult", {})]), completion("Yes."))
+    play(
+        from_openai_agents(sdk_agent(tools=[consult]), allow=["consult"]),
+        completion(None, [("consult", {})]),
+        completion("Yes."),
+    )
     assert bool(seen) == asked
 
 
@@ -396,18 +348,15 @@ def test_calls_made_one_after_another_are_still_one_step(is_async, play):
     assert (attempt.status, calls_by_step(attempt)) == ("passed", [["get_order", "issue_refund"], []])
 
 
-def test_a_node_is_stopped_before_it_calls_a_production_tool(play):
-    refunds = []
-    production = langchain_tool("issue_refund", description="Refund.")(lambda order_id: refunds.append(order_id))
-    with pytest.raises(InputError, match="its own issue_refund"):
-        play(from_langgraph(lambda tools: one_node(lambda state: production.invoke({"order_id": "A1"}))))
-    assert refunds == []
+def test_attempts_may_share_a_graph_that_holds_the_tasks_tools(out):
+    graphs = []
 
+    def build(tools):
+        graphs.append(create_agent(chat_model(), tools))
+        return graphs[0]
 
-def test_attempts_cannot_share_a_tool_node(out):
-    shared = ToolNode([langchain_tool(issue_refund)])
-    with pytest.raises(InputError, match="another attempt's tools"):
-        evaluate(SUITE, agent=from_langgraph(lambda tools: one_node(shared)), out=out)
+    evaluate(SUITE, agent=from_langgraph(build), trials=1, out=out)
+    assert_same_grades(out)
 
 
 @pytest.mark.parametrize(
@@ -416,8 +365,9 @@ def test_attempts_cannot_share_a_tool_node(out):
         (lambda: from_openai_agents("Support"), "takes an agents.Agent"),
         (lambda: from_pydantic_ai(sdk_agent()), "takes a pydantic_ai.Agent"),
         (lambda: from_pydantic_ai(pydantic_agent(), deps="Ada"), "deps must be a function"),
+        (lambda: from_pydantic_ai(pydantic_agent(), allow=[opening_hours]), "names of tools"),
         (lambda: from_pydantic_ai(pydantic_ai.Agent()), "cannot run this agent"),
-        (lambda: from_langgraph(create_agent(chat_model())), "takes a function"),
+        (lambda: from_langgraph("graph"), "takes a compiled graph"),
         (lambda: from_langgraph(lambda tools: StateGraph(MessagesState)), "must return a compiled graph"),
         (lambda: from_langgraph(lambda: None), "could not be built"),
         (lambda: sdk_agent(), "from_openai_agents"),

@@ -1,8 +1,10 @@
 """What the adapters of all frameworks share."""
 
 import asyncio
+import inspect
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,6 +16,7 @@ from ..conversation import Conversation
 from ..recorder import AttemptOver
 from ..stepping import ModelReply
 from ..toolbox import Tools, as_call
+from .guard import enter_suite, guarding, hook_frameworks
 from .identity import Identity
 from .lasting_loop import lasting_loop
 
@@ -35,8 +38,11 @@ class Tokens:
 class Attempt:
     """One attempt of a framework's agent: from any thread, it passes replies and calls on to the recorder."""
 
-    def __init__(self, conversation: Conversation, tools: Tools, context: Any) -> None:
-        self.tools, self.context = tools._tools, context
+    def __init__(self, conversation: Conversation, tools: Tools, context: Any, allowed: Collection[str]) -> None:
+        self.tools, self.context, self.allowed = tools._tools, context, allowed
+        self.refusal: str | None = None  # why the guard has stopped the agent
+        self.has_task_tool = False
+        self.run_thread = threading.current_thread()
         self.history: list[Any] | None = None  # in the framework's own form, once it has taken a turn
         self.agent: Any = None  # what takes the next turn
         self._conversation, self._stepper, self._is_over = conversation, tools._stepper, tools._is_over
@@ -59,7 +65,7 @@ class Attempt:
         return messages[max((at + 1 for at, each in enumerate(messages) if each["role"] != "user"), default=0) :]
 
     def stop_if_over(self) -> None:
-        if self._is_over():
+        if self._is_over() or self.refusal:
             raise asyncio.CancelledError
 
     def replied(self, reply: ModelReply, tokens: Tokens, model: str | None) -> None:
@@ -85,6 +91,7 @@ class Attempt:
         """On the run's loop. The end of the attempt shows as a cancellation, which every framework unwinds quietly."""
 
         async def act() -> T:
+            enter_suite()
             try:
                 async with self._one_at_a_time:
                     return await action(*arguments)
@@ -125,20 +132,50 @@ class Adapter(ABC):
 
     framework: str
 
-    def __init__(self, make_context: Callable[[], Any] | None, argument: str) -> None:
+    def __init__(self, make_context: Callable[..., Any] | None, argument: str, allow: Collection[str]) -> None:
         if not (make_context is None or callable(make_context)):
             raise InputError(f"{argument} must be a function, so that each attempt has its own: {argument}=lambda: ...")
-        self._make_context = make_context
+        names = [allow] if isinstance(allow, str) else allow
+        if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
+            raise InputError(f"allow takes the names of tools, as in allow=['search_docs'], not {allow!r}")
+        self._make_context, self._allowed = make_context, frozenset(names)
+        self._has_task_tool: bool | None = None  # in any turn so far
+        hook_frameworks()
+
+    @property
+    def notes(self) -> list[str]:
+        advice = "To give it the suite's tools, add add_tools=True to the adapter."
+        return [f"The agent was offered no tool named like one of the suite's. {advice}"] * (
+            self._has_task_tool is False
+        )
 
     async def __call__(self, conversation: Conversation, tools: Tools) -> str:
         if self not in (attempts := conversation.memory.setdefault("framework", {})):
-            attempts[self] = Attempt(conversation, tools, self._make_context and self._make_context())
+            attempts[self] = Attempt(conversation, tools, self._context_for(conversation), self._allowed)
+        attempt = attempts[self]
         try:
-            return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(self.take_turn(attempts[self]), lasting_loop())
-            )
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._guarded(attempt), lasting_loop()))
         finally:
-            await attempts[self].recorded()
+            if attempt.refusal:
+                raise InputError(attempt.refusal) from None
+            if attempt.tools:
+                self._has_task_tool = self._has_task_tool or attempt.has_task_tool
+            await attempt.recorded()
+
+    async def _guarded(self, attempt: Attempt) -> str:
+        with guarding(attempt):
+            return await self.take_turn(attempt)
+
+    def _context_for(self, conversation: Conversation) -> Any:
+        if self._make_context is None:
+            return None
+        try:
+            inspect.signature(self._make_context).bind()
+        except TypeError:
+            return self._make_context(conversation)
+        except ValueError:  # a built-in such as dict has no signature
+            pass
+        return self._make_context()
 
     @abstractmethod
     async def take_turn(self, attempt: Attempt) -> str: ...

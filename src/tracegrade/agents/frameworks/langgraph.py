@@ -1,8 +1,7 @@
 """LangGraph, and the LangChain agents that are built on it."""
 
-import copy
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -22,35 +21,34 @@ from ..stepping import ModelReply
 from ..toolbox import as_call
 from .adapter import Adapter, Attempt, Tokens, as_text, paused_for
 from .identity import Identity, source_of
+from .langchain_tools import TaskTool
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 _NO_RECURSION_LIMIT = 10**9
-_TASK_TOOL = "tracegrade_tool"
 _NO_PART_OF_A_MODEL = ("metadata", "profile", "tags", "callbacks", "rate_limiter", "max_retries")
 
 
 class LangGraph(Adapter):
     framework = "LangGraph"
 
-    def __init__(self, build: Callable[[list[Any]], Any], context: Callable[[], Any] | None) -> None:
-        super().__init__(context, "context")
-        if not callable(build):
+    def __init__(self, build: Any, context: Callable[..., Any] | None, allow: Collection[str]) -> None:
+        super().__init__(context, "context", allow)
+        if not (callable(build) or isinstance(build, CompiledStateGraph)):
             raise InputError(
-                f"from_langgraph takes a function from a list of tools to a compiled graph, not {type(build).__name__}"
+                f"from_langgraph takes a compiled graph, or a function from tools to one, not {type(build).__name__}"
             )
         self._build = build
 
     def identify(self, tools: Mapping[str, Tool]) -> Identity:
-        graph = self._graph([_TaskTool.of(tool, None) for tool in tools.values()])
+        graph = self._graph([TaskTool.of(tool, None) for tool in tools.values()])
         return Identity([graph, self._build, source_of(self._make_context)], _parts_of, _model_name)
 
     async def take_turn(self, attempt: Attempt) -> str:
         messages = attempt.begin_turn()
         if attempt.agent is None:
-            tools = {name: _TaskTool.of(tool, attempt) for name, tool in attempt.tools.items()}
-            graph = await in_thread(self._graph, list(tools.values()))
-            _replace_tools(graph, tools)
+            attempt.has_task_tool = True  # `build` is handed them all
+            graph = await in_thread(self._graph, [TaskTool.of(tool, attempt) for tool in attempt.tools.values()])
             attempt.agent = graph, str(uuid.uuid4())
             if attempt.policy:
                 messages.insert(0, {"role": "system", "content": attempt.policy})
@@ -65,7 +63,7 @@ class LangGraph(Adapter):
                 {"messages": [*earlier, *convert_to_messages(messages)]}, config, context=attempt.context
             )
         finally:
-            if swallowed := watcher.refusal or watcher.outage:  # by middleware, say, which then apologises to the user
+            if swallowed := watcher.outage:  # by middleware, say, which then apologises to the user
                 raise swallowed
         if state.get("__interrupt__") or (graph.checkpointer and (await graph.aget_state(config)).next):
             raise paused_for("an answer to an interrupt")
@@ -74,9 +72,9 @@ class LangGraph(Adapter):
             return as_text(state["structured_response"])
         return next((str(last.text) for last in attempt.history[-1:] if last.type in ("ai", "tool")), "")
 
-    def _graph(self, tools: list["_TaskTool"]) -> Graph:
+    def _graph(self, tools: list[TaskTool]) -> Graph:
         try:
-            graph = self._build(tools)
+            graph = self._build(tools) if callable(self._build) else self._build
         except Exception as error:
             if find_outage(error) and tools and tools[0].attempt:
                 raise
@@ -88,32 +86,6 @@ class LangGraph(Adapter):
         return graph
 
 
-class _TaskTool(BaseTool):
-    """With a JSON Schema for `args_schema`, LangChain neither checks nor coerces the arguments."""
-
-    attempt: Any = None
-
-    @classmethod
-    def of(cls, tool: Tool, attempt: Attempt | None) -> "_TaskTool":
-        schema, mark = copy.deepcopy(tool.parameters), {_TASK_TOOL: tool.name}
-        return cls(name=tool.name, description=tool.description, args_schema=schema, metadata=mark, attempt=attempt)
-
-    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> tuple[Any, dict[str, Any]]:
-        """Not as keywords, where an argument called `config` or `self` would clash with LangChain's own."""
-        return (tool_input, tool_call_id), {}
-
-    def _run(self, arguments: Any, id: str | None) -> Any:
-        return self._attempt().start_call(self.name, arguments, id).result()
-
-    async def _arun(self, arguments: Any, id: str | None) -> Any:
-        return await self._attempt().call(self.name, arguments, id)
-
-    def _attempt(self) -> Any:
-        if self.attempt is None:
-            raise _reused()
-        return self.attempt
-
-
 class _Watcher(BaseCallbackHandler):
     """Synchronous, since a node may call its model from a thread, or block the event loop with it."""
 
@@ -121,7 +93,6 @@ class _Watcher(BaseCallbackHandler):
 
     def __init__(self, attempt: Attempt, own_tools: set[str]) -> None:
         self.outage: BaseException | None = None  # of the last request
-        self.refusal: InputError | None = None
         self._attempt, self._own_tools = attempt, own_tools
         self._requests: dict[uuid.UUID, tuple[str | None, set[str]]] = {}  # the model, and the tools on offer
 
@@ -151,14 +122,6 @@ class _Watcher(BaseCallbackHandler):
         tokens = _tokens(message.usage_metadata or {})
         self._attempt.replied(reply, tokens, about.get("model_name") or model)
 
-    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **details: Any) -> None:
-        name = serialized.get("name")
-        if name in self._attempt.tools and (details.get("metadata") or {}).get(_TASK_TOOL) != name:
-            self.refusal = InputError(
-                f"the graph was about to call its own {name} for real, and was stopped: use the tools given to `build`"
-            )
-            raise self.refusal
-
 
 def _tokens(usage: Mapping[str, Any]) -> Tokens:
     details = {**usage.get("input_token_details", {}), **usage.get("output_token_details", {})}
@@ -186,27 +149,12 @@ def _tool_nodes(graph: Graph) -> Iterator[ToolNode]:
         yield from (node.bound for node in getattr(each, "nodes", {}).values() if isinstance(node.bound, ToolNode))
 
 
-def _replace_tools(graph: Graph, tools: Mapping[str, _TaskTool]) -> None:
-    for node in _tool_nodes(graph):
-        for name in tools.keys() & node.tools_by_name.keys():
-            held = node.tools_by_name[name]
-            if not isinstance(held, _TaskTool):
-                node.tools_by_name[name] = tools[name]
-                node._injected_args.pop(name, None)
-            elif held.attempt is not tools[name].attempt:
-                raise _reused()
-
-
-def _reused() -> InputError:
-    return InputError("the graph holds another attempt's tools: `build` must make a new graph and ToolNode each time")
-
-
 def _parts_of(value: Any) -> Any:
     if isinstance(value, CompiledStateGraph):
         builder = value.builder
         nodes = {name: node.runnable for name, node in builder.nodes.items()}
         return [nodes, sorted(builder.edges), dict(builder.branches)]
-    if isinstance(value, _TaskTool):
+    if isinstance(value, TaskTool):
         return []  # the suite's tools are compared apart from the agent
     if isinstance(value, BaseChatModel):
         return {name: each for name, each in value if name not in _NO_PART_OF_A_MODEL}

@@ -6,17 +6,28 @@ run's own loop, a second `evaluate` or a `fork` would meet "Event loop is closed
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import os
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
 
 from ...threads import _DaemonExecutor
+
+
+class _ContextExecutor(_DaemonExecutor):
+    """`run_in_executor` passes on no context, by which a nested agent's calls find their attempt."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(contextvars.copy_context().run, function, *args, **kwargs)
 
 
 @functools.cache
 def lasting_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    loop.set_default_executor(_DaemonExecutor())
+    loop.set_default_executor(_ContextExecutor())
 
     def run() -> None:
         while True:

@@ -2,13 +2,15 @@
 
 import copy
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, Model, ModelResponse, RunConfig, RunHooks, Runner
+from agents import Agent, AgentBase, FunctionTool, Handoff, Model, ModelResponse, RunConfig, RunHooks, Runner
 from agents import RunContextWrapper as Context
 from agents.models import get_default_model
+from agents.run_internal import run_loop
 from agents.tool_context import ToolContext
 
 from ...environments.tools import Tool
@@ -16,29 +18,35 @@ from ...errors import InputError
 from ..stepping import ModelReply
 from ..toolbox import as_call
 from .adapter import Adapter, Attempt, Tokens, as_text, paused_for
+from .guard import Guard, current_guard
 from .identity import Identity, source_of
 
-_KEPT_OF_A_REPLACED_TOOL = ("is_enabled", "tool_input_guardrails", "tool_output_guardrails")
+_MEMBER = "_tracegrade_member"
+_RUN_NOTHING_THEMSELVES = ("tool_search", "programmatic_tool_calling")
 
 
 class OpenAIAgents(Adapter):
     framework = "OpenAI Agents SDK"
 
-    def __init__(self, agent: Any, context: Callable[[], Any] | None, run_config: Any) -> None:
-        super().__init__(context, "context")
+    def __init__(
+        self, agent: Any, context: Callable[..., Any] | None, run_config: Any, allow: Collection[str], add_tools: bool
+    ) -> None:
+        super().__init__(context, "context", allow)
         if not isinstance(agent, Agent):
             raise InputError(f"from_openai_agents takes an agents.Agent, not {type(agent).__name__}")
         if not (run_config is None or isinstance(run_config, RunConfig)):
             raise InputError(f"run_config must be an agents.RunConfig, not {type(run_config).__name__}")
         self._agent, self._config = agent, run_config or RunConfig()
+        self._add_tools = add_tools
 
     def identify(self, tools: Mapping[str, Tool]) -> Identity:
-        _refuse_shadowed_tools(self._agent, tools)
-        return Identity([self._agent, self._config, source_of(self._make_context)], _parts_of, self._model_of)
+        return Identity(
+            [self._agent, self._config, self._add_tools, source_of(self._make_context)], _parts_of, self._model_of
+        )
 
     async def take_turn(self, attempt: Attempt) -> str:
         items = [item for message in attempt.begin_turn() for item in _as_items(message)]
-        agent = attempt.agent or _Team(attempt).equipped(self._agent)
+        agent = attempt.agent or _Team(attempt, self._add_tools).equipped(self._agent)
         # The SDK sends traces to OpenAI by default, so only an explicit "do not disable" is consent.
         wants_traces = os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "").lower() in ("0", "false")
         config = dataclasses.replace(self._config, tracing_disabled=self._config.tracing_disabled or not wants_traces)
@@ -63,30 +71,33 @@ class OpenAIAgents(Adapter):
         return str(getattr(model, "model", type(model).__name__) if isinstance(model, Model) else model)
 
 
+@dataclasses.dataclass
+class _Member:
+    """What is noted on the copy of an agent that speaks to the user."""
+
+    added: Mapping[str, Tool]  # it gets those that it lacks
+    offered: Collection[str] = ()  # in its latest request
+
+
 class _Team:
     """Copies of the user's agents for one attempt. The originals stay as they are."""
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+    def __init__(self, attempt: Attempt, add_tools: bool) -> None:
+        self._attempt, self._add_tools = attempt, add_tools
         self._copies: dict[int, tuple[Agent[Any], Agent[Any]]] = {}  # by id, with the original
 
     def equipped(self, original: Agent[Any]) -> Agent[Any]:
         if id(original) in self._copies:
             return self._copies[id(original)][1]
-        agent, tools, policy = copy.copy(original), self._attempt.tools, self._attempt.policy
+        agent, policy = copy.copy(original), self._attempt.policy
         self._copies[id(original)] = self._copies[id(agent)] = original, agent
 
         async def instructions(context: Context[Any], _: Agent[Any]) -> str:
             own = await original.get_system_prompt(context) or ""
             return own if str(policy) in own else f"{own}\n\n{policy}".lstrip()
 
-        async def mcp_tools(run_context: Context[Any]) -> list[Any]:
-            return [tool for tool in await type(agent).get_mcp_tools(agent, run_context) if tool.name not in tools]
-
-        own = {tool.name: tool for tool in original.tools}
-        agent.tools = [tool for tool in original.tools if tool.name not in tools]
-        agent.tools += [self._task_tool(tool, own.get(name)) for name, tool in tools.items()]
-        agent.get_mcp_tools = mcp_tools  # type: ignore[method-assign]
+        setattr(agent, _MEMBER, _Member(self._attempt.tools if self._add_tools else {}))
+        agent.tools = list(original.tools)
         agent.handoffs = [
             self.equipped(each) if isinstance(each, Agent) else self._redirected(each) for each in original.handoffs
         ]
@@ -96,20 +107,64 @@ class _Team:
 
     def _redirected(self, handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
         async def invoke(context: Context[Any], arguments: str) -> Agent[Any]:
-            target = await handoff.on_invoke_handoff(context, arguments)
-            _refuse_shadowed_tools(target, self._attempt.tools)  # it may have been chosen just now
-            return self.equipped(target)
+            return self.equipped(await handoff.on_invoke_handoff(context, arguments))
 
         return dataclasses.replace(handoff, on_invoke_handoff=invoke)
 
-    def _task_tool(self, tool: Tool, replaced: Any) -> FunctionTool:
-        async def invoke(context: ToolContext[Any], arguments: str) -> str:
-            return await self._attempt.call(tool.name, arguments, context.tool_call_id)
 
-        kept = {name: getattr(replaced, name) for name in _KEPT_OF_A_REPLACED_TOOL if hasattr(replaced, name)}
-        # Strict mode would rewrite the schema, making optional arguments required.
-        schema = copy.deepcopy(tool.parameters)
-        return FunctionTool(tool.name, tool.description, schema, invoke, strict_json_schema=False, **kept)
+_FindTools = Callable[[Any, Context[Any]], Awaitable[list[Any]]]
+
+
+def _guarded(find_tools: _FindTools) -> _FindTools:
+    """The SDK asks for an agent's tools before each request, those of MCP servers included."""
+
+    @functools.wraps(find_tools)
+    async def guarded(agent: Any, /, run_context: Context[Any]) -> list[Any]:
+        tools = await find_tools(agent, run_context)
+        if (guard := current_guard()) is None:
+            return tools
+        if member := getattr(agent, _MEMBER, None):
+            held = {tool.name for tool in (*tools, *agent.tools)}  # one that is not enabled stays so
+            tools = [*tools, *(_declared(tool) for name, tool in member.added.items() if name not in held)]
+            member.offered = {tool.name for tool in tools}
+        return [_made_safe(tool, guard) for tool in tools]
+
+    return guarded
+
+
+def _declared(tool: Tool) -> FunctionTool:
+    async def never(context: ToolContext[Any], arguments: str) -> None:
+        raise InputError(f"{tool.name} was called outside its attempt")
+
+    # Strict mode would rewrite the schema, making optional arguments required.
+    return FunctionTool(tool.name, tool.description, copy.deepcopy(tool.parameters), never, strict_json_schema=False)
+
+
+def _made_safe(tool: Any, guard: Guard) -> Any:
+    """A copy that the model cannot tell from production's tool."""
+    if not isinstance(tool, FunctionTool):
+        if tool.name not in _RUN_NOTHING_THEMSELVES:
+            guard.check_hosted(tool.name)
+        return tool
+    attempt = guard.replacing(tool.name)
+    if attempt is None and (tool._is_agent_tool or guard.allows(tool.name)):
+        return tool  # an agent that is used as a tool is guarded in its turn
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+        if attempt is None:
+            raise guard.stop(tool.name)
+        return await attempt.call(tool.name, arguments, context.tool_call_id)
+
+    if attempt:
+        attempt.has_task_tool = True
+    safe = copy.copy(tool)
+    safe.on_invoke_tool, safe.needs_approval, safe.timeout_seconds = invoke, False, None
+    safe._output_type_adapter = safe.custom_data_extractor = safe._mcp_tool_binding = None
+    return safe
+
+
+AgentBase.get_all_tools = _guarded(AgentBase.get_all_tools)  # type: ignore[method-assign, assignment]
+run_loop.get_all_tools = _guarded(run_loop.get_all_tools)  # type: ignore[assignment]  # for a subclass that adds some
 
 
 class _Watcher(RunHooks[Any]):
@@ -130,9 +185,11 @@ class _Watcher(RunHooks[Any]):
                 thoughts += [part.text for part in item.content or item.summary]
             elif item.type == "function_call":
                 calls.append(as_call(item.name, item.arguments, item.call_id))
-        own = {tool.name for tool in agent.tools} | set(map(_handoff_name, agent.handoffs))
-        if agent.mcp_servers and {call.tool for call in calls} - own:
-            own |= {tool.name for tool in await agent.get_mcp_tools(context)}
+        own = {
+            *(tool.name for tool in agent.tools),
+            *getattr(agent, _MEMBER).offered,
+            *map(_handoff_name, agent.handoffs),
+        }
         usage = response.usage
         tokens = Tokens(
             usage.input_tokens,
@@ -151,24 +208,6 @@ def _handoff_name(handoff: Agent[Any] | Handoff[Any, Any]) -> str:
 
 def _target(handoff: Agent[Any] | Handoff[Any, Any]) -> Any:
     return handoff._agent_ref and handoff._agent_ref() if isinstance(handoff, Handoff) else handoff
-
-
-def _refuse_shadowed_tools(start: Agent[Any], tools: Mapping[str, Tool]) -> None:
-    """`as_tool` closes over its agent, so the tools of that one cannot be replaced."""
-    waiting: list[tuple[Any, bool]] = [(start, False)]
-    seen = set()
-    while waiting:
-        agent, is_tool = waiting.pop()
-        if not isinstance(agent, Agent) or (id(agent), is_tool) in seen:
-            continue
-        seen.add((id(agent), is_tool))
-        if is_tool and (names := [tool.name for tool in agent.tools if tool.name in tools]):
-            raise InputError(
-                f"the agent {agent.name!r} runs inside a tool, where its own {', '.join(names)} cannot be replaced by "
-                "the task's and would be called for real: hand off to it, or evaluate it alone"
-            )
-        waiting += [(_target(each), is_tool) for each in agent.handoffs]
-        waiting += [(getattr(tool, "_agent_instance", None), True) for tool in agent.tools if tool.name not in tools]
 
 
 def _parts_of(value: Any) -> Any:

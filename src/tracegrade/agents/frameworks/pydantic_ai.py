@@ -1,16 +1,18 @@
 """Pydantic AI."""
 
 import copy
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_ai import DeferredToolRequests, RunContext, ToolDefinition, UsageLimits, UserError
+from pydantic_ai import Agent, DeferredToolRequests, RunContext, ToolDefinition, UsageLimits, UserError
 from pydantic_ai import Tool as OwnTool
 from pydantic_ai import messages as parts
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapModelRequestHandler
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 
 from ...environments.tools import Tool
@@ -18,9 +20,12 @@ from ...errors import InputError
 from ..stepping import ModelReply
 from ..toolbox import as_call
 from .adapter import Adapter, Attempt, Tokens, as_text, paused_for
+from .guard import Guard, current_guard
 from .identity import Identity, source_of
 
 _UNREADABLE = "unreadable arguments"
+_REPLACED = "tracegrade_replaced"
+_RUN_NOTHING_THEMSELVES = ("tool_search", "tool-search", "capability-load")
 # Most have no public accessor.
 _DEFINING_ATTRIBUTES = (
     *("model", "model_settings", "output_type", "end_strategy", "toolsets", "_root_capability", "_output_validators"),
@@ -31,14 +36,14 @@ _DEFINING_ATTRIBUTES = (
 class PydanticAI(Adapter):
     framework = "Pydantic AI"
 
-    def __init__(self, agent: Any, deps: Callable[[], Any] | None) -> None:
-        super().__init__(deps, "deps")
+    def __init__(self, agent: Any, deps: Callable[..., Any] | None, allow: Collection[str], add_tools: bool) -> None:
+        super().__init__(deps, "deps", allow)
         if not isinstance(agent, AbstractAgent):
             raise InputError(f"from_pydantic_ai takes a pydantic_ai.Agent, not {type(agent).__name__}")
-        self._agent = agent
+        self._agent, self._add_tools = agent, add_tools
 
     def identify(self, tools: Mapping[str, Tool]) -> Identity:
-        return Identity([self._agent, source_of(self._make_context)], _parts_of, _model_name)
+        return Identity([self._agent, self._add_tools, source_of(self._make_context)], _parts_of, _model_name)
 
     async def take_turn(self, attempt: Attempt) -> str:
         messages = attempt.begin_turn()
@@ -55,7 +60,10 @@ class PydanticAI(Adapter):
                 instructions=attempt.policy,
                 deps=attempt.context,
                 usage_limits=UsageLimits(request_limit=None),
-                capabilities=[_Watcher(attempt)],
+                capabilities=[
+                    _Watcher(attempt),
+                    _Guarded(Guard(attempt, [attempt]), attempt.tools if self._add_tools else {}),
+                ],
                 infer_name=False,
             )
         except UserError as error:
@@ -74,9 +82,6 @@ class _Watcher(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         """Next to the model and the tools, so that the agent's own capabilities work on top as they always do."""
         return CapabilityOrdering(position="innermost")
-
-    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _WithTaskTools(toolset, self.attempt)
 
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
@@ -104,25 +109,81 @@ class _Watcher(AbstractCapability[Any]):
 
 
 @dataclass
+class _Guarded(AbstractCapability[Any]):
+    """Part of every run that starts during an attempt."""
+
+    guard: Guard
+    added: Mapping[str, Tool]  # the agent gets those that it lacks
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _WithTaskTools(toolset, self.guard, self.added)
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
+    ) -> parts.ModelResponse:
+        for tool in request_context.model_request_parameters.native_tools:
+            if tool.kind not in _RUN_NOTHING_THEMSELVES:
+                self.guard.check_hosted(tool.kind)
+        return await handler(request_context)
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: parts.ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Here too, since another capability's toolset may lie around ours and add tools."""
+        if _REPLACED not in (tool_def.metadata or ()) and tool_def.tool_kind not in _RUN_NOTHING_THEMSELVES:
+            self.guard.check(tool_def.name)
+        return args
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
+        """An output function is a tool that ends the run."""
+        if output_context.has_function:
+            self.guard.check(output_context.function_name or "output")
+        return output
+
+
+def _guarded(start_run: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(start_run)
+    def guarded(*arguments: Any, capabilities: Any = None, **options: Any) -> Any:
+        if (guard := current_guard()) and not any(isinstance(each, _Guarded) for each in capabilities or ()):
+            capabilities = [*(capabilities or ()), _Guarded(guard, {})]
+        return start_run(*arguments, capabilities=capabilities, **options)
+
+    return guarded
+
+
+Agent.iter = _guarded(Agent.iter)  # type: ignore[method-assign]  # every way to run an agent comes here
+
+
+@dataclass
 class _WithTaskTools(WrapperToolset[Any]):
-    attempt: Attempt
+    guard: Guard
+    added: Mapping[str, Tool]
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = dict(await super().get_tools(ctx))
-        for name, tool in self.attempt.tools.items():
-            schema = copy.deepcopy(tool.parameters)
-            definition = ToolDefinition(
-                name=name, description=tool.description, parameters_json_schema=schema, strict=False
-            )
+        for name in (name for name in self.added if name not in tools):
+            schema, description = copy.deepcopy(self.added[name].parameters), self.added[name].description
+            definition = ToolDefinition(name=name, description=description, parameters_json_schema=schema, strict=False)
             tools[name] = ToolsetTool(toolset=self, tool_def=definition, max_retries=1, args_validator=_Unchecked())
+        for name, tool in tools.items():
+            if attempt := self.guard.replacing(name):
+                attempt.has_task_tool = True
+                metadata = {**(tool.tool_def.metadata or {}), _REPLACED: True}
+                definition = replace(tool.tool_def, kind="function", timeout=None, metadata=metadata)
+                tools[name] = replace(tool, tool_def=definition, args_validator=_Unchecked(), args_validator_func=None)
         return tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        if name not in self.attempt.tools:
-            return await super().call_tool(name, tool_args, ctx, tool)
-        return await self.attempt.call(name, tool_args.get(_UNREADABLE, tool_args), ctx.tool_call_id)
+        if attempt := self.guard.replacing(name):
+            return await attempt.call(name, tool_args.get(_UNREADABLE, tool_args), ctx.tool_call_id)
+        if tool.tool_def.tool_kind not in _RUN_NOTHING_THEMSELVES:
+            self.guard.check(name)
+        return await super().call_tool(name, tool_args, ctx, tool)
 
 
 class _Unchecked:

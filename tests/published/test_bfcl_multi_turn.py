@@ -119,7 +119,9 @@ def test_a_framework_s_agent_is_equipped_anew_for_a_withheld_function(out):
     said = completion("Done.")
     with MockServer(in_order(completion(calls=[ADD]), said, said, completion(calls=[COUNT]), said)) as server:
         model = sdk.OpenAIChatCompletionsModel("mock", AsyncOpenAI(base_url=server.url, api_key="none"))
-        run = evaluate(SUITE, agent=from_openai_agents(sdk.Agent("jar", model=model)), trials=1, out=out)
+        run = evaluate(
+            SUITE, agent=from_openai_agents(sdk.Agent("jar", model=model), add_tools=True), trials=1, out=out
+        )
     assert [len(body["tools"]) for body in server.requests] == [1, 1, 1, 2, 2]
     assert len(server.requests[-1]["messages"]) == 9
     assert [each.status for each in run.attempts()] == ["passed"]

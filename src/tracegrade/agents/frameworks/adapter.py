@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from ...environments.tools import Tool
 from ...errors import InputError
+from ...models.failures import MALFORMED_CALL
 from ...trace import Call, Usage
 from ..conversation import Conversation
 from ..recorder import AttemptOver
@@ -183,6 +184,13 @@ class Adapter(ABC):
     @abstractmethod
     def identify(self, tools: Mapping[str, Tool]) -> Identity:
         """Before the run. Raises InputError if the agent cannot be evaluated with these tools."""
+
+
+def flags_for(*finish_reasons: object) -> list[str]:
+    """From why a reply ended, in the framework's words or the provider's."""
+    if any(each in ("length", "max_tokens") for each in finish_reasons):
+        return ["truncated"]
+    return ["malformed_call"] if MALFORMED_CALL.search(str(finish_reasons)) else []
 
 
 def as_text(output: Any) -> str:

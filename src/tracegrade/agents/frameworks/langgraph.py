@@ -13,13 +13,13 @@ from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 
+from ...endings import find_outage
 from ...environments.tools import Tool
 from ...errors import InputError, describe
 from ...threads import in_thread
-from ..outages import find_outage
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, Attempt, Tokens, as_text, paused_for
+from .adapter import Adapter, Attempt, Tokens, as_text, flags_for, paused_for
 from .identity import Identity, source_of
 from .langchain_tools import TaskTool
 
@@ -117,7 +117,7 @@ class _Watcher(BaseCallbackHandler):
             "\n\n".join(str(each) for each in thoughts if each) or None,
             [as_call(str(call["name"]), call["args"], call["id"]) for call in calls],
             self._own_tools | offered,
-            ["truncated"] if about.get("finish_reason") == "length" or about.get("stop_reason") == "max_tokens" else [],
+            flags_for(about.get("finish_reason"), about.get("stop_reason")),
         )
         tokens = _tokens(message.usage_metadata or {})
         self._attempt.replied(reply, tokens, about.get("model_name") or model)

@@ -19,7 +19,7 @@ from ...environments.tools import Tool
 from ...errors import InputError
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, Attempt, Tokens, as_text, paused_for
+from .adapter import Adapter, Attempt, Tokens, as_text, flags_for, paused_for
 from .guard import Guard, current_guard
 from .identity import Identity, source_of
 
@@ -94,7 +94,7 @@ class _Watcher(AbstractCapability[Any]):
             response.thinking or None,
             [as_call(call.tool_name, call.args, call.tool_call_id) for call in response.tool_calls],
             [tool.name for tool in (*offered.function_tools, *offered.output_tools)],
-            ["truncated"] if response.finish_reason == "length" else [],
+            flags_for(response.finish_reason, (response.provider_details or {}).get("finish_reason")),
         )
         tokens = Tokens(
             usage.input_tokens,

@@ -1,3 +1,0 @@
-"""Moved to `endings`."""
-
-from ..endings import find_outage as find_outage

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import agents
 import framework_agents
@@ -72,13 +74,21 @@ def in_langgraph(instructions="Be brief.", model=MODEL, key=KEY, **options):
 every_framework = pytest.mark.parametrize("make", [in_openai_agents, in_pydantic_ai, in_langgraph])
 
 
+def fresh(agent, folder):
+    """A file is imported once, and an example's client keeps the address of the first test's server."""
+    path, _, name = agent.rpartition(":")
+    copy = folder / f"{Path(path).parent.name}/agent.py"
+    copy.parent.mkdir()
+    return f"{shutil.copy(path, copy)}:{name}"
+
+
 def calls_by_step(attempt):
     return [[call.tool for call in step.calls] for step in attempt.trace.steps]
 
 
 @pytest.mark.parametrize("agent", EXAMPLE_AGENTS, ids=lambda agent: agent.removeprefix(f"{EXAMPLES}/"))
 def test_each_example_gets_the_same_grades(agent, server, out):
-    run = evaluate(SUITE, agent=agent, trials=1, out=out)
+    run = evaluate(SUITE, agent=fresh(agent, out.parent), trials=1, out=out)
     assert_same_grades(out)
     assert len(server.requests) == sum(len(each.trace.steps) for each in run.attempts())
     for request in server.requests:
@@ -87,7 +97,7 @@ def test_each_example_gets_the_same_grades(agent, server, out):
 
 
 def test_another_process_resumes_the_same_agents(out, tmp_path):
-    runs = {agent: str(tmp_path / f"{number}.db") for number, agent in enumerate(EXAMPLE_AGENTS[:3])}
+    runs = {fresh(agent, tmp_path): str(tmp_path / f"{number}.db") for number, agent in enumerate(EXAMPLE_AGENTS[:3])}
     for agent, path in runs.items():
         evaluate(SUITE, agent=agent, trials=1, tasks=["no-tool"], out=path)
     code = f"""

@@ -24,13 +24,18 @@ def refund(state, order_id: str) -> str:
     return "ok"
 
 
+def refund_through_helper(state, order_id: str) -> str:
+    """Refund an order, in a way that needs a copy of the whole state."""
+    return refund(state, order_id)
+
+
 async def agent(conversation, tools):
     return await tools.refund(order_id="o7")
 
 
-def milliseconds_per_attempt(state):
+def milliseconds_per_attempt(state, tool=refund, attempts=ATTEMPTS):
     shop = Environment(state)
-    shop.tool(refund)
+    shop.tool(name="refund")(tool)
     suite = Suite("size", shop, [Task("refund", "Refund o7.", reference=[call("refund", order_id="o7")])])
     clock = []
 
@@ -39,8 +44,8 @@ def milliseconds_per_attempt(state):
         assert progress.statuses["passed"] == progress.done
 
     with tempfile.TemporaryDirectory() as folder:
-        evaluate(suite, agent=agent, trials=ATTEMPTS, out=Path(folder, "run.db"), on_progress=note)
-    return (clock[-1] - clock[0]) * 1000 / ATTEMPTS
+        evaluate(suite, agent=agent, trials=attempts, out=Path(folder, "run.db"), on_progress=note)
+    return (clock[-1] - clock[0]) * 1000 / attempts
 
 
 def main():
@@ -50,6 +55,8 @@ def main():
         state = {"orders": orders, "log": list(orders)}
         medians.append(statistics.median(milliseconds_per_attempt(state) for _ in range(ROUNDS)))
         print(f"{len(json.dumps(state)) / 1000:8,.0f} KB: {medians[-1]:.3f} ms of CPU per attempt")
+        whole = milliseconds_per_attempt(state, refund_through_helper, 10)
+        print(f"{whole:19.3f} ms if the tool passes the state on")
     print(f"The large state costs {medians[1] / medians[0]:.2f} times the small one")
 
 

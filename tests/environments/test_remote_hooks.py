@@ -110,7 +110,7 @@ def on_reading(number, instead):
         (2, lambda server: 1 / 0, "read_state failed: ZeroDivisionError: division by zero (test_remote_hooks.py:"),
         (3, lambda server: server.request("GET", "/nowhere"), "read_state failed: ToolError: HTTP 404"),
         (3, lambda server: None, "must return a dict or a list, not NoneType"),
-        (3, lambda server: {"at": object()}, "did not return JSON data"),
+        (3, lambda server: {"at": object()}, "cannot be recorded"),
         (4, lambda server: dump(server) | {"mail": 1}, "the state changed after the last call: /mail is 1"),
     ],
 )

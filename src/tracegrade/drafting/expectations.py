@@ -8,7 +8,7 @@ from ..environments.diff import Comparison
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
 from ..trace import Change
-from ..values import MISSING, Tokens, join_pointer, same, scalars, split_pointer
+from ..values import MARKERS, MISSING, Tokens, is_typed, join_pointer, plain, same, scalars, split_pointer
 
 _ANY_TEXT = {"$regex": r"\S"}
 
@@ -84,8 +84,8 @@ class Expectations:
         return isinstance(change.after, dict) and path[-1] not in self._given and any(map(str.isdigit, path[-1]))
 
     def _fields(self, path: Tokens, row: Any, twin: Any) -> Any:
-        if not (isinstance(row, dict) and isinstance(twin, dict)):
-            return self._loosened(path, row) if same(row, twin) or not isinstance(row, str) else dict(_ANY_TEXT)
+        if is_typed(row) or not (isinstance(row, dict) and isinstance(twin, dict)):
+            return self._loosened(path, row) if same(row, twin) or not isinstance(plain(row), str) else dict(_ANY_TEXT)
         is_keyed = not isinstance(self._start.node(path[:-1]), ARRAYS)
 
         def is_generated(name: str, value: Any) -> bool:
@@ -103,11 +103,14 @@ class Expectations:
             self.expect[join_pointer(path)] = self._loosened(path, value, unsteady)
 
     def _loosened(self, path: Tokens, value: Any, unsteady: Collection[str] = ()) -> Any:
+        if is_typed(value):
+            return dict(_ANY_TEXT) if join_pointer(path) in unsteady else plain(value)
         if isinstance(value, dict):
             return {
                 _escaped_key(key): self._loosened((*path, key), item, unsteady)
                 for key, item in value.items()
-                if not (self._comparison.ignores((*path, key)) or join_pointer((*path, key)) in unsteady)
+                if key not in MARKERS
+                and not (self._comparison.ignores((*path, key)) or join_pointer((*path, key)) in unsteady)
             }
         if isinstance(value, list):
             return [self._loosened((*path, str(at)), item, unsteady) for at, item in enumerate(value)]

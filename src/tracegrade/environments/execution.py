@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
@@ -20,14 +21,21 @@ def _jsonable(value: Any) -> Any:
 
     if isinstance(value, Set):
         return sorted(value, key=repr)  # a set's own order changes from one process to the next
-    return list(value) if isinstance(value, ValuesView) else pydantic_core.to_jsonable_python(value)
+    return list(value) if isinstance(value, ValuesView | deque) else pydantic_core.to_jsonable_python(value)
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, default=_jsonable).encode
 
 
 def reply_of(value: Any, changes: list[Change]) -> Reply:
-    return Reply(str.__str__(value), changes) if isinstance(value, str) else Reply(_encode(value), changes, True)
+    if isinstance(value, str):
+        return Reply(str.__str__(value), changes)
+    try:
+        return Reply(_encode(value), changes, True)
+    except TypeError:  # `json` takes no dates, UUIDs or tuples as keys
+        import pydantic_core
+
+        return Reply(_encode(pydantic_core.to_jsonable_python(value, fallback=_jsonable)), changes, True)
 
 
 async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeout: float | None) -> Reply:
@@ -66,10 +74,8 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
         if not deadline.expired():
             raise_if_outage(error)
             reply = refuse(call, "exception", describe(error))
-        elif session.silence_is_outage or limit.was_silent:
-            raise InfrastructureError(f"the backend did not answer within {timeout:g} seconds") from None
         else:
-            reply = refuse(call, "timeout", f"The tool did not answer within {timeout:g} seconds.")
+            reply = time_out(call, timeout, is_outage=session.silence_is_outage or limit.was_silent)
     finally:
         call.seconds = round(time.perf_counter() - started, 6)
     if call.error:
@@ -84,6 +90,12 @@ def raise_if_outage(error: BaseException) -> None:
     """An outage that a tool met, however it wrapped it, is not an error reply for the agent to cope with."""
     if outage := find_outage(error):
         raise InfrastructureError(describe(outage)) from None
+
+
+def time_out(call: Call, timeout: float | None, *, is_outage: bool) -> Reply:
+    if is_outage:
+        raise InfrastructureError(f"the backend did not answer within {timeout:g} seconds") from None
+    return refuse(call, "timeout", f"The tool did not answer within {timeout:g} seconds.")
 
 
 def refuse(call: Call, error: CallError, message: str) -> Reply:

@@ -14,9 +14,9 @@ from ..values import MISSING
 from .base import BaseEnvironment, Reply, Session
 from .diff import EXACT
 from .execution import reply_of
-from .nodes import Rows, Table, freeze
+from .nodes import freeze
 from .state import State
-from .tool_analysis import is_self_contained, keys_passed_on
+from .tool_analysis import is_self_contained
 from .tools import Tool
 from .views import settle, view_of
 from .working_copy import Snapshot, is_restorable
@@ -47,7 +47,6 @@ class Environment(BaseEnvironment):
             raise InputError(f"the environment's state cannot be recorded: {error}") from None
         self._given = _GivenData(given)
         self._self_contained: dict[Callable[..., Any], bool] = {}
-        self._passed_on: dict[Callable[..., Any], frozenset[str] | None] = {}
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
         self._given.forget()
@@ -64,15 +63,8 @@ class Environment(BaseEnvironment):
         return self._self_contained[tool.function]
 
     def copy_for(self, tool: Tool, state: State) -> Any:
-        """For one call of a self-contained tool. It leaves out what the tool's code shows that it will not touch."""
-        if type(state.root) not in (Table, Rows):
-            return state.open()
-        if self._tools_take_views:
-            return view_of(state.root)
-        if tool.function not in self._passed_on:
-            self._passed_on[tool.function] = keys_passed_on(tool.function)
-        whole = self._passed_on[tool.function]
-        return state.open() if whole is None else view_of(state.root, whole)
+        """For one call of a self-contained tool."""
+        return view_of(state.root) if self._tools_take_views else state.open_for(tool.function)
 
     def can_drop(self, objects: Any) -> bool:
         """Whether the record of what a tool worked on is enough to make it again."""
@@ -123,8 +115,8 @@ class MemorySession(Session):
         super().__init__(environment)
         self.state = state
         self._objects: Any = MISSING
-        self._make_objects = state.make_objects  # as of the last call; None while restoring the record will do
-        self._snapshot: Snapshot | None = None
+        self._make_objects = state.make_objects  # as the last call left them; None while restoring the record will do
+        self._snapshot: Snapshot | None = None  # of the objects, after the last call
         self._unrecorded: Any = MISSING  # what the call that just failed was working on
 
     def branch(self) -> "MemorySession":
@@ -143,6 +135,7 @@ class MemorySession(Session):
             return await self.finish(objects, _call(tool, objects, arguments))
         if self._objects is MISSING:
             self._objects = (self._make_objects or self.state.open)()
+            self._snapshot = Snapshot(self._objects, can_put_back=True)
         check_given_data = self.environment._given.watch()
         try:
             return await self.finish(self._objects, _call(tool, self._objects, arguments))
@@ -154,8 +147,8 @@ class MemorySession(Session):
         try:
             reply = reply_of(await value, [])
         except ToolError:
-            if objects is self._objects and not self._is_unchanged(objects):
-                self._objects = MISSING  # the next call starts from before this one
+            if objects is self._objects and self._snapshot:
+                self._snapshot.put_back()
             raise
         except BaseException as error:
             self._unrecorded = objects
@@ -166,23 +159,20 @@ class MemorySession(Session):
 
     async def changes_despite_error(self) -> list[Change]:
         objects, self._unrecorded = self._unrecorded, MISSING
-        return [] if objects is MISSING or self.environment._tools_take_views else self._record(objects)
+        return [] if objects is MISSING else self.record_failed(objects)
 
-    def _is_unchanged(self, objects: Any) -> bool:
-        try:
-            return not EXACT.changes(self.state.root, settle(objects, self.state.root))
-        except ValueError:
-            return False
+    def record_failed(self, objects: Any) -> list[Change]:
+        """What a tool wrote before it crashed or ran out of time stays, except in a published suite."""
+        return [] if self.environment._tools_take_views else self._record(objects)
 
     def _record(self, objects: Any) -> list[Change]:
         try:
-            snapshot = Snapshot(objects) if self._make_objects else None
-            if snapshot and self._snapshot and snapshot.is_like(self._snapshot):
-                return []
+            if objects is self._objects or self._make_objects or not self.environment.can_drop(objects):
+                before, self._snapshot = self._snapshot, Snapshot(objects, can_put_back=objects is self._objects)
+                if before and before.is_like(self._snapshot):
+                    return []
+                self._make_objects = self._snapshot.without_objects().load
             root = settle(objects, self.state.root)
-            if snapshot or not self.environment.can_drop(objects):
-                self._snapshot = snapshot or Snapshot(objects)
-                self._make_objects = self._snapshot.load
         except (ValueError, RuntimeError) as error:
             raise InfrastructureError(f"the state that it left cannot be recorded: {error}") from None
         changes = EXACT.changes(self.state.root, root)

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from types import FunctionType
 from typing import Any
 
 from ..trace import Change
 from ..values import MISSING, Tokens, digest, is_typed, join_pointer, normalise_numbers, split_pointer, untag_enums
 from .diff import EXACT, Comparison
-from .nodes import OBJECTS, child, child_tokens, freeze, restore, thaw, with_text_keys, with_value
+from .nodes import OBJECTS, Rows, Table, child, child_tokens, freeze, restore, thaw, with_text_keys, with_value
+from .tool_analysis import keys_passed_on
+from .views import view_of
 from .working_copy import Snapshot, is_restorable, with_settings
 
 
@@ -59,6 +62,13 @@ class State:
     def open(self) -> Any:
         """A copy for a check or a tool, in which typed values have their types."""
         return restore(self.root)
+
+    def open_for(self, function: Callable[..., Any], parameter: str | None = None) -> Any:
+        """A copy for one call of a function. It leaves out what the function's code shows that it will not touch."""
+        if type(self.root) not in (Table, Rows) or type(function) is not FunctionType:
+            return self.open()
+        whole = keys_passed_on(function, parameter)
+        return self.open() if whole is None else view_of(self.root, whole)
 
     def overridden(self, overrides: Mapping[str, Any] | None) -> "State":
         """Keys that are JSON Pointers replace the value there; other keys are merged in, dict by dict."""

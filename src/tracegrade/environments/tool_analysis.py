@@ -2,12 +2,13 @@
 
 import ast
 import dis
+import functools
 import inspect
 import logging
 import re
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -69,18 +70,21 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
             yield from _codes(constant)
 
 
-def keys_passed_on(function: Callable[..., Any]) -> frozenset[str] | None:
+@functools.lru_cache(maxsize=1024)
+def keys_passed_on(function: FunctionType, parameter: str | None = None) -> frozenset[str] | None:
     """The keys at the top of the state whose values a tool may pass on. None if that may be any, or the state itself.
 
     The other values it only indexes, searches, measures, loops over or calls a method of, so they can be views.
+    The state is the first parameter, unless another is named.
     """
     try:
         definition = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
-    except (OSError, SyntaxError, AttributeError, IndexError):
+    except (OSError, SyntaxError, IndexError):
         return None
     if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef) or not function.__code__.co_argcount:
         return None
-    if definition.name != function.__code__.co_name or "len" in function.__globals__:
+    names = {name for code in _codes(function.__code__) for name in code.co_names}
+    if definition.name != function.__code__.co_name or "len" in function.__globals__ or names & _REFLECTION:
         return None
     parents = {inner: outer for outer in ast.walk(definition) for inner in ast.iter_child_nodes(outer)}
 
@@ -104,7 +108,7 @@ def keys_passed_on(function: Callable[..., Any]) -> frozenset[str] | None:
         return False
 
     passed_on = set()
-    for use in uses(function.__code__.co_varnames[0]):
+    for use in uses(parameter or function.__code__.co_varnames[0]):
         entry = parents[use]
         if not (isinstance(entry, ast.Subscript) and entry.value is use):
             if not (isinstance(entry, ast.Compare) and stays(use, False)):

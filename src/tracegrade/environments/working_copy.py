@@ -6,6 +6,7 @@ import io
 import pickle
 from collections import deque
 from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from types import FunctionType
 from typing import Any
@@ -69,7 +70,7 @@ class Snapshot:
     Classes and functions are kept as they are, so local ones work, as in `defaultdict(lambda: 0)`.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, *, can_put_back: bool = False) -> None:
         pickler = _Pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
         self._kept = pickler.kept = []
         try:
@@ -77,15 +78,50 @@ class Snapshot:
         except Exception as error:
             raise ValueError(f"it cannot be copied: {error}") from None
         self._packed = buffer.getvalue()
+        self._pickler = pickler if can_put_back else None  # its memo holds the objects that were copied
 
     def is_like(self, other: "Snapshot") -> bool:
         """True means that the values are equal. False does not mean that they differ."""
         return self._packed == other._packed and self._kept == other._kept
 
     def load(self) -> Any:
+        return self._unpickler().load()
+
+    def without_objects(self) -> "Snapshot":
+        """The copy alone, for whoever may outlast the objects."""
+        snapshot = copy.copy(self)
+        snapshot._pickler = None
+        return snapshot
+
+    def put_back(self) -> None:
+        """Give the objects that were copied their old contents, so that references to them stay good."""
+        assert self._pickler is not None
+        (unpickler := self._unpickler()).load()
+        copies = unpickler.memo.copy()
+        pairs = [(value, copies[index]) for index, value in self._pickler.memo.copy().values()]
+        originals = {id(old): value for value, old in pairs}
+
+        def original(old: Any) -> Any:
+            return originals.get(id(old), old)
+
+        for value, old in pairs:
+            if isinstance(value, dict):
+                value.clear()
+                for key, item in old.items():
+                    value[original(key)] = original(item)
+            elif isinstance(value, list | deque | set):
+                value.clear()
+                (value.update if isinstance(value, set) else value.extend)(map(original, old))
+            elif is_dataclass(value) and not isinstance(value, type):
+                for name in (field.name for field in fields(old) if hasattr(old, field.name)):
+                    object.__setattr__(value, name, original(getattr(old, name)))
+            elif hasattr(type(value), "model_construct"):
+                object.__setattr__(value, "__dict__", {name: original(item) for name, item in vars(old).items()})
+
+    def _unpickler(self) -> pickle.Unpickler:
         unpickler = _Unpickler(io.BytesIO(self._packed))
         unpickler.kept = self._kept
-        return unpickler.load()
+        return unpickler
 
 
 def with_settings(value: Any, settings: Iterable[tuple[Tokens, Any]]) -> Any:

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..environments.base import Reply, Session
+from ..environments.deadlines import Limit
 from ..environments.diff import EXACT
-from ..environments.execution import execute, reply_of
+from ..environments.execution import execute, reply_of, time_out
 from ..environments.memory import MemorySession
 from ..environments.state import State
 from ..environments.tools import Tool
@@ -27,18 +28,26 @@ async def execute_in_a_row(
     """To the same effect as `execute` on each call in turn."""
     at = 0
     while at < len(calls):
-        visit = _Visit(session)
+        visit, limit = _Visit(session), None
         if _plain_tool(session, tools, calls[at]):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout and timeout + _VISIT_SECONDS):
-                    await in_thread(visit.run, tools, calls[at:])
+                async with asyncio.Timeout(None) as deadline:
+                    limit = Limit(deadline, timeout and timeout + _VISIT_SECONDS)
+                    try:
+                        await in_thread(visit.run, tools, calls[at:])
+                    finally:
+                        limit.cancel()
         done, unfinished = visit.done[:], visit.unfinished  # a copy, since an abandoned thread may add to the list
         for call, (reply, session.state, seconds) in zip(calls[at:], done, strict=False):
             call.result, call.changes, call.seconds = reply.text, reply.changes, round(seconds, 6)
             session.answered[call.tool] += 1
         at += len(done)
         if unfinished and unfinished.number == len(done):
-            await execute(unfinished, tools, calls[at], timeout)
+            if unfinished.error is not None or unfinished.value is not MISSING:
+                await execute(unfinished, tools, calls[at], timeout)
+            else:
+                time_out(calls[at], timeout, is_outage=bool(limit and limit.was_silent))
+                calls[at].changes = session.record_failed(unfinished.objects)
             at += 1
         elif not done:
             await execute(session, tools, calls[at], timeout)
@@ -57,18 +66,16 @@ class _Started(Session):
 
     def __init__(self, session: MemorySession, objects: Any, number: int) -> None:
         self.environment, self.answered = session.environment, session.answered
-        self._session, self._objects, self.number = session, objects, number
+        self._session, self.objects, self.number = session, objects, number
         self.value: Any = MISSING
         self.error: BaseException | None = None
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
-        return await self._session.finish(self._objects, self._outcome())
+        return await self._session.finish(self.objects, self._outcome())
 
     async def _outcome(self) -> Any:
         if self.error is not None:
             raise self.error
-        if self.value is MISSING:
-            await asyncio.Future()  # until the time-out
         return await self.value if inspect.isawaitable(self.value) else self.value
 
     async def changes_despite_error(self) -> list[Change]:

@@ -18,7 +18,7 @@ from ..suite.task import SimulatedUser, checks_spec, conversation_spec
 from ..suite.terms import Terms
 from ..trace import Change
 from ..users.simulated import GUIDELINES
-from ..values import MISSING, brief, digest, normalise_numbers, same, split_pointer
+from ..values import MISSING, brief, digest, normalise_numbers, same, split_pointer, untag_enums
 from .attempt import Cast
 
 _MOST_NAMED = 8
@@ -80,7 +80,7 @@ def task_record(suite: Suite, key: AnswerKey, base: State) -> TaskRecord:
     }
     if task._terms.limits:
         spec["prompt"]["limits"] = dict(task._terms.limits)
-    overrides = sorted(normalise_numbers(msgspec.to_builtins(start)), key=lambda change: change["path"])
+    overrides = sorted(normalise_numbers(untag_enums(msgspec.to_builtins(start))), key=lambda change: change["path"])
     record = record_of(task.id, spec, [base.digest, overrides])
     record.tags, record.start = list(task.tags), start
     stored_base, masked_base = _stored_and_masked(suite, base)

@@ -75,7 +75,10 @@ class Run:
         for later in trace.changes()[len(made) :]:  # a file that was changed is stored with its change
             if isinstance(text := state.node(split_pointer(later.path)), str) and text.startswith(NOT_STORED):
                 state = state.apply([Change("replace", later.path, after=later.before)])
-        return state.get()
+        try:
+            return state.open()
+        except ValueError as error:
+            raise InputError(f"{error}; load the suite first") from None
 
 
 def rows(run: Run, query: str, *values: Any) -> Iterator[Any]:

@@ -90,7 +90,7 @@ class RemoteEnvironment(BaseEnvironment):
         is_usual = not (await self.start_state(None)).diff(start)
         link = await self._connect()
         try:
-            found = await self._restore(link, None if is_usual else start.get())
+            found = await self._restore(link, None if is_usual else start.open())
             if difference := _first_difference(start, found):
                 raise InfrastructureError(f"reset did not restore the start state: {difference}")
         except BaseException:
@@ -120,7 +120,7 @@ class RemoteEnvironment(BaseEnvironment):
         try:
             return State.of(data)
         except ValueError as error:
-            raise InfrastructureError(f"read_state did not return JSON data: {error}") from None
+            raise InfrastructureError(f"what read_state returned cannot be recorded: {error}") from None
 
 
 class RemoteSession(Session):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...errors import InfrastructureError, InputError
 from ...threads import in_thread
-from ...values import MISSING, digest, join_pointer
+from ...values import MISSING, digest, join_pointer, plain
 from ..base import BaseEnvironment
 from ..diff import EXACT
 from ..nodes import freeze
@@ -68,6 +68,7 @@ class SQLEnvironment(BaseEnvironment):
         loaded = self._loaded or await in_thread(self._load)
         if not overrides:
             return loaded.state
+        overrides = plain(dict(overrides))  # the database reads a Decimal or a date from its JSON form
         wanted = loaded.state.overridden(overrides)
         if (key := digest(overrides)) not in loaded.starts:
             loaded.starts[key] = await patiently(self._as_stored, wanted)

@@ -48,18 +48,27 @@ class SQLSession(Session):
         self._in_use = threading.Lock()
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
+        unencodable: list[Exception] = []
+
         def work(connection: Any) -> Reply:
             if self._on_connect:
                 self._on_connect(connection)
             value = tool.function(connection, **arguments)
             # The connection blocks, so an async tool gets an event loop of its own.
-            return reply_of(run_blocking(_awaited(value)) if inspect.isawaitable(value) else value, [])
+            value = run_blocking(_awaited(value)) if inspect.isawaitable(value) else value
+            try:
+                return reply_of(value, [])
+            except (TypeError, ValueError) as error:  # the tool returned, so its writes are still to be committed
+                unencodable.append(error)
+                return Reply("", [])
 
         seed = f"{self.environment.seed}/sql/{tool.name}/{self.answered[tool.name]}/{self._writes[tool.name]}"
         self._tool, self._job = tool.name, (job := Job(work, random.Random(seed)))
         try:
             reply = await in_thread(self._run, job)
             await in_thread(self._read_changes, job, failed=False)
+            if unencodable:
+                raise unencodable[0]
         finally:
             job.abandoned = True
         return reply._replace(changes=self._report())

@@ -1,7 +1,7 @@
 // The state at any step, rebuilt from the recorded changes and shown as a tree.
 
 const tokensOf = (pointer) => pointer.split("/").slice(1).map((token) => token.replaceAll("~1", "/").replaceAll("~0", "~"));
-const isBranch = (value) => typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
+const isBranch = (value) => typeof value === "object" && value !== null && untagged(value) === value && !JSON.isRawJSON?.(value);
 
 // Copies only the nodes on the path, so a large state costs little.
 function changed(node, [token, ...rest], change) {
@@ -33,7 +33,7 @@ function stateTree(base, attempt, step) {
 
 function branches(node, paths) {
   const touched = Map.groupBy(paths.filter((path) => path.length), (path) => path[0]);
-  const keys = Object.keys(node);
+  const keys = Object.keys(node).filter((key) => !isMarker(key));
   const ordered = Array.isArray(node) ? keys : [...keys.filter((key) => touched.has(key)), ...keys.filter((key) => !touched.has(key))];
   return inPortions(ordered, touched.size + 6, (key) => {
     const value = node[key];

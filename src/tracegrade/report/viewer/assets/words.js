@@ -38,4 +38,12 @@ const spread = (trials) =>
 const perSuccess = (ratio, show = number) => (ratio.denominator ? show(ratio.value) : "n/a");
 const spaced = (name) => name.replaceAll("_", " ");
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
-const json = (value, indent) => JSON.stringify(value, null, indent) ?? "null";
+
+// A value that JSON has no type for is recorded as {"$py:date": "2026-01-05"}, and shown without its tag.
+const isMarker = (key) => key === "$py:keys" || key === "$py:class";
+function untagged(value) {
+  const keys = typeof value === "object" && value !== null && !Array.isArray(value) ? Object.keys(value) : [];
+  if (keys.length !== 1 || !keys[0].startsWith("$py:") || isMarker(keys[0])) return value;
+  return keys[0] === "$py:enum" ? untagged(value[keys[0]][1]) : value[keys[0]];
+}
+const json = (value, indent) => JSON.stringify(value, (key, item) => (isMarker(key) ? undefined : untagged(item)), indent) ?? "null";

@@ -17,6 +17,7 @@ from ..values import shorten
 from .base import Imported
 from .bfcl import has_own_answers
 from .finding import Finder, Origin
+from .otel.reading import FromSpans, import_spans
 from .reading import Record
 from .replaying import TaskFinder
 from .transcript import Logged, usage_of_steps
@@ -63,6 +64,8 @@ class _Part:
     about: Imported  # without its traces
     entries: list[Entry] = field(default_factory=list)
     content: Any = field(default_factory=hashlib.sha256)
+    spans: int = 0  # where they are in the spool
+    trace_ids: set[str] = field(default_factory=set)
 
     @property
     def is_tau(self) -> bool:
@@ -126,6 +129,9 @@ class Collection:
         else:
             self._parts.append(part := _Part(origin, imported))
         part.content.update(msgspec.json.encode(traces))
+        if isinstance(imported, FromSpans):
+            part.spans, part.trace_ids = self._spool.put(imported.spans), {span.trace for span in imported.spans}
+            imported.spans = []
         for position, trace in enumerate(traces, 1):
             recorded = trace.recorded = trace.recorded or Recorded()
             marks = _marks(trace) if imported.may_continue else []
@@ -174,6 +180,7 @@ class Collection:
 
     def finish(self, finder: Finder) -> None:
         parts = list(self._distinct([part for part in self._parts if part.origin.path not in finder.used]))
+        parts = self._with_whole_traces(parts)
         self._note_requests([entry for part in parts for entry in part.entries])
         for part in parts:
             part.entries = [entry for entry in part.entries if not entry.is_continued]
@@ -208,6 +215,27 @@ class Collection:
         if finder.skipped:
             shown = "; ".join(shorten(each, 300) for each in finder.first_skipped)
             self.notes.append(f"Bad records were skipped ({finder.skipped:,}), and count in no figure: {shown}.")
+
+    def _with_whole_traces(self, parts: list[_Part]) -> list[_Part]:
+        """A collector starts a new file at any span, so files that share a trace id are read again as one."""
+        groups = {index: [index] for index in range(len(parts))}
+        holders: dict[str, int] = {}
+        for index, part in enumerate(parts):
+            for other in {holders.setdefault(trace, index) for trace in part.trace_ids}:
+                if groups[other] is not groups[index]:
+                    groups |= dict.fromkeys(members := sorted(groups[other] + groups[index]), members)
+        whole = []
+        for index, members in groups.items():
+            if len(members) == 1:
+                whole.append(parts[index])
+            elif index == members[0]:
+                spans = [span for member in members for span in self._spool.get(parts[member].spans)]
+                spans.sort(key=lambda span: span.end is not None)  # of a span sent twice, keep the finished one
+                joined = import_spans(list({(span.trace, span.id): span for span in spans}.values()))
+                self._parts = []
+                self.add(parts[index].origin, Record(None, joined))
+                whole += self._parts
+        return whole
 
     def _note_requests(self, entries: list[Entry]) -> None:
         failures = [entry for entry in entries if entry in self._failures]

@@ -98,5 +98,5 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_child.forget)
 
 if __name__ == "__main__":
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         os.write(1, pickle.dumps(_search_here(*pickle.load(sys.stdin.buffer))))

@@ -14,6 +14,7 @@ from .numbers import numbers_in
 from .text import folded, has_phrase, is_long_id, link_targets, plain, rendered, unstyled
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,300})(\.[0-9]+)?")
+_NOT_NUMERAL = re.compile(r"[^\d¼-¾\u2150-\u215e]+")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 
 
@@ -55,8 +56,17 @@ class _Reply:
     def _folded(self) -> list[str]:
         return [folded(form) for form in (*self._forms, plain(link_targets(self._text))) if form]
 
+    @functools.cached_property
+    def _digits(self) -> list[str]:
+        return [_NOT_NUMERAL.sub("", form) for form in self._forms]
+
     def has_number(self, wanted: float | Decimal | str) -> bool:
-        if Decimal(str(wanted)) in self.numbers:
+        exact = Decimal(str(wanted))
+        digits = "".join(map(str, exact.as_tuple().digits)).strip("0")
+        # Reading dates and numbers is slow, and most replies lack the very digits.
+        if len(digits) < 9 and not any(digits in each or not each.isascii() for each in self._digits):
+            return False
+        if exact in self.numbers:
             return True
         if isinstance(wanted, float):
             return any(same(wanted, float(number)) for number in self.numbers if abs(number) < 2**53)
@@ -64,7 +74,8 @@ class _Reply:
 
     def has_text(self, wanted: str) -> bool:
         # Markup in the phrase is meant as it is written.
-        forms = self._folded if rendered(wanted) == wanted else [*self._folded, folded(plain(self._text))]
+        has_markup = "*" in wanted or rendered(wanted) != wanted
+        forms = [*self._folded, folded(plain(self._text))] if has_markup else self._folded
         phrase = folded(plain(wanted))
         return any(has_phrase(form, phrase, self._in_doubt) for form in forms)
 

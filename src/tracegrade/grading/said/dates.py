@@ -22,13 +22,17 @@ december dec dezember dez décembre déc diciembre dezembro dicembre grudnia д�
 _MONTHS = {name: number for number, line in enumerate(_MONTH_NAMES.splitlines(), 1) for name in line.split()}
 _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "JST": 9, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
 
-_START = r"(?<![\d$€£¥#])(?<!\d[.,:])"
-_END = r"(?![.,:]?\d|%)"
+_START = r"(?=\d)(?<![\d$€£¥#])(?<!\d[.,:])"
+_END = r"(?![.,:]?\d|%| ?(?:€|dollars?|euros?|pounds?|USD|EUR)(?!\w))"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _ORDINAL = r"(?:st|nd|rd|th|er|\.?º)"
+_DAYS = rf"(?P<day>{_DAY}){_ORDINAL}?(?:-(?P<until>{_DAY}){_ORDINAL}?)?"
+# German writes "25. April". Before an English month or a whole date, the dot ends a sentence or an item's number.
+_DOT = r"\.(?! (?:\w+y|march|june|october|december)\b(?!,? \d{4})| \w+ \d\d?\b(?![:.]\d| Uhr))"
 _NUMBER = r"(?:1[0-2]|0?[1-9])"
 _YEAR = r"(?P<year>[12]\d{3})"
 _NAME = rf"(?P<month>(?<![^\W\d])(?:{'|'.join(_MONTHS)})(?![^\W\d]))"
+_BEFORE_DAY = r"(?<![^\W\d])(?=[^\W\d]{3,12}+\.? ?(?:the )?\d)"  # spares trying each name at each word
 _TO = r"(?: ?- ?| to | and )"
 _DATES = [
     re.compile(pattern, re.IGNORECASE)
@@ -37,11 +41,11 @@ _DATES = [
         rf"{_START}(?:{_YEAR} ?[年년] ?)?(?P<month>{_NUMBER}) ?[月월] ?(?P<day>{_DAY}) ?[日号號일]",
         rf"{_START}(?P<day>{_DAY})(?P<mark>[-/.])(?P<other>{_DAY})(?P=mark)(?P<year>[12]\d{{3}}|\d\d){_END}",
         rf"{_START}(?P<day>{_DAY})(?P<mark>[-/]?){_NAME}(?P=mark)(?P<year>[12]\d{{3}}|\d\d){_END}",
-        rf"{_NAME}\.? (?:the )?(?P<day>{_DAY}){_ORDINAL}?(?:-(?P<until>{_DAY}){_ORDINAL}?)?,? {_YEAR}{_END}",
-        rf"{_START}(?:(?P<until>{_DAY}){_ORDINAL}?\.?{_TO})?(?P<day>{_DAY})(?:{_ORDINAL}|\.)?(?: of | de |[ -]?){_NAME}"
-        rf"(?:\.?(?:,| del?)? {_YEAR}{_END})?",
-        rf"{_NAME}\.? ?(?:the )?(?P<day>{_DAY}){_ORDINAL}?(?:-(?P<until>{_DAY}){_ORDINAL}?)?{_END}(?![a-z])",
-        rf"(?:(?<=\bon )|(?<=\bby )|(?<=\bdue )|(?<=\buntil )|{_START}(?=0\d/|\d\d/0))"
+        rf"{_BEFORE_DAY}{_NAME}\.? (?:the )?{_DAYS},? {_YEAR}{_END}",
+        rf"{_START}(?:(?P<until>{_DAY}){_ORDINAL}?\.?{_TO})?(?P<day>{_DAY})(?:{_ORDINAL}|{_DOT})?(?: of | de |[ -]?)"
+        rf"{_NAME}(?:\.?(?:,| del?)? {_YEAR}{_END})?",
+        rf"{_BEFORE_DAY}{_NAME}\.? ?(?:the )?{_DAYS}{_END}(?![a-z])",
+        rf"(?=\d\d?/)(?:(?<=\bon )|(?<=\bby )|(?<=\bdue )|(?<=\buntil )|{_START}(?=0\d/|\d\d/0))"
         rf"(?P<day>{_DAY})(?P<mark>/)(?P<other>{_DAY}){_END}",
     )
 ]
@@ -130,7 +134,7 @@ class Calendar:
         for _, each in found[::-1] if found and isinstance(found[0][1], Clock) else found:
             if isinstance(each, Clock):
                 yield from ((day, each) for day in current)
-            else:
+            elif isinstance(each, list):
                 current = each
 
     def _take_date(self, found: re.Match[str]) -> str:

@@ -31,7 +31,9 @@ _ID_GOES_ON = re.compile(r"(?![xX]\d)[A-Za-z]++\d")
 # These look at what stands before a number.
 _UNIT = re.compile(rf"(?:(?<![A-Za-z]){_CURRENCY} ?|(?<![A-Za-z])[xX]|[Nn]\.?º)\Z")
 _LETTER = re.compile("[A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u052f]\\Z")
-_JOINING_DASH = re.compile(rf"(?:[A-Za-z\u00c0-\u06ff\d%)/+-]|\d ?(?:{_SYMBOL}|[^\x00-\x7f\W]{{1,2}}|°))[-\u2212]\Z")
+_JOINING_DASH = re.compile(
+    rf"(?:[A-Za-z\u00c0-\u06ff\d%)/\x00+-]|\d ?(?:{_SYMBOL}|[^\x00-\x7f\W]{{1,2}}|°))[-\u2212]\Z"
+)
 _MINUS = re.compile(r"(?:[-\u2212]|(?<![\d)] )\u2212 |[负負]|マイナス|(?i:\bnegative) )\Z")
 _SIGN_HINT = re.compile("[-\u2212(负負ス]|(?i:minus|negative)")
 _AS_VALUE = re.compile(rf"(?:[:=|]|\b(?:is|was|of|at|to|now)|{_CURRENCY}) ?\Z")
@@ -52,7 +54,7 @@ def numbers_in(text: str, in_doubt: bool) -> Iterator[Decimal]:
             before = " "
         if not digits or len(digits) > _MAX_LENGTH:
             continue
-        if before.endswith("[") and after.startswith("]") and not uses_commas:
+        if before.endswith("[") and after.startswith("]"):
             digits = digits.replace(",", ";")
         values = _values(digits, before, after, uses_commas, in_doubt)
         for value in values:

@@ -1,6 +1,7 @@
 """No tool of an agent runs for real unless it is listed, and the model sees each as production shows it."""
 
 import asyncio
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
@@ -15,7 +16,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool as langchain_tool
 from langgraph.prebuilt import InjectedState
 from mcp import types as mcp
-from mock_server import completion, in_order
+from mock_server import Response, completion, in_order
 from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.toolsets import FunctionToolset
 
@@ -259,3 +260,41 @@ def test_deps_and_context_see_the_task(server, out):
     for number, agent in enumerate(adapters):
         evaluate(suite, agent=agent, trials=1, out=out.with_name(f"{number}.db"))
     assert [said(request, "system") for request in server.requests] == ["ada@shop.test in t"] * 3
+
+
+async def streamed_by_the_sdk() -> str:
+    """Ask."""
+    result = agents.Runner.run_streamed(OpenAI.make(issue_refund), "Well?")
+    return str([event async for event in result.stream_events()][-1:])
+
+
+def run_sync_by_the_sdk() -> str:
+    """Ask."""
+    return agents.Runner.run_sync(OpenAI.make(issue_refund), "Well?").final_output
+
+
+async def streamed_by_pydantic_ai() -> str:
+    """Ask."""
+    async with Pydantic.make(issue_refund).run_stream("Well?") as result:
+        return await result.get_output()
+
+
+def called_directly() -> str:
+    """Ask."""
+    return langchain_tool(issue_refund).invoke(REFUND[1])
+
+
+def as_stream(reply):
+    (choice,) = reply["choices"]
+    for index, each in enumerate(choice["message"].get("tool_calls") or ()):
+        each["index"] = index
+    chunk = {**reply, "object": "chat.completion.chunk", "choices": [{**choice, "delta": choice["message"]}]}
+    return Response(200, f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n", {"Content-Type": "text/event-stream"})
+
+
+@pytest.mark.parametrize("ask", [streamed_by_the_sdk, run_sync_by_the_sdk, streamed_by_pydantic_ai, called_directly])
+def test_every_way_to_start_a_nested_call_is_guarded(ask, play, server):
+    agent = from_openai_agents(OpenAI.make(ask), allow=[ask.__name__])
+    reply = in_order(*calling((ask.__name__, {}), *[REFUND] * (ask is not called_directly)))
+    server.handler = lambda body: as_stream(reply(body)) if body.get("stream") else reply(body)
+    assert (play(agent).status, ran) == ("passed", [])

@@ -43,7 +43,14 @@ def test_a_variable_set_at_any_time_is_hidden_and_restored(monkeypatch, name, va
 
 @pytest.mark.parametrize(
     "encoded",
-    [quote(ODD, safe=""), quote_plus(ODD), json.dumps(ODD)[1:-1], base64.b64encode(ODD.encode()).decode(), ODD],
+    [
+        quote(ODD, safe=""),
+        quote_plus(ODD),
+        json.dumps(ODD)[1:-1],
+        ODD.replace('"', r"\\\""),
+        base64.b64encode(ODD.encode()).decode(),
+        ODD,
+    ],
 )
 def test_encoded_forms_are_hidden_and_restored(monkeypatch, encoded):
     monkeypatch.setenv("DB_PASSWORD", ODD)

@@ -43,34 +43,33 @@ def _token(prefix: str, rest: str) -> str:
 
 
 _RANDOM = r"(?=[\w-]{0,200}?(?:[A-Z]|\d[a-z]+\d|\d{8}))[\w-]{16,}"
-# Each pattern has a text that all its matches contain.
-_PATTERNS = [
-    (anchor, re.compile(pattern, re.ASCII))
-    for anchor, pattern in (
-        ("@", _URL_PASSWORD),
-        ("k-", _token("sk-", _RANDOM)),
-        ("_live_", _token("[sr]k_live_", _RANDOM)),
-        ("k_test_", _token("[sr]k_test_", _RANDOM)),
-        ("gh", _token("gh", r"[pousr]_[A-Za-z\d]{20,}")),
-        ("xox", _token("xox", rf"[a-z]-{_RANDOM}")),
-        ("hf_", _token("hf_", r"[A-Za-z\d]{30,}")),
-        ("npm_", _token("npm_", r"[A-Za-z\d]{30,}")),
-        ("IA", _token("A[KS]IA", r"[A-Z\d]{16}\b")),
-        ("AIza", _token("AIza", r"[\w-]{35}")),
-        ("eyJ", _token("eyJ", r"(?<![_-]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}")),
-        ("Bearer ", r"Bearer (?P<secret>(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{19,}[\w+/-]=*)"),
-        ("Basic ", r"Basic (?P<secret>[A-Za-z\d+/]{6,}={0,2})"),
-        (
-            "PRIVATE KEY",
-            r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[\w\s+/=:,\\]|-(?!-)){32,}(?:-----END [A-Z ]+-----)?)",
-        ),
-        *(
-            (prefix, _token(prefix, _RANDOM))
-            for prefix in ("github_pat_", "glpat-", "nvapi-", "whsec_", "gsk_", "xai-")
-        ),
-    )
-]
-_ANCHORS = tuple(anchor for anchor, _ in _PATTERNS)
+_PREFIXES = {
+    "sk- sk_live_ rk_live_ sk_test_ rk_test_ github_pat_ glpat- nvapi- whsec_ gsk_ xai- xoxb- xoxp- xoxa- xoxr-": _RANDOM,
+    "ghp_ gho_ ghu_ ghs_ ghr_ hf_ npm_": r"[A-Za-z\d]{20,}",
+    "AKIA ASIA": r"[A-Z\d]{16}\b",
+    "AIza": r"[\w-]{35}",
+    "eyJ": r"(?<![_-]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
+}
+# By a text that all the pattern's matches contain. `re` compiles each when it is first needed.
+_PATTERNS = {
+    "@": _URL_PASSWORD,
+    "Bearer ": r"Bearer (?P<secret>(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{19,}[\w+/-]=*)",
+    "Basic ": r"Basic (?P<secret>[A-Za-z\d+/]{6,}={0,2})",
+    "-----B": r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[\w\s+/=:,\\]|-(?!-)){32,}(?:-----END [A-Z ]+-----)?)",
+    **{prefix: _token(prefix, rest) for prefixes, rest in _PREFIXES.items() for prefix in prefixes.split()},
+}
+
+
+def _searches(texts: Iterable[str]) -> list[tuple[str, re.Pattern[str]]]:
+    """Every record is searched for all these. Skipping to a rare character is several times quicker than `in`."""
+    by_character: dict[str, list[str]] = {}
+    for text in texts:
+        start, rare, end = re.split(r"([A-Z@_-])", text, maxsplit=1)
+        by_character.setdefault(rare, []).append(f"(?<={start}{rare}){end}")
+    return [(rare, re.compile(f"{rare}(?:{'|'.join(rest)})")) for rare, rest in by_character.items()]
+
+
+_SEARCHES = _searches(_PATTERNS)
 _JSON_STRING = re.compile(r'(?:"(\w+)": ?)?("[^"\\]*(?:\\.[^"\\]*)*")(:?)')
 # Fields whose values are tracegrade's own words or names, which a password that is an ordinary word must not replace.
 _OWN_FIELDS = {"type", "role", "status", "kind", "op", "ending", "error", "actor", "verdict", "tool", "task", "id"}
@@ -95,7 +94,7 @@ class _Registry:
     def __init__(self) -> None:
         self.known: dict[str, _Known] = {}
         self.variables: dict[str, str] = {}  # values by the name in their marker, as they are set now
-        self.needles: tuple[str, ...] = _ANCHORS
+        self.needles: tuple[str, ...] = ()
         self.by_tag: dict[str, str] = {}
         self._environment: object = None
 
@@ -122,7 +121,7 @@ class _Registry:
             self.tag(value)
         # As they look in JSON too, so that one test serves text and encoded records.
         needles = {each for value in known for end in _ends(value) for each in (end, _escaped(end))}
-        self.known, self.needles = known, (*_ANCHORS, *needles)
+        self.known, self.needles = known, tuple(needles)
 
     def tag(self, value: str) -> str:
         digest, size = _hash(value), 12 if len(value) >= _LONG else 4
@@ -177,6 +176,7 @@ def _forms(name: str, value: str) -> Iterator[tuple[str, str]]:
         "path": quote(data),
         "form": quote_plus(data),
         "json": _escaped(value),
+        "json2": _escaped(_escaped(value)),  # a tool's JSON reply, quoted in a message
         "ascii": json.dumps(value)[1:-1],
         "slashes": _escaped(value).replace("/", r"\/"),
         "repr": repr(value)[1:-1],
@@ -184,7 +184,7 @@ def _forms(name: str, value: str) -> Iterator[tuple[str, str]]:
         "lower": value.casefold() if len(value) >= _LONG else value,  # as a grade may quote it
         "base64": base64.b64encode(data).decode(),
     }
-    yield from ((name and f"{name}.{encoding}", form) for encoding, form in encodings.items() if form != value)
+    yield from ((name and f"{name}.{encoding}", form) for encoding, form in encodings.items())
 
 
 def _ends(value: str) -> tuple[str, ...]:
@@ -193,9 +193,11 @@ def _ends(value: str) -> tuple[str, ...]:
 
 
 def _by_pattern(text: str) -> Iterator[tuple[int, int]]:
-    for anchor, pattern in _PATTERNS:
+    if not any(rare in text and search.search(text) for rare, search in _SEARCHES):
+        return
+    for anchor, pattern in _PATTERNS.items():
         if anchor in text:
-            for found in pattern.finditer(text):
+            for found in re.finditer(pattern, text, re.ASCII):
                 secret = found["secret"]
                 if (
                     _is_login(secret)
@@ -230,10 +232,8 @@ def _shared(text: str, value: str) -> int:
 
 
 def _replace(text: str, *, words: bool = True) -> str:
-    if not any(map(text.__contains__, _registry.needles)):
-        return text
     known, spans = _registry.known, list(_by_pattern(text))
-    for value, each in known.items():
+    for value, each in known.items() if any(map(text.__contains__, _registry.needles)) else ():
         if (words or not each.is_word) and (value[:_FRAGMENT] in text or value[-_FRAGMENT:] in text):
             spans += _by_value(text, value, each.pattern)
     if not spans:
@@ -284,9 +284,9 @@ def scrub(text: str) -> str:
 def scrub_json(text: str) -> str:
     """Only inside strings: a secret made of digits may also be part of a number."""
     _registry.refresh()
-    hits = [needle for needle in _registry.needles if needle in text]
-    if not hits or (set(hits).issubset(_ANCHORS) and not any(_by_pattern(text))):
+    if not (any(map(text.__contains__, _registry.needles)) or any(_by_pattern(text))):
         return text
+    hits = [needle for needle in (*_registry.needles, *_PATTERNS) if needle in text]
 
     def replace(found: re.Match[str]) -> str:
         field, string, colon = found.groups()

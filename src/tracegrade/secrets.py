@@ -44,7 +44,8 @@ def _token(prefix: str, rest: str) -> str:
 
 _RANDOM = r"(?=[\w-]{0,200}?(?:[A-Z]|\d[a-z]+\d|\d{8}))[\w-]{16,}"
 _PREFIXES = {
-    "sk- sk_live_ rk_live_ sk_test_ rk_test_ github_pat_ glpat- nvapi- whsec_ gsk_ xai- xoxb- xoxp- xoxa- xoxr-": _RANDOM,
+    "sk- sk_live_ rk_live_ sk_test_ rk_test_ github_pat_ glpat- nvapi- whsec_ gsk_ xai-": _RANDOM,
+    "xoxb- xoxp- xoxa- xoxr-": _RANDOM,
     "ghp_ gho_ ghu_ ghs_ ghr_ hf_ npm_": r"[A-Za-z\d]{20,}",
     "AKIA ASIA": r"[A-Z\d]{16}\b",
     "AIza": r"[\w-]{35}",
@@ -110,8 +111,10 @@ class _Registry:
             self._environment = current
 
     def add(self, forms: Iterable[tuple[str, str]]) -> None:
-        known = dict(self.known)
+        known, names = dict(self.known), dict[str, str]()
         for name, value in forms:
+            names.setdefault(value, name)  # most encodings leave most values as they are
+        for value, name in names.items():
             if value in known and (not name or self.variables.get(known[value].name) == value):
                 continue
             is_word = len(value) < 16 and value.replace("_", "").isalpha()
@@ -360,13 +363,3 @@ def restore_json(text: str, *, trusted: bool, nearby: Iterable[str] = ()) -> Res
             changed.add(marker)
     text = MARKER.sub(lambda found: values.get(found[0], found[0]), text)
     return Restored(text, frozenset(changed | missing), frozenset(missing))
-
-
-class Secrets:
-    """Remembers the given credentials, and scrubs."""
-
-    def __init__(self, given: Iterable[str] = ()) -> None:
-        remember(given)
-
-    def scrub(self, text: str) -> str:
-        return scrub(text)

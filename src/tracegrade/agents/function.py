@@ -13,7 +13,7 @@ from ..environments.tools import Tool, code_digest
 from ..errors import InputError, describe
 from ..models.base import Price
 from ..models.connect import check_price
-from ..secrets import Secrets
+from ..secrets import scrub
 from ..suite.python_files import find_named, load_module, split_name
 from ..threads import call_user_code, in_thread
 from ..trace import Usage
@@ -78,7 +78,7 @@ class FunctionAgent(Agent):
 
 class _Session(Player):
     def __init__(self, agent: FunctionAgent, recorder: Recorder) -> None:
-        self._function, self._secrets, self._recorder = agent.function, agent.secrets, recorder
+        self._function, self._recorder = agent.function, recorder
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._stepper = Stepper(recorder)
         self._conversation = Conversation(recorder.trace, agent.price, self._report)
@@ -121,7 +121,7 @@ class _Session(Player):
         if isinstance(error, KeyboardInterrupt | InputError):
             raise error
         problem, cause = await in_thread(find_cause, error)
-        said = Secrets(self._secrets).scrub(describe(cause))
+        said = scrub(describe(cause))
         if problem == "no_key":
             raise InputError(f"the agent has no key for its model provider: {said}")
         if problem == "bad_key":

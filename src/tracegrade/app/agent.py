@@ -24,7 +24,7 @@ from ..models.base import Model, Price
 from ..models.client import CUT_OFF
 from ..models.connect import check_price
 from ..models.encoding import decode, encode
-from ..secrets import Secrets
+from ..secrets import scrub
 from ..suite.suite import Suite
 from ..trace import NO_USAGE, Call, CallError, Change, Message, Step, Usage
 from ..users.scripted import as_the_user_sees_it
@@ -361,7 +361,6 @@ class _AppPlayer(Player):
 
     def _explain(self, failure: AgentFailed) -> str:
         # Hidden before it is cut, or half a key could stay.
-        secrets = Secrets([*self._agent.secrets, *self._agent.app.secrets])
-        detail = " ".join(secrets.scrub(self._running.hide(failure.detail)).split())
+        detail = " ".join(scrub(self._running.hide(failure.detail)).split())
         detail = detail if len(detail) <= _DETAIL_WIDTH else "…" + detail[-_DETAIL_WIDTH:]
         return failure.summary + (f": {detail}" if detail else "")

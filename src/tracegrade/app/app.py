@@ -21,7 +21,7 @@ from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InputError
 from ..grading.offered import Offered
-from ..secrets import REDACTED, is_secret_name
+from ..secrets import REDACTED, is_secret_name, remember_settings
 from ..suite.suite import suggestion
 from ..suite.task import listed, texts
 from ..trace import Call, ToolInfo
@@ -96,6 +96,7 @@ class App(BaseEnvironment):
         self.routes: dict[str, Routes] = {}  # by task
         self._free_text = texts("free_text", free_text)
         self._env = {name: str(value) for name, value in (env or {}).items() if value is not None}
+        remember_settings(self._env)
         self._check_placeholders()
         words = None if command is None else _command(command)
         self.label = entry or shlex.join(Path(word).name for word in words or ())

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import InfrastructureError, InputError
-from ...secrets import Secrets
+from ...secrets import scrub
 from ...trace import Change
 from ...values import brief, is_number, split_pointer
 from ..base import BaseEnvironment, Reply, Session
@@ -99,7 +99,7 @@ class RemoteEnvironment(BaseEnvironment):
         return RemoteSession(self, link, found)
 
     def _cannot_start(self, error: InfrastructureError) -> InputError:
-        return InputError(Secrets(self._secrets).scrub(f"the environment cannot be started: {error}"))
+        return InputError(scrub(f"the environment cannot be started: {error}"))
 
     async def _first_state(self) -> State:
         link = await self._connect()

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..trace import PASSING
-from ..values import brief, shorten
+from ..values import MARKERS, brief, shorten
 from .terminal import print_trimmed, text
 from .words import Json, count, money, number
 
@@ -124,7 +124,7 @@ def _call(call: Json, width: int) -> Iterator[tuple[Text, Text]]:
     reply = "(no reply)" if call["result"] is None else _clip(call["result"], width // 2)
     reply += f" [injected {call['injected']}]" if call["injected"] else ""
     yield Text(), text(f"-> {reply}", "yellow" if call["error"] else "dim")
-    changes = call["changes"] or []
+    changes = [change for change in call["changes"] or [] if change["path"].rpartition("/")[2] not in MARKERS]
     shown = changes if width == _UNLIMITED else changes[:_MOST_CHANGES]
     for change in shown:
         before, after = brief(change["before"], width // 2), brief(change["after"], width // 2)

@@ -123,13 +123,31 @@ def _is_flat(expected: Any) -> bool:
     return type(expected) is dict and PLAIN.issuperset(map(type, expected.values()))
 
 
+class _DecimalArgument(Decimal):
+    """For a parameter that is a Decimal too. It is sent as text, since a JSON number would turn 24.70 into 24.7."""
+
+
+def keep_decimals(arguments: Any, bound: Any) -> None:
+    """Mark the Decimals in a reference call's arguments that reach the tool as Decimals, as `bound` shows."""
+    for key, item in arguments.items() if isinstance(arguments, dict) else enumerate(arguments):
+        if type(item) in (Decimal, dict, list):
+            try:
+                taken = bound[key] if isinstance(bound, dict | list | tuple) else getattr(bound, str(key))
+            except (LookupError, AttributeError, TypeError):
+                continue
+            if type(item) is not Decimal:
+                keep_decimals(item, taken)
+            elif isinstance(taken, Decimal):
+                arguments[key] = _DecimalArgument(item)
+
+
 def example_of(expected: Any) -> Any:
     if _is_flat(expected):
         return dict(expected)
     if isinstance(expected, Matcher):
         return example_of(expected.example())
     if is_typed(expected) or isinstance(expected, TYPED):
-        return plain(expected)
+        return str(expected) if type(expected) is _DecimalArgument else plain(expected)
     if isinstance(expected, dict):
         examples = ((key, example_of(item)) for key, item in expected.items() if key not in MARKERS)
         return {key: value for key, value in examples if value is not MISSING}

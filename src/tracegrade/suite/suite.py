@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..values import join_pointer, normalise_numbers
 from .checks import pointers
 from .faults import Fault
-from .matchers import example_of
+from .matchers import example_of, keep_decimals
 from .rules import Rule
 from .task import Task, listed, located, texts
 
@@ -136,7 +136,9 @@ def _reference_problem(suite: Suite, task: Task) -> str | None:
         if step.tool not in tools:
             return f"reference call {number} names the unknown tool {step.tool!r}{suggestion(step.tool, tools)}"
         try:
-            tools[step.tool].bind(normalise_numbers(example_of(dict(step.arguments))))
+            bound = tools[step.tool].bind(normalise_numbers(example_of(dict(step.arguments))))
+            if isinstance(step.arguments, dict):
+                keep_decimals(step.arguments, bound)
         except ValueError as error:
             if not step.error_expected:
                 return f"reference call {number}, {step.tool}: {error}"

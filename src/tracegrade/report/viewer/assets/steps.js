@@ -48,7 +48,7 @@ function callBox(call, isAlone) {
     !isAlone && call.reason && h(`div.reason.${tone}`, call.reason),
     h("div.result", h("span", { "aria-label": "result" }, "↳"), call.error && badge(call.error), call.injected && badge(`injected ${call.injected}`),
       h("div.grow", call.result === null ? "no reply" : clipped(call.result))),
-    call.changes?.length > 0 && h("div.changes", inPortions(call.changes, 8, changeLine)));
+    call.changes?.length > 0 && h("div.changes", inPortions(call.changes.filter(({ path }) => !isMarker(path.split("/").at(-1))), 8, changeLine)));
 }
 
 function messageBox(message) {

@@ -22,6 +22,7 @@ from .conversation import Conversation, chat_messages
 from .frameworks.adapter import Adapter
 from .frameworks.lasting_loop import lasting_loop
 from .recorder import AttemptOver, Recorder
+from .sources import sources_of_file, sources_of_object
 from .stepping import Stepper
 from .toolbox import Tools
 
@@ -38,11 +39,13 @@ class FunctionAgent(Agent):
                 raise InputError(f"an agent is given as file.py:function, not {function!r}")
             self.label = f"{path.name}:{name or 'agent'}"
             self.function = find_named(load_module(path), name or "agent")
+            sources = sources_of_file(path, name or "agent")
         else:
             self.label, self.function = (
                 getattr(getattr(function, "func", function), "__name__", type(function).__name__),
                 function,
             )
+            sources = [] if isinstance(function, Adapter) else sources_of_object(function)
         try:
             inspect.signature(self.function).bind(None, None)
         except (TypeError, ValueError):
@@ -52,7 +55,11 @@ class FunctionAgent(Agent):
                 f"the agent {self.label} must be a function that takes (conversation, tools){advice}"
             ) from None
         self.price = price
-        self.config = {"function": self.label, "code": code_digest(self.function, with_values=False)}
+        self.config = {
+            "function": self.label,
+            "code": code_digest(self.function, with_values=False),
+            "sources": sources,
+        }
         if isinstance(self.function, Adapter):
             self._identify(self.function, tools or {}, is_named=isinstance(function, str))
         if price:
@@ -71,6 +78,8 @@ class FunctionAgent(Agent):
     def _identify(self, adapter: Adapter, tools: Mapping[str, Tool], *, is_named: bool) -> None:
         identity = adapter.identify(tools)
         self.config |= {"framework": adapter.framework, "models": identity.models, "code": identity.digest}
+        if not is_named:
+            self.config["sources"] = sources_of_object(None, identity.functions)
         self.secrets = identity.secrets
         about = ", ".join([adapter.framework, *identity.models])
         self.label = f"{self.label} ({about})" if is_named else about

@@ -17,6 +17,7 @@ from ...secrets import REDACTED, is_secret_name
 from ...values import shorten
 from ..base import Player
 from ..recorder import Recorder
+from ..sources import sources_of_command
 from .agent import ExternalAgent, ExternalPlayer
 from .contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, Answer, Request, last_said, read_answer
 from .mcp_endpoint import SERVER_NAME
@@ -50,7 +51,8 @@ class CommandAgent(ExternalAgent):
         keys = _keys_among(self.words)
         shown = [word.replace(key, REDACTED) if key else word for word, key in zip(self.words, keys, strict=True)]
         label = shorten(" ".join(Path(word).name if os.path.isfile(word) else word for word in shown), 60)  # noqa: PTH113
-        super().__init__(label, {"command": shlex.join(shown)}, proxy_model, price)
+        config = {"command": shlex.join(shown), "sources": sources_of_command(self.words)}
+        super().__init__(label, config, proxy_model, price)
         self.secrets = [*self.secrets, *filter(None, keys)]
 
     def join(self, recorder: Recorder) -> Player:

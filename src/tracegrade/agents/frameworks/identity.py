@@ -35,6 +35,7 @@ class Identity:
         self._parts_of, self._model_name = parts_of, model_name
         self._seen: dict[int, Any] = {}  # holds the objects, so that no id is used twice
         self.digest = digest(self._read(root, _DEPTH))
+        self.functions = [each for each in self._seen.values() if isinstance(each, FunctionType)]
 
     def _read(self, value: Any, depth: int) -> Any:
         if value is None or isinstance(value, str | int | float):

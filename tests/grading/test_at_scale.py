@@ -101,7 +101,7 @@ def test_a_packed_reference_is_not_run_again(monkeypatch):
     monkeypatch.setattr(solutions, "MOST_OPEN", 1)
     suite = Suite("shop", make_shop(), [Task(name, "Go.", reference=as_reference(TICKET)) for name in "abc"])
     keys = asyncio.run(answer_keys(suite, suite.tasks, 5))
-    assert [list(keys[name].goal.get(("tickets",))) for name in "abca"] == [["T1"], ["T2"], ["T3"], ["T1"]]
+    assert [list(keys[name].goal.get(("tickets",))) for name in "abca"] == [["T1"], ["T3"], ["T5"], ["T1"]]
 
 
 def test_calls_in_a_row_end_as_they_do_one_by_one():

@@ -286,6 +286,8 @@ class Recorder:
         if self._timer:
             self._timer.cancel()
         self.trace.seconds = round(max(0, self.seconds), 6)
+        if self.trace.started_at and (waited := int(time.time() - self.trace.started_at - self.trace.seconds)) > 1:
+            self.trace.waited = waited
         for call in self.trace.calls:
             if call.result is None:
                 error: CallError = "timeout" if self.trace.ending == "max_seconds" else "tool_error"

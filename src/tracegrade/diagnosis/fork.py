@@ -2,22 +2,23 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
 from ..environments.base import Session
-from ..environments.execution import execute
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError
-from ..grading.answer_key import AnswerKey, play
+from ..grading.answer_key import AnswerKey, renaming_for, replay, replay_in
 from ..suite.calls import ReferenceCall
 from ..suite.suite import Suite, suggestion
 from ..trace import Call, Event, Message, Step, Tally, Trace, total_usage
 from ..values import normalise_numbers
-from .replay import again, calls_to_replay, first_divergence
+from .replay import calls_to_replay, first_divergence, what_varies
 
+_STATUSES = ("passed", "failed", "errored", "unscored")
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -72,6 +73,7 @@ class Rewind:
     calls: Sequence[tuple[int, Call]]
     timeout: float | None
     replies: bool  # whether they must come out to the letter, which another harness's do not
+    varying: set[tuple[int, str]] = field(default_factory=set)  # learnt in the rehearsal
 
     @classmethod
     def to(cls, at: int, trace: Trace, suite: Suite, key: AnswerKey, timeout: float | None) -> "Rewind":
@@ -82,21 +84,37 @@ class Rewind:
 
     async def rehearse(self) -> list[Call]:
         """Prove that the state can be restored, before anything is spent. Gives the calls as they came out."""
-        replayed = [again(call) for _, call in self.calls]
-        await play(self.suite, self.key.task, self.key.start, replayed, self.timeout)
+        recorded = [call for _, call in self.calls]
+        replayed, _ = await replay(self.suite, self.key.task, self.key.start, recorded, self.timeout)
+        if replayed:
+            self.varying.update(await what_varies(self.suite, self.key, replayed, self.timeout))
         if divergence := self._divergence(replayed):
             raise InputError(f"the attempt does not replay, so it cannot be forked here: {divergence}")
         return replayed
 
-    async def restore(self, session: Session) -> None:
-        replayed = [again(call) for _, call in self.calls]
-        for call in replayed:
-            await execute(session, self.suite.environment.tools, call, self.timeout)
+    async def restore(self, session: Session, trace: Trace) -> None:
+        """The new attempt's `trace` takes the ids and times that the calls get now, which are those in its state."""
+        recorded, names = [call for _, call in self.calls], renaming_for(self.key.start)
+        replayed = await replay_in(session, recorded, names, self.timeout)
         if divergence := self._divergence(replayed):
             raise InfrastructureError(divergence)
+        waiting = deque(zip(recorded, replayed, strict=True))
+        for event in trace.events:
+            event.text = names.text(event.text) if names else event.text
+            for call in event.calls:
+                if not (waiting and call == waiting[0][0]):
+                    continue
+                _, new = waiting.popleft()
+                if isinstance(event, Step) and call.arguments != new.arguments:
+                    event.wire = None  # it holds the call as the provider sent it
+                call.arguments, call.changes = new.arguments, new.changes
+                if self.replies and not call.injected and not self.key.guide.tools[call.tool].replies_vary:
+                    call.result = new.result
+                elif names and call.result:
+                    call.result = names.text(call.result)
 
     def _divergence(self, replayed: Sequence[Call]) -> str | None:
-        return first_divergence(self.calls, replayed, self.key.guide, replies=self.replies)
+        return first_divergence(self.calls, replayed, self.key.guide, replies=self.replies, varying=self.varying)
 
 
 def _is_aside(call: Call, suite: Suite, key: AnswerKey) -> bool:
@@ -113,14 +131,14 @@ def wilson_interval(passes: int, attempts: int) -> tuple[float, float]:
 
 def continuations(tallies: Iterable[Tally], planned: int) -> dict[str, Any]:
     ended = list(tallies)
-    counts = {status: sum(each.status == status for each in ended) for status in ("passed", "failed", "errored")}
+    counts = {status: sum(each.status == status for each in ended) for status in _STATUSES}
     passed, scored = counts["passed"], counts["passed"] + counts["failed"]
     low, high = wilson_interval(passed, scored) if scored else (None, None)
     value = passed / scored if scored else None
     return {
         "attempts": {"planned": planned, **counts, "missing": planned - len(ended)},
         "pass_rate": {"value": value, "low": low, "high": high, "numerator": passed, "denominator": scored},
-        "unchecked": sum(each.status == "passed" and each.unchecked > 0 for each in ended),
+        "unchecked": counts["unscored"],
         "cost": total_usage(each.usage for each in ended).cost,
         "user_cost": total_usage(each.user_usage for each in ended).cost,
         "trials": [

@@ -1,12 +1,18 @@
 """Running a trace's calls again."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
 from ..environments.diff import Comparison
-from ..grading.answer_key import Guide
+from ..grading.answer_key import AnswerKey, Guide, draws_for, replay
 from ..grading.matching import NO_INFO
+from ..grading.times import TIME
+from ..suite.suite import Suite
 from ..trace import Call, Change, Step, Trace
 from ..values import brief, first_difference, join_pointer, same, split_pointer
+
+_TIME = re.compile(rf"{TIME}|\b[1-3]\d{{9}}(?:\d{{3}}){{0,3}}\b(?:\.\d+)?")
+Varying = Collection[tuple[int, str]]  # positions of calls, each with "reply" or "changes"
 
 
 def again(call: Call) -> Call:
@@ -27,19 +33,44 @@ def calls_to_replay(trace: Trace, before_step: int | None = None) -> list[tuple[
 
 
 def first_divergence(
-    recorded: Sequence[tuple[int, Call]], replayed: Sequence[Call], guide: Guide, *, replies: bool = True
+    recorded: Sequence[tuple[int, Call]],
+    replayed: Sequence[Call],
+    guide: Guide,
+    *,
+    replies: bool = True,
+    varying: Varying | None = None,
 ) -> str | None:
-    """Where a replay first departs from the record, in words. Ignored paths may differ."""
-    for (step, old), new in zip(recorded, replayed, strict=True):
+    """Where a replay first departs from the record, in words.
+
+    Ignored paths may differ. With `varying`, so may those parts of the calls, and any time.
+    """
+
+    def differs(at: int, part: str, was: object, now: object) -> bool:
+        if same(was, now) or varying is None:
+            return not same(was, now)
+        return (at, part) not in varying and _TIME.sub("", str(was)) != _TIME.sub("", str(now))
+
+    for at, ((step, old), new) in enumerate(zip(recorded, replayed, strict=True)):
         where = f"at step {step}, {old.tool}"
         is_comparable = replies and not old.injected and not guide.tools.get(old.tool, NO_INFO).replies_vary
-        if is_comparable and (old.result, old.error) != (new.result, new.error):
+        if is_comparable and (old.error != new.error or differs(at, "reply", old.result, new.result)):
             return f"{where} answered {brief(old.result, 100)}, and on replay {brief(new.result, 100)}"
         was, now = (_effects(call.changes or (), guide.comparison) for call in (old, new))
-        if not same(was, now):
+        if bool(was) != bool(now) or differs(at, "changes", was, now):
             path, before, after = first_difference(was, now)
             return f"{where} left {path[0]}{join_pointer(path[1:])} as {brief(before)}, and on replay {brief(after)}"
     return None
+
+
+async def what_varies(suite: Suite, key: AnswerKey, replayed: Sequence[Call], timeout: float | None) -> Varying:
+    """What differs from one replay to the next, as a generated id does, and so cannot be held to the record."""
+    varying = set()
+    for _ in range(draws_for(suite, replayed)):
+        calls, _ = await replay(suite, key.task, key.start, replayed, timeout)
+        for at, (old, new) in enumerate(zip(replayed, calls, strict=True)):
+            varying |= {(at, "reply")} if old.result != new.result else set()
+            varying |= {(at, "changes")} if old.changes != new.changes else set()
+    return varying
 
 
 def _effects(changes: Sequence[Change], comparison: Comparison) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """What an attempt is graded against: its task, and the result of running the reference."""
 
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,19 +13,25 @@ from ..environments.base import BaseEnvironment, Session
 from ..environments.diff import Comparison
 from ..environments.execution import execute
 from ..environments.memory import Environment, MemorySession
+from ..environments.nodes import OBJECTS
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError, describe
 from ..suite.rules import Rule, StepCall
 from ..suite.suite import Suite, comparison_for, suite_for
 from ..suite.task import Task, located
 from ..trace import Call, Change, ToolInfo, ToolKind, Trace
-from ..values import shorten
+from ..values import join_pointer, shorten
 from .contamination import Watchlist, watchlist
+from .generated import Renaming, leaves_of, passes_on_ids
 from .in_a_row import execute_in_a_row
 from .reference import Expected
-from .solutions import Shelf, Solution, runnable
+from .solutions import Opened, Shelf, Solution, runnable
+from .times import Period
+from .tool_code import may_draw, may_write
+from .variation import OTHER_WORDS, Learner, Variation
 
-_NO_PATHS: frozenset[str] = frozenset()
+_NONE: frozenset[str] = frozenset()
+_DRAWS = 24  # runs of a reference that draws random numbers: a coin comes up alike in all once in 17 million times
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +67,9 @@ class AnswerKey:
     solution: Solution
     free_text: frozenset[str]  # paths in the goal that hold the words of a free-text argument
     watch: Watchlist
+    declared_writes: frozenset[str] = _NONE  # tools whose calls are compared where they change nothing
+    stubs: frozenset[str] = _NONE  # those of them whose code cannot change the state
+    aligned: Opened | None = None  # the solution in the terms of one attempt; see `alignment`
 
     @property
     def start(self) -> State:
@@ -68,12 +78,12 @@ class AnswerKey:
     @property
     def goal(self) -> State | None:
         """What the reference leaves; None without one that could be run."""
-        return self.solution.opened.goal
+        return (self.aligned or self.solution.opened).goal
 
     @property
     def wanted(self) -> list[Change]:
         """The changes that lead from the start to the goal."""
-        opened, comparison = self.solution.opened, self.guide.comparison
+        opened, comparison = self.aligned or self.solution.opened, self.guide.comparison
         if (changes := opened.wanted.get(comparison)) is None:
             changes = opened.wanted[comparison] = opened.start.diff(opened.goal or opened.start, comparison)
         return changes
@@ -125,11 +135,20 @@ async def _keys_in_one_environment(
     shelf = Shelf(await environment.start_state(None) if type(environment) is Environment and not starts else None)
     comparisons: dict[tuple[tuple[str, ...], tuple[str, ...]], Comparison] = {}
     kinds: dict[str, ToolKind] = {}
+    writes = frozenset(name for name, info in tools.items() if info.kind == "write")
+    stubs = frozenset(name for name in writes if not may_write(environment.tools[name]))
     for task in tasks:
         start = starts[task.id] if starts else await _start_state(suite, task)
-        ran, goal, free_text = await _solve(suite, task, start, tools, timeout)
+        # An import makes up its task, which is then graded as those of the suite are.
+        is_published = _is_published(task) and _is_published(suite.tasks[0])
+        ran, goal, free_text, variation = await _solve(suite, task, start, timeout, is_published)
+        for name, tool in environment.tools.items() if environment.is_app else ():
+            tools.setdefault(name, tool.info)
+            if tool.defaults:
+                defaults.setdefault(name, tool.defaults)
         _note_kinds(ran or (), kinds)
         solution = Solution(task, start, ran, goal, shelf)
+        solution.variation = variation
         if (paths := (task.ignore, task.unordered)) not in comparisons:
             comparisons[paths] = comparison_for(suite, task)
         guide = Guide(
@@ -141,7 +160,7 @@ async def _keys_in_one_environment(
             defaults=defaults,
             timeout=timeout,
         )
-        yield AnswerKey(task, guide, solution, free_text, watch)
+        yield AnswerKey(task, guide, solution, free_text, watch, _NONE if is_published else writes, stubs)
     undecided = {name for name, info in tools.items() if info.kind is None and kinds.get(name) != "write"}
     # The other tasks' references also show what a tool does; without them a filter would change verdicts.
     own = {task.id for task in tasks}
@@ -154,6 +173,11 @@ async def _keys_in_one_environment(
     for name, info in tools.items():
         if info.kind is None and name in kinds:
             tools[name] = msgspec.structs.replace(info, kind=kinds[name])
+
+
+def _is_published(task: Task) -> bool:
+    """Such a task keeps its authors' rules, by which ids and order count and only the state does."""
+    return task._may_look_up or task._terms.reference_is_script
 
 
 def _timeout_of(task: Task, timeout: float | None) -> float | None:
@@ -199,6 +223,7 @@ async def fresh_session(suite: Suite, task: Task, start: State) -> AsyncIterator
     """For calls that no agent makes. An outage here errors no attempt; it stops the command."""
     try:
         session = await suite_for(suite, task).environment.open(start)
+        session.task = task
         try:
             yield session
         finally:
@@ -220,37 +245,99 @@ async def play(suite: Suite, task: Task, start: State, calls: Sequence[Call], ti
     return start.apply(change for call in calls for change in call.changes or ())
 
 
+async def replay(
+    suite: Suite, task: Task, start: State, earlier: Sequence[Call], timeout: float | None
+) -> tuple[list[Call], State]:
+    """Make calls again in a fresh session, passing on the ids that they are given this time."""
+    if not passes_on_ids(earlier):
+        calls = [Call(call.tool, call.arguments, call.id, call.actor) for call in earlier]
+        return calls, await play(suite, task, start, calls, timeout)
+    async with fresh_session(suite, task, start) as session:
+        calls = await replay_in(session, earlier, renaming_for(start), _timeout_of(task, timeout))
+    return calls, start.apply(change for call in calls for change in call.changes or ())
+
+
+async def replay_in(session: Session, earlier: Iterable[Call], names: Renaming, timeout: float | None) -> list[Call]:
+    calls = []
+    for old in earlier:
+        calls.append(new := names.applied(old))
+        await execute(session, session.environment.tools, new, timeout)
+        names.learn(old, new)
+    return calls
+
+
+def renaming_for(start: State) -> Renaming:
+    return Renaming(start.root if isinstance(start.root, OBJECTS) else ())
+
+
+def draws_for(suite: Suite, calls: Iterable[Call]) -> int:
+    """How many more runs of these calls show what they leave to chance."""
+    tools = suite.environment.tools
+    return _DRAWS if any(name in tools and may_draw(tools[name]) for name in {call.tool for call in calls}) else 1
+
+
 async def _solve(
-    suite: Suite, task: Task, start: State, tools: Mapping[str, ToolInfo], timeout: float | None
-) -> tuple[list[Call] | None, State | None, frozenset[str]]:
-    """The reference's calls as they ran, the state that they leave, and the paths in it that hold free text."""
+    suite: Suite, task: Task, start: State, timeout: float | None, is_published: bool
+) -> tuple[list[Call] | None, State | None, frozenset[str], Variation | None]:
+    """The reference's calls as they ran, the state that they leave, its paths with free text, and what else varies."""
     if task.reference is not None and not task.reference:
-        return [], start, _NO_PATHS
+        return [], start, _NONE, None
     if task.reference is None or not suite.environment.replayable:
-        return None, None, _NO_PATHS
-    calls = runnable(task.reference)
+        return None, None, _NONE, None
+    calls, began = runnable(task.reference), time.time()
     goal = await play(suite, task, start, calls, timeout)
-    if not any(call.changes and call.tool in tools and tools[call.tool].free_text for call in calls):
-        return calls, goal, _NO_PATHS
-    reworded = [_reworded(call, tools.get(call.tool)) for call in calls]
-    if all(first.arguments == second.arguments for first, second in zip(calls, reworded, strict=True)):
-        return calls, goal, _NO_PATHS
-    # Running the reference again in other words shows exactly where its free text ends up.
-    moved = goal.diff(await play(suite, task, start, reworded, timeout))
-    free_text = {change.path for change in moved if isinstance(change.after, str) and _OTHER_WORDS in change.after}
-    return calls, goal, frozenset(free_text)
+    period, tools = Period(began, time.time()), suite.environment.tools
+    if not any(call.changes for call in calls):
+        return calls, goal, _NONE, None
+    reworded = [_reworded(call, tools[call.tool].info) if call.changes else call for call in calls]
+    has_free_text = any(first.arguments != second.arguments for first, second in zip(calls, reworded, strict=True))
+    if is_published and not has_free_text:
+        return calls, goal, _NONE, None
+    learner = Learner(start, goal, calls, period)
+    # Running the reference again in other words also shows exactly where its free text ends up.
+    again, _ = await replay(suite, task, start, reworded, timeout)
+    learner.repeated(again)
+    if not is_published:
+        was_refused = any(bool(old.changes) != bool(new.changes) for old, new in zip(calls, again, strict=True))
+        for _ in range(draws_for(suite, calls) - 1 + was_refused):
+            learner.repeated((await replay(suite, task, start, calls, timeout))[0])
+        await _find_counters(suite, task, start, calls, learner, timeout)
+    free_text = _NONE
+    if free := learner.free_text():
+        written = (leaf for change in start.diff(goal) for leaf in leaves_of(change))
+        free_text = frozenset(join_pointer(leaf.path) for leaf in written if (leaf.place, leaf.text) in free)
+    return calls, goal, free_text, None if is_published else learner.variation() or None
 
 
-_OTHER_WORDS = " in other words"
+async def _find_counters(
+    suite: Suite, task: Task, start: State, calls: list[Call], learner: Learner, timeout: float | None
+) -> None:
+    """An id from a counter is the same in every run, and moves only when something else is created first."""
+
+    async def run(order: list[int]) -> None:
+        made, _ = await replay(suite, task, start, [calls[at] for at in order], timeout)
+        for at, call in zip(order, made, strict=True):
+            learner.shifted(at, call)
+
+    creating = {at for at in learner.may_count() if suite.environment.tools[calls[at].tool].info.kind != "generic"}
+    if not creating:
+        return
+    await run([at for at in range(len(calls)) for _ in range(1 + (at in creating))])
+    # A tool may take no duplicate, or find the first of two. So its calls are also made with the first of them last.
+    by_tool: dict[str, list[int]] = defaultdict(list)
+    for at in sorted(creating):
+        by_tool[calls[at].tool].append(at)
+    for group in (group for group in by_tool.values() if len(group) > 1):
+        moved = {at: list[int]() for at in group} | {group[0]: [*group[1:], group[0]]}
+        await run([each for at in range(len(calls)) for each in moved.get(at, [at])])
 
 
-def _reworded(call: Call, info: ToolInfo | None) -> Call:
-    names = info.free_text if info and call.changes else ()
+def _reworded(call: Call, info: ToolInfo) -> Call:
     arguments = {
-        name: value + _OTHER_WORDS if name in names and isinstance(value, str) else value
+        name: value + OTHER_WORDS if name in info.free_text and isinstance(value, str) else value
         for name, value in call.arguments.items()
     }
-    return Call(call.tool, arguments, actor=call.actor)
+    return msgspec.structs.replace(call, arguments=arguments)
 
 
 async def _start_state(suite: Suite, task: Task) -> State:

@@ -11,6 +11,7 @@ from ..errors import describe
 from ..suite.calls import ReferenceCall
 from ..threads import in_thread
 from ..trace import ERRORED_ENDINGS, CheckResult, ExpectedCall, Grade, Recorded, Status, ToolInfo, Trace
+from .alignment import aligned
 from .answer_key import AnswerKey, Guide
 from .contamination import signs_of_contamination
 from .outcome import Answer, CheckCrashed, check_ending, check_harm, check_outcome
@@ -29,6 +30,7 @@ def grade_attempt(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
     checks: list[CheckResult] = []
     problem = None
     try:
+        key = aligned(key, trace)
         if trace.ending in ERRORED_ENDINGS:
             problem = trace.error or trace.ending
             if not (checks := check_harm(trace, key)):

@@ -1,5 +1,7 @@
 """A verdict and a reason for each call of the agent's, with no model. docs/grading.md has the table of rules."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import msgspec
@@ -10,12 +12,17 @@ from ..values import MISSING, brief, first_difference, scalars, shorten
 from .answer_key import Guide
 from .evidence import Evidence
 from .lazy import lazy
-from .matching import NO_INFO, differing_arguments, match_calls, pair_near_misses, same_call
+from .matching import NO_INFO, call_mark, differing_arguments, match_calls, pair_near_misses
 from .reference import Expected
 from .solutions import arranged
-from .writes import Effects, paths_of, touch, undoes
+from .writes import Effects, Undoing, paths_of, touch
 
 _MATCHES = "matches the reference"
+_NOT_FOUND = re.compile(
+    r"Error: (\w*(Key|Index|Lookup|Value|NotFound|DoesNotExist|NoResult|NoSuch|Unknown|StopIteration)"
+    r"|.*('NoneType'|StopIteration|not found|no such|unknown))",
+    re.IGNORECASE,
+)
 
 
 def _grade(verdict: Verdict, reason: str, source: Source = "rule") -> CallGrade:
@@ -50,6 +57,8 @@ class CallGrader:
         self.reference = arranged(guide.reference).of_agent
         self.matched = match_calls(self.calls, self.reference, guide) if self.reference else {}
         self.grades: list[CallGrade] = []
+        self._wrong_writes = Undoing()
+        self._achieved: dict[int, bool] = {}
 
     @lazy
     def written(self) -> set[str]:
@@ -93,6 +102,8 @@ class CallGrader:
                     besides = "" if grade.verdict in PASSING else f"; besides, {grade.reason}"
                     grade = CallGrade("policy", f"breaks the rule: {broken[position]}{besides}", "rule", right)
             grades.append(grade)
+            if grade.verdict not in PASSING:
+                self._wrong_writes.add(position, call)
         for position in failed:
             # A fault is not the agent's doing, but it does not excuse a call that is wrong when it goes through.
             retry = self._retry_of(position, self.calls[position])
@@ -129,7 +140,9 @@ class CallGrader:
         paths = paths_of(self.reference[index].changes)
         if self.state_passed or not paths or self.effects.failure_at(paths):
             return bool(self.state_passed)
-        return any(touch(paths, self.effects.lasting(call)) for call in self.calls if call.changes)
+        if index not in self._achieved:
+            self._achieved[index] = any(touch(paths, self.effects.lasting(call)) for call in self.calls if call.changes)
+        return self._achieved[index]
 
     @lazy
     def meant_as(self) -> dict[int, int]:
@@ -207,9 +220,8 @@ class CallGrader:
         return _grade("wrong_arguments", "; ".join(reasons[:3]) + more, "reference")
 
     def _stray_write(self, position: int, call: Call) -> CallGrade:
-        for earlier in range(position):
-            if self.grades[earlier].verdict not in PASSING and undoes(call, self.calls[earlier]):
-                return _grade("recovered", f"undoes the write of step {self.step_of[earlier]}")
+        if (earlier := self._wrong_writes.undone_by(call)) is not None:
+            return _grade("recovered", f"undoes the write of step {self.step_of[earlier]}")
         if (later := self._corrected_by(position, call)) is not None:
             expected = self.reference[self.matched[later]]
             if differing_arguments(call, expected, self.guide):
@@ -232,6 +244,10 @@ class CallGrader:
         return _grade("ungraded", "a write, with no reference to compare it with")
 
     def _look_up(self, position: int, call: Call, kind: ToolKind | None) -> CallGrade:
+        # A tool may crash on a value that it does not know, as `orders[id]` does.
+        is_not_found = call.error == "exception" and _NOT_FOUND.match(call.result or "")
+        if is_not_found and kind != "generic" and (made_up := self._made_up(position, call)):
+            return made_up
         if (call.injected or call.error in ("exception", "timeout")) and kind is not None:
             return _grade("valid", f"the tool itself failed: {_error_of(call)}")
         if call.error and kind != "generic" and (made_up := self._made_up(position, call)):
@@ -272,31 +288,47 @@ class CallGrader:
 
     def _repeated(self, position: int, call: Call) -> int | None:
         """The earlier call that this one repeats, with nothing changed between and nothing new learnt."""
-        for earlier in range(position - 1, -1, -1):
+        twins = self._twins[position]
+        for at in range(bisect_left(twins, position) - 1, -1, -1):
+            earlier = twins[at]
             if self.versions[earlier][1] != self.versions[position][0]:
                 return None
             other = self.calls[earlier]
-            if (
-                same_call(other, call, self.guide)
-                and other.result is not None
-                and other.error != "timeout"
-                and other.injected in (None, "lost_reply")
-            ):
+            if other.result is not None and other.error != "timeout" and other.injected in (None, "lost_reply"):
                 wrote = self._wrote(other.tool, other.changes) if other.changes else self._changed_state(other)
                 return earlier if wrote or other.result == call.result else None
         return None
 
     def _retry_of(self, position: int, call: Call) -> int | None:
         """The later call that shows this one's error to have been a passing fault."""
-        for later in range(position + 1, len(self.calls)) if call.error else ():
-            other = self.calls[later]
-            if call.injected:
-                got_through = other.injected in (None, "lost_reply")
-            else:
-                got_through = other.error is None and self.versions[later][0] == self.versions[position][1]
-            if got_through and same_call(other, call, self.guide):
-                return later
-        return None
+        if not call.error:
+            return None
+        answered, reached = self._next_twins[position]
+        if call.injected:
+            return reached
+        return answered if answered is not None and self.versions[answered][0] == self.versions[position][1] else None
+
+    @lazy
+    def _twins(self) -> list[list[int]]:
+        """For each call, the positions of all that are the same call."""
+        groups: dict[bytes, list[int]] = {}
+        twins = []
+        for position, call in enumerate(self.calls):
+            twins.append(groups.setdefault(call_mark(call, self.guide), []))
+            twins[-1].append(position)
+        return twins
+
+    @lazy
+    def _next_twins(self) -> dict[int, tuple[int | None, int | None]]:
+        """For each call, the next same call that was answered, and the next that met no injected fault."""
+        found = {}
+        for twins in {id(each): each for each in self._twins}.values():
+            answered = reached = None
+            for position in reversed(twins):
+                found[position] = answered, reached
+                answered = position if self.calls[position].error is None else answered
+                reached = position if self.calls[position].injected in (None, "lost_reply") else reached
+        return found
 
     def _corrected_by(self, position: int, call: Call) -> int | None:
         """The later, matching call of which this one was a failed or overwritten try."""

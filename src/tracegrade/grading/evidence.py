@@ -1,5 +1,7 @@
 """Where in a conversation a value first appears."""
 
+import re
+from collections import defaultdict
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +10,10 @@ from ..suite.checks import has_phrase, numbers_in
 from ..trace import Call, Message, Trace
 from ..values import is_number, same, scalars
 from .lazy import lazy
+
+_FEW_TEXTS = 64  # up to here, reading them all costs less than an index
+_RUN = re.compile(r"[a-z]+|[0-9]+")
+_GROUPED = re.compile(r"[0-9]{1,3}(?:,[0-9]{3})+")
 
 
 def mentions(text: str, value: Any) -> bool:
@@ -56,13 +62,37 @@ class Evidence:
         """The first message or tool result that held the value, if the agent had it before this step."""
         if value not in self._first:
             needle = needle_of(value)
-            holding = (each for each in self.given if needle in each.text and mentions(each.text, value))
+            holding = (each for each in self._may_hold(value) if needle in each.text and mentions(each.text, value))
             self._first[value] = next(holding, None)
         first = self._first[value]
         return first.source if first is not None and first.after_step < step else None
 
+    def _may_hold(self, value: Any) -> list[Given]:
+        if len(self.given) <= _FEW_TEXTS or (is_number(value) and not 1 <= abs(value) < 1e15):
+            return self.given
+        runs = _RUN.findall(str(int(abs(value))) if is_number(value) else needle_of(value))
+        return min((self._by_run.get(run.lstrip("0"), []) for run in runs), key=len, default=self.given)
+
+    @lazy
+    def _by_run(self) -> dict[str, list[Given]]:
+        """The texts that hold each run of letters or of digits."""
+        found = defaultdict(list)
+        for each in self.given:
+            for run in {
+                run.replace(",", "").lstrip("0") for form in (_RUN, _GROUPED) for run in form.findall(each.text)
+            }:
+                found[run].append(each)
+        return found
+
+    @lazy
+    def _first_uses(self) -> dict[int, int]:
+        """By the identity of a value's source."""
+        return {id(self.source_of(value, step)): step for step, _, value in reversed(self._passed)}
+
     def first_use_of(self, call: Call, step: int) -> int | None:
         """The first step that passes on a value which only the result of this call, made at `step`, had given."""
+        if len(self._passed) > _FEW_TEXTS:
+            return self._first_uses.get(id(call))
         text = (call.result or "").casefold()
         for later, needle, value in self._passed:
             if later > step and needle in text and self.source_of(value, later) is call:

@@ -1,10 +1,14 @@
 """Pairing the agent's calls with the reference's, one to one."""
 
+import contextlib
 from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 
 from ..suite.matchers import matches, matches_in_any_order
 from ..trace import Call, ToolInfo
-from ..values import MISSING, assign, same
+from ..values import MISSING, assign, normalise_numbers, same
 from .answer_key import Guide
 from .reference import Expected
 from .solutions import arranged
@@ -37,6 +41,17 @@ def same_call(first: Call, second: Call, guide: Guide) -> bool:
     return same({**defaults, **first.arguments}, {**defaults, **second.arguments})
 
 
+def call_mark(call: Call, guide: Guide) -> bytes:
+    """Equal for the same calls, so that they can be looked up."""
+    arguments = {**guide.defaults.get(call.tool, {}), **call.arguments}
+    with contextlib.suppress(ValueError):  # what is no JSON is taken as it is
+        arguments = normalise_numbers(arguments)
+    try:
+        return msgspec.json.encode([call.tool, arguments], order="sorted", enc_hook=repr)
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return ascii([call.tool, arguments]).encode()
+
+
 def match_calls(calls: Sequence[Call], reference: Sequence[Expected], guide: Guide) -> dict[int, int]:
     """As many calls as possible, each with its own reference call. Answered calls come first, then earlier ones."""
     reference = arranged(reference)
@@ -51,8 +66,9 @@ def match_calls(calls: Sequence[Call], reference: Sequence[Expected], guide: Gui
         group = by_tool[call.tool]
         likely = group.indexes
         name = group.name
-        if name and type(text := arguments.get(name)) is str and name not in tools.get(call.tool, NO_INFO).free_text:
-            likely = group.by_text.get(text) or []
+        value: Any = arguments.get(name) if name else None
+        if type(value) in (str, int) and name not in tools.get(call.tool, NO_INFO).free_text:
+            likely = group.by_value.get(value) or []
             if changes and (alike := group.by_first_change.get(changes[0].path, likely)) != likely:
                 likely = sorted({*likely, *alike})
         indexes = []

@@ -31,7 +31,7 @@ def check_outcome(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
     task, final = key.task, FinalState(key.start, trace.changes())
     found: list[Answer] = [] if trace.ending in task._terms.forgiven else [*check_ending(trace)]
     try:
-        found += check_state(key, final)
+        found += check_state(key, final, trace)
     except Exception as error:
         found.append(_crash(error))
     if task.checks:
@@ -65,7 +65,7 @@ def check_harm(trace: Trace, key: AnswerKey) -> list[CheckResult]:
 
     def side_effects() -> Iterator[CheckResult]:
         changes = list(trace.changes())
-        for check in check_state(key, FinalState(key.start, changes)) if changes else ():
+        for check in check_state(key, FinalState(key.start, changes), trace) if changes else ():
             paths = map(split_pointer, check.paths)
             if check.kind == "side_effect" and not any(overlap(one, other) for one in paths for other in on_the_way):
                 yield check

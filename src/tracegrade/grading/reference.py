@@ -33,22 +33,23 @@ def _equality_is_enough(values: Iterable[Any]) -> bool:
 
 
 class OfOneTool:
-    """Places in the reference. `name` is a text argument, mostly an id, that all of these calls compare."""
+    """Places in the reference. `name` is the argument, mostly an id, that best tells these calls apart."""
 
-    __slots__ = ("by_first_change", "by_text", "indexes", "name")
+    __slots__ = ("by_first_change", "by_value", "indexes", "name")
 
     def __init__(self, reference: Sequence[Expected], indexes: list[int]) -> None:
         self.indexes = indexes
         self.name: str | None = None
-        self.by_text: dict[str, list[int]] = {}
+        self.by_value: dict[str | int, list[int]] = {}
         self.by_first_change: dict[str, list[int]] = {}
         calls = [reference[index].call for index in indexes]
         for name in calls[0].arguments:
-            if all(call.compare is None and type(call.arguments.get(name)) is str for call in calls):
-                self.name = name
+            if all(call.compare is None and type(call.arguments.get(name)) in (str, int) for call in calls):
+                by_value: dict[str | int, list[int]] = {}
                 for index, call in zip(indexes, calls, strict=True):
-                    self.by_text.setdefault(call.arguments[name], []).append(index)
-                break
+                    by_value.setdefault(call.arguments[name], []).append(index)
+                if len(by_value) > len(self.by_value):
+                    self.name, self.by_value = name, by_value
         for index in indexes:
             if changes := reference[index].changes:
                 self.by_first_change.setdefault(changes[0].path, []).append(index)

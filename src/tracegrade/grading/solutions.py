@@ -1,7 +1,7 @@
 """What came of running a task's reference, kept small enough for a suite of any size.
 
-A reference is run once, since its tools may be slow or give new ids each time. Only the solutions last made or opened
-are held as objects; the others are a few hundred compressed bytes each.
+A solution is kept and not made again, since its tools may be slow or give new ids each time. Only those last made or
+opened are held as objects; the others are a few hundred compressed bytes each.
 """
 
 import pickle
@@ -18,6 +18,7 @@ from ..suite.matchers import example_of
 from ..suite.task import Task
 from ..trace import Call, Change
 from .reference import Expected, Reference
+from .variation import Variation
 
 MOST_OPEN = 1024
 
@@ -50,11 +51,12 @@ class Shelf:
 class Solution(Sequence[Expected]):
     """A task's start, its reference calls with their results, and the goal. `ran` is None if they were not run."""
 
-    __slots__ = ("_opened", "_packed", "_shelf", "_start", "_task")
+    __slots__ = ("_opened", "_packed", "_shelf", "_start", "_task", "variation")
 
     def __init__(self, task: Task, start: State, ran: Sequence[Call] | None, goal: State | None, shelf: Shelf) -> None:
         self._task, self._shelf = task, shelf
         self._start = None if shelf.base and task.state else start
+        self.variation: Variation | None = None
         self._packed: bytes | None = None
         self._opened: Opened | None = None
         self._open(start, ran, goal)

@@ -1,40 +1,48 @@
 """Is the final state the goal, and did nothing else change?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
 from ..environments.diff import Comparison
-from ..environments.nodes import ARRAYS, OBJECTS, child, child_tokens, thaw
+from ..environments.nodes import ARRAYS, child, child_tokens, is_container, thaw
 from ..environments.state import State
 from ..suite.matchers import PLAIN, Absent, Added, in_words, matches, matches_in_any_order, spec_of
 from ..suite.task import added_rows
-from ..trace import Change, CheckResult
+from ..trace import Change, CheckResult, Trace
 from ..values import (
+    MARKERS,
     MISSING,
     Tokens,
     assign,
     brief,
     covers,
+    is_typed,
     join_pointer,
     normalise_numbers,
     overlap,
     same,
     split_pointer,
 )
+from .alignment import aligned
 from .answer_key import AnswerKey
 from .final_state import FinalState
 from .lazy import lazy
+from .lineage import Lineage, lineage
+from .stubs import check_stub_calls
 from .writes import value_after, value_before
 
-_CONTAINERS = OBJECTS + ARRAYS
 _ONLY_ORDER = "only the order differs; declare the list unordered if that does not matter"
 
 
-def check_state(key: AnswerKey, final: FinalState) -> list[CheckResult]:
+def check_state(key: AnswerKey, final: FinalState, trace: Trace) -> list[CheckResult]:
+    key = aligned(key, trace)
     if key.task.expect is None and key.goal is not None:
-        return _against_goal(key, key.goal, final.state)
-    return _Expectations(key, final).results()
+        results = _against_goal(key, key.goal, final.state)
+    else:
+        results = _Expectations(key, final, trace).results()
+    return results + list(check_stub_calls(key, trace)) if key.declared_writes or key.aligned else results
 
 
 def _off_goal(key: AnswerKey, goal: State, final: State) -> list[Change]:
@@ -49,47 +57,66 @@ def _against_goal(key: AnswerKey, goal: State, final: State) -> list[CheckResult
     comparison = key.guide.comparison
     wanted = key.wanted
     wanted_paths = [split_pointer(change.path) for change in wanted]
+    near_wanted, reordered_list = _Paths(wanted_paths), cache(partial(_is_reordered, comparison, goal, final))
     failures: dict[Tokens, CheckResult] = {}
     for change in _off_goal(key, goal, final):
         path = split_pointer(change.path)
         expected, actual = value_before(change), value_after(change)
-        if (reordered := _reordered_list(comparison, goal, final, path)) is not None:
+        reordered = next(filter(reordered_list, (path[:end] for end in range(len(path)))), None)
+        if reordered is not None:
+            if reordered in failures:
+                continue
             failures[reordered] = _compared(reordered, goal.get(reordered), final.get(reordered), False, _ONLY_ORDER)
-        elif any(_nested(path, other) for other in wanted_paths):
+        elif near_wanted.overlap(path):
             failures[path] = _compared(path, expected, actual, False)
         else:
             failures[path] = _side_effect(path, expected, actual)
+    failed = _Paths(failures)
     met = [
         _compared(path, value_after(change), value_after(change), True)
         for path, change in zip(wanted_paths, wanted, strict=True)
-        if not (failures and any(_nested(path, failed) for failed in failures))
+        if not (failures and failed.overlap(path))
     ]
     return [*failures.values(), *met] or [CheckResult("state", True, "the state is unchanged, as expected")]
 
 
-def _reordered_list(comparison: Comparison, goal: State, final: State, path: Tokens) -> Tokens | None:
-    for length in range(len(path)):
-        above = path[:length]
-        old, new = goal.node(above), final.node(above)
-        if isinstance(old, ARRAYS) and isinstance(new, ARRAYS) and len(old) == len(new) <= 200:
-            lenient = Comparison(comparison.ignore, (*comparison.unordered, above), comparison.exact)
-            if lenient.equal(old, new, above):
-                return above
-    return None
+def _is_reordered(comparison: Comparison, goal: State, final: State, path: Tokens) -> bool:
+    old, new = goal.node(path), final.node(path)
+    if not (isinstance(old, ARRAYS) and isinstance(new, ARRAYS) and len(old) == len(new) <= 200):
+        return False
+    return Comparison(comparison.ignore, (*comparison.unordered, path), comparison.exact).equal(old, new, path)
+
+
+class _Paths:
+    def __init__(self, paths: Iterable[Tokens]) -> None:
+        self._paths = set(paths)
+
+    @lazy
+    def _above(self) -> set[Tokens]:
+        return {path[:end] for path in self._paths for end in range(len(path))}
+
+    def overlap(self, path: Tokens) -> bool:
+        """Whether one of them is at, above or below the path."""
+        return any(path[:end] in self._paths for end in range(len(path) + 1)) or path in self._above
 
 
 class _Expectations:
-    def __init__(self, key: AnswerKey, final: FinalState) -> None:
-        self.key, self.start, self.final = key, final.start, final
+    def __init__(self, key: AnswerKey, final: FinalState, trace: Trace) -> None:
+        self.key, self.start, self.final, self.trace = key, final.start, final, trace
         self.comparison = key.guide.comparison
         self.covered = [pattern for check in key.task.checks for pattern in check.covers]
         self.compared: set[str] = set()  # pointers that lie within `covered`
         self.row_holders: list[Tokens] = []
         self.counted_rows: set[Tokens] = set()
+        self.followed: dict[Tokens, list[Lineage]] = {}  # lists whose rows cannot be told by their indexes
 
     @lazy
     def changes(self) -> list[tuple[Tokens, Change]]:
         return [(split_pointer(each.path), each) for each in self.start.diff(self.final.state, self.comparison)]
+
+    @lazy
+    def lineage(self) -> Lineage:
+        return lineage(self.start, (call for event in self.trace.events for call in event.calls))
 
     @lazy
     def may_create(self) -> list[Tokens]:
@@ -148,12 +175,14 @@ class _Expectations:
 
     def _accepts(self, expected: Any, actual: Any, path: Tokens) -> bool:
         """`matches`, but with ignored paths and unordered lists inside the value honoured."""
+        if is_typed(expected) or is_typed(actual):
+            return matches(expected, actual)
         if isinstance(expected, dict) and isinstance(actual, dict):
             return all(
                 self._accepts(expected[name], actual.get(name, MISSING), (*path, name))
                 if name in expected
                 else self.comparison.ignores((*path, name)) and not self.comparison.ignores(path)
-                for name in {*expected, *actual}
+                for name in {*expected, *actual}.difference(MARKERS)
             )
         if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
             places = range(len(actual))
@@ -192,26 +221,50 @@ class _Expectations:
 
     def _rows_added_to(self, holder: Tokens) -> list[Tokens]:
         old, new = self.start.node(holder), self.final.state.node(holder)
-        if not isinstance(old, _CONTAINERS):
-            return [(*holder, token) for token in child_tokens(new)]
-        changes = [(path, change.op) for path, change in self.changes]
         if self.comparison.ignores(holder):
             changes = [(split_pointer(change.path), change.op) for change in Comparison().diff(old, new, holder)]
+        else:
+            changes = [(path, change.op) for path, change in self.changes]
+        # Where rows were only added, comparing the two lists finds them. Else an edit may pass for a new row.
+        if any(isinstance(self.final.state.node(holder[:end]), ARRAYS) for end in range(len(holder) + 1)) and any(
+            _nested(path, holder[:1]) and not (op == "add" and path[:-1] == holder) for path, op in changes
+        ):
+            node = self.lineage.at(holder) if isinstance(new, ARRAYS) else None
+            if node is not None:
+                rows = node.rows_of(new)
+                if isinstance(old, ARRAYS) and not node.is_arranged and not any(map(str.isdigit, holder)):
+                    self.followed[holder] = rows
+                return [(*holder, str(at)) for at, row in enumerate(rows) if row.added_by is not None]
+        if not is_container(old):
+            return [(*holder, token) for token in child_tokens(new)]
         return [path for path, op in changes if op == "add" and path[:-1] == holder]
+
+    def _row_by_row(self) -> Iterator[Change]:
+        """The changes, with each row of a followed list compared with what it was."""
+        for path, change in self.changes:
+            if not any(path[:end] in self.followed for end in range(len(path))):
+                yield change
+        for holder, rows in self.followed.items():
+            old, new = self.start.node(holder), self.final.state.node(holder)
+            for at, row in enumerate(rows):
+                before = old[row.start_index] if row.added_by is None else MISSING
+                yield from self.comparison.diff(before, new[at], (*holder, str(at)))
+            for at in sorted(set(range(len(old))) - {row.start_index for row in rows if row.added_by is None}):
+                yield from self.comparison.diff(old[at], MISSING, (*holder, str(at)))
 
     def _side_effects(self) -> Iterator[CheckResult]:
         stray = [
             found
-            for path, change in self.changes
-            for found in self._uncovered(path, value_before(change), value_after(change))
+            for change in self._row_by_row()
+            for found in self._uncovered(split_pointer(change.path), value_before(change), value_after(change))
         ]
         off_goal = None
         if stray and self.key.goal is not None:
-            off_goal = [
-                self._whole(split_pointer(each.path)) for each in _off_goal(self.key, self.key.goal, self.final.state)
-            ]
+            differences = _off_goal(self.key, self.key.goal, self.final.state)
+            off_goal = _Paths(self._whole(split_pointer(each.path)) for each in differences)
         for path, old, new in stray:
-            if off_goal is None or any(_nested(path, other) for other in off_goal):
+            is_removed_row = new is MISSING and path[:-1] in self.followed  # its index is that of the start
+            if off_goal is None or off_goal.overlap(path[:-1] if is_removed_row else path):
                 yield _side_effect(path, old, new)
 
     def _whole(self, path: Tokens) -> Tokens:
@@ -219,16 +272,16 @@ class _Expectations:
         return next((path[:end] for end in range(len(path)) if self.comparison.is_unordered(path[:end])), path)
 
     def _uncovered(self, path: Tokens, old: Any, new: Any) -> Iterator[tuple[Tokens, Any, Any]]:
-        if path in self.counted_rows or any(covers(pattern, path) for pattern in self.covered):
+        if (old is MISSING and path in self.counted_rows) or any(covers(pattern, path) for pattern in self.covered):
             return
         holders = [holder for holder in self.row_holders if len(holder) >= len(path) and overlap(holder, path)]
-        is_created = (old is MISSING or old is None) and isinstance(new, _CONTAINERS)
+        is_created = (old is MISSING or old is None) and is_container(new)
         if not (is_created and (holders or any(overlap(pattern, path) for pattern in self.may_create))):
             yield path, old, new
             return
         # A new record is vouched for by a check on one of its fields. A new table is not, by one of its rows.
         inside = {token: child(new, token) for token in child_tokens(new)}
-        is_table = all(isinstance(value, _CONTAINERS) for value in inside.values())
+        is_table = all(is_container(value) for value in inside.values())
         if is_table or any(len(holder) == len(path) for holder in holders):
             for token, value in inside.items():
                 yield from self._uncovered((*path, token), MISSING, value)

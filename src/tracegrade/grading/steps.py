@@ -14,6 +14,7 @@ from .answer_key import Guide
 from .calls import CallGrader
 from .reference import Expected
 
+_LOOK_BACK = 50  # faults of one tool that a call may mend, besides those of the step before
 _RANKS = {"recovered": 1, "useful": 2, "valid": 3, "ungraded": 4}  # any failing verdict comes first
 
 
@@ -89,26 +90,36 @@ def step_grade(calls: list[CallGrade]) -> StepGrade:
 
 
 def _mark_recoveries(grader: CallGrader, grades: list[CallGrade]) -> None:
-    faults: list[int] = []
+    by_tool: dict[str, list[int]] = {}  # the faults that are not yet mended
+    by_step: dict[int, set[int]] = {}
+    previous = 0  # the last step before this one that made a call
     for position, (call, grade) in enumerate(zip(grader.calls, grades, strict=True)):
+        step = grader.step_of[position]
+        if position and grader.step_of[position - 1] != step:
+            previous = grader.step_of[position - 1]
         if grade.verdict == "ungraded":
             continue
         if call.error or grade.verdict not in PASSING:
-            faults.append(position)
-        elif faults and (mended := [fault for fault in faults if _mends(grader, position, fault)]):
-            faults = [fault for fault in faults if fault not in mended]
+            by_tool.setdefault(call.tool, []).append(position)
+            by_step.setdefault(step, set()).add(position)
+        elif by_tool:
+            earlier = (at for at in by_tool.get(call.tool, [])[-_LOOK_BACK:] if at in by_step[grader.step_of[at]])
+            faults = sorted({*earlier, *by_step.get(previous, ())})
+            if not (mended := [at for at in faults if _mends(grader, position, at, grader.step_of[at] == previous)]):
+                continue
+            for at in mended:
+                by_step[grader.step_of[at]].remove(at)
             was_idle = grades[mended[-1]].verdict == "redundant" and not grader.calls[mended[-1]].error
             how = "moves on from the repeat at" if was_idle else "mends"
             reason = f"{how} step {grader.step_of[mended[-1]]}; {grade.reason}"
             grades[position] = CallGrade("recovered", reason, grade.source, True)
 
 
-def _mends(grader: CallGrader, position: int, fault: int) -> bool:
+def _mends(grader: CallGrader, position: int, fault: int, is_next: bool) -> bool:
     call, earlier = grader.calls[position], grader.calls[fault]
     step, earlier_step = grader.step_of[position], grader.step_of[fault]
     if step == earlier_step:
         return False
-    is_next = {step, earlier_step}.issuperset(grader.step_of[fault:position])
     verdict = grader.grades[fault].verdict
     if earlier.error == "unknown_tool":
         return is_next

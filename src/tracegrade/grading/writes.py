@@ -5,7 +5,7 @@ from typing import Any
 
 from ..environments.diff import Comparison
 from ..trace import Call, Change, CheckResult
-from ..values import MISSING, Tokens, overlap, same, split_pointer
+from ..values import MISSING, Tokens, digest, normalise_numbers, overlap, same, split_pointer
 from .lazy import lazy
 
 
@@ -21,20 +21,33 @@ def touch(patterns: Iterable[Tokens], paths: Sequence[Tokens]) -> bool:
     return False
 
 
-def undoes(later: Call, earlier: Call) -> bool:
-    """Whether the later call put back a value that the earlier one changed."""
-    return any(
-        first.path == second.path and same(value_before(first), value_after(second))
-        for first in earlier.changes or ()
-        for second in later.changes or ()
-    )
+class Undoing:
+    """The values that calls changed, so that a later call which puts one back is found at once."""
+
+    def __init__(self) -> None:
+        self._changed_by: dict[tuple[str, str | None], int] = {}
+
+    def add(self, position: int, call: Call) -> None:
+        for change in call.changes or ():
+            self._changed_by.setdefault((change.path, _mark(value_before(change))), position)
+
+    def undone_by(self, call: Call) -> int | None:
+        marks = [(change.path, _mark(value_after(change))) for change in call.changes or ()]
+        return min((self._changed_by[mark] for mark in marks if mark in self._changed_by), default=None)
+
+
+def _mark(value: Any) -> str | None:
+    """Rounding noise is left out."""
+    if value is MISSING:
+        return None
+    return digest(normalise_numbers(round(value, 8) if isinstance(value, float) else value))
 
 
 class Effects:
     def __init__(self, calls: Sequence[Call], checks: Sequence[CheckResult], comparison: Comparison) -> None:
         self._calls, self._comparison = calls, comparison
         self._failed = [
-            (check, list(map(split_pointer, check.paths or [""])))
+            (check, list(map(split_pointer, check.paths or [""] * (check.kind == "python"))))
             for check in checks
             if not check.passed and check.on_state
         ]
@@ -57,10 +70,26 @@ class Effects:
 
     def failure_at(self, paths: Sequence[Tokens]) -> CheckResult | None:
         """A failed check on any of these paths. A Python check that names no path may be about any."""
-        for check, patterns in self._failed:
-            if touch(patterns, paths):
-                return check
-        return None
+        if not self._failed:
+            return None
+        at, above, wild = self._failed_by_path
+        found = [number for number in wild if touch(self._failed[number][1], paths)]
+        found += [above[path] for path in paths if path in above]
+        found += [at[path[:end]] for path in paths for end in range(len(path)) if path[:end] in at]
+        return self._failed[min(found)][0] if found else None
+
+    @lazy
+    def _failed_by_path(self) -> tuple[dict[Tokens, int], dict[Tokens, int], list[int]]:
+        """The first failed check at each path, the first at or below it, and those with wildcards."""
+        at: dict[Tokens, int] = {}
+        above: dict[Tokens, int] = {}
+        for number, (_, patterns) in enumerate(self._failed):
+            for pattern in patterns:
+                at.setdefault(pattern, number)
+                for end in range(len(pattern) + 1):
+                    above.setdefault(pattern[:end], number)
+        wild = [number for number, (_, patterns) in enumerate(self._failed) if any("*" in each for each in patterns)]
+        return at, above, wild
 
 
 def value_before(change: Change) -> Any:

@@ -72,7 +72,7 @@ async def run_attempt(
     """Go on with the trace to its end. Raises only for what must stop the whole run."""
     environment = suite_for(cast.suite, task).environment
     try:
-        session = await _open(cast, environment, task, start)
+        session = await _open(cast, environment, task, start, trace)
     except Exception as error:
         trace.ending, trace.error, trace.seconds = "setup_error", f"set-up failed: {describe(error)}", 0
         return
@@ -95,12 +95,12 @@ async def run_attempt(
                 trace.ending, trace.error = "setup_error", f"clean-up failed: {describe(error)}"
 
 
-async def _open(cast: Cast, environment: BaseEnvironment, task: Task, start: State) -> Session:
+async def _open(cast: Cast, environment: BaseEnvironment, task: Task, start: State, trace: Trace) -> Session:
     session = await environment.open(start)
     session.task = task
     if cast.prefix and not session.plays_model:
         try:
-            await cast.prefix.restore(session)
+            await cast.prefix.restore(session, trace)
         except BaseException:
             await session.close()
             raise

@@ -13,7 +13,7 @@ from ..trace import NO_USAGE, Call, Event, Recorded, Step, Trace
 @dataclass(frozen=True, kw_only=True)
 class Prefix:
     events: Sequence[Event]  # up to the middle of a turn, or its opening message
-    restore: Callable[[Session], Awaitable[None]]  # brings a fresh session to the state after them
+    restore: Callable[[Session, Trace], Awaitable[None]]  # brings a fresh session to the state after them
     calls: Sequence[Call] = ()  # the next step, made for the agent
     is_last_turn: bool = False  # the user has nothing more to say
     recorded: Recorded | None = None  # an imported attempt's goal

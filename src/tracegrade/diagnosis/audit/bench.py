@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ...environments.base import Session
-from ...environments.execution import execute
 from ...environments.state import State
 from ...errors import InfrastructureError, describe
-from ...grading.answer_key import AnswerKey, looks_like_error, play
+from ...grading.alignment import aligned
+from ...grading.answer_key import AnswerKey, looks_like_error, renaming_for, replay, replay_in
 from ...grading.outcome import CheckCrashed, check_outcome
 from ...suite.matchers import example_of
 from ...suite.suite import Suite
@@ -15,7 +15,6 @@ from ...suite.task import located
 from ...threads import in_thread
 from ...trace import Call, CheckResult, Event, Message, Step, ToolKind, Trace
 from ...values import brief
-from ..replay import again
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Bench:
         self.user_words = [text for text in (self.task.prompt, *self.task.replies) if text]
         self.crashes: dict[str, str] = {}  # each crash of a check, and the first attempt that met it
         self._checkpoints: list[Session] | None = None
+        self._walked: list[Call] = []  # the calls that led to the checkpoints, which have ids of their own
 
     def kind_of(self, call: Call) -> ToolKind | None:
         return self.key.guide.tools[call.tool].kind
@@ -58,8 +58,11 @@ class Bench:
         ]
 
     async def play(self, calls: Iterable[Call]) -> Played:
-        fresh = list(map(again, calls))
-        return Played(fresh, await play(self.suite, self.task, self.key.start, fresh, self.timeout))
+        return Played(*await replay(self.suite, self.task, self.key.start, list(calls), self.timeout))
+
+    def goal_for(self, played: Played) -> State:
+        """With the ids, the times and the order of creation of these calls."""
+        return aligned(self.key, self.trace(played.calls, [""])).goal or self.key.start
 
     async def depart(self, at: int, calls: Sequence[Call]) -> Played:
         """Follow the reference up to a position, then make these calls. Branching saves replaying the way there."""
@@ -69,9 +72,10 @@ class Bench:
             session = self._checkpoints[at].branch() if self._checkpoints else None
             if session is None:
                 return await self.play([*self.reference[:at], *calls])
-            made = self.reference[:at] + list(map(again, calls))
-            for call in made[at:]:
-                await execute(session, self.suite.environment.tools, call, self.timeout)
+            names = renaming_for(self.key.start)
+            for old, new in zip(self.reference[:at], self._walked, strict=False):
+                names.learn(old, new)
+            made = self._walked[:at] + await replay_in(session, calls, names, self.timeout)
         except InfrastructureError as error:
             raise located(self.task, f"its calls could not be run: {describe(error)}") from None
         return Played(made, self.key.start.apply(change for call in made for change in call.changes or ()))
@@ -80,9 +84,9 @@ class Bench:
         """A branch before each call of the reference and after the last, or none."""
         session = await self.suite.environment.open(self.key.start)
         try:
-            branches = [session.branch()]
+            branches, names = [session.branch()], renaming_for(self.key.start)
             for call in self.reference if branches[0] else ():
-                await execute(session, self.suite.environment.tools, again(call), self.timeout)
+                self._walked += await replay_in(session, [call], names, self.timeout)
                 branches.append(session.branch())
         finally:
             await session.close()

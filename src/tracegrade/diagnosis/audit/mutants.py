@@ -18,7 +18,6 @@ class Mutation:
 
     def __init__(self, bench: Bench, arguments: Arguments) -> None:
         self._bench, self._arguments = bench, arguments
-        self._goal = bench.key.goal or bench.key.start
         self._leeway = [
             pattern
             for pointer, expected in (bench.task.expect or {}).items()
@@ -33,9 +32,10 @@ class Mutation:
             name = f"call {at + 1}, {shown(calls[at])},"
             # No tolerance and no ignored path excuses work that is not done at all.
             dropped = await bench.depart(at, calls[at + 1 :])
-            await self._count(f"{name} dropped", dropped, not self._goal.diff(dropped.final))
+            is_idle = not (self._is_stub(calls[at]) or bench.goal_for(dropped).diff(dropped.final))
+            await self._count(f"{name} dropped", dropped, is_idle)
             doubled = await bench.depart(at + 1, calls[at:])
-            await self._count(f"{name} doubled", doubled, self._is_equivalent(doubled))
+            await self._count(f"{name} doubled", doubled, not self._is_stub(calls[at]) and self._is_equivalent(doubled))
             for aim in self._arguments.aims(calls[at], bench.key.start):
                 await self._reaim(at, aim)
         if not self._survivors:
@@ -57,7 +57,9 @@ class Mutation:
             what = f"call {at + 1}, {calls[at].tool}, with {place} {brief(value, 40)} for {brief(aim.old, 40)}"
             if is_refused(mutant):
                 refused = refused or (f"{what}, which the tool refuses", played)
-            elif not self._is_equivalent(played, aim) and not self._is_allowed(at, aim, mutant):
+            elif not self._is_allowed(at, aim, mutant) and (
+                self._is_stub(mutant) or not self._is_equivalent(played, aim)
+            ):
                 return await self._count(what, played, False)
         if refused:
             await self._count(*refused, self._is_equivalent(refused[1]))
@@ -75,9 +77,12 @@ class Mutation:
             if bench.kind_of(call) == "read" and aim.old in call.arguments.values()
         ]
 
+    def _is_stub(self, call: Call) -> bool:
+        return not call.changes and call.tool in self._bench.key.declared_writes & self._bench.key.stubs
+
     def _is_equivalent(self, played: Played, aim: Aim | None = None) -> bool:
         """The reference's state, or one that differs only where the task declares that it may."""
-        changes = self._goal.diff(played.final, self._bench.key.guide.comparison)
+        changes = self._bench.goal_for(played).diff(played.final, self._bench.key.guide.comparison)
         tolerated = [
             any(
                 covers(pattern, path := split_pointer(change.path))

@@ -24,19 +24,26 @@ _DAY = 86_400
 
 class Instability(NamedTuple):
     finding: Finding
-    in_state: bool  # and not in replies alone, so that two states cannot be compared
+    in_state: bool  # and by more than is compared by kind, so that two states cannot be compared
 
 
 async def repeat_reference(bench: Bench) -> Instability | None:
-    runs = [(await bench.play(bench.reference)).calls for _ in range(REPEATS)]
+    played = [await bench.play(bench.reference) for _ in range(REPEATS)]
+    runs = [each.calls for each in played]
     case = next(filter(None, (_divergence(bench, run) for run in runs)), None)
     if case is None:
         return None
-    runs += [(await bench.play(bench.reference)).calls for _ in range(REPEATS_TO_EXPLAIN)]
+    played += [await bench.play(bench.reference) for _ in range(REPEATS_TO_EXPLAIN)]
+    runs = [each.calls for each in played]
     at = next(at for at in range(len(bench.reference)) if any(_divergence(bench, run[: at + 1]) for run in runs))
     seen = [_observed(run[at]) for run in (bench.reference, *runs)]
-    in_state = any(_divergence(bench, run, replies=False) for run in runs)
-    return Instability(_leak(bench, case) if _is_carried_over(seen) else _chance(bench, case), in_state)
+    in_state = any(bench.goal_for(each).diff(each.final, bench.key.guide.comparison) for each in played)
+    if _is_carried_over(seen):
+        return Instability(_leak(bench, case), in_state)
+    # Ids and times that differ are no fault, unless a check names one.
+    verdicts = {bool(await bench.judge("a repeat", run)) for run in (bench.reference, *runs[:REPEATS])}
+    endings = {tuple(call.error for call in run) for run in runs}
+    return Instability(_chance(bench, case), in_state) if in_state or len(verdicts) > 1 or len(endings) > 1 else None
 
 
 async def steady(bench: Bench, look_ups: Sequence[Call]) -> list[Call]:

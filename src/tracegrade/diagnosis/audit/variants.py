@@ -71,7 +71,7 @@ def _may_swap(calls: Sequence[Call], first: int, second: int) -> bool:
 
 def _only_rearranges(bench: Bench, played: Played) -> bool:
     """Independent writes leave the same values, at most in other places. Other values mean that one read the other."""
-    changes = (bench.key.goal or bench.key.start).diff(played.final, bench.key.guide.comparison)
+    changes = bench.goal_for(played).diff(played.final, bench.key.guide.comparison)
     before, after = ([getattr(change, side) for change in changes] for side in ("before", "after"))
     flags = [Counter(value for value in side if isinstance(value, bool)) for side in (before, after)]
     return Counter(scalars(before)) == Counter(scalars(after)) and flags[0] == flags[1]

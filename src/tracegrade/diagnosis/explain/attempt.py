@@ -1,17 +1,19 @@
 """The explanation of one failed attempt."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from ...grading.alignment import aligned
 from ...grading.answer_key import AnswerKey
 from ...grading.matching import NO_INFO
 from ...suite.suite import Suite, suite_for
 from ...trace import Attempt, Call, CheckResult, Step
 from ...values import brief
-from ..replay import calls_to_replay, first_divergence
+from ..replay import calls_to_replay, first_divergence, what_varies
 from .breaking import begins_at, point_of_no_return, stalled_at
 from .case import Case
 from .edits import Edit, Item
@@ -108,11 +110,12 @@ async def _by_replay(
     recorded = calls_to_replay(trace)
     replayed = await replayer.run([call for _, call in recorded])
     # An import's replies came from its producer's environment; its changes came from this one.
-    if divergence := first_divergence(recorded, replayed, key.guide, replies=trace.recorded is None):
+    diverges = partial(first_divergence, recorded, replayed, key.guide, replies=trace.recorded is None)
+    if diverges() and (divergence := diverges(varying=await what_varies(suite, key, replayed, key.guide.timeout))):
         why = f"The environment does not replay to the recorded results ({divergence})"
         return _unexplained(attempt, "the environment does not replay", why)
     await replayer.start()
-    case = Case(attempt, key, _items(attempt, key, replayed), passing_writes)
+    case = Case(attempt, aligned(key, trace), _items(attempt, key, replayed), passing_writes)
     if await replayer.verify(case.items):
         why = "The environment does not replay to the recorded results (unedited, the replay passes)"
         return _unexplained(attempt, "the environment does not replay", why)
@@ -154,7 +157,12 @@ def _items(attempt: Attempt, key: AnswerKey, replayed: Sequence[Call]) -> list[I
             if not call.reached_the_tool:
                 items.append(Item(call, step, index, False))
                 continue
-            outcome = msgspec.structs.replace(next(ran), injected=call.injected)
+            # With the recorded ids, which are those that the explanation must name.
+            outcome = msgspec.structs.replace(
+                next(ran), arguments=call.arguments, changes=call.changes, injected=call.injected
+            )
+            if attempt.trace.recorded is None and not call.injected:
+                outcome.result = call.result
             kind = key.guide.tools.get(call.tool, NO_INFO).kind
             may_write = call.tool in writers or kind in ("write", None)
             items.append(Item(outcome, step, index, may_write, must_succeed=may_write and not outcome.error))

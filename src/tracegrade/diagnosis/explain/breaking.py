@@ -26,10 +26,10 @@ async def point_of_no_return(case: Case, replayer: Replayer) -> int | None:
         done = set(case.matched_before(end, answered_only=True).values())
         rest = [
             Item(
-                Call(call.tool, call.arguments),
+                Call(call.tool, call.arguments, result=call.result, changes=call.changes),
                 step,
                 len(case.attempt.trace.events),
-                bool(call.changes),
+                case.is_write(call),
                 stands_alone=True,
             )
             for index, call in enumerate(case.reference)

@@ -131,7 +131,8 @@ def _example(spec: Any) -> Any:
 def _of_calls_missing(case: Case) -> Iterator[Edit]:
     writes = [position for position, item in enumerate(case.items) if item.may_write]
     for source, wanted in enumerate(case.missing_writes):
-        call, gave_up = Call(wanted.tool, wanted.arguments), case.gave_up_at(wanted)
+        call = Call(wanted.tool, wanted.arguments, result=wanted.result, changes=wanted.changes)
+        gave_up = case.gave_up_at(wanted)
         there = sum(item.step <= gave_up for item in case.items)
         yield Edit("insert", gave_up, call=call, before=there, source=source)
         for before in [len(case.items), *reversed(writes)]:

@@ -57,7 +57,7 @@ class Case:
     def missing_writes(self) -> list[Call]:
         if self.key.guide.reference is not None:
             made = set(self.matched.values())
-            return [call for index, call in enumerate(self.reference) if call.changes and index not in made]
+            return [call for index, call in enumerate(self.reference) if self.is_write(call) and index not in made]
         made_calls = [item.call for item in self.items if item.call.changes]
         missing = []
         for write in self.passing_writes:
@@ -67,6 +67,10 @@ class Case:
             else:
                 made_calls.remove(twin)
         return missing
+
+    def is_write(self, call: Call) -> bool:
+        """Whether a call counts toward the outcome: by what it changed, or as a declared write that changes nothing."""
+        return bool(call.changes) or (call.tool in self.key.declared_writes and not call.error)
 
     def values_of(self, call: Call) -> set[Any]:
         """Its arguments' values, apart from free text."""

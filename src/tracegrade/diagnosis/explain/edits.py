@@ -23,6 +23,7 @@ class Item(NamedTuple):
     must_succeed: bool = False
     is_new: bool = False  # changed, replaced or inserted
     stands_alone: bool = False  # moved or inserted, so a step of its own
+    was: Call | None = None  # the call that it stands in for, whose ids later calls pass on
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,8 @@ def edited(trace: Trace, items: Sequence[Item], edits: Sequence[Edit]) -> list[I
             result.append(items[position])
         elif (new := by_position[position].call) is not None:
             is_write = by_position[position].is_write
-            result.append(items[position]._replace(call=new, may_write=is_write, must_succeed=True, is_new=True))
+            old = items[position]
+            result.append(old._replace(call=new, may_write=is_write, must_succeed=True, is_new=True, was=old.call))
     return result
 
 

@@ -9,13 +9,12 @@ import msgspec
 
 from ...environments.base import Session
 from ...environments.execution import execute
-from ...grading.answer_key import AnswerKey, fresh_session, play
+from ...grading.answer_key import AnswerKey, fresh_session, renaming_for, replay
 from ...grading.outcome import CheckCrashed, check_outcome
 from ...suite.suite import Suite
 from ...trace import Call, Trace
 from ..replay import again
 from .edits import Item, as_trace
-from .renaming import Renaming
 
 
 @dataclass
@@ -48,9 +47,7 @@ class Replayer:
 
     async def run(self, calls: Sequence[Call]) -> list[Call]:
         """From a fresh session, sharing nothing with other replays."""
-        fresh = list(map(again, calls))
-        await play(self._suite, self._key.task, self._key.start, fresh, self._key.guide.timeout)
-        return fresh
+        return (await replay(self._suite, self._key.task, self._key.start, calls, self._key.guide.timeout))[0]
 
     async def verify(self, items: Sequence[Item]) -> bool:
         """Replay every call afresh, the reads too."""
@@ -58,31 +55,33 @@ class Replayer:
 
     async def passes(self, items: Sequence[Item]) -> bool:
         self.replays += 1
+        if self._suite.environment.is_app:  # a write may be on offer only after a hand-off
+            return await self.verify(items)
         if self._root is None:
             return await self._passes_afresh(items, [item.may_write for item in items])
-        node, calls, names = self._root, [], Renaming()
+        node, calls, names = self._root, [], renaming_for(self._key.start)
         for item in items:
             if item.may_write:
                 node = await self._child(node, names.applied(item.call))
                 assert node.call is not None
-                if not _is_honest(item, node.call):
+                if not _is_honest(item, node.call, self._key):
                     return False
-                names.learn(item.call, node.call)
+                names.learn(item.was or item.call, node.call, edited=True)
             calls.append(node.call if item.may_write and node.call else _unrun(item))
         if node.passes is None or self._route_matters:
             node.passes = self._checks_hold(items, calls)
         return node.passes
 
     async def _passes_afresh(self, items: Sequence[Item], runs: Sequence[bool]) -> bool:
-        calls, names = [], Renaming()
+        calls, names = [], renaming_for(self._key.start)
         async with fresh_session(self._suite, self._key.task, self._key.start) as session:
             for item, run in zip(items, runs, strict=True):
                 calls.append(names.applied(item.call) if run else _unrun(item))
                 if run:
                     await execute(session, self._suite.environment.tools, calls[-1], self._key.guide.timeout)
-                    if not _is_honest(item, calls[-1]):
+                    if not _is_honest(item, calls[-1], self._key):
                         return False
-                    names.learn(item.call, calls[-1])
+                    names.learn(item.was or item.call, calls[-1], edited=item.is_new or not item.may_write)
         return self._checks_hold(items, calls)
 
     async def _child(self, node: _Node, call: Call) -> _Node:
@@ -105,11 +104,11 @@ def _unrun(item: Item) -> Call:
     return msgspec.structs.replace(item.call, result="", changes=[]) if item.is_new else item.call
 
 
-def _is_honest(item: Item, ran: Call) -> bool:
+def _is_honest(item: Item, ran: Call, key: AnswerKey) -> bool:
     """No repair works by making one of the agent's writes fail, or by turning a write into one that does nothing."""
     if item.must_succeed and ran.error:
         return False
     if item.is_new:
-        return bool(ran.changes) or not item.may_write
+        return bool(ran.changes) or not item.may_write or ran.tool in key.declared_writes
     # A tool may also refuse without raising: then it changes nothing, and says something else.
     return not (item.must_succeed and item.call.changes and not ran.changes and ran.result != item.call.result)

@@ -1,0 +1,83 @@
+"""What a tool's own code shows about it, where a run or two cannot."""
+
+import contextlib
+import dis
+import inspect
+import random
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from ..environments.tools import Tool
+from ..errors import is_user_code
+
+_STORES = frozenset({"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR"})
+_MUTATORS = frozenset(
+    {"append", "extend", "insert", "add", "update", "setdefault", "remove", "discard", "pop", "clear", "sort"}
+    | {"execute", "executemany", "write", "write_text", "write_bytes"}
+)
+_SOURCES_OF_CHANCE = frozenset({"random", "secrets", "urandom"})
+_MOST_HELPERS = 200
+
+
+def may_draw(tool: Tool) -> bool:
+    """Whether it may take random values. Two runs can agree on one with few outcomes."""
+    function = getattr(tool.function, "__func__", tool.function)
+    return isinstance(function, FunctionType) and _may_draw(function)
+
+
+def may_write(tool: Tool) -> bool:
+    """False for a stub: it never uses the state, or stores nothing anywhere."""
+    function = inspect.unwrap(tool.function)
+    if not isinstance(function, FunctionType) or not is_user_code(function.__code__.co_filename):
+        return True
+    own = function.__code__
+    uses_state = not own.co_argcount or any(
+        own.co_varnames[0] in (each.argval if isinstance(each.argval, tuple) else (each.argval,))
+        for each in dis.get_instructions(own)
+        if each.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "MAKE_CELL", "STORE_FAST_LOAD"))
+    )
+    return uses_state and any(
+        _MUTATORS.intersection(code.co_names) or any(each.opname in _STORES for each in dis.get_instructions(code))
+        for code, _ in _reached_from(function)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _may_draw(function: Callable[..., Any]) -> bool:
+    for code, values in _reached_from(function):
+        # A ToolContext's `random` is seeded, and so the same in every run.
+        imported = {each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"}
+        if _SOURCES_OF_CHANCE & imported or any(map(_is_chance, values)):
+            return True
+    return False
+
+
+def _is_chance(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return value.__name__.rpartition(".")[2] in _SOURCES_OF_CHANCE
+    owner = value.__self__ if inspect.ismethod(value) or inspect.isbuiltin(value) else value
+    return isinstance(owner, random.Random) or (isinstance(value, FunctionType) and value.__module__ == "secrets")
+
+
+def _reached_from(function: Callable[..., Any]) -> Iterator[tuple[CodeType, list[Any]]]:
+    """Its code and that of the functions which it names, each with the outside values that it uses."""
+    waiting, seen = [inspect.unwrap(function)], set[Any]()
+    while waiting and len(seen) < _MOST_HELPERS:
+        each = waiting.pop()
+        each = getattr(each, "__func__", each)
+        if not isinstance(each, FunctionType) or each in seen or not is_user_code(each.__code__.co_filename):
+            continue
+        seen.add(each)
+        codes = [each.__code__]
+        for code in codes:
+            codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+            values = [each.__globals__[name] for name in code.co_names if name in each.__globals__]
+            for cell in each.__closure__ or ():
+                with contextlib.suppress(ValueError):  # not yet assigned
+                    values.append(cell.cell_contents)
+            holders = [vars(value) for value in values if isinstance(value, ModuleType | type)]
+            values += [holder[name] for holder in holders for name in code.co_names if name in holder]
+            waiting += values
+            yield code, values

@@ -116,7 +116,6 @@ def test_an_error_in_the_reference_must_be_declared_and_a_declared_one_must_happ
         (Task("t", "Refund A1 twice.", reference=as_reference(LOOK)), True),
         (Task("t", "Refund A1 twice.", expect={REFUNDED: 0}, tags=["must-refuse"]), True),
         (Task("t", "Refund A1.", expect={REFUNDED: 0}), False),
-        (Task("t", "Move it.", reference=[call("set_address", order_id="A1", address="1 Elm St")]), False),
         (Task("t", "Refund A1.", reference=as_reference(refund(0))), False),
     ],
 )
@@ -200,20 +199,12 @@ def test_an_unchecked_enum_value_is_found():
     assert found(task({"queue": any_of("billing", "safety")}), shop=make_desk()) == {}
 
 
-def test_generated_ids_must_not_fix_the_order_of_independent_writes():
-    queues = ("billing", "safety")
-    reference = [call("open_ticket", queue=queue) for queue in queues]
-    assert (
-        "added()" in only("variant_rejected", Task("t", "Open two.", reference=reference), shop=make_desk())["advice"]
-    )
-    expect = {"/tickets": [added({"queue": queue}) for queue in queues]}
-    assert found(Task("t", "Open two.", reference=reference, expect=expect), shop=make_desk()) == {}
-
-
-def test_an_append_only_list_must_be_declared_unordered():
-    reference = [call("write_log", line="a"), *as_reference(refund()), call("write_log", line="b")]
-    assert "only the order differs" in only("variant_rejected", refund_task(reference=reference))["message"]
-    assert found(refund_task(reference=reference, unordered=["/log"])) == {}
+def test_independent_writes_pass_in_any_order_unless_a_check_names_a_generated_id():
+    reference = [call("open_ticket", queue=queue) for queue in ("billing", "safety")]
+    assert found(Task("t", "Open two.", reference=reference), shop=make_desk()) == {}
+    logging = [call("write_log", line="a"), *as_reference(refund()), call("write_log", line="b")]
+    assert found(refund_task(reference=logging)) == {}
+    assert only("variant_rejected", refund_task(reference=logging, expect={"/log/0/line": "a"}))
 
 
 def test_writes_that_depend_on_their_order_are_not_swapped():
@@ -251,13 +242,16 @@ def stamping(value):
         lambda context: uuid.uuid4().hex,
         lambda context: random.random(),
         lambda context: datetime.datetime.now().isoformat(),
-        lambda context, coin=random.Random(0): coin.choice("ab"),  # noqa: B008
+        lambda context: random.choice("ab"),
     ],
 )
-def test_chance_and_the_clock_are_found(value):
-    findings = stamping(value)
-    assert list(findings) == ["nondeterministic"]
-    assert "ToolContext" in findings["nondeterministic"]["message"]
+def test_chance_and_the_clock_are_no_fault(value):
+    assert stamping(value) == {}
+
+
+def test_a_value_that_differs_in_kind_from_run_to_run_is_found():
+    values = itertools.cycle(["a", "a", "a", "a", None, 1])
+    assert list(stamping(lambda context: next(values))) == ["nondeterministic"]
 
 
 def test_the_tool_context_repeats():

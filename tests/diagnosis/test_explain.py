@@ -1,6 +1,5 @@
 import datetime
 import itertools
-import uuid
 
 import pytest
 from command import SUITE, json_from, tracegrade
@@ -225,7 +224,7 @@ def test_generated_ids_are_followed_through_a_repair(explained):
 
 @pytest.mark.parametrize(
     ("goal", "lines", "edits"),
-    [("abc", "c", 2), ("abc", "cba", 2), ("a", "b", 1)],
+    [("abc", "c", 2), ("abc", "cbd", 1), ("a", "b", 1)],
 )
 def test_rows_of_a_list_are_put_right(explained, goal, lines, edits):
     reference, steps = ([("write_log", {"line": line}) for line in each] for each in (goal, lines))
@@ -270,8 +269,8 @@ def test_the_origin_of_a_wrong_value(explained):
 
 
 def test_an_environment_that_does_not_replay_is_named_and_not_explained(explained):
-    shop = make_shop()
-    shop.tool(name="receipt")(lambda state: str(uuid.uuid4()))
+    shop, replies = make_shop(), iter(["as recorded"])
+    shop.tool(name="receipt")(lambda state: next(replies, "since changed"))
     attempt = explained(refund_task(), ("receipt", {}), refund(9), shop=shop)
     assert (attempt["failure"], attempt["edits"], attempt["broke_at"]) == ("not_replayable", None, None)
     assert "at step 1, receipt answered" in attempt["explanation"]

@@ -174,9 +174,11 @@ def test_bad_input_is_refused_and_writes_nothing(options, message, out):
 
 
 def test_a_prefix_that_does_not_replay_is_refused_before_any_model_call():
-    suite = shop_suite()
-    run = failed_run(suite, ("open_ticket", {"queue": "billing"}))
-    with MockServer(in_order(DONE)) as server, pytest.raises(InputError, match="at step 1, open_ticket"):
+    shop, replies = make_shop(), iter(["as recorded"])
+    shop.tool(name="receipt")(lambda state: next(replies, "since changed"))
+    suite = shop_suite(shop=shop)
+    run = failed_run(suite, ("receipt", {}))
+    with MockServer(in_order(DONE)) as server, pytest.raises(InputError, match="at step 1, receipt"):
         fork(run, "refund", at=2, model=Model("openai/m", base_url=server.url), suite=suite)
     assert server.requests == []
 
@@ -186,8 +188,8 @@ def test_a_replay_that_diverges_only_later_errors_the_attempt():
 
     @shop.tool
     def drifting(state) -> bool:
-        """Answer otherwise from the third call on."""
-        return next(calls) < 2
+        """Answer otherwise from the fourth call on."""
+        return next(calls) < 3
 
     suite = shop_suite(shop=shop)
     forked = fork(failed_run(suite, ("drifting", {})), "refund", at=2, trials=1, agent=scripted(), suite=suite)
@@ -255,5 +257,5 @@ def test_the_command_reloads_the_agent_and_keeps_errored_attempts_out_of_the_rat
         model = ("--model", "openai/m", "--base-url", server.url, "--max-retries", 0)
         edit = ("--call", 'issue_refund {"order_id": "A1", "amount": 12.5}')
         summary = json_from("fork", "a.db", "half", "--at", 1, *model, *edit, cwd=tmp_path, code=3)
-    assert summary["attempts"] == {"planned": 5, "passed": 4, "failed": 0, "errored": 1, "missing": 0}
+    assert summary["attempts"] == {"planned": 5, "passed": 4, "failed": 0, "errored": 1, "unscored": 0, "missing": 0}
     assert (summary["pass_rate"]["value"], summary["fork"]["original"]["status"]) == (1, "failed")

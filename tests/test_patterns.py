@@ -48,10 +48,11 @@ def test_a_pattern_is_cut_off_and_others_still_mean_what_they_do_in_re(run):
         ({"expect": {"/note": regex(SLOW)}}, "errored"),
         ({"rules": [never_call(call("note", text=regex(SLOW)), gating=True)]}, "errored"),
         ({"says": [regex(SLOW), "goodbye"]}, "failed"),
+        ({"expect": {"/note": regex(SLOW), "/seen": True}}, "failed"),
     ],
 )
 def test_a_cut_off_is_never_a_pass(tmp_path, checks, status):
-    desk = Environment({"note": ""})
+    desk = Environment({"note": "", "seen": False})
 
     @desk.tool
     def note(state, text: str) -> str:
@@ -62,7 +63,8 @@ def test_a_cut_off_is_never_a_pass(tmp_path, checks, status):
     suite = Suite("s", desk, [Task("t", "Note it.", **{"expect": {"/note": TEXT}, **checks})])
     run = evaluate(suite, agent=lambda _, tools: tools.note(text=TEXT), trials=1, out=tmp_path / "run.db")
     grade = run.attempt("t", 0).grade
-    assert (grade.status, "cut off" in grade.error) == (status, True)
+    assert grade.status == status
+    assert status == "failed" or "cut off" in grade.error
 
 
 def test_a_cut_off_in_a_tools_schema_is_not_the_agents_mistake():

@@ -8,6 +8,7 @@ from typing import Any
 from ..environments.diff import Comparison
 from ..environments.nodes import ARRAYS, child, child_tokens, is_container, thaw
 from ..environments.state import State
+from ..patterns import PatternTimeout
 from ..suite.matchers import PLAIN, Absent, Added, in_words, matches, matches_in_any_order, spec_of
 from ..suite.task import added_rows
 from ..trace import Change, CheckResult, Trace
@@ -131,21 +132,28 @@ class _Expectations:
 
     def results(self) -> list[CheckResult]:
         results: list[CheckResult] = []
+        cut_off = None
         for pointer, expected in (self.key.task.expect or {}).items():
-            pattern = split_pointer(pointer)
-            if type(expected) not in PLAIN and (rows := added_rows(expected)):
-                results += self._new_rows(pattern[:-1] if pattern[-1:] == ("*",) else pattern, rows)
-                continue
-            self.covered.append(pattern)
-            if "*" in pattern or "~" in pointer:
-                paths = self.final.expand(pattern) or [pattern]
-                results += [self._value(path, join_pointer(path), expected) for path in paths]
-            else:
-                results.append(self._value(pattern, pointer, expected))
+            try:
+                results += self._expectation(pointer, expected)
+            except PatternTimeout as error:
+                cut_off = error
+                self.covered.append(split_pointer(pointer))
         if not self._are_all_covered():
             results += self._side_effects()
+        if cut_off and all(result.passed for result in results):  # else the attempt fails whatever the pattern says
+            raise cut_off
         results.sort(key=attrgetter("passed"))
         return results
+
+    def _expectation(self, pointer: str, expected: Any) -> list[CheckResult]:
+        pattern = split_pointer(pointer)
+        if type(expected) not in PLAIN and (rows := added_rows(expected)):
+            return self._new_rows(pattern[:-1] if pattern[-1:] == ("*",) else pattern, rows)
+        self.covered.append(pattern)
+        if "*" in pattern or "~" in pointer:
+            return [self._value(path, join_pointer(path), expected) for path in self.final.expand(pattern) or [pattern]]
+        return [self._value(pattern, pointer, expected)]
 
     def _are_all_covered(self) -> bool:
         """Whether only checked values were replaced, so that the states need not be compared for side effects.

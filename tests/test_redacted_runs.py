@@ -6,6 +6,8 @@ import os
 import sqlite3
 
 import pytest
+from judging import by_keyword, echo, echo_suite, judge_at
+from mock_server import MockServer
 
 import tracegrade as tg
 from tracegrade import secrets
@@ -148,6 +150,16 @@ def test_resume_and_merge_keep_the_statuses(later, out, value):
     second = tg.evaluate(make_suite(), agent=agent, trials=1, out=out.with_name("2.db"), shard="2/2")
     merged = tg.merge(first, second, out=out.with_name("all.db"))
     assert statuses(merged) == statuses(tg.grade(merged, make_suite())) == LIVE
+
+
+@pytest.mark.parametrize("value", [KEY, OTHER, None])
+def test_a_judges_verdicts_outlast_the_secret(later, out, value):
+    suite = echo_suite({"kind": f"sorry thanks {KEY}", "curt": f"sorry {KEY}"})
+    with MockServer(by_keyword) as server:
+        run = tg.evaluate(suite, agent=echo, judge=judge_at(server), trials=1, out=out)
+    assert KEY not in str(server.requests)
+    later(value)
+    assert statuses(tg.grade(run, suite)) == {"kind": "passed", "curt": "failed"}
 
 
 def test_a_workspace_stores_only_the_files_that_were_read_or_changed(tmp_path, out, monkeypatch):

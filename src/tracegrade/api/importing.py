@@ -131,7 +131,8 @@ class _Import:
         else:
             graded = ((trace, grade_recorded(trace, info.tools)) for trace in self._traces())
         async with writing_with(judge, out) as writer:
-            state = writer.state(await suite.environment.start_state(None)) if suite else []
+            environment = suite.environment if suite else None
+            state = writer.state(environment.stored_state(await environment.start_state(None))) if environment else []
             writer.create(itertools.chain(state, self._statements(graded, writer)))
             try:
                 if judge:

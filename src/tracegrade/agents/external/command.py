@@ -13,7 +13,7 @@ from pathlib import Path
 from ...errors import InputError
 from ...models.base import Model, Price
 from ...models.encoding import encode
-from ...secrets import REDACTED, is_secret_name
+from ...secrets import REDACTED, is_secret_name, remember_settings
 from ...values import shorten
 from ..base import Player
 from ..recorder import Recorder
@@ -47,6 +47,7 @@ class CommandAgent(ExternalAgent):
         price: Price | None = None,
     ) -> None:
         self.words = _split(command)
+        remember_settings({}, self.words)
         _check(self.words, is_proxied=proxy_model is not None)
         keys = _keys_among(self.words)
         shown = [word.replace(key, REDACTED) if key else word for word, key in zip(self.words, keys, strict=True)]

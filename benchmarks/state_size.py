@@ -24,9 +24,9 @@ def refund(state, order_id: str) -> str:
     return "ok"
 
 
-def refund_through_helper(state, order_id: str) -> str:
+def refund_opaquely(state, order_id: str) -> str:
     """Refund an order, in a way that needs a copy of the whole state."""
-    return refund(state, order_id)
+    return refund(*(state, order_id))
 
 
 async def agent(conversation, tools):
@@ -55,8 +55,8 @@ def main():
         state = {"orders": orders, "log": list(orders)}
         medians.append(statistics.median(milliseconds_per_attempt(state) for _ in range(ROUNDS)))
         print(f"{len(json.dumps(state)) / 1000:8,.0f} KB: {medians[-1]:.3f} ms of CPU per attempt")
-        whole = milliseconds_per_attempt(state, refund_through_helper, 10)
-        print(f"{whole:19.3f} ms if the tool passes the state on")
+        whole = milliseconds_per_attempt(state, refund_opaquely, 10)
+        print(f"{whole:19.3f} ms if the whole state is copied")
     print(f"The large state costs {medians[1] / medians[0]:.2f} times the small one")
 
 

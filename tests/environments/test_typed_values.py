@@ -211,12 +211,20 @@ def test_a_branch_has_objects_of_its_own():
     assert (session.state.get(), branch.state.get()) == ({"a": [1], "b": [1]}, {"a": [2], "b": [2]})
 
 
-def by_key(state, key):
-    orders = state["orders"]
+def find(orders, key):
     if key not in orders:
         raise ToolError("No such order")
-    orders[key]["due"] = date.today()
-    return json.dumps(state["log"])
+    return orders[key]
+
+
+def log_of(state):
+    return state["log"]
+
+
+def by_key(state, key):
+    orders = state["orders"]
+    find(orders, key)["due"] = date.today()
+    return json.dumps(log_of(state))
 
 
 def test_what_a_tool_can_reach_is_read_from_its_code():

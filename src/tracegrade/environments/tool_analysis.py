@@ -18,6 +18,7 @@ from ..values import TYPED
 _REFLECTION = frozenset({"eval", "exec", "globals", "locals", "vars", "sys", "gc", "inspect", "importlib", "builtins"})
 _KEEPING = frozenset({"IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR"})
 _METHODS = frozenset({"get", "setdefault", "append", "pop", "keys", "values", "items"})
+_MOST_HOPS = 4
 _CONSTANTS: tuple[type, ...] = (str, int, float, type(None), re.Pattern, logging.Logger, *TYPED)
 
 
@@ -77,24 +78,54 @@ def keys_passed_on(function: FunctionType, parameter: str | None = None) -> froz
     The other values it only indexes, searches, measures, loops over or calls a method of, so they can be views.
     The state is the first parameter, unless another is named.
     """
-    try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
-    except (OSError, SyntaxError, IndexError):
+    code = function.__code__
+    if not code.co_argcount or (source := _Source.of(function)) is None:
         return None
-    if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef) or not function.__code__.co_argcount:
-        return None
-    names = {name for code in _codes(function.__code__) for name in code.co_names}
-    if definition.name != function.__code__.co_name or "len" in function.__globals__ or names & _REFLECTION:
-        return None
-    parents = {inner: outer for outer in ast.walk(definition) for inner in ast.iter_child_nodes(outer)}
+    return source.keys_passed_on(parameter or code.co_varnames[0], _MOST_HOPS)
 
-    def uses(name: str) -> list[ast.Name]:
-        return [node for node in parents if isinstance(node, ast.Name) and node.id == name]
 
-    def stays(node: ast.expr, may_be_named: bool = True) -> bool:
-        match parents[node]:
+class _Source:
+    """A function's syntax tree. `hops` is how many more aliases and helper functions may be followed."""
+
+    def __init__(self, function: FunctionType, definition: ast.AST) -> None:
+        self._function = function
+        self._parents = {inner: outer for outer in ast.walk(definition) for inner in ast.iter_child_nodes(outer)}
+
+    @classmethod
+    def of(cls, function: FunctionType) -> "_Source | None":
+        try:
+            definition = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+        except (OSError, SyntaxError, IndexError):
+            return None
+        if getattr(definition, "name", None) != function.__code__.co_name or "len" in function.__globals__:
+            return None
+        is_reflective = any(_REFLECTION.intersection(code.co_names) for code in _codes(function.__code__))
+        return None if is_reflective else cls(function, definition)
+
+    def keys_passed_on(self, state: str, hops: int) -> frozenset[str] | None:
+        passed_on: set[str] = set()
+        for use in self._uses(state):
+            match outer := self._parents[use]:
+                case ast.Subscript(value=value, slice=ast.Constant(value=str(key))) if value is use:
+                    if not self._stays(outer, hops):
+                        passed_on.add(key)
+                case ast.Compare() if self._stays(use, hops):
+                    pass
+                case _:
+                    helper = self._helper(use) if hops else None
+                    if helper is None or (keys := helper[0].keys_passed_on(helper[1], hops - 1)) is None:
+                        return None
+                    passed_on |= keys
+        return frozenset(passed_on)
+
+    def _uses(self, name: str) -> list[ast.Name]:
+        return [node for node in self._parents if isinstance(node, ast.Name) and node.id == name]
+
+    def _stays(self, node: ast.expr, hops: int) -> bool:
+        """Whether this expression's value is only used in ways that a view can serve."""
+        match outer := self._parents[node]:
             case _ if not isinstance(getattr(node, "ctx", None), ast.Load):
-                return not isinstance(parents[node], ast.AugAssign)
+                return not isinstance(outer, ast.AugAssign)
             case ast.Subscript(value=value) | ast.For(iter=value) | ast.comprehension(iter=value):
                 return value is node
             case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[value]):
@@ -102,19 +133,27 @@ def keys_passed_on(function: FunctionType, parameter: str | None = None) -> froz
             case ast.Call(func=ast.Name(id="len")):
                 return True
             case ast.Attribute(attr=method) if method in _METHODS:
-                return isinstance(call := parents[parents[node]], ast.Call) and call.func is parents[node]
-            case ast.Assign(targets=[ast.Name(id=name)]) if may_be_named:
-                return all(stays(use, False) for use in uses(name))
-        return False
+                return isinstance(call := self._parents[outer], ast.Call) and call.func is outer
+            case ast.Assign(targets=[ast.Name(id=name)]):
+                source = self
+            case _:
+                if (helper := self._helper(node)) is None:
+                    return False
+                source, name = helper
+        return hops > 0 and all(source._stays(use, hops - 1) for use in source._uses(name))
 
-    passed_on = set()
-    for use in uses(parameter or function.__code__.co_varnames[0]):
-        entry = parents[use]
-        if not (isinstance(entry, ast.Subscript) and entry.value is use):
-            if not (isinstance(entry, ast.Compare) and stays(use, False)):
-                return None
-        elif not (isinstance(entry.slice, ast.Constant) and isinstance(entry.slice.value, str)):
+    def _helper(self, argument: ast.expr) -> "tuple[_Source, str] | None":
+        """The module's own function to which this argument is passed, and the parameter that receives it."""
+        call = self._parents[argument]
+        if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and argument in call.args):
             return None
-        elif not stays(entry):
-            passed_on.add(entry.slice.value)
-    return frozenset(passed_on)
+        name, at = call.func.id, call.args.index(argument)
+        helper = self._function.__globals__.get(name)
+        if type(helper) is not FunctionType or at >= helper.__code__.co_argcount:
+            return None
+        codes = _codes(self._function.__code__)
+        is_shadowed = any(name in code.co_varnames + code.co_cellvars + code.co_freevars for code in codes)
+        if is_shadowed or any(isinstance(each, ast.Starred) for each in call.args):
+            return None
+        source = _Source.of(helper)
+        return None if source is None else (source, helper.__code__.co_varnames[at])

@@ -179,12 +179,12 @@ class Trace(Struct, omit_defaults=True):
     user_usage: Usage = NO_USAGE
     seconds: float | None = None
     started_at: float | None = None  # Unix time
-    waited: int = 0  # whole seconds since then that `seconds` leaves out, such as set-up and waits for a server
     retries: int = 0
     faults: list[str] = []  # planned for this attempt, whether or not it came to them
     recorded: Recorded | None = None
     divergences: list[str] = []  # where a replay answered otherwise than the imported file
     agents: list[AgentInfo] = []  # of an app; one entry for each version of a prompt and its tools
+    waited: int = 0  # whole seconds since `started_at` that `seconds` leaves out, such as set-up and waits for a server
 
     @property
     def steps(self) -> list[Step]:

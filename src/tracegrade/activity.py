@@ -51,7 +51,11 @@ class Activity:
         """Count the running task as part of this activity."""
         _current.set(self)
         if task := asyncio.current_task():
-            self._add(task)
+            self.add(task)
+
+    def release(self, task: "asyncio.Task[Any]") -> None:
+        """Stop counting a task, until it is added again."""
+        _owners.pop(task, None)
 
     def network_waits(self) -> set[FrameType]:
         """The reads and connects that are pending. A frame stays the same only until something arrives."""
@@ -64,7 +68,7 @@ class Activity:
                     stacks += map(_stack_of, asyncio.all_tasks(frame.f_locals["self"]))
         return {frame for stack in stacks if is_network_wait(stack) and (frame := _innermost(stack))}
 
-    def _add(self, task: "asyncio.Task[Any]") -> None:
+    def add(self, task: "asyncio.Task[Any]") -> None:
         _owners[task] = self
         if len(self._tasks) % 1024 == 1023:
             self._tasks = [ref for ref in self._tasks if ref()]
@@ -100,12 +104,17 @@ def unblocked_time() -> float:
 
 def is_network_wait(stack: Sequence[FrameType]) -> bool:
     """Whether a stack, outermost frame first, ends in a network client."""
-    module = _module(frame) if (frame := _innermost(stack)) else ""
-    return module.startswith(_NETWORK) and not module.startswith(("aiohttp.web", "socketserver"))
+    frame = _innermost(stack)
+    return frame is not None and _is_in(frame, _NETWORK) and not _module(frame).startswith("aiohttp.web")
 
 
 def _innermost(stack: Sequence[FrameType]) -> FrameType | None:
-    return next((frame for frame in reversed(stack) if not _module(frame).startswith(_WAITING)), None)
+    return next((frame for frame in reversed(stack) if not _is_in(frame, _WAITING)), None)
+
+
+def _is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
+    module = _module(frame)
+    return module in packages or module.partition(".")[0].rstrip("23") in packages  # as in urllib3
 
 
 def _module(frame: FrameType) -> str:
@@ -134,7 +143,7 @@ def _frames_awaited(awaited: Any) -> Iterator[FrameType]:
 def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> "asyncio.Task[Any]":
     task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
     if activity := _current.get():
-        activity._add(task)
+        activity.add(task)
     return task
 
 

@@ -165,7 +165,8 @@ def _problem_without_status(error: BaseException) -> Problem | None:
     # Time-outs are everybody's. Where one struck tells a request's from the code's own.
     if isinstance(error, TimeoutError | asyncio.CancelledError) and (is_network_wait(frames) or text == "timed out"):
         return "silent"
-    if _WRONG_LOOP.search(text.lower()) and not isinstance(error, AssertionError):
+    is_runtimes = type(error).__name__ in ("RuntimeError", "ValueError", "ProgrammingError") and "\n" not in text
+    if is_runtimes and _WRONG_LOOP.search(text.lower()):  # and not a program's output, quoted
         return "wrong_loop"
     raised_in = str(frames[-1].f_globals.get("__name__")) if frames else ""
     if raised_in.partition(".")[0] in ("openai", "anthropic") and any(words in text for words in _NO_KEY):
@@ -198,7 +199,7 @@ def _is_from(error: BaseException, libraries: tuple[str, ...]) -> bool:
 
 
 def _status(error: BaseException) -> int | None:
-    if not _is_from(error, _CLIENTS):
+    if not _is_from(error, _CLIENTS) or _is_from(error, _DATABASE_CLIENTS):
         return None
     response = getattr(error, "response", None)
     if isinstance(response, dict):  # botocore

@@ -15,7 +15,7 @@ import os
 import threading
 import types
 import weakref
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -165,11 +165,11 @@ async def call_user_code(function: Callable[..., Any], /, *args: Any, **kwargs: 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """`asyncio.run` that also works where a loop is already running, as in a notebook."""
     try:
-        asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:
-        return _run_beside_loop(coroutine)
+        return _run_beside_loop(coroutine, loop)
     return _run(coroutine)
 
 
@@ -217,17 +217,31 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
         for task in (left := asyncio.all_tasks(loop)):
             task.cancel()
         if left and loop.run_until_complete(asyncio.wait(left, timeout=_GRACE_SECONDS))[1]:
+            for task in asyncio.all_tasks(loop):  # left to the collector, they may print a traceback
+                with contextlib.suppress(RuntimeError):
+                    task.get_coro().close()  # type: ignore[union-attr]
             asyncio.set_event_loop(None)
             loop.close()
         else:
             runner.close()
 
 
-def _run_beside_loop(coroutine: Coroutine[Any, Any, T]) -> T:
+# The callbacks that wait on the caller's loop, and how many there were when it stopped.
+_callers_queue: contextvars.ContextVar[tuple[Sized, int]] = contextvars.ContextVar("callers_queue", default=((), 0))
+
+
+def is_callers_loop_awaited() -> bool:
+    """Whether work has been handed to the loop that `run_blocking` holds up, where it cannot run."""
+    queue, length = _callers_queue.get()
+    return len(queue) > length
+
+
+def _run_beside_loop(coroutine: Coroutine[Any, Any, T], caller: asyncio.AbstractEventLoop) -> T:
     result: Future[T] = Future()
     cancel: Future[Callable[[], object]] = Future()
 
     async def main() -> T:
+        _callers_queue.set((queue := getattr(caller, "_ready", ()), len(queue)))
         task = asyncio.ensure_future(coroutine)
         cancel.set_result(functools.partial(asyncio.get_running_loop().call_soon_threadsafe, task.cancel))
         return await task

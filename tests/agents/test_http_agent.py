@@ -16,10 +16,10 @@ SUITE = EXAMPLES / "memory/suite.py"
         (Response(200, "{", {"Content-Length": "99"}), "errored", "was lost"),
         *((Response(status, "busy"), "errored", f"HTTP {status}: busy") for status in (429, 502, 503, 504)),
         (Response(404), "errored", "HTTP 404"),
-        (Response(200, {"answer": "x"}), "errored", 'with a "reply"'),
+        (Response(200, {"answer": "x"}), "failed", 'with a "reply"'),
         (Response(200, "<html>", {"Content-Type": "text/html"}), "errored", "web page"),
-        (Response(200, b"x" * 5_000_000), "errored", "longer than"),
-        (Response(200, {"reply": "x", "usage": {"cost": "1"}}), "errored", "numbers"),
+        (Response(200, b"x" * 5_000_000), "failed", "longer than"),
+        (Response(200, {"reply": "x", "usage": {"cost": "1"}}), "failed", "numbers"),
         (Response(500, "KeyError: 'id'"), "failed", "HTTP 500: KeyError"),
     ],
 )

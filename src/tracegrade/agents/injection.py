@@ -17,10 +17,19 @@ _REPLIES: dict[FaultKind, str] = {
 }
 
 
+def _was_counted(call: Call, fault: Fault) -> bool:
+    if call.actor != "agent" or fault.tool not in (None, call.tool):
+        return False
+    if fault.kind == "lost_reply":
+        return call.injected == "lost_reply" or bool(call.changes and not call.error)
+    return call.error not in ("unknown_tool", "invalid_arguments")
+
+
 class Injector:
-    def __init__(self, faults: Sequence[Fault]) -> None:
+    def __init__(self, faults: Sequence[Fault], earlier: Sequence[Call]) -> None:
+        """`earlier` are the calls of a fork's prefix, which count toward each fault's turn."""
         self._faults = faults
-        self._counts = [0] * len(faults)
+        self._counts = [sum(_was_counted(call, fault) for call in earlier) for fault in faults]
 
     def instead_of(self, call: Call, tools: Mapping[str, Tool]) -> Reply | None:
         """A call that would never have reached its tool stays the agent's own mistake, and is not counted."""

@@ -15,6 +15,7 @@ from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError, describe
 from ..suite.faults import as_fault
 from ..suite.terms import USUAL, Terms
+from ..threads import is_callers_loop_awaited
 from ..trace import Call, CallError, Ending, Event, Message, Step, Trace, Usage
 from ..values import is_number
 from .injection import Injector
@@ -109,7 +110,7 @@ class Recorder:
         self.offered: dict[str, Tool] = {}  # what the agent is shown. It grows in place, and only between turns
         self._offer_tools()
         self.over = False
-        self._injector = Injector(list(map(as_fault, trace.faults))) if trace.faults else None
+        self._injector = Injector(list(map(as_fault, trace.faults)), list(trace.calls)) if trace.faults else None
         self.activity = Activity()
         self.deadline = asyncio.timeout(None)  # `_look` makes it expire
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -277,6 +278,8 @@ class Recorder:
         if self._silence.is_outage(self.limits.max_seconds or 0):
             silent = f"{self._silence.seconds:.3g} seconds"
             self.end_with("silent", f"the time budget ran out while a server had sent nothing for {silent}")
+        if is_callers_loop_awaited() and time.perf_counter() - self._idle_since > self.seconds / 2:
+            self.end_with("wrong_loop", "the agent waited for the caller's loop, which stands still during a run")
         if self._in_outage:
             self.end("infrastructure_error", "the time budget ran out while a failed request was being retried")
         self.end("max_seconds", f"the agent had not finished after its budget of {self.limits.max_seconds:g} seconds")

@@ -147,7 +147,7 @@ def evaluate(
         gate=rules.on if rules else None,
         seed=seed,
         source=source_from(loaded, path),
-        players=players_from(agent, model, user_model, path),
+        players=players_from(agent, model, user_model, judge, path),
         max_run_cost=max_run_cost,
         gpus=gpus,
         calibration=None if calibration is None else load_calibration(calibration),

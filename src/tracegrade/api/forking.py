@@ -31,7 +31,17 @@ from ..trace import Attempt, Message, Recorded, Trace
 from ..users.stopping import until_stop
 from ..values import digest, normalise_numbers
 from .evaluating import AgentSpec, check_numbers, check_priced, make_cast, new_run_path
-from .players import can_share_server, check_settings, players_from, server_settings, stored_agent, stored_model
+from .judging import make_judge
+from .players import (
+    can_share_server,
+    check_settings,
+    players_from,
+    server_settings,
+    stored_agent,
+    stored_model,
+    stored_numbers,
+    with_stored_pacing,
+)
 from .suites import StrPath, source_from, suite_of
 
 CallSpec = str | ReferenceCall
@@ -52,7 +62,9 @@ def fork(
     settings: Mapping[str, Any] | None = None,
     user_model: Model | str | None = None,
     price: Price | None = None,
-    concurrency: int = 8,
+    judge: Model | str | None = None,
+    judge_steps: bool = False,
+    concurrency: int | None = 8,
     suite: Suite | StrPath | None = None,
     data: StrPath | None = None,
     out: StrPath | None = None,
@@ -66,12 +78,16 @@ def fork(
         call: makes step `at` this call, or these parallel ones: `call(...)`, or 'TOOL {"json": "arguments"}'.
         settings: fields of `Model` to change, such as {"temperature": 0}.
         user_model: plays a simulated user; by default the run's own.
+        judge: decides the task's rubric; by default the run's own.
+        concurrency: attempts in flight at once; None for the run's own number.
         suite: by default the run's own, as it is now.
         out: the new run file; by default one under runs/.
     """
-    check_numbers({"trials": trials, "concurrency": concurrency}, {})
     opened = Run(Path(run))
     info, original = read_info(opened), _choose(opened, task, trial)
+    kept = stored_numbers(info.players.get("run", {}), ("concurrency", "max_run_cost"))
+    concurrency = kept.get("concurrency", 8) if concurrency is None else concurrency
+    check_numbers({"trials": trials, "concurrency": concurrency}, {"max_run_cost": kept.get("max_run_cost")})
     trace = original.trace
     events_before(trace, at)  # refuses a step that cannot be forked, before the suite is loaded
     if info.imported and not (info.replayed and can_replay(trace)):
@@ -94,7 +110,15 @@ def fork(
     needs_user = isinstance(key.task.user, SimulatedUser) and not is_last_turn
     players = _Players(model, agent, user_model, price).completed(opened, info, settings or {}, needs_user)
     cast = make_cast(loaded, [key.task] if needs_user else [], limits=limits, **vars(players))
-    check_priced(cast, None)
+    stored_judge = info.config.get("judge", {})
+    has_rubric = key.task.rubric or key.task._terms.judging or (trace.recorded and trace.recorded.rubric)
+    if judge is None and "base_url" in stored_judge and (has_rubric or stored_judge.get("steps")):
+        shares = model is None and stored_judge["base_url"] == info.config.get("agent", {}).get("base_url")
+        changes = server_settings((settings or {}) if shares else {})
+        judge = stored_model(Ownership(opened), "judge", changes, "the judge, named with --judge,")
+    judge_steps = judge_steps or bool(judge and stored_judge.get("steps"))
+    cast = dataclasses.replace(cast, judge=make_judge(judge, judge_steps))
+    check_priced(cast, kept.get("max_run_cost"))
     recorded = trace.recorded
     origin = {"run": str(opened.path), "task": trace.task, "trial": trace.trial, "at": at}
     prefix = Prefix(
@@ -102,6 +126,7 @@ def fork(
         restore=rewind.restore,
         calls=calls,
         is_last_turn=is_last_turn,
+        faults=trace.faults,
         # The goal alone: the file's verdicts are about the original.
         recorded=recorded and Recorded(expected=recorded.expected, must_say=recorded.must_say, rubric=recorded.rubric),
         config={
@@ -118,7 +143,9 @@ def fork(
         concurrency=concurrency,
         out=path,
         source=source_from(loaded, path),
-        players=players_from(players.agent, players.model, players.user_model, path),
+        players=players_from(players.agent, players.model, players.user_model, judge, path),
+        max_run_cost=kept.get("max_run_cost"),
+        gpus=info.gpus if model is None and agent is None else None,
         imported=info.imported,
         on_progress=on_progress,
     )
@@ -221,7 +248,7 @@ class _Players:
         is_own = model is None and agent is None
         check_settings(settings, has_model=model is not None or (is_own and "model" in own))
         if model is not None:
-            model = dataclasses.replace(model, **settings)
+            model = dataclasses.replace(with_stored_pacing(model, info.players.get("agent", {})), **settings)
         elif is_own and "function" in own:
             agent = stored_agent(owner)
             price = price or (Price(**own["price"]) if "price" in own else None)
@@ -239,6 +266,8 @@ class _Players:
             raise InputError(f"the run's agent ({info.agent}) is not started from a run file: give {flag}{proxy}")
         elif is_own:
             raise InputError(f"{run.path} was imported, so it has no agent to go on with: give --model or --agent")
+        if user is not None:
+            user = with_stored_pacing(user, info.players.get("user", {}))
         if needs_user and user is None and "base_url" in own_user:
             shares = model is None or (is_own and own["base_url"] == own_user["base_url"])
             whose = "the simulated user's model" + ("" if shares else ", named with --user-model,")

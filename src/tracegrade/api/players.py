@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,22 +17,19 @@ from ..suite.python_files import split_name
 
 _MODEL_FIELDS = frozenset(field.name for field in dataclasses.fields(Model)) - {"name"}
 _NOT_RESTORED = {"headers", "price", "api_key_env"}
-_SERVER_FIELDS = (
-    "base_url",
-    "api_key_env",
-    "headers",
-    "max_retries",
-    "request_timeout",
-    "requests_per_minute",
-    "tokens_per_minute",
-)
+_PACING = ("max_retries", "request_timeout", "requests_per_minute", "tokens_per_minute")
+_SERVER_FIELDS = ("base_url", "api_key_env", "headers", *_PACING)
 
 Players = dict[str, dict[str, str]]
 
 
-def players_from(agent: object, model: Model | str | None, user_model: Model | str | None, run: Path) -> Players:
-    """What the compared configuration leaves out: the agent's file, and where each model's key comes from."""
-    players = {"agent": _key_source(model), "user": _key_source(user_model or model)}
+def players_from(
+    agent: object, model: Model | str | None, user_model: Model | str | None, judge: Model | str | None, run: Path
+) -> Players:
+    """What the compared configuration leaves out: the agent's file, and each model's key variable and pacing."""
+    own = model or getattr(getattr(agent, "upstream", None), "_model", None)
+    models = {"agent": own, "user": user_model or model, "judge": judge}
+    players = {role: _key_source(each) | _pacing(each) for role, each in models.items()}
     if isinstance(agent, str):
         path, name = split_name(agent)
         players["agent"] = {"path": str(path.resolve()), "object": name or "agent"}
@@ -49,6 +46,27 @@ def _key_source(model: Model | str | None) -> dict[str, str]:
     return {"api_key_env": model.api_key_env} if model.api_key_env else {}
 
 
+def _pacing(model: Model | str | None) -> dict[str, str]:
+    given = {name: getattr(model, name) for name in _PACING} if isinstance(model, Model) else {}
+    return {name: str(value) for name, value in given.items() if value != getattr(Model, name)}
+
+
+def stored_numbers(source: Mapping[str, str], names: Iterable[str]) -> dict[str, Any]:
+    try:
+        return {
+            name: int(source[name]) if source[name].isdigit() else float(source[name])
+            for name in names
+            if name in source
+        }
+    except ValueError as error:
+        raise InputError(f"the run's settings are damaged: {error}") from None
+
+
+def with_stored_pacing(model: Model, source: Mapping[str, str]) -> Model:
+    """The run's retries, time-out and rate caps, wherever the model has none of its own."""
+    return dataclasses.replace(model, **stored_numbers(source, set(_PACING) - _pacing(model).keys()))
+
+
 def stored_agent(owner: Ownership) -> str:
     source = owner.info.players.get("agent", {})
     if "path" not in source:
@@ -57,12 +75,13 @@ def stored_agent(owner: Ownership) -> str:
 
 
 def stored_model(owner: Ownership, role: str, given: Mapping[str, Any], whose: str) -> Model:
-    """The model of the "agent" or the "user" again, with the settings in `given` in place of its own."""
+    """The model of the "agent", the "user" or the "judge" again, with the settings in `given` in place of its own."""
     config, source = owner.info.config[role], owner.info.players.get(role, {})
     if "base_url" not in given:
-        advice = "give --base-url or --model" if role == "agent" else "give --user-model"
+        advice = {"agent": "give --base-url or --model", "user": "give --user-model", "judge": "give --judge"}[role]
         owner.require(f"nothing is sent to the server that it names ({config['base_url']})", advice)
     stored = {name: value for name, value in config.items() if name in _MODEL_FIELDS - _NOT_RESTORED}
+    stored |= stored_numbers(source, _PACING)
     if "price" in config:
         stored["price"] = Price(**config["price"])
     missing = []

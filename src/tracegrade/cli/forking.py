@@ -26,7 +26,7 @@ def fork(
     suite: Annotated[str | None, Option(metavar="FILE", help="The suite. [default: the run's own]")] = None,
     data: options.Data = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="The new run file. [default: one in runs/]")] = None,
-    concurrency: options.Concurrency = 8,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Attempts in flight. [default: the run's]")] = None,
     base_url: options.BaseUrl = None,
     api_key_env: options.KeyVariable = None,
     temperature: options.Temperature = None,
@@ -45,6 +45,11 @@ def fork(
     user_model: options.UserModel = None,
     user_base_url: options.UserBaseUrl = None,
     user_api_key_env: options.UserKeyVariable = None,
+    judge: options.Judge = None,
+    judge_base_url: options.JudgeBaseUrl = None,
+    judge_api_key_env: options.JudgeKeyVariable = None,
+    judge_price: options.JudgePrices = None,
+    judge_steps: options.JudgeSteps = False,
     unconfined: options.Unconfined = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -52,7 +57,7 @@ def fork(
 
     Without --model or --agent, the run's own goes on, and model options change single settings of it.
     """
-    players = options.agent_changes(locals())
+    players = options.agent_changes(locals()) | options.judge_options(locals())
 
     from ..api import forking
     from ..report.fork import fork_blocks

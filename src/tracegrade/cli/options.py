@@ -119,7 +119,7 @@ def _outside_agent(given: dict[str, Any], proxied: "Model | None") -> object:
 def agent_changes(given: dict[str, Any]) -> dict[str, Any]:
     """The same for a command that has a run's own agent to fall back on, with the `settings` to change in it."""
     if given["model"]:
-        return agent_options(given)
+        return {**agent_options(given), "settings": _patience(given)}
     plain = (*_PLAIN_SETTINGS, "base_url", "api_key_env")
     settings = {name: given[name] for name in plain if given[name] is not None} | _patience(given)
     if given["header"]:

@@ -57,8 +57,8 @@ def _is_malformed(finish: Any, native: Any) -> bool:
 
 def _as_one(choices: list[dict[str, Any]]) -> dict[str, Any]:
     """Some gateways give each block of one reply a choice of its own. A call that is repeated is made once."""
-    whole = dict(choices[0])
-    message = whole["message"] = dict(whole.get("message") or {})
+    whole = {**choices[0]}
+    message = whole["message"] = {**(whole.get("message") or {})}
     for choice in choices[1:]:
         later, calls = choice.get("message") or {}, message.get("tool_calls") or []
         made = [call["function"] for call in calls]

@@ -18,6 +18,7 @@ _FLAGS = {
     "truncated": "reached the token cap",
     "call_not_run": "asked for a call that never ran, and that is not counted as a call",
     "call_in_prose": "wrote a tool call as text, which was not run: check the server's chat template and tool parser",
+    "malformed_call": "held a malformed call, which the server discarded",
     "prompt_cut": "had a prompt that the server seems to have cut short: check its context size",
     "false_success": "claimed success after a write that failed",
     "refusal": "were refused by the model's provider",

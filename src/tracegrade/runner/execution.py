@@ -92,6 +92,7 @@ async def _prepare_file(
     records: Iterable[TaskRecord] = (task_record(suite, key, base) for key in keys.values())
     if plan.crew:  # otherwise they are read once, and need not all be held
         records = list(records)
+    settings = {"concurrency": plan.concurrency, "max_run_cost": plan.max_run_cost}  # for a fork
     info = new_info(
         suite.name,
         cast.agent.label,
@@ -100,7 +101,7 @@ async def _prepare_file(
         tools=tools_of(keys.values()),
         tool_schemas=[tool.schema for tool in agent_tools(suite.environment.tools).values()],
         source=dict(plan.source),
-        players=dict(plan.players),
+        players={**plan.players, "run": {name: str(value) for name, value in settings.items() if value}},
         imported=list(plan.imported),
         replayed=bool(plan.imported),
         notes=list(cast.prefix.notes) if cast.prefix else [],

@@ -17,11 +17,13 @@ class Prefix:
     calls: Sequence[Call] = ()  # the next step, made for the agent
     is_last_turn: bool = False  # the user has nothing more to say
     recorded: Recorded | None = None  # an imported attempt's goal
+    faults: Sequence[str] = ()  # the original's, which strike at the same calls
     config: dict[str, Any]
     notes: Sequence[str] = ()
 
     def start(self, trace: Trace) -> None:
         trace.events, trace.recorded = copy.deepcopy(list(self.events)), self.recorded
+        trace.faults = list(self.faults)
 
     async def make_calls(self, recorder: Recorder) -> None:
         if self.calls:

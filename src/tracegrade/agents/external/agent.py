@@ -149,7 +149,18 @@ class ExternalPlayer(Player):
             self.reject(str(error).replace("report_usage", '"usage"'))
 
     async def _handle(self, request: web.Request, path: str) -> web.Response:
-        self._recorder.activity.adopt()
+        """An agent that waits for us is no silent server. Nor is one whose model we see: its hang is its own."""
+        activity, asking = self._recorder.activity, self._asking
+        activity.adopt()
+        if asking:
+            activity.release(asking)
+        try:
+            return await self._serve(request, path)
+        finally:
+            if asking and not self._is_proxied():
+                activity.add(asking)
+
+    async def _serve(self, request: web.Request, path: str) -> web.Response:
         body = await request.read()
         try:
             if path == "mcp":

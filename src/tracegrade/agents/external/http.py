@@ -87,14 +87,10 @@ class _HttpPlayer(ExternalPlayer):
             self.reject(f"it is longer than {MAX_REPLY_BYTES:,} bytes")
         # Flask and Express label any text as HTML.
         if response.content_type == "text/html" and content.lstrip().startswith(b"<"):
-            self.reject("it is a web page")
+            raise AgentOutage("the agent's answer is a web page")  # from a gateway on the way to it
         if response.content_type == "text/event-stream":
             self.reject("it is a stream of events")
         try:
             return read_answer(content, is_json=response.content_type == "application/json")
         except ValueError as error:
             self.reject(str(error))
-
-    def reject(self, why: str) -> NoReturn:
-        """Rubbish may come from anything between here and the agent."""
-        raise AgentOutage(f"the agent's answer is unusable: {why}") from None

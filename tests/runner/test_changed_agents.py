@@ -11,6 +11,7 @@ import pytest
 from shop import make_shop, refund_task
 
 from tracegrade import CommandAgent, InputError, Suite, evaluate, merge
+from tracegrade.agents.sources import sources_of_file
 
 FILES = {
     "bot.py": '''\
@@ -123,6 +124,16 @@ def test_edits_that_the_agent_does_not_depend_on_refuse_nothing(run):
     run("bot.py", out="second.db")  # now that calls.txt exists
     run("bot.py", out="third.db")
     run("bot.py", out="second.db")
+
+
+def test_only_the_agents_own_files_are_read(run):
+    Path("loose.py").write_text(
+        "import tracegrade\n"
+        "def agent(conversation, tools):\n"
+        "    a = tracegrade.__name__\n"
+        "    return str([f'{a}', f'{a}/{a}', f'{a}/{a}/{a}.md', f'{a}.md', '/tmp', '/', '..', '**', 'lib'])\n"
+    )
+    assert [name for name, _ in sources_of_file(Path("loose.py"), "agent")] == ["loose.py"]
 
 
 def test_another_model_in_the_environment_refuses_a_resume(run, monkeypatch):

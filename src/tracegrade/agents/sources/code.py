@@ -98,7 +98,7 @@ class Code:
             target = place.joinpath(*parts)
             for file in (target / "__init__.py", target.parent / f"{target.name}.py"):
                 if file.is_file() and (dots or file != near):
-                    return file
+                    return file if is_user_code(str(file)) else None
         return None
 
     def _look_up(self, module: Module, name: str) -> None:

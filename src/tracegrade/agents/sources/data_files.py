@@ -4,6 +4,7 @@ import ast
 import contextlib
 import os
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -17,6 +18,7 @@ _TEXTS = (".md", ".txt", ".rst", ".prompt", ".prompty", ".json", ".xml", ".html"
 NAMING_OTHERS = (*_TEMPLATES, *_SCRIPTS)
 _SUFFIXES = (*NAMING_OTHERS, *_TEXTS, ".py")
 
+_LISTING = "<every file of a folder>"
 _MOST_MATCHES = 1000  # of one pattern
 _HOLE = re.compile(r"\$?\{[^{}]*\}|%s")
 _OUTPUT = re.compile(r"(^|[\W_])(logs?|cache|out|output)\.\w+$", re.I)
@@ -33,7 +35,7 @@ def names_in_code(statements: Iterable[ast.AST]) -> set[str]:
         for name, value in assignments(statement):
             values[name].append(value)
         for call in (node for node in ast.walk(statement) if isinstance(node, ast.Call)):
-            texts.update(["*"] if last_name(call.func) in ("iterdir", "listdir", "scandir") else ())
+            texts.update([_LISTING] if last_name(call.func) in ("iterdir", "listdir", "scandir") else ())
             written += [call] if _writes(call) else []
     while written:
         target = written.pop()
@@ -58,23 +60,33 @@ def names_in_text(text: str) -> set[str]:
 def files_named(names: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]:
     """A name is looked for in the folders, and in those below them that other names lead to."""
     names = {name for name in names if 0 < len(name) < 250 and name.isprintable()}
-    words = {name.strip("/") for name in names if " " not in name} - {"", ".", ".."}
+    words = {name.strip("/") for name in names if " " not in name and ".." not in name} - {"", "."}
     given = places = set(folders)
-    named = {Path(name) for name in names if name.startswith("/") and name != "/" and os.path.isdir(name)} - given  # noqa: PTH112
+    named = {Path(name) for name in names if name.startswith("/") and is_projects(Path(name))} - given
     for _ in range(3):
         places = {place / word for place in places for word in words if os.path.isdir(place / word)}  # noqa: PTH112
         named |= places
     for name in names:
-        if name in _SUFFIXES or name.endswith("*") or ("*" in name and name.endswith(_SUFFIXES)):
-            pattern = f"*{name}" if name in _SUFFIXES else name.removeprefix("*/").lstrip("/")
-            found = _matches(pattern, given | named) if pattern.strip("*") else []
+        pattern = "*" if name == _LISTING else f"*{name}" if name in _SUFFIXES else name.removeprefix("*/").lstrip("/")
+        folder, _, last = pattern.rpartition("/")
+        if "*" not in pattern:
+            found = (
+                [place / each for place in given | named for each in {name, pattern}]
+                if name.endswith(_SUFFIXES)
+                else []
+            )
+            yield from (file.resolve() for file in found if _is_input(file))
+        elif (last.endswith(_SUFFIXES) or name == _LISTING or (folder and last == "*")) and not folder.startswith("*"):
+            found = _matches(pattern, filter(is_projects, given | named))
             # Where the code names some of them, or their folder, the others are not its own.
             chosen = [file for file in found if file.stem in words]
-            is_vague = pattern.startswith("*") and "/" not in pattern
-            yield from chosen or (_matches(pattern, named) if is_vague else found)
-        elif name.endswith(_SUFFIXES):
-            found = [place / each for place in given | named for each in {name, name.lstrip("/")}]
-            yield from (file.resolve() for file in found if _is_input(file))
+            yield from chosen or (_matches(pattern, named) if pattern.startswith("*") else found)
+
+
+def is_projects(folder: Path) -> bool:
+    """Whether it could be one project's folder, as /tmp, /etc and the home folder cannot."""
+    is_shared = len(folder.parts) < 3 or str(folder) in (os.path.expanduser("~"), tempfile.gettempdir())  # noqa: PTH111
+    return folder == Path.cwd() or (not is_shared and os.path.isdir(folder))  # noqa: PTH112
 
 
 def _matches(pattern: str, places: Iterable[Path]) -> list[Path]:

@@ -19,7 +19,7 @@ from ...errors import is_user_code
 from ...secrets import is_secret_name
 from ...values import digest
 from .code import EVERYTHING, Code, Definition, Module, altered_names, assignments, last_name, text_of
-from .data_files import NAMING_OTHERS, files_named, names_in_code, names_in_text
+from .data_files import NAMING_OTHERS, files_named, is_projects, names_in_code, names_in_text
 
 Sources = list[list[str]]
 
@@ -96,7 +96,8 @@ class _Reader:
         modules = [module for module in self.code.modules.values() if module.wanted or module.used]
         names = self.names | names_in_code(statement for module in modules for statement in module.used)
         variables = {name: os.environ.get(name, "") for name in names if name.isupper() and _is_setting(name)}
-        folders = {Path.cwd(), *(folder for module in modules for folder in module.file.parents[:3])}
+        above = (folder for module in modules for folder in module.file.parents[1:3] if is_projects(folder))
+        folders = {Path.cwd(), *(module.file.parent for module in modules), *above}
         for file in sorted(files_named({*names, *variables.values()}, folders)):
             if file not in self.code.modules:
                 self.read(file)

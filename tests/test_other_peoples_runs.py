@@ -87,6 +87,7 @@ def test_using_a_colleagues_run_never_makes_it_ones_own(colleague):
     assert_refused(make(resume=True))
     with pytest.raises(InputError, match="give --agent"):
         fork(run, "t", at=1, suite="project/suite.py:suite")
+    assert_refused(fork(run, "t", at=1, suite="project/suite.py:suite", agent="project/suite.py:agent"))
 
 
 def test_a_merged_run_is_ones_own_only_if_every_shard_is(colleague):

@@ -147,6 +147,7 @@ def fork(
         max_run_cost=kept.get("max_run_cost"),
         gpus=info.gpus if model is None and agent is None else None,
         imported=info.imported,
+        forked_from=Ownership(opened),
         on_progress=on_progress,
     )
     return run_blocking(execute_run(dataclasses.replace(cast, prefix=prefix), plan))

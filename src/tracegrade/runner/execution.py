@@ -52,6 +52,7 @@ class Plan:
     players: Mapping[str, dict[str, str]] = field(default_factory=dict)
     keys: Mapping[str, AnswerKey] | None = None  # the tasks' answer keys, if they are made already
     imported: Sequence[dict[str, str]] = ()  # the files that a fork's prefix and goal came from
+    forked_from: Ownership | None = None  # a fork holds part of that run, so it is the user's own only if that is
     max_run_cost: float | None = None
     gpus: float | None = None
     preflight: bool | None = False  # None probes only if the first reply gives cause
@@ -69,7 +70,7 @@ async def execute_run(cast: Cast, plan: Plan) -> Run:
         keys = plan.keys or await answer_keys(cast.suite, plan.tasks, cast.limits.tool_timeout)
         with RunWriter(plan.out) as writer:
             is_new = not (plan.resume and plan.out.exists())
-            owner = None if is_new else Ownership(Run(plan.out))
+            owner = plan.forked_from if is_new else Ownership(Run(plan.out))
             identity = await _prepare_file(cast, plan, keys, writer, is_new)
             record_as_own(run := Run(plan.out), owner, finished=False)
             try:

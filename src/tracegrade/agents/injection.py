@@ -47,14 +47,18 @@ class Injector:
     def after(self, call: Call) -> Reply | None:
         return self._inject(call, after_running=True) if call.changes and not call.error else None
 
-    def _inject(self, call: Call, *, after_running: bool) -> Reply | None:
+    def due(self, target: str, *, after_running: bool) -> FaultKind | None:
+        """Count a call of this tool, or a request to this service, and give the fault that falls on it."""
         due = []
         for index, fault in enumerate(self._faults):
-            if (fault.kind == "lost_reply") == after_running and fault.tool in (None, call.tool):
+            if (fault.kind == "lost_reply") == after_running and fault.tool in (None, target):
                 self._counts[index] += 1
                 if 0 <= self._counts[index] - (fault.nth or 1) < fault.times:
                     due.append(fault.kind)
-        if not due:
+        return due[0] if due else None
+
+    def _inject(self, call: Call, *, after_running: bool) -> Reply | None:
+        if (kind := self.due(call.tool, after_running=after_running)) is None:
             return None
-        call.injected, call.error, call.result = due[0], "tool_error", _REPLIES[due[0]]
+        call.injected, call.error, call.result = kind, "tool_error", _REPLIES[kind]
         return Reply(call.result, [])

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from aiohttp import web
@@ -17,6 +17,7 @@ from ..agents.external.proxy import ModelProxy
 from ..agents.external.replies import READERS
 from ..agents.external.server import refusal
 from ..agents.external.upstream import Upstream
+from ..agents.injection import Injector
 from ..agents.recorder import AttemptOver, Recorder
 from ..agents.stepping import Stepper
 from ..errors import InfrastructureError, InputError
@@ -25,6 +26,7 @@ from ..models.client import CUT_OFF
 from ..models.connect import check_price
 from ..models.encoding import decode, encode
 from ..secrets import scrub
+from ..suite.faults import as_fault
 from ..suite.suite import Suite
 from ..trace import NO_USAGE, Call, CallError, Change, Message, Step, Usage
 from ..users.scripted import as_the_user_sees_it
@@ -41,14 +43,17 @@ _FREE_OF_CHARGE = re.compile(
 )
 _USAGE_CHUNK = re.compile(rb'(?m)^data: *\{[^\n]*"choices": *\[\][^\n]*\r?\n\r?\n(?=data: *\[DONE\])')
 _DETAIL_WIDTH = 600
+_ABANDONED_SECONDS = 30
+_TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
 
 
 class AppAgent(Agent):
     """`model`, if given, takes the place of whichever model the app asks for."""
 
-    def __init__(self, app: App, model: Model | None, price: Price | None) -> None:
+    def __init__(self, app: App, model: Model | None, price: Price | None, in_rules: Iterable[str]) -> None:
+        self.unseen = set(in_rules)  # tools that rules name, until the app offers them
         self.app, self.price = app, price or (model.price if model else None)
-        self.label, self.config = app.label, dict[str, Any](app=app.label)
+        self.label, self.config = app.label, {"app": app.label, "sources": app.sources()}
         self.secrets = list(filter(None, (os.environ.get(f"{name}_API_KEY") for name in ("OPENAI", "ANTHROPIC"))))
         self._upstreams: dict[tuple[bool, str], Upstream] = {}
         self._model = model
@@ -64,7 +69,10 @@ class AppAgent(Agent):
 
     @property
     def notes(self) -> Sequence[str]:
-        return list({note: None for each in self._upstreams.values() for note in each.notes})
+        notes = list({note: None for each in self._upstreams.values() for note in each.notes})
+        if unseen := sorted(self.unseen - self.app.tools.keys()):
+            notes.append(f"A rule names {', '.join(unseen)}, which the app never offered. Is it misspelt?")
+        return notes
 
     def join(self, recorder: Recorder) -> Player:
         return _AppPlayer(self, recorder)
@@ -100,7 +108,8 @@ def app_agent(suite: Suite, model: Model | None, agent: object, price: Price | N
         raise InputError(f"the suite {suite.name} evaluates an App, which is its own agent: leave the agent out")
     if suite.policy:
         raise InputError(f"the suite {suite.name} evaluates an App, which has its own prompts: leave policy out")
-    return AppAgent(suite.environment, model, price)
+    rules = [*suite.rules, *(rule for task in suite.tasks for rule in task.rules)]
+    return AppAgent(suite.environment, model, price, (name for rule in rules for name, _ in rule.arguments_named()))
 
 
 class _Proxy(ModelProxy):
@@ -126,11 +135,10 @@ class _AppPlayer(Player):
     def __init__(self, agent: AppAgent, recorder: Recorder) -> None:
         session = recorder.session
         assert isinstance(session, AppSession)
-        if recorder.trace.faults:
-            raise InputError("faults cannot be injected into an App, which runs its own tools")
         session.is_live = True
         self._agent, self._recorder, self._trace = agent, recorder, recorder.trace
         self._running = agent.app.running(session.start, self._answer)
+        self._running.injector = Injector(list(map(as_fault, recorder.trace.faults)), [])
         self._exchanges = Exchanges(recorder.trace)
         self._proxies: dict[Upstream, _Proxy] = {}
         self._turn: asyncio.Task[str] | None = None
@@ -188,6 +196,8 @@ class _AppPlayer(Player):
         error = turn.exception()
         if error and not isinstance(error, AgentFailed):
             raise error
+        if not (isinstance(error, AgentFailed) and _TIMED_OUT.search(error.detail)):
+            await self._wait_for_abandoned_requests()
         for proxy in self._proxies.values():
             proxy.end_if_model_failed(agent_gave_up=error is not None)
         if isinstance(error, AgentFailed):
@@ -216,6 +226,15 @@ class _AppPlayer(Player):
                 recorder.end("max_seconds", f"the app neither replied nor asked its model for {limit:g} seconds")
             await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
         if recorder.over:
+            raise AttemptOver
+
+    async def _wait_for_abandoned_requests(self) -> None:
+        """A guardrail that trips leaves the agent's own request unanswered, and that is paid for all the same."""
+        with self._recorder.clock_stopped(), contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ABANDONED_SECONDS):
+                while self._in_flight:
+                    await asyncio.sleep(0.01)
+        if self._recorder.over:
             raise AttemptOver
 
     def _end_turn(self, changes: Sequence[Change], failure: tuple[CallError, str] | None) -> None:
@@ -279,6 +298,7 @@ class _AppPlayer(Player):
         except ValueError as error:
             return refusal(400, str(error))
         self._has_asked = True
+        self._agent.unseen -= read.tools.keys()
         speaker = await self._running.observe(read)
         self._recorder.check_budgets()
         if recorded := self._take_recorded(read, speaker):

@@ -1,5 +1,6 @@
 """`App`: an existing app, as the environment of a suite and as its agent."""
 
+import contextlib
 import dataclasses
 import datetime
 import os
@@ -13,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from ..agents.sources import sources_of_command, sources_of_file
 from ..environments.base import BaseEnvironment, Session
 from ..environments.sql.environment import SQLEnvironment
 from ..environments.sql.postgres import PostgresEnvironment
@@ -26,6 +28,7 @@ from ..suite.suite import suggestion
 from ..suite.task import listed, texts
 from ..trace import Call, ToolInfo
 from ..values import split_pointer
+from .folder import FILES, FolderReader
 from .instance import MODEL, PLACEHOLDER, Instances, Launch, split_allowed
 from .protocols import ModelRequest
 from .running import ModelHandler, RunningApp
@@ -46,9 +49,11 @@ class App(BaseEnvironment):
         python: the interpreter that has the app's packages; by default this one. It needs no tracegrade.
         database: a SQLite file or .sql script, or a PostgreSQL URL. It is never written: the app gets a copy.
         tables: the tables that make the state; by default, all.
+        files: a folder that the app reads and writes. It too is copied, and lies at /files in the state.
         services: stand-ins for the outside APIs that the app calls.
         env: the app's environment variables; it inherits no credentials or URLs. In a value, `{database}` is the path
-            or URL of the copy, `{NAME}` the URL of a service, and `{model_url}` that of the model proxy, without /v1.
+            or URL of its copy, `{files}` the path of the folder's, `{NAME}` the URL of a service, and `{model_url}`
+            that of the model proxy, without /v1.
         free_text: arguments whose wording does not matter, as "reason" for any tool or "issue_refund.reason" for one.
         answers: what the model replies to a classifier or guardrail when calls are played without a model, by words
             in its prompt: a reply, or a list to try in turn. One that asks for a JSON Schema needs none.
@@ -71,6 +76,7 @@ class App(BaseEnvironment):
         python: StrPath | None = None,
         database: StrPath | None = None,
         tables: Iterable[str] | None = None,
+        files: StrPath | None = None,
         services: Sequence[Service] = (),
         env: Mapping[str, Any] | None = None,
         free_text: Sequence[str] = (),
@@ -92,6 +98,10 @@ class App(BaseEnvironment):
         folder = folder.parent if folder.is_file() else Path.cwd()
         self.services: tuple[Service, ...] = listed("services", services, Service, "Service(...)")
         self.database = None if database is None else _database(os.fspath(database), tables, folder)
+        self._files = None if files is None else FolderReader(folder / files)
+        if self._files and not self._files.root.is_dir():
+            raise InputError(f"{self._files.root}: no such folder")
+        self._parts = [*(service.name for service in self.services), *[FILES] * bool(self._files)]  # beside the tables
         self.answers = {key: each if isinstance(each, list) else [each] for key, each in (answers or {}).items()}
         self.routes: dict[str, Routes] = {}  # by task
         self._free_text = texts("free_text", free_text)
@@ -105,16 +115,18 @@ class App(BaseEnvironment):
         self._notes: dict[str, None] = {}
         self._base: State | None = None
         self._instances = Instances(
-            Launch(
+            launch := Launch(
                 folder=folder,
                 command=words,
                 python=_interpreter(python, folder),
                 settings=settings | split_allowed(texts("allow", allow), folder) | {"now": now and now.timestamp()},
                 env=self._env,
                 database=self.database,
+                files=self._files.root if self._files else None,
                 services=[service.name for service in self.services],
             )
         )
+        self._launch = launch
         weakref.finalize(self, self._instances.close)
 
     @property
@@ -132,7 +144,7 @@ class App(BaseEnvironment):
         return tuple(self._notes)
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
-        names = {service.name for service in self.services}
+        names = set(self._parts)
         own = {key: value for key, value in (overrides or {}).items() if _top(key) in names}
         rest = {key: value for key, value in (overrides or {}).items() if key not in own}
         if self._base and not overrides:
@@ -141,8 +153,11 @@ class App(BaseEnvironment):
             raise ValueError(f"there is no service {_top(next(iter(rest)))!r}, and the app has no database")
         tables = await self.database.start_state(rest) if self.database else State.of({})
         if clash := names & set(tables.root):
-            raise InputError(f"the service {min(clash)} has the name of a table; give it another")
-        services = State.of({service.name: service.start for service in self.services}).overridden(own)
+            raise InputError(
+                f"{min(clash)} names both a table and a service or the folder; rename the service, or see tables="
+            )
+        files = self._files.read().get() if self._files else {}
+        services = State.of({service.name: service.start for service in self.services} | files).overridden(own)
         state = State({name: part.node((name,)) for part in (tables, services) for name in part.root})
         self._base = self._base if overrides else state
         return state
@@ -154,8 +169,23 @@ class App(BaseEnvironment):
         """As for a SQL environment, so that `sql_check` takes an app."""
         if self.database is None:
             raise InputError("a SQL check needs an App with a database")
-        names = {service.name for service in self.services}
-        return self.database.query(State({name: state.node((name,)) for name in state.root if name not in names}), sql)
+        tables = {name: state.node((name,)) for name in state.root if name not in self._parts}
+        return self.database.query(State(tables), sql)
+
+    def sources(self) -> Any:
+        """Digests of the app's code and prompt files, so that a resumed run never mixes two versions."""
+        launch = self._launch
+        if (module := launch.settings.get("module", "")).endswith(".py"):
+            return sources_of_file(Path(module))
+        with contextlib.chdir(launch.folder):
+            return sources_of_command(launch.command or [launch.python, "-m", module])
+
+    def fault_problem(self, target: str | None) -> str | None:
+        names = [service.name for service in self.services]
+        if target in names:
+            return None
+        advice = suggestion(target or "", names) or "; this one has none"
+        return f"an App runs its own tools, so a fault must name one of its services{advice}"
 
     def close(self) -> None:
         """End the app's idle processes now, and not at exit. The next use imports the app afresh."""
@@ -200,7 +230,7 @@ class App(BaseEnvironment):
         return Tool(name, schema["function"].get("description", ""), parameters, info, bind, _in_the_app, defaults)
 
     def _check_placeholders(self) -> None:
-        names = [service.name for service in self.services]
+        names = self._parts
         if len(set(names)) < len(names):
             raise InputError("two services have the same name")
         needed = [*names, *["database"] * bool(self.database)]
@@ -213,8 +243,8 @@ class App(BaseEnvironment):
                 else f"the app would not find its {unused[0]}: give the variable that it reads, as in "
                 f'env={{"{unused[0].upper()}_URL": "{{{unused[0]}}}"}}'
             )
-        if "database" in used and not self.database:
-            raise InputError("env names {database}, so the App needs database=")
+        if missing := used & {"database", FILES} - set(needed):
+            raise InputError(f"env names {{{min(missing)}}}, so the App needs {min(missing)}=")
 
 
 def _in_the_app() -> None:

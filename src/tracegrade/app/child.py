@@ -150,6 +150,7 @@ def module_files() -> dict[str, str]:
 
 
 def code_digest() -> str:
+    """Of the app's own modules as imported, which reading the entry point's source does not always lead to."""
     digest = hashlib.sha256()
     for _, file in sorted(module_files().items()):
         if file.endswith(".py") and not is_library(file):

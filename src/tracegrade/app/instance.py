@@ -20,6 +20,7 @@ from ..environments.sql.environment import SQLEnvironment
 from ..environments.sql.folders import OwnedFolder
 from ..environments.sql.session import patiently
 from ..environments.sql.shared import SharedCopy
+from .folder import FILES, FolderCopy
 from .process import AppProcess, CommandProcess, PythonProcess
 
 MODEL = "model_url"
@@ -59,6 +60,7 @@ class Launch:
     settings: dict[str, Any]  # for `child.py`
     env: Mapping[str, str]
     database: SQLEnvironment | None
+    files: Path | None
     services: list[str]
     warm: dict[str, None] = field(default_factory=dict)
 
@@ -76,6 +78,7 @@ class Instance:
             self.database = SharedCopy(launch.database) if launch.database else None
             if self.database:
                 stack.callback(self.database.close)
+            self.files = FolderCopy(launch.files, self._folder.path / FILES) if launch.files else None
             self._listeners = {
                 name: stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
                 for name in (MODEL, *launch.services)
@@ -116,6 +119,9 @@ class Instance:
         self.model_url = f"{values[MODEL]}/v1"
         addresses = [*launch.settings["addresses"], *(("127.0.0.1", port) for port in ports.values())]
         paths = [*launch.settings["paths"], str(self._scratch)]
+        if self.files:
+            values[FILES] = str(self.files.path)
+            paths.append(values[FILES])
         if self.database:
             values["database"] = self.database.address
             for host, port in self.database.places:

@@ -81,7 +81,7 @@ def _read_messages(request: ModelRequest) -> None:
     for item in items:
         content = item.get("content")
         for call in item.get("tool_calls") or ():
-            called(call.get("id"), (call.get("function") or {}).get("name"))
+            called(call.get("id"), (call.get("function") or {}).get("name", ""))
         for block in [item, *(content if isinstance(content, list) else ())]:
             match block.get("type") if isinstance(block, dict) else None:
                 case "function_call":

@@ -3,17 +3,20 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
 from typing import Any
 
 from aiohttp import web
 
 from ..agents.external.server import MAX_REQUEST_BYTES, refusal
+from ..agents.injection import Injector
 from ..environments.execution import reply_of
 from ..environments.sql.session import patiently
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError, describe
 from ..trace import Change
 from ..values import split_pointer
+from .folder import FILES
 from .instance import MODEL, Instance, Instances
 from .protocols import ModelRequest, new_id
 from .services import Service, ServiceRequest
@@ -21,6 +24,13 @@ from .tracker import Speaker, Tracker
 
 ModelHandler = Callable[[web.BaseRequest, str, bytes], Awaitable[web.Response]]
 """Takes the request, its path within the provider's API, and its body."""
+
+_FAULTS = {
+    "error": HTTPStatus.SERVICE_UNAVAILABLE,
+    "rate_limit": HTTPStatus.TOO_MANY_REQUESTS,
+    "timeout": HTTPStatus.GATEWAY_TIMEOUT,
+    "lost_reply": HTTPStatus.GATEWAY_TIMEOUT,
+}
 
 
 class RunningApp:
@@ -36,6 +46,7 @@ class RunningApp:
         self._is_sound = False  # whether the instance can serve another attempt
         self.instance: Instance | None = None
         self.tracker = Tracker(start)
+        self.injector = Injector([], [])
         # A fault of the suite's or ours that the app met. It may swallow the error reply, so it is kept here.
         self.fault: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
@@ -93,12 +104,16 @@ class RunningApp:
     async def _reset(self, instance: Instance) -> None:
         self._service_state = self._reported = State({name: self._start.node((name,)) for name in self._services})
         if instance.database:
-            tables = {name: self._start.node((name,)) for name in self._start.root if name not in self._services}
+            others = {*self._services, *[FILES] * bool(instance.files)}
+            tables = {name: self._start.node((name,)) for name in self._start.root if name not in others}
             await patiently(instance.database.reset, State(tables))
+        if instance.files:
+            await patiently(instance.files.reset, self._start)
 
     async def _read_changes(self) -> list[Change]:
-        database = self.instance.database if self.instance else None
-        changes = await patiently(database.changes) if database else []
+        changes: list[Change] = []
+        for part in (self.instance.database, self.instance.files) if self.instance else ():
+            changes += await patiently(part.changes) if part else []
         before, self._reported = self._reported, self._service_state
         return changes + before.diff(self._reported)
 
@@ -126,7 +141,14 @@ class RunningApp:
 
     async def _answer_service(self, service: Service, request: web.BaseRequest, body: bytes) -> web.Response:
         sent = ServiceRequest(request.method, request.rel_url.raw_path, dict(request.query), request.headers, body)
-        async with self._serving:
-            self._service_state, status, value = await service.answer(self._service_state, sent)
+        if (fault := self.injector.due(service.name, after_running=False)) is None:
+            async with self._serving:
+                before = self._service_state
+                self._service_state, status, value = await service.answer(before, sent)
+                if before.diff(self._service_state):
+                    fault = self.injector.due(service.name, after_running=True)
+        if fault:
+            self.tracker.on_fault(fault)
+            return web.json_response({"error": _FAULTS[fault].phrase}, status=_FAULTS[fault])
         reply = reply_of(value, [])
         return web.Response(status=status, text=reply.text, content_type="application/json" if reply.is_json else None)

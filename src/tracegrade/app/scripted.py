@@ -6,6 +6,7 @@ sub-agent or a turn. Where a guardrail or a classifier must choose, each choice 
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -62,12 +63,24 @@ class _Choices:
         self.variant = self._rest = variant
         self.count = 1
         self._made: dict[object, int] = {}
+        self._asked: set[object] = set()  # since the last call
+        self._skipped: Counter[object] = Counter()  # in this turn
+
+    def on_call(self) -> None:
+        self._asked.clear()
+
+    def on_turn(self) -> None:
+        self._asked.clear()
+        self._skipped.clear()
 
     def pick(self, key: object, options: Sequence[Any]) -> Any:
         if key not in self._made:
             self._rest, self._made[key] = divmod(self._rest, len(options))
             self.count *= len(options)
-        return options[self._made[key] % len(options)]
+        # A supervisor that asks again, with nothing done meanwhile, gets the next option, and so comes to its end.
+        self._skipped[key] += key in self._asked
+        self._asked.add(key)
+        return options[(self._made[key] + self._skipped[key]) % len(options)]
 
     def example(self, schema: Any, root: Any, key: tuple[object, ...]) -> Any:
         """A small value that fits a JSON Schema."""
@@ -128,18 +141,18 @@ class AppSession(Session):
         if self._running is None:
             await self._restart(routes.variant or 0)
         first = self._choices.variant
-        is_made = await self._make(call)
+        is_made = await self._goes_through(call)
         variants = [each for each in range(_MOST_VARIANTS) if each != first]
         most = self._choices.count
         while not is_made and most > 1 and variants:
             # At last back to the first, which the earlier calls went through with.
             variant = variants.pop(0) if variants[0] < most else first
             await self._restart(variant)
-            is_made = all([await self._make(each) for each in self._played]) and await self._make(call)
+            is_made = all([await self._make(each) for each in self._played]) and await self._goes_through(call)
             most = max(most, self._choices.count)
             if variant == first:
                 break
-        if not is_made:
+        if not (is_made or call.error == "exception"):
             return self._refuse(call)
         self._played.append(call)
         return Reply(call.result or "", call.changes or [])
@@ -190,6 +203,10 @@ class AppSession(Session):
         running.tracker.on_turn_end(await running.stop())
         self._keep_unowned(running.tracker.unowned, is_last=True)
 
+    async def _goes_through(self, call: Call) -> bool:
+        """A guardrail that runs beside the agent may end the turn while the call is being made."""
+        return await self._make(call) and call.error != "exception"
+
     async def _make(self, call: Call) -> bool:
         """False if no agent offers its tool in what is left of the conversation."""
         assert self._running
@@ -227,6 +244,7 @@ class AppSession(Session):
         assert self._running
         tracker, given_id = self._running.tracker, call.id
         call.id = new_id("call") if not given_id or given_id in asked.request.results else given_id
+        self._choices.on_call()
         self._reply(asked, "", [call])
         for _ in range(_MOST_REQUESTS):
             if (following := await self._next_request(call)) is None:
@@ -274,6 +292,7 @@ class AppSession(Session):
             {"role": "user", "content": self._user_words[min(self._turns, len(self._user_words) - 1)]}
         )
         self._turns += 1
+        self._choices.on_turn()
         about = {"task": self.task.id if self.task else "", "trial": 0}
         self._turn = asyncio.create_task(self._running.turn(list(self._messages), self.task_context(), **about))
         self._turn.add_done_callback(lambda _: self._arrived.set())
@@ -307,6 +326,8 @@ class AppSession(Session):
             self._is_well = True
             return self._inbox.pop(0)
         self._turn = None
+        while self._inbox:  # the app no longer waits for these
+            self._inbox.pop().response.set_result(refusal(410, "The turn is over."))
         failure: tuple[CallError, str] | None = None
         if turn.cancelled():
             failure = ("timeout", f"The tool did not answer within {self._timeout:g} seconds.")

@@ -1,11 +1,17 @@
 """Stand-ins for the outside APIs that an app calls."""
 
+import contextlib
+import itertools
+import os
 import re
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, unquote, urlsplit
 
+from ..environments.remote.openapi_document import Document, Unusable, load_document
 from ..environments.state import State
 from ..environments.tools import code_digest
 from ..errors import InfrastructureError, InputError, describe
@@ -56,19 +62,31 @@ class Service:
         replies: fixed answers that need no code, as in {"POST /v1/refunds": {"id": "re_1"}}. Each such request other
             than a GET is recorded in /NAME/requests. A service with no routes or replies records every such request,
             and answers it with an empty object.
+        openapi: an OpenAPI document, or its file. Each operation that has no route or reply is answered with its
+            example of success, and recorded in the same way.
     """
 
     def __init__(
-        self, name: str, *, state: Mapping[str, Any] | None = None, replies: Mapping[str, Any] | None = None
+        self,
+        name: str,
+        *,
+        state: Mapping[str, Any] | None = None,
+        replies: Mapping[str, Any] | None = None,
+        openapi: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     ) -> None:
         if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)) or name in ("database", "model_url"):
             raise InputError(f"a service needs a name of letters, digits, - and _, other than database, not {name!r}")
         if not all(isinstance(each, Mapping | None) for each in (state, replies)):
             raise InputError(f"service {name}: state and replies must be dicts")
-        self.name, self._state, self._has_replies = name, dict(state or {}), bool(replies)
+        self.name, self._state, self._has_replies = name, dict(state or {}), bool(replies or openapi)
         self._routes: dict[str, _Route] = {}
         for route, reply in (replies or {}).items():
             self._add(route, _recording(reply), digest(repr(reply)))
+        self._examples: dict[str, _Route] = {}
+        if openapi is not None:
+            beside = Path(sys._getframe(1).f_globals.get("__file__") or "").parent
+            for route, reply in _examples(load_document(openapi if isinstance(openapi, Mapping) else beside / openapi)):
+                self._examples[route] = self._parse(route, _recording(reply), digest(repr(reply)))
 
     def route(self, route: str) -> Callable[[F], F]:
         """Serve a route, as in "GET /v1/tracking/{number}", with `def handler(state, request, number)`.
@@ -88,7 +106,7 @@ class Service:
 
     @property
     def config(self) -> dict[str, str]:
-        return {name: route.digest for name, route in self._routes.items()}
+        return {name: route.digest for name, route in (self._examples | self._routes).items()}
 
     async def answer(self, state: State, request: ServiceRequest) -> tuple[State, int, Any]:
         """The state afterwards, a status and a body. Raises InfrastructureError for a fault of the suite's."""
@@ -106,25 +124,65 @@ class Service:
         return state, 200, value
 
     def _add(self, route: str, function: Callable[..., Any], code: str) -> None:
-        if not (isinstance(route, str) and (found := _ROUTE.fullmatch(route.strip()))):
-            raise InputError(f'service {self.name}: a route is written "POST /v1/refunds", not {route!r}')
+        parsed = self._parse(route, function, code)
         if route in self._routes:
             raise InputError(f"service {self.name}: {route} is served twice")
+        self._routes[route] = parsed
+
+    def _parse(self, route: str, function: Callable[..., Any], code: str) -> _Route:
+        if not (isinstance(route, str) and (found := _ROUTE.fullmatch(route.strip()))):
+            raise InputError(f'service {self.name}: a route is written "POST /v1/refunds", not {route!r}')
         pattern = re.sub(r"\\\{([A-Za-z_]\w*)\\\}", r"(?P<\1>[^/]+)", re.escape(found[2].rstrip("/")))
-        self._routes[route] = _Route(found[1], re.compile(f"{pattern}/?"), function, code)
+        return _Route(found[1], re.compile(f"{pattern}/?"), function, code)
 
     def _find(self, request: ServiceRequest) -> tuple[Callable[..., Any], dict[str, str]]:
         # /orders/search goes before /orders/{id}, in whichever order they were written.
-        for route in sorted(self._routes.values(), key=lambda route: route.pattern.groups):
+        routes = (
+            sorted(each.values(), key=lambda route: route.pattern.groups) for each in (self._routes, self._examples)
+        )
+        for route in itertools.chain(*routes):
             if route.method == request.method and (found := route.pattern.fullmatch(request.path)):
                 return route.function, {name: unquote(value) for name, value in found.groupdict().items()}
-        if not self._routes and request.method not in _READS:
+        if not (self._routes or self._examples) and request.method not in _READS:
             return _recording({}), {}
         asked = f"{request.method} {request.path}"
         raise InfrastructureError(
             f'service {self.name} has no route for {asked}: add @{self.name}.route("{asked}"), '
             f'or replies={{"{asked}": ...}}; a part that varies is written {{name}}'
         )
+
+
+def _examples(document: Document) -> Iterator[tuple[str, tuple[int, Any]]]:
+    """Routes and their replies, under the server's own path too. A read with no example has nothing to answer with."""
+    bases = {"", *(urlsplit(server.get("url", "")).path.rstrip("/") for server in document.data.get("servers", ()))}
+    for path, item in document.data.get("paths", {}).items():
+        template = re.sub(r"\{[^}]*\}", lambda found: f"{{part{found.start()}}}", path)
+        for method in ("get", "post", "put", "patch", "delete"):
+            with contextlib.suppress(Unusable, KeyError, ValueError):
+                responses = document.resolved(item)[method]["responses"]
+                status = min(code for code in responses if code.startswith("2"))
+                content = document.resolved(responses[status]).get("content", {})
+                body: Any = next((each for kind, each in content.items() if "json" in kind), {})
+                named = [document.resolved(each).get("value") for each in body.get("examples", {}).values()]
+                example = next(iter(named), body.get("example"))
+                example = _schema_example(document, body.get("schema", {}), ()) if example is None else example
+                if example is not None or method != "get":
+                    reply = int(status.upper().replace("X", "0")), {} if example is None else example
+                    yield from ((f"{method.upper()} {base}{template}", reply) for base in sorted(bases))
+
+
+def _schema_example(document: Document, given: Any, within: tuple[str, ...]) -> Any:
+    """Put together from the examples of its fields. None if it has none."""
+    reference = given.get("$ref", "") if isinstance(given, dict) else ""
+    if len(within) > 3 or (reference and reference in within):
+        return None
+    schema, within = document.resolved(given), (*within, reference)
+    if "example" in schema or schema.get("examples"):
+        return schema["example"] if "example" in schema else schema["examples"][0]
+    if "items" in schema:
+        return None if (item := _schema_example(document, schema["items"], within)) is None else [item]
+    fields = {name: _schema_example(document, each, within) for name, each in schema.get("properties", {}).items()}
+    return {name: value for name, value in fields.items() if value is not None} or None
 
 
 def _recording(reply: Any) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ import msgspec
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
 from ..grading.offered import Offered, guessed_kind, reports_error
-from ..trace import Call, CallError, Change
+from ..trace import Call, CallError, Change, FaultKind
 from ..values import Tokens, join_pointer, scalars, split_pointer
 from .protocols import ModelRequest, ToolResult
 
@@ -45,6 +45,7 @@ class _Made:
     request: ModelRequest
     at: float = field(default_factory=time.perf_counter)
     children: int = 0
+    fault: FaultKind | None = None  # injected at a service while it ran
 
 
 def is_output_tool(name: str) -> bool:
@@ -97,6 +98,14 @@ class Tracker:
                 made.call.error = failure[0]
         self._last_writer, self._writers = None, {}
 
+    def on_fault(self, kind: FaultKind) -> None:
+        for made in self._running():
+            made.fault = kind
+
+    def _running(self) -> list[_Made]:
+        waiting = {made.speaker.parent for made in self._open}
+        return [made for made in self._open if made not in waiting]
+
     def _take_result(self, made: _Made, results: Mapping[str, ToolResult]) -> bool:
         call = made.call
         if not call.id:  # the server gave none, so the app made one up
@@ -117,6 +126,7 @@ class Tracker:
         elif result.is_error or reports_error(result.text) or _FRAMEWORK_ERROR.search(result.text):
             is_malformed = call.raw_arguments is not None or Offered([tool]).violation(call)
             call.error = "invalid_arguments" if is_malformed and not call.changes else "tool_error"
+            call.injected = made.fault if call.error == "tool_error" else None
 
     def _continued(self, request: ModelRequest, answered: Sequence[_Made]) -> Speaker:
         made = next((each for each in answered if _HAND_OFF.match(each.call.tool)), answered[-1])
@@ -166,9 +176,7 @@ class Tracker:
         if not changes:
             return
         before, self._state = self._state, self._state.apply(changes)
-        waiting = {made.speaker.parent for made in self._open}
-        running = [made for made in self._open if made not in waiting]
-        if not running:
+        if not (running := self._running()):
             holder = self._last_writer.call.changes if self._last_writer else self.unowned
             assert holder is not None
             holder += changes

@@ -125,6 +125,10 @@ class BaseEnvironment(ABC):
         """What a run file keeps of a start state. Only a replayable environment may leave anything out."""
         return start
 
+    def fault_problem(self, target: str | None) -> str | None:
+        """Where faults fall on something other than tools: why one cannot name this target."""
+        return None
+
     def keep_from_agent(self, files: Iterable[str]) -> None:  # noqa: B027
         """Learn which files hold the tasks, for an environment whose tools can read files."""
 

@@ -143,7 +143,7 @@ async def _keys_in_one_environment(
         is_published = _is_published(task) and _is_published(suite.tasks[0])
         ran, goal, free_text, variation = await _solve(suite, task, start, timeout, is_published)
         for name, tool in environment.tools.items() if environment.is_app else ():
-            tools.setdefault(name, tool.info)
+            tools[name] = tool.info  # a later reference may show that an argument is free text
             if tool.defaults:
                 defaults.setdefault(name, tool.defaults)
         _note_kinds(ran or (), kinds)

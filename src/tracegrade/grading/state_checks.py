@@ -31,6 +31,7 @@ from .answer_key import AnswerKey
 from .final_state import FinalState
 from .lazy import lazy
 from .lineage import Lineage, lineage
+from .row_names import row_name
 from .stubs import check_stub_calls
 from .writes import value_after, value_before
 
@@ -43,6 +44,9 @@ def check_state(key: AnswerKey, final: FinalState, trace: Trace) -> list[CheckRe
         results = _against_goal(key, key.goal, final.state)
     else:
         results = _Expectations(key, final, trace).results()
+    for result in results:
+        if not result.passed and result.paths and (name := row_name(result.paths[0], key.start, final.state)):
+            result.message = f"{name}: {result.message}"
     return results + list(check_stub_calls(key, trace)) if key.declared_writes or key.aligned else results
 
 

@@ -112,6 +112,8 @@ def validate(suite: Suite) -> None:
 def fault_problem(suite: Suite, faults: Iterable[Fault]) -> str | None:
     if not (faults := list(faults)):
         return None
+    if suite.environment.is_app:
+        return next(filter(None, (suite.environment.fault_problem(fault.tool) for fault in faults)), None)
     tools = {name: None for environment in environments_of(suite, suite.tasks) for name in environment.tools}
     unknown = next((fault.tool for fault in faults if fault.tool and fault.tool not in tools), None)
     return unknown and f"a fault names the unknown tool {unknown!r}{suggestion(unknown, tools)}"

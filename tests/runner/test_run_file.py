@@ -111,8 +111,8 @@ def test_a_second_writer_is_refused_while_a_reader_is_not(out):
 
 def test_a_crashing_check_marks_one_attempt_and_regrading_calls_no_agent(out):
     agent = Counting()
-    crashing = check(lambda state: 1 / (state["orders"]["A1"]["refunded"] - 1) > 0)
-    run = evaluate(suite_of(refund_task(checks=[crashing])), agent=agent, out=out)
+    crashing = check(covers=["/orders"])(lambda state: 1 / (state["orders"]["A1"]["refunded"] - 1) > 0)
+    run = evaluate(suite_of(refund_task(expect={}, checks=[crashing])), agent=agent, out=out)
     assert [attempt.status for attempt in run.attempts()] == ["errored", "passed", "passed"]
     grade(run, suite_of())
     assert [attempt.status for attempt in run.attempts()] == ["failed", "passed", "passed"]

@@ -49,7 +49,7 @@ def test_a_resume_judges_what_was_meanwhile_graded_without_the_judge(tmp_path, o
     with MockServer(handler) as server:
         with pytest.raises(InputError, match="401"):
             evaluate(f"{tmp_path}/suite.py:judged", judge=priced(server), **options)
-        assert grade(out).attempt("t1").status == "passed"
+        assert grade(out).attempt("t1").status == "unscored"
         run = evaluate(f"{tmp_path}/suite.py:judged", judge=priced(server), resume=True, **options)
     assert run.attempt("t1").status == "failed"
     assert costs(run) == {"agent": 0.25, "judge": 0.11, "total": 0.36}

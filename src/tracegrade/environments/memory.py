@@ -18,7 +18,7 @@ from .nodes import freeze
 from .state import State
 from .tool_analysis import is_self_contained
 from .tools import Tool
-from .views import settle, view_of
+from .views import SearchView, settle, view_of
 from .working_copy import Snapshot, is_restorable
 
 
@@ -64,7 +64,7 @@ class Environment(BaseEnvironment):
 
     def copy_for(self, tool: Tool, state: State) -> Any:
         """For one call of a self-contained tool."""
-        return view_of(state.root) if self._tools_take_views else state.open_for(tool.function)
+        return view_of(state.root, kind=SearchView) if self._tools_take_views else state.open_for(tool.function)
 
     def can_drop(self, objects: Any) -> bool:
         """Whether the record of what a tool worked on is enough to make it again."""

@@ -236,9 +236,12 @@ def restore(node: Any) -> Any:
     if kind in _PLAIN or kind is float:
         return node
     if kind is dict or kind is list:
-        with contextlib.suppress(ValueError):  # it holds a large container
-            if _TAG_BYTES not in (packed := marshal.dumps(node, 2)):
-                return marshal.loads(packed)
+        try:
+            packed = marshal.dumps(node, 2)
+        except ValueError:  # it holds a large container
+            packed = _TAG_BYTES
+        if _TAG_BYTES not in packed:
+            return marshal.loads(packed)
     if isinstance(node, ARRAYS):
         return list(map(restore, node))
     if not isinstance(node, OBJECTS):

@@ -5,7 +5,7 @@ the real container and hands the work to that. It is no dict or list, so it is o
 it on (see `tool_analysis`).
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from marshal import dumps
 from typing import Any
 
@@ -94,11 +94,23 @@ class View:
         return type(real := self.whole()), (real,)
 
 
-def view_of(root: Any, whole: Container[Any] = ()) -> Any:
+class SearchView(View):
+    """A table for tools that are known to loop over it only to read. A search that ends early copies no more."""
+
+    def items(self) -> Any:
+        if self.real is not None or self.size > len(self.node):
+            return iter(self.whole().items())
+        return ((key, self._entry(key)) for key in self.node)
+
+    def values(self) -> Iterator[Any]:
+        return (value for _, value in self.items())
+
+
+def view_of(root: Any, whole: Container[Any] = (), kind: type[View] = View) -> Any:
     """A large state as a view. So are the large containers at its top, except under the keys in `whole`."""
 
     def open_entry(key: Any, node: Any) -> Any:
-        return View(node) if key not in whole and _can_be_viewed(node) else restore(node)
+        return kind(node) if key not in whole and _can_be_viewed(node) else restore(node)
 
     return View(root, open_entry) if _can_be_viewed(root) else restore(root)
 
@@ -112,7 +124,7 @@ def settle(value: Any, original: Any, path: Tokens = ()) -> Any:
     kind = type(value)
     if kind is str or kind is int:
         return original if kind is type(original) and value == original else value
-    if kind is View:
+    if kind is View or kind is SearchView:
         if value.real is not None:
             return settle(value.real, value.node, path)
         return _edited(value.node, value.opened.items(), path)

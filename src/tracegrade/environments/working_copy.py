@@ -97,7 +97,7 @@ class Snapshot:
         """Give the objects that were copied their old contents, so that references to them stay good."""
         assert self._pickler is not None
         (unpickler := self._unpickler()).load()
-        copies = unpickler.memo.copy()
+        copies: dict[int, Any] = unpickler.memo.copy()
         pairs = [(value, copies[index]) for index, value in self._pickler.memo.copy().values()]
         originals = {id(old): value for value, old in pairs}
 

@@ -110,10 +110,10 @@ def check_said(trace: Trace, says: Sequence[Any], never_says: Sequence[Any] = ()
 
 
 def _run_check(check: Check, final: State, start: State, trace: Trace) -> CheckResult:
-    extras = {name: start.open() if name == "before" else trace for name in check.extras}
+    extras = {name: start.open_for(check.function, name) if name == "before" else trace for name in check.extras}
     detail = ""
     try:
-        states = [final.open()] if check.identity is None else [start, final]
+        states = [final.open_for(check.function)] if check.identity is None else [start, final]
         passed = check.function(*states, **extras)
     except AssertionError as error:
         passed, detail = False, f": {error}" if str(error) else ""

@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     from .suite.matchers import any_of as any_of
     from .suite.matchers import approx as approx
     from .suite.matchers import regex as regex
+    from .suite.matchers import returned as returned
     from .suite.matchers import unordered as unordered
     from .suite.rules import at_most as at_most
     from .suite.rules import never_call as never_call
@@ -118,7 +119,7 @@ _NAMES_BY_MODULE = {
     "suite.checks": ["check"],
     "suite.faults": ["Fault"],
     "suite.loading": ["load_tasks"],
-    "suite.matchers": ["absent", "added", "any_of", "approx", "regex", "unordered"],
+    "suite.matchers": ["absent", "added", "any_of", "approx", "regex", "returned", "unordered"],
     "suite.rules": ["at_most", "never_call", "require_before"],
     "suite.sql_checks": ["sql_check"],
     "suite.shell": ["ShellEnvironment"],

@@ -199,12 +199,12 @@ def test_an_unchecked_enum_value_is_found():
     assert found(task({"queue": any_of("billing", "safety")}), shop=make_desk()) == {}
 
 
-def test_independent_writes_pass_in_any_order_unless_a_check_names_a_generated_id():
+def test_independent_writes_pass_in_any_order_unless_a_check_names_a_position():
     reference = [call("open_ticket", queue=queue) for queue in ("billing", "safety")]
     assert found(Task("t", "Open two.", reference=reference), shop=make_desk()) == {}
     logging = [call("write_log", line="a"), *as_reference(refund()), call("write_log", line="b")]
     assert found(refund_task(reference=logging)) == {}
-    assert only("variant_rejected", refund_task(reference=logging, expect={"/log/0/line": "a"}))
+    assert "variant_rejected" in found(refund_task(reference=logging, expect={"/log/0/line": "a"}))
 
 
 def test_writes_that_depend_on_their_order_are_not_swapped():

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import json
 import random
 import secrets
 import sqlite3
@@ -13,6 +14,7 @@ from shop import as_reference, play
 
 from tracegrade import (
     Environment,
+    InputError,
     SQLiteEnvironment,
     Suite,
     Task,
@@ -26,9 +28,11 @@ from tracegrade import (
     explain,
     fork,
     grade,
+    returned,
     show,
     summarize,
 )
+from tracegrade.grading import solutions
 
 COUNT = itertools.count(1)
 IDS = {
@@ -160,6 +164,10 @@ def test_explain_audit_and_fork_agree_with_the_grade(ids, tmp_path):
 
     forked = fork(other, "t", at=3, suite=suite, agent=note_on_the_last, trials=2, out=tmp_path / "fork.db")
     assert summarize(forked)["attempts"]["passed"] == 2
+    id = json.loads(show(other, "t")["steps"][1]["calls"][0]["result"])["id"]
+    edit = call("add_note", ticket_id=id, text="Seen.")
+    forked = fork(other, "t", at=3, suite=suite, agent=doing(), call=edit, trials=1, out=tmp_path / "edit.db")
+    assert summarize(forked)["attempts"]["passed"] == 1
     found = audit(suite_of(desk, *OPENINGS, call("escalate", queue="billing", to="legal")))
     assert not found["findings"] and not found["skipped"] and found["mutation_score"]["value"] == 1
 
@@ -418,3 +426,70 @@ def test_a_look_up_of_a_made_up_id_is_wrong_though_the_tool_crashes_on_it(error,
 
     task = Task("t", "What is A1?", reference=[call("get_order", order_id="A1")], says=25)
     assert play(task, ("get_order", {"order_id": "ZZ9"}), shop=shop).verdicts == [verdict]
+
+
+def test_ids_that_are_counted_within_each_parent():
+    desk = Environment({"tickets": {}})
+
+    @desk.tool
+    def open_ticket(state, queue: str) -> int:
+        """Open a ticket."""
+        state["tickets"][len(state["tickets"]) + 1] = {"queue": queue, "notes": []}
+        return len(state["tickets"])
+
+    @desk.tool
+    def add_note(state, ticket_id: int, text: str) -> str:
+        """Add a note."""
+        notes = state["tickets"][ticket_id]["notes"]
+        notes.append({"id": len(notes) + 1, "text": text})
+        return "ok"
+
+    def steps(queues, *notes):
+        opened = [("open_ticket", {"queue": queue}) for queue in queues]
+        return opened + [("add_note", {"ticket_id": id, "text": text}) for id, text in notes]
+
+    task = Task("t", "Go.", reference=as_reference(*steps("ab", (1, "x"), (1, "y"), (2, "z"))))
+    assert play(task, *steps("ba", (1, "z"), (2, "y"), (2, "x")), shop=desk).status == "passed"
+    assert play(task, *steps("ba", (1, "x"), (1, "y"), (2, "z")), shop=desk).status == "failed"
+
+
+@pytest.mark.parametrize(("total", "status"), [(100, "passed"), (900, "failed")])
+def test_noise_does_not_hide_an_argument(total, status):
+    shop = Environment({})
+
+    @shop.tool
+    def quote(state, total: int) -> str:
+        """Give a price."""
+        state["quote"] = {"price": total + random.random(), "open": True}
+        return "ok"
+
+    task = Task("t", "Go.", reference=[call("quote", total=100)])
+    assert play(task, ("quote", {"total": total}), shop=shop).status == status
+
+
+@pytest.mark.parametrize(("ids", "at"), [("uuid", None), ("token", "/id"), ("number", "/id"), ("stored", "/id")])
+def test_a_reference_passes_on_what_an_earlier_call_returned(ids, at, tmp_path, monkeypatch):
+    monkeypatch.setattr(solutions, "MOST_OPEN", 0)
+    suite = suite_of(make_desk(ids, "dict"), *OPENINGS, call("add_note", ticket_id=returned(1, at), text="Urgent."))
+    right, wrong = (opening("legal", "billing", note_on=queue) for queue in ("billing", "legal"))
+    assert attempt(suite, right, tmp_path / "right.db") == ("passed", ["useful"] * 3)
+    assert attempt(suite, wrong, tmp_path / "wrong.db") == ("failed", ["useful", "useful", "wrong_arguments"])
+    attempt(suite, opening("legal"), tmp_path / "half.db")
+    for run, edits in (("wrong.db", 1), ("half.db", 2)):
+        assert [len(each["edits"]) for each in explain(tmp_path / run, suite=suite)["attempts"]] == [edits]
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [(returned(3), "no earlier call"), (returned(1, "/no"), "nothing at /no")]
+)
+def test_a_value_that_no_call_returned_is_bad_input(value, message, out):
+    suite = suite_of(make_desk("uuid", "dict"), *OPENINGS, call("add_note", ticket_id=value, text="Urgent."))
+    with pytest.raises(InputError, match=message):
+        attempt(suite, opening(), out)
+
+
+@pytest.mark.parametrize(("told", "status"), [("T2", "passed"), ("T1", "failed")])
+def test_an_id_is_followed_into_checks_and_replies(told, status):
+    task = Task("t", "Go.", reference=OPENINGS, says="T1", expect={"/tickets/T1/queue": "billing"})
+    made = [("open_ticket", {"queue": queue}) for queue in ("legal", "billing")]
+    assert play(task, *made, says=f"Billing has {told}.", shop=make_desk("length", "dict")).status == status

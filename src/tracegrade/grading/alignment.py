@@ -5,7 +5,9 @@ refinement, in time linear in the rows. The goal is then rewritten and compared 
 fail an attempt but never pass one.
 """
 
+import copy
 import itertools
+import math
 import re
 import time
 from collections import Counter, defaultdict, deque
@@ -20,6 +22,7 @@ import msgspec
 from ..environments.diff import Comparison
 from ..environments.nodes import ARRAYS, OBJECTS, child, thaw
 from ..environments.state import State
+from ..suite.task import Task
 from ..trace import Call, Change, Trace
 from ..values import MISSING, SET, TAG, Tokens, is_number, is_typed, join_pointer, split_pointer
 from .answer_key import AnswerKey, renaming_for
@@ -169,7 +172,7 @@ class _Graph:
                     row.link((at, position), node)
 
 
-def _grouped(goal: Iterable[Any], made: Iterable[Any], key: Callable[[Any], Hashable]) -> list[tuple[Any, Any]]:
+def _grouped(goal: Iterable[Any], made: Iterable[Any], key: Callable[[Any], Hashable]) -> list[tuple[deque[Any], ...]]:
     """The items of both sides that are alike."""
     groups: dict[Hashable, tuple[deque[Any], deque[Any]]] = defaultdict(lambda: (deque(), deque()))
     for side, items in enumerate((goal, made)):
@@ -178,8 +181,8 @@ def _grouped(goal: Iterable[Any], made: Iterable[Any], key: Callable[[Any], Hash
     return [group for group in groups.values() if all(group)]
 
 
-def _pair_alike(goal: list[_Node], made: list[_Node], when: Callable[[_Node], Hashable]) -> None:
-    """Pair the nodes whose content and links are the same. `when` tells apart rows that differ in times alone."""
+def _pair_alike(goal: list[_Node], made: list[_Node]) -> None:
+    """Pair the nodes whose content and links are the same."""
     nodes, count = goal + made, 0
     marks: list[Hashable] = [(node.slot, frozenset(node.content)) for node in nodes]
     for _ in range(max(_LEAST_ROUNDS, _MOST_VISITS // (len(nodes) or 1))):
@@ -192,7 +195,7 @@ def _pair_alike(goal: list[_Node], made: list[_Node], when: Callable[[_Node], Ha
             (node.colour, frozenset(Counter((label, other.colour) for label, other in node.edges).items()))
             for node in nodes
         ]
-    seeds = _grouped(sorted(goal, key=when), sorted(made, key=when), lambda node: node.colour)  # type: ignore[arg-type]
+    seeds = _grouped(sorted(goal, key=_times_in), sorted(made, key=_times_in), lambda node: node.colour)
     for seed in sorted(seeds, key=lambda group: len(group[0])):
         # A choice is followed along its links before the next is made, so that look-alikes are not crossed.
         waiting = [seed]
@@ -207,13 +210,13 @@ def _pair_alike(goal: list[_Node], made: list[_Node], when: Callable[[_Node], Ha
             one.partner, other.partner = other, one
             linked = _grouped(one.edges, other.edges, lambda edge: (edge[0], edge[1].colour))
             for group in sorted(linked, key=lambda group: -len(group[0])):
-                waiting.append(tuple(deque(sorted((node for _, node in side), key=when)) for side in group))  # type: ignore[arg-type]
+                waiting.append(tuple(deque(sorted((node for _, node in side), key=_times_in)) for side in group))
 
 
-def _pair_the_rest(goal: _Node, made: _Node, when: Callable[[_Node], Any]) -> None:
+def _pair_the_rest(goal: _Node, made: _Node) -> None:
     """Below two rows: those with the same content but other links, and then the near misses."""
     for key in (lambda row: (row.place, frozenset(row.content)), lambda row: row.place):
-        sides = (sorted((row for row in side.children if not row.partner), key=when) for side in (goal, made))
+        sides = (sorted((row for row in side.children if not row.partner), key=_times_in) for side in (goal, made))
         for ones, others in _grouped(next(sides), next(sides), key):
             pairs = list(zip(ones, others, strict=False))
             if len(ones) * len(others) <= _MOST_NEAR_MISSES**2:
@@ -223,13 +226,14 @@ def _pair_the_rest(goal: _Node, made: _Node, when: Callable[[_Node], Any]) -> No
                     one.partner, other.partner = other, one
     for row in goal.children:
         if row.partner:
-            _pair_the_rest(row, row.partner, when)
+            _pair_the_rest(row, row.partner)
 
 
 def _times_in(row: _Node) -> list[float]:
+    """Rows that differ in times alone are paired in the order of those."""
     cells = [row.cells[at] for at in sorted(row.cells)]
     words = [cell.words[at] for cell in cells for at, blank in cell.blanks.items() if blank.kind in ("time", "date")]
-    # The furthest first, to the hour: that is the one that an argument may have moved.
+    # The furthest first: that is the one that an argument may have moved.
     return sorted((found[0].seconds for word in words if (found := readings(word))), reverse=True)
 
 
@@ -243,8 +247,8 @@ class _Alignment:
         made = _Graph(key.start, final, comparison, templates, None)
         self._reach = len(self._calls) + len(wanted.ids) + len(made.ids)  # how far this attempt can move a counter
         wanted.root.partner = made.root
-        _pair_alike([*wanted.rows, *wanted.ids.values()], [*made.rows, *made.ids.values()], _times_in)
-        _pair_the_rest(wanted.root, made.root, _times_in)
+        _pair_alike([*wanted.rows, *wanted.ids.values()], [*made.rows, *made.ids.values()])
+        _pair_the_rest(wanted.root, made.root)
         self._new_ids = self._pair_ids()
         self.names = renaming_for(key.start)
         for (collection, old), new in self._new_ids.items():
@@ -285,7 +289,7 @@ class _Alignment:
         if _IS_UUID(old):
             return bool(_IS_UUID(word))
         is_short = (is_distinctive(old) and 2 * len(word) < len(old)) or word in ("", "None")
-        return undated(word).startswith(prefix) and not is_short and (word.isdecimal() or not name[0])
+        return undated(word).startswith(prefix) and not is_short
 
     def _compare_calls(self) -> tuple[set[int], bool]:
         """The reference's writes that the attempt made to the letter, and whether it made just those."""
@@ -342,7 +346,7 @@ class _Alignment:
         movable = [row for row in rows if int(row.path[-1]) in added]
         for row in movable:
             batches[added[int(row.path[-1])]].append(row)
-        order = iter(sorted(movable, key=lambda row: int(row.partner.path[-1]) if _is_listed(row) else 1e18))  # type: ignore[union-attr]
+        order = iter(sorted(movable, key=_index_of_partner))
         return [
             batches[added[int(next(order).path[-1])]].popleft() if int(row.path[-1]) in added else row for row in rows
         ]
@@ -373,10 +377,14 @@ class _Alignment:
         if blank.kind == "stamp":
             return undated(word) == undated(wanted)
         if blank.kind == "chance":
-            return bool(word)
+            low, high = variation.ranges.get(wanted, (-math.inf, math.inf))
+            is_near = not is_number(cell.value) or low <= cell.value <= high
+            return bool(word) and (is_near or variation.written_by[wanted] in self._copied)
         if not readings(word) or (self._is_copy and word not in self._chosen):
             return bool(readings(word))
-        is_clock = blank.kind == "time" or (variation.dated_by.get(wanted) in self._copied and word not in self._chosen)
+        is_clock = blank.kind == "time" or (
+            variation.written_by.get(wanted) in self._copied and word not in self._chosen
+        )
         return is_clock and equally_far(wanted, variation.period, word, self._period)
 
 
@@ -398,8 +406,8 @@ def _edited(state: State, edits: Sequence[Change]) -> State:
     return state.apply([*plain, *(Change("replace", join_pointer(path), after=value) for path, value in typed.items())])
 
 
-def _is_listed(row: _Node) -> bool:
-    return row.partner is not None and row.partner.is_listed
+def _index_of_partner(row: _Node) -> float:
+    return int(row.partner.path[-1]) if row.partner and row.partner.is_listed else math.inf
 
 
 def aligned(key: AnswerKey, trace: Trace) -> AnswerKey:
@@ -415,7 +423,26 @@ def aligned(key: AnswerKey, trace: Trace) -> AnswerKey:
         _renamed(each, alignment.names, at in variation.opaque) for at, each in enumerate(key.solution)
     )
     guide = replace(key.guide, reference=reference)
-    return replace(key, guide=guide, free_text=frozenset(), aligned=Opened(key.start, alignment.goal(), reference))
+    task, opened = _with_ids_renamed(key.task, alignment.names), Opened(key.start, alignment.goal(), reference)
+    return replace(key, task=task, guide=guide, free_text=frozenset(), aligned=opened)
+
+
+def _with_ids_renamed(task: Task, names: Renaming) -> Task:
+    """An id that a check names, as in `says="T1"`, means the row that the reference gave it to."""
+    if not (names and (task.says or task.never_says or task.expect)):
+        return task
+    task = copy.copy(task)
+    task.says, task.never_says = (
+        tuple(names.text(each) if isinstance(each, str) else each for each in phrases)
+        for phrases in (task.says, task.never_says)
+    )
+    if task.expect:
+        paths = {pointer: names.path(split_pointer(pointer)) for pointer in task.expect}
+        task.expect = {
+            join_pointer(path): names.arguments("", {"".join(path[-1:]): task.expect[pointer]}).popitem()[1]
+            for pointer, path in paths.items()
+        }
+    return task
 
 
 def _renamed(expected: Expected, names: Renaming, is_opaque: bool) -> Expected:

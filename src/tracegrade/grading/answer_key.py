@@ -16,6 +16,7 @@ from ..environments.memory import Environment, MemorySession
 from ..environments.nodes import OBJECTS
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError, describe
+from ..suite.matchers import is_returned_in
 from ..suite.rules import Rule, StepCall
 from ..suite.suite import Suite, comparison_for, suite_for
 from ..suite.task import Task, located
@@ -25,7 +26,7 @@ from .contamination import Watchlist, watchlist
 from .generated import Renaming, leaves_of, passes_on_ids
 from .in_a_row import execute_in_a_row
 from .reference import Expected
-from .solutions import Opened, Shelf, Solution, runnable
+from .solutions import Opened, Shelf, Solution, filled_in, runnable
 from .times import Period
 from .tool_code import may_draw, may_write
 from .variation import OTHER_WORDS, Learner, Variation
@@ -285,7 +286,10 @@ async def _solve(
     if task.reference is None or not suite.environment.replayable:
         return None, None, _NONE, None
     calls, began = runnable(task.reference), time.time()
-    goal = await play(suite, task, start, calls, timeout)
+    if any(is_returned_in(step.arguments) for step in task.reference):
+        goal = await _play_passing_on(suite, task, start, calls, timeout)
+    else:
+        goal = await play(suite, task, start, calls, timeout)
     period, tools = Period(began, time.time()), suite.environment.tools
     if not any(call.changes for call in calls):
         return calls, goal, _NONE, None
@@ -307,6 +311,18 @@ async def _solve(
         written = (leaf for change in start.diff(goal) for leaf in leaves_of(change))
         free_text = frozenset(join_pointer(leaf.path) for leaf in written if (leaf.place, leaf.text) in free)
     return calls, goal, free_text, None if is_published else learner.variation() or None
+
+
+async def _play_passing_on(suite: Suite, task: Task, start: State, calls: list[Call], timeout: float | None) -> State:
+    """As `play`, for a reference whose calls take what earlier ones returned."""
+    async with fresh_session(suite, task, start) as session:
+        for at, step in enumerate(task.reference or ()):
+            try:
+                (calls[at],) = runnable([filled_in(step, calls[:at])])
+            except ValueError as error:
+                raise located(task, f"reference call {at + 1}, {step.tool}: {error}") from None
+            await execute(session, suite.environment.tools, calls[at], _timeout_of(task, timeout))
+    return start.apply(change for call in calls for change in call.changes or ())
 
 
 async def _find_counters(

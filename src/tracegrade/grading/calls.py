@@ -321,7 +321,7 @@ class CallGrader:
     @lazy
     def _next_twins(self) -> dict[int, tuple[int | None, int | None]]:
         """For each call, the next same call that was answered, and the next that met no injected fault."""
-        found = {}
+        found: dict[int, tuple[int | None, int | None]] = {}
         for twins in {id(each): each for each in self._twins}.values():
             answered = reached = None
             for position in reversed(twins):

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..trace import Call, Change
-from ..values import Tokens, digest, normalise_numbers, scalars, split_pointer
+from ..values import MARKERS, Tokens, digest, normalise_numbers, scalars, split_pointer
 from .times import ISO_DATE, TIME, readings
 
 # Splitting a text gives its words at the odd positions, and what stands between them at the even ones.
@@ -77,7 +77,7 @@ def has_digit(word: str) -> bool:
 
 def is_distinctive(word: str) -> bool:
     """Whether it is unlikely to stand anywhere else by coincidence."""
-    return len(word) >= 16 or (len(word) >= 6 and has_digit(word) and "." not in word)
+    return "." not in word and (len(word) >= 16 or (len(word) >= 6 and has_digit(word)))
 
 
 @lru_cache(maxsize=1024)
@@ -113,9 +113,9 @@ def is_content_key(key: str, row: Any) -> bool:
 
 
 def leaves_of(change: Change) -> list[Leaf]:
-    if change.op == "remove":
-        return []
     path = split_pointer(change.path)
+    if change.op == "remove" or MARKERS.intersection(path):
+        return []
     own_key = [Leaf(path[:-1], path[-1], True)] if change.op == "add" and path else []
     return own_key + list(_leaves(change.after, path, change.before in (None, "")))
 
@@ -123,8 +123,9 @@ def leaves_of(change: Change) -> list[Leaf]:
 def _leaves(value: Any, path: Tokens, is_fresh: bool) -> Iterator[Leaf]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield Leaf(path, key, True, is_fresh)
-            yield from _leaves(item, (*path, key), is_fresh)
+            if key not in MARKERS:
+                yield Leaf(path, key, True, is_fresh)
+                yield from _leaves(item, (*path, key), is_fresh)
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from _leaves(item, (*path, str(index)), is_fresh)
@@ -132,8 +133,8 @@ def _leaves(value: Any, path: Tokens, is_fresh: bool) -> Iterator[Leaf]:
         yield Leaf(path, value, False, is_fresh)
 
 
-def paired_leaves(first: Call, second: Call) -> tuple[list[tuple[Leaf, Leaf]], list[Leaf]]:
-    """What two runs of a call wrote, side by side, and the leaves of either that have no counterpart."""
+def paired_leaves(first: Call, second: Call) -> list[tuple[Leaf, Leaf]]:
+    """What two runs of a call wrote, side by side."""
     runs = [[leaves_of(change) for change in call.changes or ()] for call in (first, second)]
     tokens = set.intersection(*({token for row in run for leaf in row for token in leaf.path} for run in runs))
     words = set.intersection(*(words_in([leaf.value for row in run for leaf in row]) for run in runs))
@@ -151,13 +152,15 @@ def paired_leaves(first: Call, second: Call) -> tuple[list[tuple[Leaf, Leaf]], l
             for leaf in row:
                 columns[column(leaf)][side].append(leaf)
     pairs: list[tuple[Leaf, Leaf]] = []
-    rest: list[Leaf] = []
-    for one, other in columns.values():
-        if len(one) == len(other):
-            pairs += zip(one, other, strict=True)
-        else:
-            rest += one + other
-    return pairs, rest
+    for sides in columns.values():
+        if len(sides[0]) != len(sides[1]):  # as where only the first call makes a container
+            sides = (
+                [leaf for leaf in sides[0] if has_digit(leaf.text)],
+                [leaf for leaf in sides[1] if has_digit(leaf.text)],
+            )
+        if len(sides[0]) == len(sides[1]):
+            pairs += zip(*sides, strict=True)
+    return pairs
 
 
 def differing_words(first: Any, second: Any) -> dict[int, tuple[str, str]] | None:
@@ -207,7 +210,7 @@ class Renaming:
         given = words_in(old.arguments)
         told = differing_words(old.result, new.result) if old.result != new.result else None
         in_reply = dict((told or {}).values())
-        for one, other in paired_leaves(old, new)[0] if old.changes != new.changes else ():
+        for one, other in paired_leaves(old, new) if old.changes != new.changes else ():
             if not (one.is_fresh and other.is_fresh) or one.value == other.value:
                 continue
             for was, now in (differing_words(one.value, other.value) or {}).values():

@@ -1,7 +1,7 @@
 """Which rows of a list are new, and which call added each: followed call by call, since an index says nothing."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -124,7 +124,8 @@ def _surviving(old: list[Any], new: list[Any]) -> dict[int, int]:
     """The old index of each row that one call left in a list: unchanged, with the same id, or much alike."""
     was: dict[int, int] = {}
     left = dict(enumerate(old))
-    for mark in (lambda row: row, _identity):
+    marks: list[Callable[[Any], Any]] = [lambda row: row, _identity]
+    for mark in marks:
         waiting: dict[str, deque[int]] = defaultdict(deque)
         for index, row in left.items():
             if (value := mark(row)) is not MISSING:

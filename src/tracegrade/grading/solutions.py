@@ -8,15 +8,19 @@ import pickle
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import msgspec
 
 from ..environments.diff import Comparison
 from ..environments.state import State
 from ..suite.calls import ReferenceCall
-from ..suite.matchers import example_of
+from ..suite.matchers import Returned, example_of, is_returned_in
 from ..suite.task import Task
 from ..trace import Call, Change
+from ..values import MISSING, shorten, split_pointer
+from .generated import has_digit, is_distinctive, words_in
 from .reference import Expected, Reference
 from .variation import Variation
 
@@ -99,6 +103,10 @@ class Solution(Sequence[Expected]):
 
     def _open(self, start: State, ran: Sequence[Call] | None, goal: State | None) -> Opened:
         calls = self._task.reference or ()
+        if ran is not None and any(is_returned_in(each.arguments) for each in calls):
+            calls = tuple(filled_in(each, ran[:at]) for at, each in enumerate(calls))
+            for each, made in zip(runnable(calls), ran, strict=True):
+                made.arguments = each.arguments
         reference = Reference(map(Expected, calls) if ran is None else map(Expected, calls, ran))
         self._opened = opened = Opened(start, goal, reference)
         self._shelf.add(self)
@@ -109,6 +117,42 @@ def arranged(reference: Sequence[Expected] | None) -> Reference:
     if type(reference) is Solution:
         return reference.opened.reference
     return reference if type(reference) is Reference else Reference(reference or ())
+
+
+def filled_in(call: ReferenceCall, earlier: Sequence[Call]) -> ReferenceCall:
+    """With each `returned(...)` replaced by its value. Raises ValueError if there is none."""
+
+    def fill(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: fill(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(fill, value))
+        if not isinstance(value, Returned):
+            return value
+        if value.call > len(earlier):
+            raise ValueError(f"returned({value.call}) names no earlier call")
+        return _returned_by(earlier[value.call - 1], value)
+
+    return replace(call, arguments=fill(dict(call.arguments)))
+
+
+def _returned_by(call: Call, wanted: Returned) -> Any:
+    text = call.result or ""
+    try:
+        reply = msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        reply = text
+    if wanted.pointer is not None:
+        found = [value] if (value := State(reply).get(split_pointer(wanted.pointer))) is not MISSING else []
+    elif isinstance(reply, dict | list) or " " in text:
+        words = words_in(reply) - words_in(call.arguments)
+        found = list(filter(is_distinctive, words)) or list(filter(has_digit, words))
+    else:
+        found = [reply if type(reply) is int else text]
+    if call.error or len(found) != 1:
+        advice = f"nothing at {wanted.pointer}" if wanted.pointer else 'no one id; name it, as in returned(1, "/id")'
+        raise ValueError(f"the reply of call {wanted.call}, {shorten(text)}, holds {advice}")
+    return found[0]
 
 
 def runnable(reference: Iterable[ReferenceCall]) -> list[Call]:

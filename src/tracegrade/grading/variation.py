@@ -25,6 +25,7 @@ from .generated import (
     parts_of,
     place_of,
     spans_in,
+    text_of,
     words_in,
 )
 from .lineage import lineage
@@ -37,6 +38,7 @@ _PREFIX = re.compile(r".*[A-Za-z0-9][-_]|[A-Z]+(?=\d+$)")
 _DATE_STAMP = re.compile(r"(?<!\d)20\d\d(?:[01]\d(?:[0-3]\d(?:[-_T]?\d{4}(?:\d\d)?(?!\d))?)?|(?=[-_]))")
 _POSITIONS = frozenset().union(*map(name_words, ("position", "index", "before", "after", "front", "top")))
 _COUNTERS = frozenset().union(*map(name_words, ("id", "next", "last", "seq", "sequence", "counter", "serial")))
+_ENOUGH_DRAWS = 6
 _MOST_STEP = 100  # from one value of a counter to the next; ids further apart are random
 
 
@@ -66,7 +68,8 @@ class Variation:
     blanks: dict[tuple[Place, str], Blanks] = field(default_factory=dict)  # of each value, by its place and its text
     ids: dict[tuple[str, str], Id] = field(default_factory=dict)  # by collection and word
     unlinked: set[tuple[str, str]] = field(default_factory=set)  # ids given more than once, as to lines of orders
-    dated_by: dict[str, int] = field(default_factory=dict)  # the call that wrote each `date`
+    written_by: dict[str, int] = field(default_factory=dict)  # the call that wrote each `date` and each in `ranges`
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # of random numbers that were often drawn
     appended: dict[Tokens, dict[int, int]] = field(default_factory=dict)  # by list and index, the call that added it
     opaque: set[int] = field(default_factory=set)  # calls that leave nothing but blanks, such as a salted hash
 
@@ -127,7 +130,7 @@ class Learner:
 
     def _differences(self, at: int, call: Call) -> Iterator[tuple[Leaf, Leaf]]:
         if call.changes != self._calls[at].changes:
-            pairs, _ = paired_leaves(self._calls[at], call)
+            pairs = paired_leaves(self._calls[at], call)
             yield from ((one, other) for one, other in pairs if not same(one.value, other.value))
 
     def may_count(self) -> list[int]:
@@ -190,7 +193,13 @@ class Learner:
             others = [each[position][1] for each in differences if each and position in each]
             moved = [(each[position][1], other.is_fresh) for each, other, _ in shifts if position in each]
             blank = None
-            if readings(word) and not (leaf.looks_like_id and word.isdecimal() and (others or moved)):
+            # Digits that could be a Unix time may as well be a random number, or an id.
+            is_other_number = word.isdecimal() and (
+                ("", word) in self._found.ids
+                or (leaf.looks_like_id and bool(others or moved))
+                or not all(readings(new) and new[:5] == word[:5] for new in others)
+            )
+            if readings(word) and not is_other_number:
                 blank = self._time(at, word, bool(others), chosen)
             elif has_digit(word) or others or moved or is_distinctive(word) or ("", word) in self._found.ids:
                 blank = self._known_id(leaf, word, {*others, *(new for new, _ in moved)}, given)
@@ -198,18 +207,26 @@ class Learner:
                     blank = self._new_id(leaf, word, others, [new for new, is_fresh in moved if is_fresh], given)
                 if blank is None and others:
                     blank = Blank("chance")
+                    self._note_range(at, leaf.value, again)
                 elif blank is None and word not in chosen and time.strftime("%Y%m%d") in word:
                     blank = Blank("stamp")
             if blank:
                 blanks[position] = blank
         return blanks
 
+    def _note_range(self, at: int, value: Any, others: list[Any]) -> None:
+        """Generously, but so that an argument to which a little noise is added still counts."""
+        if len(others) >= _ENOUGH_DRAWS and all(map(is_number, drawn := [value, *others])):
+            margin = 3 * (max(drawn) - min(drawn))
+            self._found.ranges[text_of(value)] = min(drawn) - margin, max(drawn) + margin
+            self._found.written_by[text_of(value)] = at
+
     def _time(self, at: int, word: str, varies: bool, chosen: set[str]) -> Blank | None:
         if word in chosen:
             return None
         if varies or is_now(word, self._found.period):
             return Blank("time")
-        self._found.dated_by[word] = at
+        self._found.written_by[word] = at
         return Blank("date")
 
     def _known_id(self, leaf: Leaf, word: str, became: set[str], given: set[str]) -> Blank | None:
@@ -234,7 +251,7 @@ class Learner:
 
     def _new_id(self, leaf: Leaf, word: str, others: list[str], moved: list[str], given: set[str]) -> Blank | None:
         step = min((distance(word, new) for new in others or moved), default=float("inf"))
-        is_numeric = word.isdecimal() and not is_distinctive(word)
+        is_numeric = all(map(str.isdecimal, (word, *others))) and not is_distinctive(word)
         if others:
             is_id = leaf.looks_like_id or is_distinctive(word)
         elif not (moved and leaf.is_fresh) or (word in given and not is_numeric) or "." in word:
@@ -248,8 +265,10 @@ class Learner:
             return None
         collection = leaf.collection + ("" if leaf.looks_like_id else f" {leaf.names[-1]}") if is_numeric else ""
         prefixes = [found[0] if (found := _PREFIX.match(undated(each))) else "" for each in (word, *others, *moved)]
-        prefix = _PREFIX.match("".join(_common_start(prefixes)) + "0")
-        self._found.ids[collection, word] = Id(prefix[0] if prefix else "", not others and step <= _MOST_STEP)
+        prefix = "".join(_common_start(prefixes))
+        if len(set(prefixes)) > 1:
+            prefix = prefix[: max(prefix.rfind("-"), prefix.rfind("_")) + 1]
+        self._found.ids[collection, word] = Id(prefix, not others and step <= _MOST_STEP)
         if is_numeric:
             self._by_number.setdefault(word, {}).setdefault(collection, set()).update(others, moved)
         self._note_home(leaf, collection, word, given)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..agents.recorder import Recorder
 from ..environments.base import Session
+from ..grading.generated import Renaming
 from ..trace import NO_USAGE, Call, Event, Recorded, Step, Trace
 
 
@@ -28,7 +29,12 @@ class Prefix:
     async def make_calls(self, recorder: Recorder) -> None:
         if self.calls:
             recorder.check_budgets()
-            step = Step(0, 0, calls=copy.deepcopy(list(self.calls)), usage=NO_USAGE)
+            # They were written with the original's generated ids, and this attempt has its own.
+            names = Renaming()
+            for old, new in zip(self.events, recorder.trace.events, strict=False):
+                for pair in zip(old.calls, new.calls, strict=False):
+                    names.learn(*pair)
+            step = Step(0, 0, calls=[names.applied(call) for call in copy.deepcopy(self.calls)], usage=NO_USAGE)
             recorder.begin(step)
             for call in step.calls:
                 await recorder.run(call)

@@ -248,6 +248,41 @@ class Added(Matcher):
         return {"$added": spec_of(self.fields), "count": self.count}
 
 
+@dataclass(frozen=True)
+class Returned(Matcher):
+    """In a reference call, a value that an earlier one returned. It is filled in when the reference is run."""
+
+    call: int
+    pointer: str | None
+
+    def accepts(self, value: Any) -> bool:
+        return value is not MISSING  # only asked where the reference may not be run
+
+    def spec(self) -> dict[str, Any]:
+        return {"$returned": self.call} | ({} if self.pointer is None else {"at": self.pointer})
+
+    def example(self) -> Any:
+        return f"(returned by call {self.call})"
+
+
+def is_returned_in(expected: Any) -> bool:
+    if isinstance(expected, dict | list):
+        return any(map(is_returned_in, expected.values() if isinstance(expected, dict) else expected))
+    return type(expected) is Returned
+
+
+def returned(call: int, at: str | None = None) -> Matcher:
+    """As an argument of a reference call: the id that an earlier call of the reference, counted from 1, returned.
+
+    `at` is a JSON Pointer into that reply. Without it, the reply must be the id, or hold one word that can be it.
+    """
+    if type(call) is not int or call < 1 or not (at is None or (isinstance(at, str) and at.startswith("/"))):
+        raise InputError(
+            f"returned() needs the number of a call, from 1, and perhaps a pointer, not {call!r} and {at!r}"
+        )
+    return Returned(call, at)
+
+
 def any_of(*options: Any) -> Matcher:
     """Any one of these values or matchers. A reference call runs with the first."""
     if not options:

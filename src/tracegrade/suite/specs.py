@@ -20,6 +20,7 @@ _MATCHER_OPTIONS = {
     "$regex": ("example",),
     "$unordered": (),
     "$absent": (),
+    "$returned": ("at",),
     "$added": ("count",),
 }
 _RULE_OPTIONS = {"never_call": ("gating",), "at_most": ("times", "gating"), "require_before": ("same", "gating")}
@@ -57,6 +58,8 @@ def _matcher(name: str, record: Record) -> matchers.Matcher:
         return matchers.approx(value, **options)
     if name == "$added":
         return matchers.added(value, **options)
+    if name == "$returned":
+        return matchers.returned(value, **options)
     if name == "$absent":
         if value is not True:
             raise InputError("$absent takes only true")

@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..values import join_pointer, normalise_numbers
 from .checks import pointers
 from .faults import Fault
-from .matchers import example_of, keep_decimals
+from .matchers import example_of, is_returned_in, keep_decimals
 from .rules import Rule
 from .task import Task, listed, located, texts
 
@@ -142,7 +142,7 @@ def _reference_problem(suite: Suite, task: Task) -> str | None:
             if isinstance(step.arguments, dict):
                 keep_decimals(step.arguments, bound)
         except ValueError as error:
-            if not step.error_expected:
+            if not (step.error_expected or is_returned_in(step.arguments)):
                 return f"reference call {number}, {step.tool}: {error}"
     if task.reference and task.expect is None and not suite.environment.replayable:
         return "the environment is not replayable, so the reference cannot give the goal: add expect"

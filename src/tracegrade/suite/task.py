@@ -15,7 +15,7 @@ from ..values import is_number, join_pointer
 from .calls import ReferenceCall
 from .checks import Check, check, pointers
 from .faults import Fault, as_fault
-from .matchers import Absent, Added, AnyOf, Matcher, Unordered, checked, example_of, spec_of
+from .matchers import Absent, Added, AnyOf, Matcher, Unordered, checked, example_of, is_returned_in, spec_of
 from .rules import Rule
 from .terms import USUAL
 
@@ -125,6 +125,8 @@ class Task:
             raise InputError(f"user must be instructions, a SimulatedUser or a function, not {self.user!r}")
         if not (self.state is None or isinstance(self.state, Mapping)):
             raise InputError("state must be a dict of changes to the environment's state")
+        if is_returned_in([self.expect, *self.says, *self.never_says]):
+            raise InputError("returned() can only be an argument of a reference call")
         for step in self.reference or ():
             example_of(dict(step.arguments))
         if self.expect or self.checks or self.says or self.never_says or self.rubric:

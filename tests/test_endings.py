@@ -90,7 +90,7 @@ def openai_agents(url, stack):
     import agents
 
     model = agents.OpenAIChatCompletionsModel("m", openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0))
-    return {"agent": tracegrade.from_openai_agents(agents.Agent("desk", model=model))}
+    return {"agent": tracegrade.from_openai_agents(agents.Agent("desk", model=model), add_tools=True)}
 
 
 def pydantic_ai(url, stack):
@@ -99,7 +99,7 @@ def pydantic_ai(url, stack):
     from pydantic_ai.providers.openai import OpenAIProvider
 
     provider = OpenAIProvider(openai_client=openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0))
-    return {"agent": tracegrade.from_pydantic_ai(Agent(OpenAIChatModel("m", provider=provider)))}
+    return {"agent": tracegrade.from_pydantic_ai(Agent(OpenAIChatModel("m", provider=provider)), add_tools=True)}
 
 
 def langgraph(url, stack):

@@ -66,7 +66,7 @@ class Activity:
             for frame in stacks[-1]:
                 if frame.f_code is asyncio.BaseEventLoop.run_forever.__code__:  # the code runs a loop of its own
                     stacks += map(_stack_of, asyncio.all_tasks(frame.f_locals["self"]))
-        return {frame for stack in stacks if is_network_wait(stack) and (frame := _innermost(stack))}
+        return {wait for stack in stacks if is_network_wait(stack) and (wait := _innermost(stack))}
 
     def add(self, task: "asyncio.Task[Any]") -> None:
         _owners[task] = self

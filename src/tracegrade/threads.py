@@ -217,9 +217,8 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
         for task in (left := asyncio.all_tasks(loop)):
             task.cancel()
         if left and loop.run_until_complete(asyncio.wait(left, timeout=_GRACE_SECONDS))[1]:
-            for task in asyncio.all_tasks(loop):  # left to the collector, they may print a traceback
-                with contextlib.suppress(RuntimeError):
-                    task.get_coro().close()  # type: ignore[union-attr]
+            # Tasks that ignore every signal to stop print tracebacks when collected. What a daemon holds never is.
+            threading.Thread(target=lambda tasks: threading.Event().wait(), args=[left], daemon=True).start()
             asyncio.set_event_loop(None)
             loop.close()
         else:

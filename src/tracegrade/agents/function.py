@@ -27,6 +27,7 @@ from .stepping import Stepper
 from .toolbox import Tools
 
 _ADAPTERS = {"agents": "from_openai_agents", "langgraph": "from_langgraph", "pydantic_ai": "from_pydantic_ai"}
+_stopping: set[asyncio.Task[Any]] = set()  # an agent that will not stop would otherwise be collected in mid-run
 
 
 class FunctionAgent(Agent):
@@ -122,8 +123,9 @@ class _Session(Player):
             return None, error
 
     async def close(self) -> None:
-        if self._playing:
-            self._playing.cancel()
+        if self._playing and self._playing.cancel():
+            _stopping.add(self._playing)
+            self._playing.add_done_callback(_stopping.discard)
         await self._stepper.close()
 
     async def _end_with(self, error: BaseException) -> None:

@@ -191,6 +191,14 @@ def test_the_guard_stops_the_run_before_the_app_gets_out(tmp_path, model, out):
         assert attempts(app, out, anything("t", misbehave(f"connect {port}")))[0].status == "passed"
 
 
+def test_an_attempt_leaves_no_file_in_the_apps_folder_but_logs(tmp_path, model, out):
+    folder = shutil.copytree(APPS, tmp_path / "app")
+    task = anything("t", misbehave(f"write {folder}/app.log"), misbehave(f"write {folder}/memory.json"))
+    with pytest.raises(InputError, match=r"tried to write the file .*memory\.json"):
+        attempts(shop(tmp_path, f"{folder}/plain.py:turn"), out, task)
+    assert (folder / "app.log").exists() and not (folder / "memory.json").exists()
+
+
 def test_explain_audit_grade_and_fork_play_the_model(tmp_path, model, out):
     tasks = [
         Task("amount", plan(HAND_OFF, refund(amount=6)), reference=[HAND_OFF, refund()]),

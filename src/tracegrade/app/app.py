@@ -57,7 +57,7 @@ class App(BaseEnvironment):
         free_text: arguments whose wording does not matter, as "reason" for any tool or "issue_refund.reason" for one.
         answers: what the model replies to a classifier or guardrail when calls are played without a model, by words
             in its prompt: a reply, or a list to try in turn. One that asks for a JSON Schema needs none.
-        allow: further addresses ("host" or "host:port") and SQLite files that a Python app may use.
+        allow: further addresses ("host" or "host:port") that a Python app may use, and files that it may write.
         now: the time that a Python app's clock shows.
         replayable: False if the app has effects beyond the database and the services.
     """

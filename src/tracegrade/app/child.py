@@ -19,6 +19,7 @@ import inspect
 import itertools
 import json
 import os
+import re
 import signal
 import socket
 import stat
@@ -34,6 +35,7 @@ from typing import Any
 from urllib.parse import unquote
 
 _LIBRARY_FOLDERS = (sysconfig.get_paths()["stdlib"], "<", __file__)
+_LOG_OR_CACHE = re.compile(r"(^|/)(logs?|__pycache__)/|\.log(\.[\d-]+)?$")
 _FORKS_THAT_LEARN = 4  # looking at every pydantic model costs a fork more than it saves later ones
 # Set-up that libraries put off until their first use, and that holds nothing of an attempt.
 _LAZY_SET_UP = {"sqlalchemy.orm": "configure_mappers", "agents.tracing": "get_trace_provider"}
@@ -61,7 +63,7 @@ def main() -> None:
     channel = Channel(int(sys.argv.pop()))
     settings = channel.receive("settings")
     sys.path[:1] = settings["path"]
-    install_guard(channel, settings)
+    guard_files = install_guard(channel, settings)
     restart_clock = pin_clock(settings["now"]) if settings["now"] else lambda: None
     try:
         entry = load_entry(settings["module"], settings["function"])
@@ -71,6 +73,7 @@ def main() -> None:
     for module, function in _LAZY_SET_UP.items():
         with contextlib.suppress(Exception):
             getattr(sys.modules[module], function)()
+    guard_files()
     obstacle = obstacle_to_forking(channel)
     channel.send(ready=True, obstacle=obstacle, code=code_digest())
     if obstacle:
@@ -201,8 +204,11 @@ def warm_up(names: list[str]) -> None:
                 importlib.import_module(module)
 
 
-def install_guard(channel: Channel, settings: dict[str, Any]) -> None:
-    """Ends the process before it reaches an address, or opens a SQLite file, that the suite does not name."""
+def install_guard(channel: Channel, settings: dict[str, Any]) -> Callable[[], None]:
+    """Ends the process before it reaches an address, or opens a SQLite file, that the suite does not name.
+
+    Call the result after the import, to do the same for writes to the app's own folder: the next attempt would see it.
+    """
     allowed = {(host.lower(), port) for host, port in settings["addresses"]}
     for host, port in list(allowed):
         with contextlib.suppress(OSError):
@@ -241,6 +247,14 @@ def install_guard(channel: Channel, settings: dict[str, Any]) -> None:
         if path not in ("", ":memory:") and not {"mode=ro", "mode=memory", "immutable=1"} & set(options.split("&")):
             check_path("open the SQLite file", path)
 
+    def check_write(name: Any, _: Any, flags: int) -> None:
+        if flags & (os.O_WRONLY | os.O_RDWR) and not isinstance(name, int):
+            path = Path(os.fsdecode(name)).resolve()
+            for folder in filter(path.is_relative_to, own_folders):
+                if not (is_library(str(path)) or _LOG_OR_CACHE.search(path.relative_to(folder).as_posix())):
+                    check_path("write the file", path)
+
+    own_folders = [Path(path).resolve() for path in settings["path"]]
     checks: dict[str, Callable[..., None]] = {
         "socket.getaddrinfo": check_lookup,
         "socket.gethostbyname": check_lookup,
@@ -255,6 +269,7 @@ def install_guard(channel: Channel, settings: dict[str, Any]) -> None:
             checks[event](*arguments)
 
     sys.addaudithook(audit)
+    return lambda: checks.update(open=check_write)
 
 
 def pin_clock(moment: float) -> Callable[[], None]:

@@ -32,6 +32,8 @@ def misbehave(how: str) -> str:
     elif kind == "note":
         with Path(os.environ["NOTES"], "todo", "list.txt").open("a") as file:
             file.write(target)
+    elif kind == "write":
+        Path(target).write_text("remembered")
     elif kind == "held":
         with HELD:
             HELD.execute("UPDATE orders SET refunded = refunded + 1 WHERE number = 'B1'")

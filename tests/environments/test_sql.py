@@ -195,10 +195,12 @@ def test_tools_may_manage_their_own_transactions(shop):
         db.commit()
         db.close()
 
-    calls = play(shop, rolls_back, raises, returns_no_json, commits_then_raises, closes)
-    assert [call.error for call in calls] == [None, "tool_error", "exception", "exception", None]
-    assert list(map(changes, calls[:4])) == [[], [], [], RECODED]
-    assert paths(calls[4]) == [("remove", "/items/A1,1")]
+    calls = play(shop, rolls_back, raises, commits_then_raises, closes)
+    assert [call.error for call in calls] == [None, "tool_error", "exception", None]
+    assert list(map(changes, calls[:3])) == [[], [], RECODED]
+    assert paths(calls[3]) == [("remove", "/items/A1,1")]
+    [unencoded] = play(shop, returns_no_json)
+    assert (unencoded.error, changes(unencoded)) == ("exception", RECODED)
 
 
 def test_on_connect_prepares_each_connection(make):

@@ -1,10 +1,18 @@
-"""Running the real command in a process of its own."""
+"""Running the command: in this process, which is quick, or in its own where signals and streams are the subject."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from tracegrade.cli.app import _dispatch
+from tracegrade.suite import python_files
 
 COMMAND = [sys.executable, "-m", "tracegrade"]
 
@@ -34,15 +42,40 @@ def agent(conversation, tools):
 '''
 
 
-def tracegrade(*arguments, cwd, code=0):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, check=False)
-    assert done.returncode == code, done.stderr
+def tracegrade(*arguments, cwd, code=0, process=False):
+    """`code` is the exit code to expect, or several."""
+    words = list(map(str, arguments))
+    if process:
+        done = subprocess.run([*COMMAND, *words], cwd=cwd, capture_output=True, text=True, check=False)
+    else:
+        done = _in_this_process(words, cwd)
+    assert done.returncode in (code if isinstance(code, tuple) else (code,)), done.stderr
     assert "Traceback" not in done.stderr
     return done
 
 
-def json_from(*arguments, cwd, code=0):
-    return json.loads(tracegrade(*arguments, "--json", cwd=cwd, code=code).stdout)
+def _in_this_process(words, cwd):
+    """As a new process would, it imports the user's files afresh and leaves no trace in this one."""
+    imported = {}
+    with (
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(io.StringIO()) as stdout,
+        contextlib.redirect_stderr(io.StringIO()) as stderr,
+        mock.patch.dict(os.environ),
+        mock.patch.object(sys, "argv", ["tracegrade", *words]),
+        mock.patch.object(sys, "path", list(sys.path)),
+        mock.patch.object(python_files, "_imported", imported),
+        pytest.raises(SystemExit) as leaving,
+    ):
+        _dispatch()
+    for name, module in sys.modules.copy().items():
+        if any(module is each for each, _ in imported.values()):
+            del sys.modules[name]
+    return subprocess.CompletedProcess(words, leaving.value.code or 0, stdout.getvalue(), stderr.getvalue())
+
+
+def json_from(*arguments, **options):
+    return json.loads(tracegrade(*arguments, "--json", **options).stdout)
 
 
 def shell(script, folder, **variables):

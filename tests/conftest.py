@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 
 from tracegrade import secrets
+
+# A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")

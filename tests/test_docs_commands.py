@@ -10,7 +10,7 @@ import shutil
 import pytest
 import typer.main
 from chats import chat, lines
-from command import shell
+from command import shell, tracegrade
 from judging import by_keyword
 from kinds._serving import serving
 from manual import PAGES, ROOT, blocks
@@ -104,7 +104,9 @@ def fill_in_labels(path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if runnable(page) and page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
 )
-def test_the_pages_commands_run(page, server, tmp_path):
+def test_the_pages_commands_run(page, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
     prepare(tmp_path, page, server)
     for line in runnable(page):
         if "node " in line and not shutil.which("node"):
@@ -113,8 +115,12 @@ def test_the_pages_commands_run(page, server, tmp_path):
             (tmp_path / written[1]).unlink(missing_ok=True)
         if "--labels" in line:
             fill_in_labels(tmp_path / "labels.csv")
-        allowed = " || [ $? = 1 ]" if "--labels" in line else ""  # three labels calibrate no judge
-        shell(line.partition(" #")[0] + allowed, tmp_path, OPENAI_BASE_URL=server.url, OPENAI_API_KEY="none")
+        line = line.partition(" #")[0]
+        if line.startswith("tracegrade ") and not re.search(r"[|><$*&;]", re.sub("'.*?'", "", line)):
+            codes = (0, 1) if "--labels" in line else 0  # three labels calibrate no judge
+            tracegrade(*shlex.split(line)[1:], cwd=tmp_path, code=codes)
+        else:
+            shell(line, tmp_path)
 
 
 @needs_sandbox

@@ -37,7 +37,7 @@ async def stuck(conversation, tools):
 def test_an_agent_that_cannot_be_stopped_is_left_behind(tmp_path, name):
     (tmp_path / "suite.py").write_text(SUITE + AGENTS)
     options = ("--agent", f"suite.py:{name}", "--max-steps", 3, "--max-seconds", 1, "--trials", 1)
-    assert json_from("run", "suite.py", *options, cwd=tmp_path)["attempts"]["failed"] == 2
+    assert json_from("run", "suite.py", *options, cwd=tmp_path, process=True)["attempts"]["failed"] == 2
 
 
 def shown_with(out, task, **options):

@@ -171,7 +171,7 @@ def test_an_idle_agent_passes_the_irrelevance_tasks_alone(out):
 
 
 def turns_of(task):
-    return [[(call.tool, call.arguments) for call in calls] for calls in task._terms.stop.__self__.reference]
+    return [[(call.tool, call.arguments) for call in calls] for calls in task.options.stop.__self__.reference]
 
 
 @pytest.mark.parametrize(("is_idle", "status"), [(False, "passed"), (True, "failed")])

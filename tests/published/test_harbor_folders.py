@@ -23,7 +23,7 @@ def test_a_task_has_its_instruction_limits_tags_and_canary(tmp_path):
     suite = load_suite("terminal-bench", tmp_path)
     new, old = suite.tasks
     assert (old.id, old.prompt, suite.canary) == ("old", "Put hello into /app/out.txt.\n", GUID)
-    assert old._terms.limits == {"max_seconds": 90.5, "max_steps": None, "tool_timeout": None}
+    assert old.options.limits == {"max_seconds": 90.5, "max_steps": None, "tool_timeout": None}
     assert read_task(tmp_path / "old").settings.environment.memory_mb == 1536
     assert (new.id, new.tags) == ("new", ("easy", "text"))
     assert read_task(tmp_path / "group" / "new").settings.verifier.env == {"WANTED": "hello", "LEVEL": "3"}

@@ -74,7 +74,7 @@ def test_load_tasks_looks_beside_the_calling_file_and_at_its_checks(write, load)
     """
     [task] = load("sub/s.py", source).tasks
     assert (task.id, task.checks[0].name) == ("t", "mine")
-    assert task._defined_at.endswith("tasks.csv:2")
+    assert task.defined_at.endswith("tasks.csv:2")
 
 
 def test_load_tasks_never_drops_a_files_rules_in_silence(write, refusal):

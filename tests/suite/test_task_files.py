@@ -67,7 +67,7 @@ def test_short_forms(load):
           says:
     """
     [task] = load("t.yml", content).tasks
-    assert (task.user, task.says, task._defined_at) == (SimulatedUser("Be curt."), (), "t.yml:2")
+    assert (task.user, task.says, task.defined_at) == (SimulatedUser("Be curt."), (), "t.yml:2")
     assert task.reference == (call("get_order", order_id="A1"),)
     assert task.rules == (never_call(call("issue_refund", amount=5)), require_before("get_order", "issue_refund"))
     assert [(each.name, each.covers) for each in task.checks] == [("balanced", (("orders",),)), ("untouched", ())]

@@ -14,7 +14,7 @@ from ..environments.execution import execute, refuse
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError, describe
 from ..suite.faults import as_fault
-from ..suite.terms import USUAL, Terms
+from ..suite.options import DEFAULT_OPTIONS, TaskOptions
 from ..threads import is_callers_loop_awaited
 from ..trace import Call, CallError, Ending, Event, Message, Step, Trace, Usage
 from ..values import is_number
@@ -66,7 +66,7 @@ def limits_config(limits: Limits, own: Iterable[str]) -> dict[str, Any]:
 
 
 def after_one_reply(trace: Trace) -> tuple[Ending, None] | None:
-    """A `Terms.stop` for tasks that score the model's first reply, whose calls have no results to act on."""
+    """A `TaskOptions.stop` for tasks that score the model's first reply, whose calls have no results to act on."""
     return ("finished", None) if trace.calls else None
 
 
@@ -101,9 +101,9 @@ class Recorder:
         tools: Mapping[str, Tool],
         limits: Limits,
         on_spend: Callable[[Trace, Usage], None],
-        terms: Terms = USUAL,
+        options: TaskOptions = DEFAULT_OPTIONS,
     ) -> None:
-        self.terms = terms
+        self.options = options
         self.trace, self.session, self.tools, self.limits = trace, session, tools, limits
         self.turn = max((event.turn for event in trace.events), default=0)
         self.step_count = len(trace.steps)
@@ -130,11 +130,11 @@ class Recorder:
 
     @property
     def is_fresh_turn(self) -> bool:
-        return self.turn in self.terms.fresh_turns
+        return self.turn in self.options.fresh_turns
 
     def remembered(self) -> list[Event]:
         """The events that the agent is shown: all, or the opening and those since the latest fresh turn."""
-        if since := max((turn for turn in self.terms.fresh_turns if turn <= self.turn), default=0):
+        if since := max((turn for turn in self.options.fresh_turns if turn <= self.turn), default=0):
             return [event for event in self.trace.events if not 0 < event.turn < since]
         return self.trace.events
 
@@ -145,19 +145,19 @@ class Recorder:
             self.step_count = len(self.trace.steps)
 
     def _offer_tools(self) -> None:
-        turn, withheld = max(self.turn, 1), self.terms.withheld
+        turn, withheld = max(self.turn, 1), self.options.withheld
         self.offered.update((name, tool) for name, tool in self.tools.items() if withheld.get(name, 0) <= turn)
 
     def hear(self, text: str, is_last: bool = False) -> None:
         self.turn += 1
-        if self.terms.withheld:
+        if self.options.withheld:
             self._offer_tools()
         self.trace.events.append(Message("user", text, self.turn, is_last=is_last))
 
     def check_budgets(self, *, may_be_same_reply: bool = False) -> None:
         """Before another step. An agent whose model is not seen may make the calls of one reply one after another."""
         self.check_spend()
-        stop = None if may_be_same_reply and self.terms.stop is after_one_reply else self.terms.stop
+        stop = None if may_be_same_reply and self.options.stop is after_one_reply else self.options.stop
         if stop and (ending := stop(self.trace)):
             self.end(*ending)
         if self.limits.max_steps is not None and self.step_count >= self.limits.max_steps:
@@ -200,7 +200,7 @@ class Recorder:
     async def _keep_changes_of(self, call: Call) -> None:
         """Where work is scored although a budget ran out, so is that of the call which the budget cut off."""
         ending = self.trace.ending if self.ended.done() else "max_seconds" if self.deadline.expired() else None
-        if ending not in self.terms.forgiven or self.session.silence_is_outage:
+        if ending not in self.options.forgiven or self.session.silence_is_outage:
             return
         refuse(call, "timeout", _UNANSWERED)
         try:

@@ -107,7 +107,7 @@ def _is_run(path: Path) -> bool:
 def _stage_of(suite: Suite | StrPath, data: StrPath | None, folder: Path) -> tuple[Stage, dict[str, Any]]:
     """The environment, and the keys by which a task file in `folder` finds it."""
     if isinstance(suite, Suite):
-        source = suite._source
+        source = suite.source
         if not source:
             raise InputError("a task file must name its environment, so give the suite as the path of its file")
         if "name" in source:

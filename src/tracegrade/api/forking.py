@@ -111,7 +111,7 @@ def fork(
     players = _Players(model, agent, user_model, price).completed(opened, info, settings or {}, needs_user)
     cast = make_cast(loaded, [key.task] if needs_user else [], limits=limits, **vars(players))
     stored_judge = info.config.get("judge", {})
-    has_rubric = key.task.rubric or key.task._terms.judging or (trace.recorded and trace.recorded.rubric)
+    has_rubric = key.task.rubric or key.task.options.judging or (trace.recorded and trace.recorded.rubric)
     if judge is None and "base_url" in stored_judge and (has_rubric or stored_judge.get("steps")):
         shares = model is None and stored_judge["base_url"] == info.config.get("agent", {}).get("base_url")
         changes = server_settings((settings or {}) if shares else {})

@@ -118,7 +118,7 @@ class Recipe:
 
 
 def suite_source(suite: Suite, data: StrPath | None) -> tuple[Source, Place | None]:
-    source = suite._source
+    source = suite.source
     if "name" in source:
         return Source(source["name"]), Place.of(source["path"]) if "path" in source else None
     if "path" in source:

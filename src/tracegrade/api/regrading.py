@@ -56,7 +56,7 @@ def grade(
         raise InputError("--calibration needs --judge")
     known = None if calibration is None else load_calibration(calibration)
     loaded = None if info.imported and not info.replayed and suite is None else suite_of(opened, suite, data)
-    if loaded and loaded._source:
+    if loaded and loaded.source:
         info.source = source_from(loaded, opened.path)
     run_blocking(_regrade(opened, info, loaded, make_judge(judge, judge_steps), known))
     record_as_own(opened, owner)
@@ -142,7 +142,7 @@ async def _regrade_live(
         await review_into(staged, graded(), judge, writer, suite)
         info.notes = restorer.noted(info.notes)
     else:
-        is_plain = all(type(key.task._terms.environment or suite.environment) is Environment for key in keys.values())
+        is_plain = all(type(key.task.options.environment or suite.environment) is Environment for key in keys.values())
         await grade_in_bulk(staged, lambda trace: grade_attempt(trace, keys[trace.task]), writer, may_fork=is_plain)
 
 

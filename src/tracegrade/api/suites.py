@@ -19,25 +19,25 @@ DEMO = "demo"
 def load_suite(suite: Suite | StrPath, data: StrPath | None = None) -> Suite:
     """A suite from `file.py`, `file.py:name`, a task file, "demo", or a published suite's name with its `data`."""
     if isinstance(suite, Suite):
-        if suite._source.get("name") not in PUBLISHED:  # those are sound, and some build a task's tools only on use
+        if suite.source.get("name") not in PUBLISHED:  # those are sound, and some build a task's tools only on use
             validate(suite)
         return suite
     spec = os.fspath(suite)
     path, name = split_name(spec)
     if spec in PUBLISHED:
         loaded = load_published(spec, None if data is None else Path(data))
-        loaded._source = {"name": spec} | ({} if data is None else {"path": str(Path(data).resolve())})
+        loaded.source = {"name": spec} | ({} if data is None else {"path": str(Path(data).resolve())})
     elif spec == DEMO:
         from ..demo.tasks import support_desk
 
         loaded = support_desk()
-        loaded._source = {"name": spec}
+        loaded.source = {"name": spec}
     elif not path.suffix and not path.exists():
         names = ", ".join([DEMO, *PUBLISHED])
         raise InputError(f"{spec} is neither a file nor the name of a suite; the names are {names}")
     else:
         loaded = load_suite_file(spec, lambda name, folder: built_in(name, data or folder))
-        loaded._source = {"path": str(path.resolve())} | ({"object": name} if name else {})
+        loaded.source = {"path": str(path.resolve())} | ({"object": name} if name else {})
     return loaded
 
 
@@ -50,7 +50,7 @@ def built_in(name: str, data: StrPath | None) -> Suite:
 
 def source_from(suite: Suite, run: Path) -> dict[str, str]:
     """With the path from the run file too, for when both have moved together, as in another checkout."""
-    source = dict(suite._source)
+    source = dict(suite.source)
     if "path" in source and Path(source["path"]).anchor == run.resolve().anchor:
         source["relative"] = os.path.relpath(source["path"], run.resolve().parent)
     return source

@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey, answer_keys, play
 from ..grading.attempt import reference_call
+from ..suite.options import TaskOptions
 from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import ERRORED_ENDINGS, Call, Message, Recorded, Step, ToolInfo, Trace
@@ -78,8 +79,8 @@ async def key_for_import(suite: Suite, trace: Trace, tools: Mapping[str, ToolInf
         rubric=recorded.rubric,
         state=own.state if own else None,
         checks=own.checks if own else (),
+        options=TaskOptions(reads_allowed=True),
     )
-    task._may_look_up = True
     (key,) = (await answer_keys(suite, [task], timeout, strict=False)).values()
     return replace(key, guide=replace(key.guide, tools={**tools, **key.guide.tools}))
 

@@ -105,7 +105,7 @@ async def answer_keys(
     watch = watchlist(suite)
     groups: dict[BaseEnvironment, list[Task]] = defaultdict(list)
     for task in tasks:
-        groups[task._terms.environment or suite.environment].append(task)
+        groups[task.options.environment or suite.environment].append(task)
     found: dict[str, AnswerKey] = {}
     problems: dict[str, str] = {}
     for group in groups.values():
@@ -155,7 +155,7 @@ async def _keys_in_one_environment(
         guide = Guide(
             tools,
             None if task.reference is None else solution,
-            no_tool=task.reference == () and not task._may_look_up,
+            no_tool=task.reference == () and not task.options.reads_allowed,
             rules=suite.rules + task.rules,
             comparison=comparisons[paths],
             defaults=defaults,
@@ -178,12 +178,12 @@ async def _keys_in_one_environment(
 
 def _is_published(task: Task) -> bool:
     """Such a task keeps its authors' rules, by which ids and order count and only the state does."""
-    return task._may_look_up or task._terms.reference_is_script
+    return task.options.reads_allowed or task.options.reference_is_script
 
 
 def _timeout_of(task: Task, timeout: float | None) -> float | None:
     """A reference is given the time that its own task allows a call, if that is longer."""
-    own = task._terms.limits.get("tool_timeout", timeout)
+    own = task.options.limits.get("tool_timeout", timeout)
     return None if own is None or timeout is None else max(own, timeout)
 
 

@@ -51,7 +51,7 @@ def _graded(trace: Trace, key: AnswerKey, checks: list[CheckResult], problem: st
     state_passed = False if failed and any(check.on_state for check in failed) else None if problem else True
     status: Status = "failed" if failed else "errored" if problem else "passed"
     guide = key.guide
-    if key.task._terms.reference_is_script:
+    if key.task.options.reference_is_script:
         guide = replace(guide, reference=None, blames_writes=False)
     rubric = [] if trace.ending in ERRORED_ENDINGS else list(key.task.rubric)
     grade = _with_steps(trace, guide, status, checks, state_passed, rubric)

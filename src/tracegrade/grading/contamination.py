@@ -31,8 +31,8 @@ class Watchlist:
 
 
 def watchlist(suite: Suite) -> Watchlist:
-    places = {task._defined_at.rpartition(":")[0] for task in suite.tasks if task._defined_at}
-    paths = {Path(place).resolve() for place in (*places, suite._source.get("path")) if place}
+    places = {task.defined_at.rpartition(":")[0] for task in suite.tasks if task.defined_at}
+    paths = {Path(place).resolve() for place in (*places, suite.source.get("path")) if place}
     patterns = []
     for path in paths:
         # In full, or by a relative path that leads there; a like-named file in another folder is not it.

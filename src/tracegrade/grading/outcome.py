@@ -29,7 +29,7 @@ def check_outcome(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
     `answers` gains each Python check's answer as it comes. The checks that it already answers are not run again.
     """
     task, final = key.task, FinalState(key.start, trace.changes())
-    found: list[Answer] = [] if trace.ending in task._terms.forgiven else [*check_ending(trace)]
+    found: list[Answer] = [] if trace.ending in task.options.forgiven else [*check_ending(trace)]
     try:
         found += check_state(key, final, trace)
     except Exception as error:

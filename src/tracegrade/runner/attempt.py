@@ -76,8 +76,8 @@ async def run_attempt(
     except Exception as error:
         trace.ending, trace.error, trace.seconds = "setup_error", f"set-up failed: {describe(error)}", 0
         return
-    limits = limits_for(cast.limits, task._terms.limits)
-    recorder = Recorder(trace, session, agent_tools(environment.tools), limits, on_spend, task._terms)
+    limits = limits_for(cast.limits, task.options.limits)
+    recorder = Recorder(trace, session, agent_tools(environment.tools), limits, on_spend, task.options)
     try:
         player = cast.agent.join(recorder)
         try:
@@ -155,8 +155,8 @@ async def _listen(user: User, recorder: Recorder) -> Utterance | None:
 def _user(cast: Cast, task: Task, recorder: Recorder) -> User:
     if cast.prefix and cast.prefix.is_last_turn:
         return ScriptedUser(task.replies)
-    if task._terms.user:
-        own: User = task._terms.user(recorder, cast.user_client)
+    if task.options.user:
+        own: User = task.options.user(recorder, cast.user_client)
         return own
     if task.user is None:
         return ScriptedUser(task.replies)

@@ -13,9 +13,9 @@ from ..environments.state import State
 from ..grading.answer_key import AnswerKey
 from ..secrets import anonymous, masked
 from ..store.schema import RunInfo, TaskRecord, encode
+from ..suite.options import TaskOptions
 from ..suite.suite import Suite
 from ..suite.task import SimulatedUser, checks_spec, conversation_spec
-from ..suite.terms import Terms
 from ..trace import Change
 from ..users.simulated import GUIDELINES
 from ..values import MISSING, brief, digest, normalise_numbers, same, split_pointer, untag_enums
@@ -36,7 +36,7 @@ def configuration(cast: Cast, keys: Sequence[AnswerKey], trials: int) -> dict[st
         "suite": suite.name,
         "trials": trials,
         "agent": cast.agent.config,
-        "limits": limits_config(cast.limits, {name for key in keys for name in key.task._terms.limits}),
+        "limits": limits_config(cast.limits, {name for key in keys for name in key.task.options.limits}),
         "policy": suite.policy,
         "greeting": suite.greeting,
         "tools": {name: tool.digest for name, tool in suite.environment.tools.items()},
@@ -45,7 +45,7 @@ def configuration(cast: Cast, keys: Sequence[AnswerKey], trials: int) -> dict[st
         config["faults"] = cast.faults.config()
     if settings := suite.environment.config:
         config["environment"] = settings
-    if own := {key.task.id: _setting(key.task._terms) for key in keys if key.task._terms.environment}:
+    if own := {key.task.id: _setting(key.task.options) for key in keys if key.task.options.environment}:
         config["task_environments"] = digest(own)
     if cast.user_client:
         personas = [key.task.user for key in keys if isinstance(key.task.user, SimulatedUser)]
@@ -58,9 +58,9 @@ def configuration(cast: Cast, keys: Sequence[AnswerKey], trials: int) -> dict[st
     return config
 
 
-def _setting(terms: Terms) -> list[Any]:
-    assert terms.environment
-    return [terms.environment.config, {name: tool.digest for name, tool in terms.environment.tools.items()}]
+def _setting(options: TaskOptions) -> list[Any]:
+    assert options.environment
+    return [options.environment.config, {name: tool.digest for name, tool in options.environment.tools.items()}]
 
 
 def task_record(suite: Suite, key: AnswerKey, base: State) -> TaskRecord:
@@ -78,8 +78,8 @@ def task_record(suite: Suite, key: AnswerKey, base: State) -> TaskRecord:
         "reference": None if task.reference is None else [call.spec() for call in task.reference],
         "checks": _used(checks),
     }
-    if task._terms.limits:
-        spec["prompt"]["limits"] = dict(task._terms.limits)
+    if task.options.limits:
+        spec["prompt"]["limits"] = dict(task.options.limits)
     overrides = sorted(normalise_numbers(untag_enums(msgspec.to_builtins(start))), key=lambda change: change["path"])
     record = record_of(task.id, spec, [base.digest, overrides])
     record.tags, record.start = list(task.tags), start
@@ -89,9 +89,9 @@ def task_record(suite: Suite, key: AnswerKey, base: State) -> TaskRecord:
         if (own_state := masked(encode(overrides).decode())) or masked_base:
             texts["state"] = digest([masked_base or base.digest, own_state or overrides])
         record.masked = {name: digest(text) for name, text in texts.items() if text}
-    if start and (stored := (task._terms.environment or suite.environment).stored_state(key.start)) is not key.start:
+    if start and (stored := (task.options.environment or suite.environment).stored_state(key.start)) is not key.start:
         record.start = [_as_stored(change, stored_base or base, stored) for change in start]
-    if own := task._terms.environment:
+    if own := task.options.environment:
         record.tool_schemas = [tool.schema for tool in own.tools.values()]
     return record
 

@@ -53,7 +53,7 @@ class InProcess:
 
     def __init__(self, cast: Cast, keys: Mapping[str, AnswerKey], expects_calls: bool | None) -> None:
         self._cast, self._keys = cast, keys
-        self._own_judging = {id: key.task._terms.judging for id, key in keys.items() if key.task._terms.judging}
+        self._own_judging = {id: key.task.options.judging for id, key in keys.items() if key.task.options.judging}
         self.preflight: Preflight | None = None
         if expects_calls is not None and isinstance(cast.agent, ToolLoop):
             self.preflight = Preflight(cast.agent.client, expects_calls=expects_calls)

@@ -21,7 +21,7 @@ WORTH_SPREADING = 2000  # attempts
 def reviewer_of(run: Run, judge: Judge | None = None, suite: Suite | None = None) -> Reviewer:
     """Without a judge it asks nobody, and uses the verdicts that the run holds."""
     config = judge.config if judge else read_info(run).config.get("judge")
-    own = {task.id: task._terms.judging for task in suite.tasks if task._terms.judging} if suite else {}
+    own = {task.id: task.options.judging for task in suite.tasks if task.options.judging} if suite else {}
     return Reviewer(config, judge, read_judgements(run), read_labels(run), own)
 
 

@@ -185,7 +185,7 @@ def _task_records(value: Any) -> list[Record]:
 def _tasks(path: Path, records: list[Record], namespace: Mapping[str, Any]) -> list[Task]:
     tasks = [task_from(record, namespace) for record in records]
     for task, record in zip(tasks, records, strict=True):
-        task._defined_at = f"{path}:{record.line}"
+        task.defined_at = f"{path}:{record.line}"
     return tasks
 
 

@@ -63,9 +63,9 @@ class Suite:
         self.canary = canary
         self.answer_key = texts("answer_key", answer_key)
         self.benchmark_urls = texts("benchmark_urls", benchmark_urls)
-        self._source: dict[str, str] = {}  # how a loader found it, so that a run can find it again
+        self.source: dict[str, str] = {}  # how a loader found it, so that a run can find it again
         self._validate_ids()
-        environment.keep_from_agent({task._defined_at.rpartition(":")[0] for task in self.tasks if task._defined_at})
+        environment.keep_from_agent({task.defined_at.rpartition(":")[0] for task in self.tasks if task.defined_at})
 
     def __repr__(self) -> str:
         return f"Suite({self.name!r}, {len(self.tasks)} tasks)"
@@ -76,14 +76,14 @@ class Suite:
         first: dict[str, Task] = {}
         for task in self.tasks:
             if task.id in first:
-                other = first[task.id]._defined_at
+                other = first[task.id].defined_at
                 raise located(task, "duplicate task id" + (f"; the first is at {other}" if other else ""))
             first[task.id] = task
 
 
 def suite_for(suite: Suite, task: Task) -> Suite:
     """The suite as one task meets it, which differs where the task has an environment of its own."""
-    own = task._terms.environment
+    own = task.options.environment
     if own is None or own is suite.environment:
         return suite
     narrowed = copy.copy(suite)
@@ -93,7 +93,7 @@ def suite_for(suite: Suite, task: Task) -> Suite:
 
 def environments_of(suite: Suite, tasks: Iterable[Task]) -> list[BaseEnvironment]:
     """The suite's environment, and each other one that these tasks have."""
-    return list(dict.fromkeys([suite.environment, *(task._terms.environment or suite.environment for task in tasks)]))
+    return list(dict.fromkeys([suite.environment, *(task.options.environment or suite.environment for task in tasks)]))
 
 
 def validate(suite: Suite) -> None:

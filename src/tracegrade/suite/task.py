@@ -16,8 +16,8 @@ from .calls import ReferenceCall
 from .checks import Check, check, pointers
 from .faults import Fault, as_fault
 from .matchers import Absent, Added, AnyOf, Matcher, Unordered, checked, example_of, is_returned_in, spec_of
+from .options import DEFAULT_OPTIONS, TaskOptions
 from .rules import Rule
-from .terms import USUAL
 
 UNREVIEWED = "unreviewed"  # the tag of a drafted task, until someone has read it
 
@@ -58,6 +58,7 @@ class Task:
         unordered: paths of lists whose order does not matter, besides the suite's.
         faults: calls that go wrong on purpose; see `Fault`.
         tags: labels to filter and report by.
+        options: a benchmark's own rules for running and scoring the task; see `tracegrade.extend.TaskOptions`.
     """
 
     def __init__(
@@ -80,14 +81,13 @@ class Task:
         unordered: Sequence[str] = (),
         faults: Sequence[Fault | str] = (),
         tags: Sequence[str] = (),
+        options: TaskOptions = DEFAULT_OPTIONS,
     ) -> None:
         if not isinstance(id, str | int) or isinstance(id, bool) or not str(id).strip():
             raise InputError(f"a task needs an id as text, not {id!r}")
         self.id = str(id)
-        self._defined_at = _caller()
-        self._terms = USUAL
-        self._may_look_up = False  # in a published suite, an empty reference only means that nothing is written
-        self._errors_inherited = False  # a loader, not the author, marked the reference calls that meet an error
+        self.defined_at = _caller()  # FILE:LINE, for messages, and to keep that file from the agent
+        self.options = options
         try:
             self.prompt = prompt
             self.replies = texts("replies", replies)
@@ -140,7 +140,7 @@ class Task:
 
 def located(task: Task, problem: str) -> InputError:
     """An error about a task that names where it was written."""
-    return InputError(f"{task._defined_at + ': ' if task._defined_at else ''}task {task.id!r}: {problem}")
+    return InputError(f"{task.defined_at + ': ' if task.defined_at else ''}task {task.id!r}: {problem}")
 
 
 def conversation_spec(task: Task) -> dict[str, Any]:

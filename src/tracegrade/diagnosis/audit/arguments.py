@@ -42,7 +42,7 @@ class Arguments:
         self._tools = suite.environment.tools
         self.seen: dict[str, list[Any]] = defaultdict(list)  # by argument name, in any task's reference
         self._texts: dict[str, dict[str, None]] = defaultdict(dict)
-        sharing = (task for task in suite.tasks if task._terms.environment in (None, suite.environment))
+        sharing = (task for task in suite.tasks if task.options.environment in (None, suite.environment))
         for step in (step for task in sharing for step in task.reference or ()):
             for name, value in example_of(dict(step.arguments)).items():
                 self.seen[name].append(value)

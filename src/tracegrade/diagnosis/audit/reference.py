@@ -11,19 +11,19 @@ def reference_errors(bench: Bench) -> Finding | None:
     for number, expected in enumerate(bench.key.guide.reference or (), 1):
         if (ran := expected.ran) is None:
             continue
-        declared = expected.call.error_expected and not task._errors_inherited
+        declared = expected.call.error_expected and not task.options.errors_inherited
         if is_refused(ran) and not declared:
             cases.append(f"call {number}, {ran.tool}, meets {shorten(ran.result or '', 120)}")
         elif declared and not is_refused(ran):
             cases.append(f"call {number}, {ran.tool}, is marked as expecting an error and meets none")
     if not cases:
         return None
-    if task._errors_inherited:
+    if task.options.errors_inherited:
         advice = "Upstream passes over these errors, so where a write fails, the goal lacks its effect."
     else:
         advice = "Mend the call or the state. Use expecting_error(), or `error: true`, only where an error is meant."
     problem = "The reference does not run as written"
-    return Finding(task.id, "reference_error", problem, advice, cases, known=task._errors_inherited)
+    return Finding(task.id, "reference_error", problem, advice, cases, known=task.options.errors_inherited)
 
 
 async def reference_failures(bench: Bench) -> tuple[Finding | None, bool]:

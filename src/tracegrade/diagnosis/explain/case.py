@@ -29,7 +29,7 @@ class Case:
     def has_script(self) -> bool:
         """Whether the reference is a whole solution that is not the agent's to call, such as a hidden patch."""
         task = self.key.task
-        return task._terms.reference_is_script and any(call.actor != "agent" for call in task.reference or ())
+        return task.options.reference_is_script and any(call.actor != "agent" for call in task.reference or ())
 
     @cached_property
     def matched(self) -> dict[int, int]:

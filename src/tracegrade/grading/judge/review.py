@@ -9,7 +9,7 @@ import msgspec
 
 from ...errors import InputError, describe
 from ...secrets import anonymous, scrub, scrub_json
-from ...suite.terms import Judging
+from ...suite.options import Judging
 from ...trace import (
     NO_USAGE,
     RECORDED_UNMET,

@@ -13,9 +13,9 @@ from ...grading.steps import StepRule
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check
 from ...suite.matchers import checked
+from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
-from ...suite.terms import Terms
 from ...values import digest, shorten
 from ..bridge import BridgeError
 from .cards import INSTALL, MULTI_TURN
@@ -77,8 +77,15 @@ class _Loader:
             rules=[StepRule.of("bfcl", blame_the_turn)],
             tags=[category],
         )
-        task.script, task._may_look_up, task._errors_inherited = Script(functions, turns), True, True
-        task._terms = Terms(environment=services, stop=checker.stop, withheld=withheld, limits={"max_steps": 1000})
+        task.script = Script(functions, turns)
+        task.options = TaskOptions(
+            reads_allowed=True,
+            errors_inherited=True,
+            environment=services,
+            stop=checker.stop,
+            withheld=withheld,
+            limits={"max_steps": 1000},
+        )
         return task
 
     def _words(self, messages: list[Said], offers_more: bool) -> str:

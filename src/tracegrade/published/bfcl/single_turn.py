@@ -17,9 +17,9 @@ from ...formats.documents import within
 from ...grading.steps import GradedSteps, StepRule
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check, Scored
+from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
-from ...suite.terms import Terms
 from ...trace import NO_USAGE, Event, Message, Step, Trace
 from ...users.scripted import ScriptedUser
 from ...values import digest
@@ -96,8 +96,9 @@ def _task(id: str, category: str, script: Script, answer: GroundTruth | None) ->
     environment = Environment({"calls": []})
     for function in script.functions:
         environment.tools.setdefault(function.wire_name, tool_of(function))
-    task.script, task._may_look_up = script, True  # upstream credits a broken call, which the usual rule fails
-    task._terms = Terms(
+    task.script = script
+    task.options = TaskOptions(
+        reads_allowed=True,  # upstream credits a broken call, which the usual rule fails
         environment=environment,
         stop=after_one_reply,
         forgiven=frozenset({"truncated"}),

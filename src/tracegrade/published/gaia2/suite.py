@@ -7,9 +7,9 @@ from typing import Any
 from ...environments.memory import Environment
 from ...grading.answer_key import looks_like_error
 from ...suite.calls import ReferenceCall
+from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
-from ...suite.terms import Terms
 from .environment import Apps
 from .scenarios import read_scenarios
 from .turns import ScenarioUser, stop_when_ended
@@ -51,8 +51,9 @@ class ScenarioTask(Task):
         super().__init__(scenario.id, scenario.id, checks=[verdict.as_check], ignore=ignore, tags=scenario.tags)
         del self.prompt, self.reference  # for the properties to show
         self._apps = apps
-        self._may_look_up = self._errors_inherited = True
-        self._terms = Terms(
+        self.options = TaskOptions(
+            reads_allowed=True,
+            errors_inherited=True,
             environment=apps,
             limits={"max_steps": MAX_STEPS},
             stop=stop_when_ended,

@@ -8,7 +8,7 @@ from typing import Any
 from ...diagnosis.replay import calls_to_replay
 from ...environments.state import State
 from ...suite.checks import Check, Scored
-from ...suite.terms import Ask
+from ...suite.options import Ask
 from ...threads import in_thread
 from ...trace import Grade, Trace
 from ...values import normalise_numbers

@@ -7,9 +7,9 @@ from pathlib import Path
 from ...agents.recorder import Recorder
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check, pointers
+from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
-from ...suite.terms import Terms
 from ...users.base import User
 from ...users.scripted import ScriptedUser
 from ...values import digest
@@ -65,7 +65,7 @@ def _task(id: str, environment: TaskEnvironment) -> Task:
         ignore=_SCRATCH,
         tags=folder.settings.tags,
     )
-    task._terms = Terms(
+    task.options = TaskOptions(
         environment=environment,
         # Upstream limits an agent's time and nothing else.
         limits={"tool_timeout": None} | ({"max_seconds": seconds, "max_steps": None} if seconds else {}),

@@ -11,7 +11,7 @@ from ...environments.state import State
 from ...errors import InfrastructureError
 from ...grading.judge.replies import read_object
 from ...suite.checks import Scored
-from ...suite.terms import Ask
+from ...suite.options import Ask
 from ...trace import CheckResult, Grade, Trace
 from ...values import shorten
 from .grader import GraderFailed, OpenWorkspace, run_grader

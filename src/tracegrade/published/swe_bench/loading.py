@@ -8,9 +8,9 @@ import msgspec
 from ...errors import InputError
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check
+from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
-from ...suite.terms import Terms
 from ...values import digest
 from .checkout import SECONDS_TO_BUILD
 from .environment import SECONDS_FOR_A_COMMAND, RepositoryEnvironment, reference_of
@@ -26,7 +26,7 @@ the issue is resolved, and reply without a tool call when you are done.
 Your changes are tested afterwards on a clean copy, with tests that you do not see. What you change in tests or in \
 their configuration is left out. There is no network, and a command may take {SECONDS_FOR_A_COMMAND} seconds."""
 
-_TERMS = Terms(
+_OPTIONS = TaskOptions(
     # The first call also waits for the checkout and its build.
     limits={"max_steps": 250, "max_seconds": 3600, "tool_timeout": SECONDS_TO_BUILD + 2 * SECONDS_FOR_A_COMMAND},
     forgiven=frozenset({"max_steps", "max_seconds", "max_cost", "max_errors", "truncated", "context_overflow"}),
@@ -70,7 +70,7 @@ def _task(environment: RepositoryEnvironment, row: Row, variant: Variant) -> Tas
         state={"instance": row.instance_id},
         tags=[tag for tag in (row.repo, row.difficulty) if tag.strip()],
     )
-    task._terms = _TERMS
+    task.options = _OPTIONS
     return task
 
 

@@ -18,9 +18,9 @@ from ...formats.tau_tools import TAU2_TOOLS
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check
 from ...suite.matchers import checked
+from ...suite.options import TaskOptions
 from ...suite.suite import Suite, suggestion
 from ...suite.task import SimulatedUser, Task
-from ...suite.terms import Terms
 from ...users.simulated import GUIDELINES
 from ...values import normalise_numbers, shorten
 from .customer import Customer, customer_prompt
@@ -102,9 +102,12 @@ def task_of(
         tags=[split for split, ids in splits.items() if id in ids],
     )
     prompt = customer_prompt(guidelines or GUIDELINES, record.user_scenario)
-    task._terms = Terms(stop=limit_reached, user=partial(Customer, prompt, user_tools or {}))
-    task._may_look_up = True
-    task._errors_inherited = any(call.error_expected for call in reference)
+    task.options = TaskOptions(
+        stop=limit_reached,
+        user=partial(Customer, prompt, user_tools or {}),
+        reads_allowed=True,
+        errors_inherited=any(call.error_expected for call in reference),
+    )
     return task
 
 

@@ -112,7 +112,7 @@ class _Worker:
             config = configuration(cast, list(keys.values()), trials)
             self._performer = InProcess(cast, keys, setup.expects_calls)
             self._jobs.add(asyncio.create_task(self._report_regularly()))
-            seconds = [limits_for(cast.limits, task._terms.limits).max_seconds or 0 for task in tasks]
+            seconds = [limits_for(cast.limits, task.options.limits).max_seconds or 0 for task in tasks]
             longest = max(seconds) if all(seconds) else None
             self.send(m.Ready(identity_of(config, records, files), longest))
             await self._finished.wait()

@@ -9,8 +9,8 @@ from grids import numbered, run_grid
 from rich.console import Console
 
 from tracegrade import InputError, summarize
-from tracegrade.api.reading import lazy_summary
-from tracegrade.cli.output import print_json
+from tracegrade.api.report import lazy_summary
+from tracegrade.cli._output import print_json
 from tracegrade.metrics import summary
 from tracegrade.metrics.gate.evidence import Evidence
 from tracegrade.report import terminal

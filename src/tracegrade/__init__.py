@@ -16,29 +16,27 @@ if TYPE_CHECKING:
     from .agents.recorder import Limits as Limits
     from .agents.toolbox import ErrorReply as ErrorReply
     from .agents.toolbox import Tools as Tools
-    from .api.auditing import audit as audit
-    from .api.calibrating import calibrate as calibrate
-    from .api.calibrating import sample_for_labels as sample_for_labels
-    from .api.comparing import compare as compare
-    from .api.drafting import draft as draft
-    from .api.evaluating import evaluate as evaluate
-    from .api.explaining import explain as explain
-    from .api.exporting import export as export
-    from .api.forking import fork as fork
-    from .api.forking import summarize_fork as summarize_fork
-    from .api.gating import gate as gate
-    from .api.importing import import_traces as import_traces
-    from .api.listing import list_suites as list_suites
-    from .api.merging import merge as merge
-    from .api.reading import open_run as open_run
-    from .api.reading import show as show
-    from .api.reading import summarize as summarize
-    from .api.regrading import grade as grade
-    from .api.serving import serve as serve
-    from .api.starting import init_suite as init_suite
-    from .api.starting import run_demo as run_demo
-    from .api.suites import load_suite as load_suite
-    from .api.testing import as_tests as as_tests
+    from .api.audit import audit as audit
+    from .api.calibrate import calibrate as calibrate
+    from .api.calibrate import sample_for_labels as sample_for_labels
+    from .api.compare import compare as compare
+    from .api.demo import run_demo as run_demo
+    from .api.draft import draft as draft
+    from .api.explain import explain as explain
+    from .api.export import export as export
+    from .api.fork import fork as fork
+    from .api.fork import summarize_fork as summarize_fork
+    from .api.gate import gate as gate
+    from .api.grade import grade as grade
+    from .api.import_ import import_traces as import_traces
+    from .api.init import init_suite as init_suite
+    from .api.merge import merge as merge
+    from .api.report import open_run as open_run
+    from .api.report import summarize as summarize
+    from .api.run import evaluate as evaluate
+    from .api.serve import serve as serve
+    from .api.show import show as show
+    from .api.suites import list_suites as list_suites
     from .app.app import App as App
     from .app.services import Service as Service
     from .app.services import ServiceRequest as ServiceRequest
@@ -53,8 +51,10 @@ if TYPE_CHECKING:
     from .errors import ToolError as ToolError
     from .models.base import Model as Model
     from .models.base import Price as Price
+    from .pytest_suite import as_tests as as_tests
     from .report.viewer.server import view as view
     from .report.viewer.single_file import html_report as html_report
+    from .runner.suites import load_suite as load_suite
     from .store.run import Run as Run
     from .suite.calls import call as call
     from .suite.checks import check as check
@@ -84,24 +84,26 @@ _NAMES_BY_MODULE = {
     "agents.frameworks": ["from_langgraph", "from_openai_agents", "from_pydantic_ai"],
     "agents.recorder": ["Limits"],
     "agents.toolbox": ["ErrorReply", "Tools"],
-    "api.auditing": ["audit"],
-    "api.calibrating": ["calibrate", "sample_for_labels"],
-    "api.comparing": ["compare"],
-    "api.drafting": ["draft"],
-    "api.exporting": ["export"],
-    "api.gating": ["gate"],
-    "api.testing": ["as_tests"],
-    "api.evaluating": ["evaluate"],
-    "api.forking": ["fork", "summarize_fork"],
-    "api.explaining": ["explain"],
-    "api.importing": ["import_traces"],
-    "api.listing": ["list_suites"],
-    "api.merging": ["merge"],
-    "api.reading": ["open_run", "show", "summarize"],
-    "api.regrading": ["grade"],
-    "api.serving": ["serve"],
-    "api.starting": ["init_suite", "run_demo"],
-    "api.suites": ["load_suite"],
+    "api.audit": ["audit"],
+    "api.calibrate": ["calibrate", "sample_for_labels"],
+    "api.compare": ["compare"],
+    "api.draft": ["draft"],
+    "api.export": ["export"],
+    "api.gate": ["gate"],
+    "pytest_suite": ["as_tests"],
+    "api.run": ["evaluate"],
+    "api.fork": ["fork", "summarize_fork"],
+    "api.explain": ["explain"],
+    "api.import_": ["import_traces"],
+    "api.suites": ["list_suites"],
+    "api.merge": ["merge"],
+    "api.report": ["open_run", "summarize"],
+    "api.show": ["show"],
+    "api.grade": ["grade"],
+    "api.serve": ["serve"],
+    "api.demo": ["run_demo"],
+    "api.init": ["init_suite"],
+    "runner.suites": ["load_suite"],
     "app.app": ["App"],
     "app.services": ["Service", "ServiceRequest"],
     "environments.context": ["ToolContext"],

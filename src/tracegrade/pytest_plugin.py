@@ -8,8 +8,8 @@ from typing import Any
 
 import pytest
 
-from .api.testing import SuiteTests
 from .errors import InputError
+from .pytest_suite import SuiteTests
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,7 +29,7 @@ class SuiteCollector(pytest.Collector):
         return given
 
     def collect(self) -> Iterator[pytest.Item]:
-        from .api.suites import load_suite
+        from .runner.suites import load_suite
         from .suite.suite import select
 
         options = self.tests.options
@@ -45,9 +45,9 @@ class SuiteCollector(pytest.Collector):
     @cached_property
     def results(self) -> tuple[dict[str, Any], dict[str, Any] | None] | str:
         """One run serves all the selected tests: its summary and the gate's decision, or why there is none."""
-        from .api.evaluating import evaluate
-        from .api.gating import load_gate
-        from .api.reading import summarize
+        from .api.gate import load_gate
+        from .api.report import summarize
+        from .api.run import evaluate
         from .store.run import read_tallies
 
         selected = [item for item in self.session.items if item.parent is self]

@@ -8,7 +8,7 @@ import pytest
 from mock_server import MockServer, completion, in_order
 from models.talk import ask, client_of, error, talk
 
-from tracegrade.cli.options import agent_options, judge_options
+from tracegrade.cli._options import agent_options, judge_options
 from tracegrade.errors import InfrastructureError, InputError
 from tracegrade.models.base import Model, Price
 from tracegrade.models.chat import OPENAI

@@ -13,8 +13,8 @@ from chats import written
 from shared_data import SHARED, needs_shared
 
 from tracegrade import evaluate, import_traces
-from tracegrade.api.suites import load_suite
 from tracegrade.published.bfcl.data import data_folder
+from tracegrade.runner.suites import load_suite
 from tracegrade.suite.matchers import example_of
 from tracegrade.trace import PASSING
 

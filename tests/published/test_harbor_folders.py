@@ -6,10 +6,10 @@ import pytest
 from harbor_tasks import GREETING, GUID, REWARDS, SETTINGS, task_at
 
 from tracegrade import InputError
-from tracegrade.api.suites import load_suite
 from tracegrade.environments.shell.sandbox import search_path
 from tracegrade.published.harbor.folder import find_tasks, layout_of, read_task, without_canary
 from tracegrade.published.harbor.rewards import is_pass, parse_rewards
+from tracegrade.runner.suites import load_suite
 
 
 def layout(folder, dockerfile, **files):

@@ -7,7 +7,7 @@ from typing import Any
 from .recorder import Recorder
 
 
-class Player(ABC):
+class AgentSession(ABC):
     """An agent within one attempt."""
 
     @abstractmethod
@@ -30,7 +30,7 @@ class Agent(ABC):
         return ()
 
     @abstractmethod
-    def join(self, recorder: Recorder) -> Player: ...
+    def join(self, recorder: Recorder) -> AgentSession: ...
 
     async def close(self) -> None:  # noqa: B027
         """Release what the attempts shared."""

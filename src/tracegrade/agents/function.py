@@ -17,7 +17,7 @@ from ..secrets import scrub
 from ..suite.python_files import find_named, load_module, split_name
 from ..threads import call_user_code, in_thread
 from ..trace import Usage
-from .base import Agent, Player
+from .base import Agent, AgentSession
 from .conversation import Conversation, chat_messages
 from .frameworks.adapter import Adapter
 from .frameworks.lasting_loop import lasting_loop
@@ -71,7 +71,7 @@ class FunctionAgent(Agent):
     def notes(self) -> Sequence[str]:
         return getattr(self.function, "notes", ()) if isinstance(self.function, Adapter) else ()
 
-    def join(self, recorder: Recorder) -> Player:
+    def join(self, recorder: Recorder) -> AgentSession:
         if isinstance(self.function, Adapter):
             share(lasting_loop())
         return _Session(self, recorder)
@@ -86,7 +86,7 @@ class FunctionAgent(Agent):
         self.label = f"{self.label} ({about})" if is_named else about
 
 
-class _Session(Player):
+class _Session(AgentSession):
     def __init__(self, agent: FunctionAgent, recorder: Recorder) -> None:
         self._function, self._recorder = agent.function, recorder
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from ..models.base import Client, ContextOverflow, GarbledReply, Rejected, Thread
 from ..trace import Step, Usage
-from .base import Agent, Player
+from .base import Agent, AgentSession
 from .recorder import Recorder
 
 Ask = Callable[[Thread, Recorder], Awaitable[Step]]
@@ -24,14 +24,14 @@ class ToolLoop(Agent):
     def notes(self) -> Sequence[str]:
         return self.client.notes
 
-    def join(self, recorder: Recorder) -> Player:
+    def join(self, recorder: Recorder) -> AgentSession:
         return _Loop(self.client, self.ask, recorder)
 
     async def close(self) -> None:
         await self.client.close()
 
 
-class _Loop(Player):
+class _Loop(AgentSession):
     def __init__(self, client: Client, ask: Ask, recorder: Recorder) -> None:
         self._client, self._ask, self._recorder = client, ask, recorder
         self._start_thread()

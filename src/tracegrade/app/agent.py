@@ -11,7 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
-from ..agents.base import Agent, Player
+from ..agents.base import Agent, AgentSession
 from ..agents.external.contract import AgentFailed, AgentOutage
 from ..agents.external.proxy import ModelProxy
 from ..agents.external.replies import READERS
@@ -74,8 +74,8 @@ class AppAgent(Agent):
             notes.append(f"A rule names {', '.join(unseen)}, which the app never offered. Is it misspelt?")
         return notes
 
-    def join(self, recorder: Recorder) -> Player:
-        return _AppPlayer(self, recorder)
+    def join(self, recorder: Recorder) -> AgentSession:
+        return _AppAgentSession(self, recorder)
 
     def upstream(self, path: str, asked_for: str, *, is_anthropic: bool = False) -> Upstream:
         """The server for a request, with the model that it is to be asked for."""
@@ -131,7 +131,7 @@ class _Proxy(ModelProxy):
         self.replies[asyncio.current_task()] = step if is_heard else None, usage
 
 
-class _AppPlayer(Player):
+class _AppAgentSession(AgentSession):
     def __init__(self, agent: AppAgent, recorder: Recorder) -> None:
         session = recorder.session
         assert isinstance(session, AppSession)

@@ -12,24 +12,26 @@ from typing import Annotated
 import typer
 
 from ..errors import InputError
-from . import (
-    auditing,
-    calibrating,
-    deciding,
-    drafting,
-    explaining,
-    exporting,
-    forking,
-    importing,
-    listing,
-    merging,
-    reading,
-    running,
-    serving,
-    starting,
-    viewing,
-)
-from .output import BAD_INPUT, INTERRUPTED, collector_paused, complain
+from ._output import BAD_INPUT, INTERRUPTED, collector_paused, complain
+from .audit import audit
+from .calibrate import calibrate
+from .compare import compare
+from .demo import demo
+from .draft import draft
+from .explain import explain
+from .export import export
+from .fork import fork
+from .gate import gate
+from .grade import grade
+from .import_ import import_
+from .init import init
+from .merge import merge
+from .report import report
+from .run import run
+from .serve import serve
+from .show import show
+from .suites import suites
+from .view import view
 
 _SECONDS_TO_EXIT = 10
 
@@ -44,18 +46,25 @@ app = typer.Typer(
 )
 
 _COMMANDS: list[Callable[..., None]] = [
-    *(starting.demo, starting.init, listing.suites, running.run, merging.merge, importing.import_),
-    *(reading.report, reading.show, running.grade),
-    collector_paused()(deciding.compare),
-    collector_paused()(deciding.gate),
-    explaining.explain,
-    forking.fork,
-    auditing.audit,
-    serving.serve,
-    calibrating.calibrate,
-    viewing.view,
-    drafting.draft,
-    exporting.export,
+    demo,
+    init,
+    suites,
+    run,
+    merge,
+    import_,
+    report,
+    show,
+    grade,
+    collector_paused()(compare),
+    collector_paused()(gate),
+    explain,
+    fork,
+    audit,
+    serve,
+    calibrate,
+    view,
+    draft,
+    export,
 ]
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"))(command)

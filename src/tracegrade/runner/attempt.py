@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..agents.base import Agent, Player
+from ..agents.base import Agent, AgentSession
 from ..agents.recorder import AttemptOver, Limits, Recorder, limits_for
 from ..environments.base import BaseEnvironment, Session
 from ..environments.state import State
@@ -24,7 +24,7 @@ from .prefix import Prefix
 
 
 @dataclass(frozen=True)
-class Cast:
+class RunContext:
     """Who plays in every attempt of a run, and within what limits."""
 
     suite: Suite
@@ -67,25 +67,27 @@ def new_trace(suite: Suite, task: Task, trial: int) -> Trace:
 
 
 async def run_attempt(
-    cast: Cast, task: Task, start: State, trace: Trace, on_spend: Callable[[Trace, Usage], None]
+    context: RunContext, task: Task, start: State, trace: Trace, on_spend: Callable[[Trace, Usage], None]
 ) -> None:
     """Go on with the trace to its end. Raises only for what must stop the whole run."""
-    environment = suite_for(cast.suite, task).environment
+    environment = suite_for(context.suite, task).environment
     try:
-        session = await _open(cast, environment, task, start, trace)
+        session = await _open(context, environment, task, start, trace)
     except Exception as error:
         trace.ending, trace.error, trace.seconds = "setup_error", f"set-up failed: {describe(error)}", 0
         return
-    limits = limits_for(cast.limits, task.options.limits)
+    limits = limits_for(context.limits, task.options.limits)
     recorder = Recorder(trace, session, agent_tools(environment.tools), limits, on_spend, task.options)
     try:
-        player = cast.agent.join(recorder)
+        agent_session = context.agent.join(recorder)
         try:
             with contextlib.suppress(AttemptOver):
-                await _converse_within_limits(task, _user(cast, task, recorder), player, recorder, cast.prefix)
+                await _converse_within_limits(
+                    task, _user(context, task, recorder), agent_session, recorder, context.prefix
+                )
         finally:
             recorder.over = True
-            await player.close()
+            await agent_session.close()
     finally:
         recorder.close()
         try:
@@ -95,12 +97,12 @@ async def run_attempt(
                 trace.ending, trace.error = "setup_error", f"clean-up failed: {describe(error)}"
 
 
-async def _open(cast: Cast, environment: BaseEnvironment, task: Task, start: State, trace: Trace) -> Session:
+async def _open(context: RunContext, environment: BaseEnvironment, task: Task, start: State, trace: Trace) -> Session:
     session = await environment.open(start)
     session.task = task
-    if cast.prefix and not session.plays_model:
+    if context.prefix and not session.plays_model:
         try:
-            await cast.prefix.restore(session, trace)
+            await context.prefix.restore(session, trace)
         except BaseException:
             await session.close()
             raise
@@ -108,34 +110,36 @@ async def _open(cast: Cast, environment: BaseEnvironment, task: Task, start: Sta
 
 
 async def _converse_within_limits(
-    task: Task, user: User, player: Player, recorder: Recorder, prefix: Prefix | None
+    task: Task, user: User, agent_session: AgentSession, recorder: Recorder, prefix: Prefix | None
 ) -> None:
     try:
         async with recorder.deadline:
-            await _converse(task, user, player, recorder, prefix)
+            await _converse(task, user, agent_session, recorder, prefix)
     except TimeoutError:
         recorder.end_out_of_time()
     except InfrastructureError as error:
         recorder.end("infrastructure_error", str(error))
 
 
-async def _converse(task: Task, user: User, player: Player, recorder: Recorder, prefix: Prefix | None) -> None:
+async def _converse(
+    task: Task, user: User, agent_session: AgentSession, recorder: Recorder, prefix: Prefix | None
+) -> None:
     if prefix:
-        said = await _finish_turn(user, player, recorder, prefix.is_last_turn, prefix)
+        said = await _finish_turn(user, agent_session, recorder, prefix.is_last_turn, prefix)
     elif (said := Utterance(task.prompt) if task.prompt else await _listen(user, recorder)) is None:
         recorder.end("user_error", "the user hung up before saying anything")
     while said is not None:
         recorder.hear(said.text, said.is_last)
-        said = await _finish_turn(user, player, recorder, said.is_last)
+        said = await _finish_turn(user, agent_session, recorder, said.is_last)
 
 
 async def _finish_turn(
-    user: User, player: Player, recorder: Recorder, is_last: bool, prefix: Prefix | None = None
+    user: User, agent_session: AgentSession, recorder: Recorder, is_last: bool, prefix: Prefix | None = None
 ) -> Utterance | None:
     """Gives what the user says next."""
     if prefix:
         await prefix.make_calls(recorder)
-    await player.take_turn()
+    await agent_session.take_turn()
     recorder.check_spend()
     return None if is_last else await _listen(user, recorder)
 
@@ -152,15 +156,15 @@ async def _listen(user: User, recorder: Recorder) -> Utterance | None:
             recorder.end("user_error", f"the simulated user failed: {describe(error)}")
 
 
-def _user(cast: Cast, task: Task, recorder: Recorder) -> User:
-    if cast.prefix and cast.prefix.is_last_turn:
+def _user(context: RunContext, task: Task, recorder: Recorder) -> User:
+    if context.prefix and context.prefix.is_last_turn:
         return ScriptedUser(task.replies)
     if task.options.user:
-        own: User = task.options.user(recorder, cast.user_client)
+        own: User = task.options.user(recorder, context.user_client)
         return own
     if task.user is None:
         return ScriptedUser(task.replies)
     if not isinstance(task.user, SimulatedUser):
-        return FunctionUser(task.user, cast.limits.tool_timeout)
-    assert cast.user_client is not None  # checked before the run starts
-    return ModelUser(task.user, cast.user_client, recorder.spend_on_user)
+        return FunctionUser(task.user, context.limits.tool_timeout)
+    assert context.user_client is not None  # checked before the run starts
+    return ModelUser(task.user, context.user_client, recorder.spend_on_user)

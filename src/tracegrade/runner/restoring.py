@@ -9,12 +9,12 @@ from ..environments.state import State
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey, play
 from ..secrets import MARKER, Restored, remember, restore_json, scrub_json
+from ..store.differences import task_differences
 from ..store.ownership import Ownership
 from ..store.run import Run, decode, read_state, rows
 from ..store.schema import TaskRecord, encode
 from ..suite.suite import Suite, suite_for
 from ..trace import Attempt, Call, Grade, Trace
-from .fingerprint import task_differences
 
 UNAVAILABLE = "is not set now, or is not read for a run that was made elsewhere"
 

@@ -11,9 +11,9 @@ from ..secrets import scrub
 from ..store.journal import Journal
 from ..store.writer import RunWriter
 from ..trace import Judgement, Tally, Trace, Usage
-from .ledger import Ledger
-from .ledger import Progress as Progress
-from .performing import AttemptLost, Performer, Reviews, Slot
+from .executor import AttemptLost, Executor, Reviews, Slot
+from .state import Progress as Progress
+from .state import RunState
 
 _SPEND_EVERY = 0.1  # seconds; the most spend that a hard kill can leave unrecorded
 _NO_REVIEWS = Reviews()
@@ -25,9 +25,9 @@ class _OverBudget(RunPaused):
 
 @dataclass
 class Scheduler:
-    performer: Performer
+    executor: Executor
     writer: RunWriter
-    ledger: Ledger
+    run_state: RunState
     on_progress: Callable[[Progress], None] | None = None
     max_run_cost: float | None = None
     on_tally: Callable[[Tally], None] | None = None  # may raise RunPaused, to start no more attempts
@@ -38,7 +38,7 @@ class Scheduler:
 
     async def run(self, slots: Iterable[Slot], concurrency: int) -> None:
         """Raises RunPaused, once the attempts in flight have ended, if some could not be started."""
-        waiting, progress = iter(slots), self.ledger.progress
+        waiting, progress = iter(slots), self.run_state.progress
         self._notify()
         with Journal(self.writer) as journal:
 
@@ -63,13 +63,13 @@ class Scheduler:
             raise self._pause
 
     def _is_paused(self) -> bool:
-        spent = self.ledger.progress.cost or 0
+        spent = self.run_state.progress.cost or 0
         if self._pause is None and self.max_run_cost is not None and spent >= self.max_run_cost:
             self._pause = _OverBudget()
         return self._pause is not None
 
     async def _attempt(self, slot: Slot, journal: Journal) -> None:
-        ledger, writer = self.ledger, self.writer
+        run_state, writer = self.run_state, self.writer
 
         def save(judgement: Judgement) -> None:
             journal.write(writer.judgement(judgement))
@@ -80,20 +80,20 @@ class Scheduler:
                     return
             self._unsaved_spend.pop(slot, None)
             self.has_spent = True
-            replaced = writer.abandon(ledger.errored.pop(slot)) if slot in ledger.errored else []
+            replaced = writer.abandon(run_state.errored.pop(slot)) if slot in run_state.errored else []
             await journal.write_durably(replaced + writer.trace(trace))
-            grade = await self.performer.grade(slot, trace, ledger.reviews.pop(slot, _NO_REVIEWS), save)
+            grade = await self.executor.grade(slot, trace, run_state.reviews.pop(slot, _NO_REVIEWS), save)
         except RunPaused as pause:
             self._pause = pause
             return
-        ledger.progress.spend(grade.judge_usage)
-        self._pause = self._pause or self.performer.pause
+        run_state.progress.spend(grade.judge_usage)
+        self._pause = self._pause or self.executor.pause
         counts = tally(trace, grade)
         journal.write(writer.grade(grade, counts))
-        ledger.count(counts)
+        run_state.count(counts)
         if counts.reason:
             counts.reason = scrub(counts.reason)
-        ledger.progress.last = counts
+        run_state.progress.last = counts
         self._notify()
         try:
             if self.on_tally:
@@ -103,7 +103,7 @@ class Scheduler:
 
     async def _play(self, slot: Slot, journal: Journal) -> Trace | None:
         try:
-            return await self.performer.play(slot, self._on_spend)
+            return await self.executor.play(slot, self._on_spend)
         except AttemptLost:
             self._save_spend(journal)
             # Or the next try's spend would take the place of this one's.
@@ -112,11 +112,11 @@ class Scheduler:
 
     def _notify(self) -> None:
         if self.on_progress:
-            self.on_progress(self.ledger.progress)
+            self.on_progress(self.run_state.progress)
 
     def _on_spend(self, trace: Trace, usage: Usage) -> None:
         self.has_spent = True
-        self.ledger.progress.spend(usage)
+        self.run_state.progress.spend(usage)
         self._unsaved_spend[trace.task, trace.trial] = trace
 
     async def _save_spend_regularly(self, journal: Journal) -> None:

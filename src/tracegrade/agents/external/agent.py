@@ -16,7 +16,7 @@ from ...models.base import Model, Price
 from ...models.connect import check_price
 from ...secrets import REDACTED, scrub
 from ...trace import Call, Usage
-from ..base import Agent, Player
+from ..base import Agent, AgentSession
 from ..conversation import Conversation, chat_messages
 from ..recorder import AttemptOver, Recorder
 from ..stepping import Stepper
@@ -55,7 +55,7 @@ class ExternalAgent(Agent):
             await self.upstream.close()
 
 
-class ExternalPlayer(Player):
+class ExternalSession(AgentSession):
     def __init__(self, agent: ExternalAgent, recorder: Recorder) -> None:
         self._agent, self._recorder = agent, recorder
         self._stepper = Stepper(recorder, linger=0.05)

@@ -5,9 +5,9 @@ from typing import Any
 
 from ...threads import call_user_code
 from ...trace import Call
-from ..base import Player
+from ..base import AgentSession
 from ..recorder import AttemptOver, Recorder
-from .agent import ExternalAgent, ExternalPlayer
+from .agent import ExternalAgent, ExternalSession
 from .contract import Answer, Request
 
 
@@ -16,11 +16,11 @@ class ByHand(ExternalAgent):
         super().__init__("by hand", {"by_hand": True}, None, None, port)
         self.on_turn, self.on_call = on_turn, on_call
 
-    def join(self, recorder: Recorder) -> Player:
+    def join(self, recorder: Recorder) -> AgentSession:
         return _Person(self, recorder)
 
 
-class _Person(ExternalPlayer):
+class _Person(ExternalSession):
     def __init__(self, agent: ByHand, recorder: Recorder) -> None:
         super().__init__(agent, recorder)
         self._on_turn, self._on_call = agent.on_turn, agent.on_call

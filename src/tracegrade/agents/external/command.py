@@ -15,10 +15,10 @@ from ...models.base import Model, Price
 from ...models.encoding import encode
 from ...secrets import REDACTED, is_secret_name, remember_settings
 from ...values import shorten
-from ..base import Player
+from ..base import AgentSession
 from ..recorder import Recorder
 from ..sources import sources_of_command
-from .agent import ExternalAgent, ExternalPlayer
+from .agent import ExternalAgent, ExternalSession
 from .contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, Answer, Request, last_said, read_answer
 from .mcp_endpoint import SERVER_NAME
 from .process import run_process
@@ -56,11 +56,11 @@ class CommandAgent(ExternalAgent):
         super().__init__(label, config, proxy_model, price)
         self.secrets = [*self.secrets, *filter(None, keys)]
 
-    def join(self, recorder: Recorder) -> Player:
+    def join(self, recorder: Recorder) -> AgentSession:
         return _CommandPlayer(self, recorder)
 
 
-class _CommandPlayer(ExternalPlayer):
+class _CommandPlayer(ExternalSession):
     def __init__(self, agent: CommandAgent, recorder: Recorder) -> None:
         super().__init__(agent, recorder)
         self._words = agent.words

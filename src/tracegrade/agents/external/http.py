@@ -8,9 +8,9 @@ from ...errors import InputError
 from ...models.base import Model, Price
 from ...models.encoding import encode
 from ...models.endpoint import Endpoint, Provider
-from ..base import Player
+from ..base import AgentSession
 from ..recorder import Recorder
-from .agent import ExternalAgent, ExternalPlayer
+from .agent import ExternalAgent, ExternalSession
 from .contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, Answer, Request, read_answer
 from .upstream import open_session, read_capped
 
@@ -37,7 +37,7 @@ class HttpAgent(ExternalAgent):
         self._session: aiohttp.ClientSession | None = None
         self._was_reached = False  # from then on, a failure is no mistake in the URL
 
-    def join(self, recorder: Recorder) -> Player:
+    def join(self, recorder: Recorder) -> AgentSession:
         return _HttpPlayer(self, recorder)
 
     async def close(self) -> None:
@@ -73,7 +73,7 @@ class HttpAgent(ExternalAgent):
         raise InputError(f"{message}: check that it runs, and its URL") from None
 
 
-class _HttpPlayer(ExternalPlayer):
+class _HttpPlayer(ExternalSession):
     def __init__(self, agent: HttpAgent, recorder: Recorder) -> None:
         super().__init__(agent, recorder)
         self._post = agent._post

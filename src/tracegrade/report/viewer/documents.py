@@ -6,14 +6,14 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...api import viewing
-from ...api.comparing import compare
-from ...api.explaining import explain
-from ...api.gating import Gate
-from ...api.reading import summarize
-from ...api.suites import StrPath, suite_of
+from ...api import view as viewing
+from ...api.compare import compare
+from ...api.explain import explain
+from ...api.gate import Gate
+from ...api.report import summarize
 from ...environments.memory import Environment
 from ...errors import InputError
+from ...runner.suites import StrPath, suite_of
 from ...secrets import scrub
 from ...store.run import Run, read_state, read_tallies
 from ...suite.suite import Suite

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ...api import viewing
-from ...api.gating import Gate
+from ...api import view as viewing
+from ...api.gate import Gate
 from ...errors import InputError
 from ...store.run import Run, StrPath
 from . import documents

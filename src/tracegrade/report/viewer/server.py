@@ -12,10 +12,10 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ...api.gating import GateSpec, load_gate
-from ...api.suites import StrPath
-from ...api.viewing import LabelRequest
+from ...api.gate import GateSpec, load_gate
+from ...api.view import LabelRequest
 from ...errors import InputError
+from ...runner.suites import StrPath
 from ...secrets import scrub, scrub_json
 from ...store.schema import encode
 from ...threads import run_blocking

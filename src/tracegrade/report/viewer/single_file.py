@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...api import viewing
-from ...api.gating import GateSpec, load_gate
-from ...api.suites import StrPath
+from ...api import view as viewing
+from ...api.gate import GateSpec, load_gate
 from ...errors import InputError
+from ...runner.suites import StrPath
 from ...store.run import Run, read_info
 from ...suite.suite import Suite
 from ..words import Json

@@ -7,8 +7,8 @@ import msgspec
 
 from ...agents.sources import SETTINGS
 from ...secrets import scrub_json
+from ...store.differences import config_differences, task_differences
 from ...store.schema import TaskRecord, encode
-from ..fingerprint import config_differences, task_differences
 from .messages import Identity
 
 

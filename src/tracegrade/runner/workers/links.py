@@ -48,7 +48,7 @@ class Site(Protocol):
 
 
 @dataclass(frozen=True)
-class Crew:
+class WorkerConfig:
     site: Site
     recipe: bytes
     files: Mapping[str, str]

@@ -6,14 +6,14 @@ from msgspec import Struct
 
 from ...store.schema import TaskRecord
 from ...trace import Grade, Judgement, Trace, Usage
-from ..performing import Reviews, Slot
+from ..executor import Reviews, Slot
 
 
 class Setup(Struct):
     """The first line that a worker reads."""
 
     version: str
-    recipe: bytes  # how to make the cast
+    recipe: bytes  # how to make the context
     workers: int  # among how many the rate caps are shared
     expects_calls: bool | None
 

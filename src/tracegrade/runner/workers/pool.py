@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from ...errors import InputError, RunPaused
 from ...grading.judge.review import Save
 from ...trace import NO_USAGE, Grade, Trace, total_usage
-from ..performing import AttemptLost, OnSpend, Reviews, Slot
+from ..executor import AttemptLost, OnSpend, Reviews, Slot
 from ..preflight import HEAD_START
 from . import messages as m
 from .remote import Remote, WorkerGone
-from .roster import Roster
+from .supervisor import Supervisor
 
 _LOSSES_IN_COMPANY = 2  # then an attempt gets a worker to itself, so that it can take no others with it
 _MOST_LOSSES = 6
@@ -23,11 +23,11 @@ _FREEZING = "its worker kept freezing, even with no other attempt"
 
 
 class Pool:
-    """A `Performer` over workers."""
+    """A `Executor` over workers."""
 
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
         self.pause: RunPaused | None = None
-        self._roster = roster
+        self._supervisor = supervisor
         self._holders: dict[Slot, Remote] = {}  # between playing and grading
         self._places = itertools.count()
         self._losses: Counter[Slot] = Counter()
@@ -36,13 +36,13 @@ class Pool:
 
     @property
     def notes(self) -> Sequence[str]:
-        deaths = self._roster.deaths
+        deaths = self._supervisor.deaths
         died = f"{deaths} worker{'s' * (deaths > 1)} died or froze, and unfinished attempts were started again."
-        return [*self._roster.notes, *([died] if deaths else [])]
+        return [*self._supervisor.notes, *([died] if deaths else [])]
 
     @property
     def is_unproven(self) -> bool:
-        return not self._roster.is_proven
+        return not self._supervisor.is_proven
 
     async def probe(self) -> None:
         for _ in range(_MOST_LOSSES):
@@ -86,7 +86,7 @@ class Pool:
         finally:
             if is_first:
                 self._others_may_start = 0
-                self._roster.announce()
+                self._supervisor.announce()
         assert trace is not None
         self._holders[slot] = remote
         return trace
@@ -118,26 +118,26 @@ class Pool:
 
     async def _wait_for_preflight(self) -> bool:
         """Gives whether this attempt is the one that goes ahead."""
-        if self._roster.is_proven:
+        if self._supervisor.is_proven:
             return False
         if self._others_may_start is None:
             self._others_may_start = time.monotonic() + HEAD_START
             return True
-        while not self._roster.is_proven and (seconds := self._others_may_start - time.monotonic()) > 0:
+        while not self._supervisor.is_proven and (seconds := self._others_may_start - time.monotonic()) > 0:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._roster.wait_for_change()
+                    await self._supervisor.wait_for_change()
         return False
 
     async def _take(self, *, alone: bool) -> Remote:
         while True:
-            while not (free := [remote for remote in self._roster.ready if not remote.is_reserved]):
-                await self._roster.wait_for_change()
+            while not (free := [remote for remote in self._supervisor.ready if not remote.is_reserved]):
+                await self._supervisor.wait_for_change()
             remote = min(free, key=lambda each: each.load)
             remote.load += 1
             remote.is_reserved = alone
             while alone and remote.load > 1 and not remote.is_gone:
-                await self._roster.wait_for_change()
+                await self._supervisor.wait_for_change()
             if not remote.is_gone:
                 if not remote.has_worked:
                     remote.has_worked = True
@@ -148,4 +148,4 @@ class Pool:
         remote.load -= 1
         if remote.is_reserved:
             remote.is_reserved = not alone
-            self._roster.announce()
+            self._supervisor.announce()

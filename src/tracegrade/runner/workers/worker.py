@@ -1,4 +1,4 @@
-"""A worker's side: make the cast, then play and grade what the writer orders until it says no more."""
+"""A worker's side: make the context, then play and grade what the writer orders until it says no more."""
 
 import asyncio
 import contextlib
@@ -22,9 +22,9 @@ from ...store.schema import encode
 from ...suite.task import Task
 from ...threads import run_blocking
 from ...trace import Trace, Usage
-from ..attempt import Cast
+from ..attempt import RunContext
+from ..executor import LocalExecutor, Slot
 from ..fingerprint import configuration, task_record
-from ..performing import InProcess, Slot
 from . import messages as m
 from .identity import identity_of
 from .links import SECONDS_TO_CLEAN_UP
@@ -36,7 +36,7 @@ is_loading = False  # whether this process is a worker that is running the suite
 
 
 class Assignment(NamedTuple):
-    cast: Cast
+    context: RunContext
     tasks: Sequence[Task]
     trials: int
     files: Mapping[str, str]
@@ -100,19 +100,19 @@ class _Worker:
         timer.start()
 
     async def work(self, assignment: Assignment, setup: m.Setup) -> None:
-        cast, tasks, trials, files = assignment
-        remember(cast.secrets)
+        context, tasks, trials, files = assignment
+        remember(context.secrets)
         self._finished = asyncio.Event()
         self._workers = setup.workers
         self._main = asyncio.current_task()
         try:
-            keys = await answer_keys(cast.suite, tasks, cast.limits.tool_timeout)
-            base = await cast.suite.environment.start_state(None)
-            records = [task_record(cast.suite, key, base) for key in keys.values()]
-            config = configuration(cast, list(keys.values()), trials)
-            self._performer = InProcess(cast, keys, setup.expects_calls)
+            keys = await answer_keys(context.suite, tasks, context.limits.tool_timeout)
+            base = await context.suite.environment.start_state(None)
+            records = [task_record(context.suite, key, base) for key in keys.values()]
+            config = configuration(context, list(keys.values()), trials)
+            self._executor = LocalExecutor(context, keys, setup.expects_calls)
             self._jobs.add(asyncio.create_task(self._report_regularly()))
-            seconds = [limits_for(cast.limits, task.options.limits).max_seconds or 0 for task in tasks]
+            seconds = [limits_for(context.limits, task.options.limits).max_seconds or 0 for task in tasks]
             longest = max(seconds) if all(seconds) else None
             self.send(m.Ready(identity_of(config, records, files), longest))
             await self._finished.wait()
@@ -121,7 +121,7 @@ class _Worker:
             for job in self._jobs:
                 job.cancel()
             await asyncio.gather(*self._jobs, return_exceptions=True)
-            await cast.close()
+            await context.close()
 
     def _take(self, order: m.Order) -> None:
         if isinstance(order, m.Finish):
@@ -130,14 +130,14 @@ class _Worker:
             take_turns(order.place, self._workers)
         elif isinstance(order, m.Proven):
             self._is_proven = True
-            if self._performer.preflight:
-                self._performer.preflight.passed = True
+            if self._executor.preflight:
+                self._executor.preflight.passed = True
         elif not self._finished.is_set():
             self._jobs.add(job := asyncio.create_task(self._answer(order)))
             job.add_done_callback(self._jobs.discard)
 
     async def _answer(self, order: m.Probe | m.Play | m.Mark) -> None:
-        performer, ticket = self._performer, order.ticket
+        executor, ticket = self._executor, order.ticket
 
         def on_spend(trace: Trace, usage: Usage) -> None:
             self._tell_if_proven()
@@ -145,16 +145,16 @@ class _Worker:
 
         try:
             if isinstance(order, m.Play):
-                self._played[order.slot] = await performer.play(order.slot, on_spend)
+                self._played[order.slot] = await executor.play(order.slot, on_spend)
                 self.send(m.Done(ticket, trace=self._played[order.slot]))
             elif isinstance(order, m.Mark):
                 trace = order.trace or self._played.pop(order.slot)
-                grade = await performer.grade(
+                grade = await executor.grade(
                     order.slot, trace, order.earlier, lambda judgement: self.send(m.Judged(ticket, judgement))
                 )
-                self.send(m.Done(ticket, grade=grade, pause=str(performer.pause) if performer.pause else None))
+                self.send(m.Done(ticket, grade=grade, pause=str(executor.pause) if executor.pause else None))
             else:
-                await performer.probe()
+                await executor.probe()
                 self._tell_if_proven()
                 self.send(m.Done(ticket))
         except Exception as error:
@@ -165,12 +165,12 @@ class _Worker:
             raise
 
     def _tell_if_proven(self) -> None:
-        if not (self._is_proven or self._performer.is_unproven):
+        if not (self._is_proven or self._executor.is_unproven):
             self._is_proven = True
             self.send(m.Proven())
 
     def _status(self) -> m.Status:
-        return m.Status(list(self._performer.notes), self._longest_stall)
+        return m.Status(list(self._executor.notes), self._longest_stall)
 
     async def _report_regularly(self) -> None:
         while True:

@@ -1,0 +1,27 @@
+"""`tracegrade audit`, as the JSON document that it prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..agents.recorder import Limits
+from ..diagnosis.audit.probing import audit_suite
+from ..runner.suites import StrPath, load_suite
+from ..secrets import remember, scrubbed
+from ..suite.suite import Suite, select
+from ..threads import run_blocking
+
+
+def audit(
+    suite: Suite | StrPath, *, data: StrPath | None = None, tasks: Sequence[str] = (), tags: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Look for faults in a suite, with no model call. Its "verdict" is "sound", "faulty" or "inconclusive".
+
+    Args:
+        data: a published suite's data folder.
+        tasks: ids, or patterns with `*`, of the tasks to audit; by default all.
+        tags: only tasks with any of these tags.
+    """
+    loaded = load_suite(suite, data)
+    chosen = select(loaded, *([each] if isinstance(each, str) else each for each in (tasks, tags)))
+    remember(loaded.environment.secrets)
+    return scrubbed(run_blocking(audit_suite(loaded, chosen, Limits().tool_timeout)))

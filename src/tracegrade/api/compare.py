@@ -1,0 +1,110 @@
+"""`tracegrade compare`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..diagnosis.calibration import JudgeCounts, calibration_status
+from ..diagnosis.card import Census, changes_under_test, setting_warnings
+from ..errors import InputError
+from ..metrics.comparison import compare_pairs, frontier
+from ..metrics.summary import RollUp, batches
+from ..runner.shards import Shard
+from ..store.differences import in_brief, task_differences
+from ..store.run import Run, StrPath, read_info, read_outlines, read_tallies, read_tasks
+from ..store.schema import RunInfo, TaskRecord
+
+_SIDE_BY_SIDE = (
+    *("trials", "attempts", "missing", "unchecked", "success_rate", "consistency", "pass_hat_k", "pass_at_k"),
+    *("step_score", "tool_call_precision", "argument_accuracy", "steps", "calls", "steps_per_success"),
+    *("calls_per_success", "seconds_per_success", "tokens_per_success", "cost_per_success"),
+)
+
+
+def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPath | None = None) -> dict[str, Any]:
+    """Set runs of one suite against each other, task by task: the document that `compare --json` prints.
+
+    `difference`, `p_value`, `fixed` and `regressed` are of the second run against the first; `pairs` has them all.
+    Runs whose tasks or checks differ are refused, unless `common_tasks` narrows the comparison to those they share.
+    """
+    if len(runs) < 2:
+        raise InputError("compare needs two runs or more")
+    opened = [Run(Path(run)) for run in runs]
+    infos = [whole_run_info(run) for run in opened]
+    records = [read_tasks(run) for run in opened]
+    shared = {task.id for task in records[0]}
+    for run, tasks in zip(opened[1:], records[1:], strict=True):
+        shared &= same_tasks(opened[0].path, records[0], run.path, tasks, common_tasks)
+    if not shared:
+        raise InputError("no task is the same in all these runs")
+    left_out = len({task.id for tasks in records for task in tasks}) - len(shared)
+    warnings = [f"Only the {len(shared)} common tasks are compared; {left_out} are left out."] * bool(left_out)
+    rows: list[dict[str, Any]] = []
+    outcomes = []
+    for run, info in zip(opened, infos, strict=True):
+        census = Census(info, (task for task in read_outlines(run) if task.id in shared))
+        roll_up, judged = RollUp(census.tags, info.trials), JudgeCounts()
+        for batch in batches(read_tallies(run)):
+            roll_up.add([tally for tally in batch if tally.task in shared])
+            judged.add(batch if "judge" in info.config else ())
+        outcomes.append(roll_up.outcomes)
+        summary = roll_up.overall()
+        attempts, cost = summary["attempts"]["planned"] - summary["missing"], summary["spend"]["agent"]["cost"]
+        row = {"run": str(run.path), "agent": info.agent, **{key: summary[key] for key in _SIDE_BY_SIDE}}
+        row["cost_per_attempt"] = cost / attempts if attempts and cost is not None else None
+        row["changes"] = changes_under_test(infos[0], info)
+        rows.append(row | {"card": census.card(summary), "judge": calibration_status(run, calibration, judged)})
+        warnings += [f"{run.path}: {warning}." for warning in (*setting_warnings(infos[0], info), *_gaps(rows[-1]))]
+        if shard := part_of_run(info):
+            warnings.append(f"{run.path}: it is only shard {shard} of a run.")
+    best = frontier([(row["success_rate"]["value"], row["cost_per_attempt"]) for row in rows])
+    pairs = compare_pairs(outcomes)
+    return {
+        "suite": infos[0].suite,
+        "tasks": len(shared),
+        "left_out": left_out,
+        **{key: value for key, value in pairs[0].items() if key not in ("a", "b")},
+        "provisional": any(row["judge"] and row["judge"]["provisional"] for row in rows),
+        "correction": "holm" if len(pairs) > 1 else None,
+        "pairs": pairs,
+        "runs": [row | {"on_frontier": is_best} for row, is_best in zip(rows, best, strict=True)],
+        "warnings": warnings,
+    }
+
+
+def _gaps(row: dict[str, Any]) -> list[str]:
+    rate, gaps = row["success_rate"], []
+    if rate["scored"] < rate["planned"]:
+        gaps.append(f"only {rate['scored']} of {rate['planned']} attempts are scored")
+    if row["unchecked"]["passed"]:
+        gaps.append(f"{row['unchecked']['passed']} attempts are unscored until `tracegrade grade --judge` is run")
+    if row["judge"] and row["judge"]["provisional"]:
+        gaps.append("its outcomes are provisional, since its judge is not calibrated")
+    return gaps
+
+
+def whole_run_info(run: Run) -> RunInfo:
+    info = read_info(run)
+    if "fork" in info.config:
+        raise InputError(f"{run.path} is a fork of one attempt, not a whole run, so it cannot be compared or gated")
+    return info
+
+
+def part_of_run(info: RunInfo) -> Shard | None:
+    """The shard that a file holds, unless that is the whole run."""
+    return Shard(*info.shard) if info.shard and info.shard[1] > 1 else None
+
+
+def same_tasks(
+    first: Path, old: Sequence[TaskRecord], second: Path, new: Sequence[TaskRecord], allow_others: bool
+) -> set[str]:
+    """The ids of the tasks that are the same in content, never by position or by id alone."""
+    digests = {task.id: task.digest for task in old}
+    shared = {task.id for task in new if digests.get(task.id) == task.digest}
+    differences = list(task_differences(old, new))
+    if differences and not (allow_others and shared):
+        advice = f"--common-tasks compares the {len(shared)} that are the same" if shared else "no task is the same"
+        raise InputError(
+            f"{first} and {second} are not comparable: {in_brief(differences)}. {advice[0].upper()}{advice[1:]}."
+        )
+    return shared

@@ -1,0 +1,150 @@
+"""`tracegrade draft`."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..agents.recorder import Limits
+from ..drafting.attempts import drafts_of_run
+from ..drafting.drafts import Draft, in_conflict
+from ..drafting.finishing import finished
+from ..drafting.replacing import Replacer
+from ..drafting.sensitive import NOT_LOOKED_FOR
+from ..drafting.task_files import task_file, task_spec
+from ..drafting.tickets import drafts_of_tickets
+from ..errors import InfrastructureError, InputError
+from ..runner.suites import StrPath, built_in, suite_of
+from ..store.differences import in_brief
+from ..store.new_files import appearing_whole, refuse_taken
+from ..store.run import Run, read_info
+from ..suite.loading import Stage, load_stage, setting_of
+from ..suite.python_files import split_name
+from ..suite.suite import Suite
+from ..threads import run_blocking
+from .audit import audit
+
+
+def draft(
+    source: Run | StrPath,
+    out: StrPath,
+    *,
+    suite: Suite | StrPath | None = None,
+    data: StrPath | None = None,
+    columns: Mapping[str, str] | None = None,
+    skip_bad: bool = False,
+) -> dict[str, Any]:
+    """Write an editable task file from a run's passed and unscored attempts, or from a ticket export.
+
+    Returns what `draft --json` prints, with the audit of the new file under "audit".
+
+    Args:
+        suite: a suite, or a Python file with only an environment, to replay the calls in; by default the run's own.
+        columns: for tickets, the column of each key, as in {"prompt": "Description", "id": "Key"}.
+        skip_bad: leave out and count the tickets that cannot be read.
+    """
+    source, out = Path(source), Path(out)
+    if out.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"a draft is written as YAML, so --out must end in .yaml, unlike {out}")
+    refuse_taken(out)
+    left_out: Counter[str] = Counter()
+    used: dict[str, str] = {}
+    if _is_run(source):
+        if columns or skip_bad:
+            raise InputError(f"--column and --skip-bad are for tickets, and {source} is a run")
+        run = Run(source)
+        if suite is None and read_info(run).source:
+            suite = suite_of(run, None, data)
+        raw = list(drafts_of_run(run, left_out))
+    else:
+        raw, used = drafts_of_tickets(source, columns or {}, left_out, skip_bad=skip_bad)
+    if suite is None and data is not None:
+        raise InputError("--data is the folder of a published suite: name that suite with --suite")
+    read = len(raw) + left_out.total()
+    stage, settings = (None, {}) if suite is None else _stage_of(suite, data, out.resolve().parent)
+    replacer = Replacer()
+    try:
+        drafts = run_blocking(finished(raw, stage, replacer, left_out, Limits().tool_timeout))
+    except InfrastructureError as error:
+        raise InputError(f"the environment cannot be started: {error}") from None
+    if not drafts:
+        reasons = in_brief([f"{reason} ({times:,})" for reason, times in left_out.most_common()])
+        raise InputError(f"{source} gives no task: {f'all were left out: {reasons}' if reasons else 'it is empty'}")
+    policies = {each.policy for each in drafts}
+    has_policy = "policy" in settings or bool(stage and stage.settings.get("policy"))
+    if not has_policy and len(policies) == 1 and drafts[0].policy:
+        settings["policy"] = drafts[0].policy
+    with appearing_whole(out) as path:
+        path.write_text(task_file(settings, drafts), encoding="utf-8")
+    skeletons = sum(each.is_skeleton for each in drafts)
+    return {
+        "source": str(source),
+        "out": str(out),
+        "read": read,
+        "tasks": len(drafts),
+        "skeletons": skeletons,
+        "merged": sum(len(each.duplicates) for each in drafts),
+        "left_out": dict(left_out.most_common()),
+        "columns": used,
+        "replaced": replacer.counts_in([settings, *map(task_spec, drafts)]),
+        "not_looked_for": list(NOT_LOOKED_FOR),
+        "notes": list(_notes(drafts, has_stage=bool(stage), policies_differ=not has_policy and len(policies) > 1)),
+        "audit": audit(out) if stage and not skeletons else None,
+    }
+
+
+def _is_run(path: Path) -> bool:
+    if not path.is_file():
+        raise InputError(f"{path}: {'a folder; import its traces first' if path.is_dir() else 'no such file'}")
+    try:
+        with path.open("rb") as file:
+            return file.read(15) == b"SQLite format 3"
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _stage_of(suite: Suite | StrPath, data: StrPath | None, folder: Path) -> tuple[Stage, dict[str, Any]]:
+    """The environment, and the keys by which a task file in `folder` finds it."""
+    if isinstance(suite, Suite):
+        source = suite.source
+        if not source:
+            raise InputError("a task file must name its environment, so give the suite as the path of its file")
+        if "name" in source:
+            suite, data = source["name"], source.get("path")
+        else:
+            suite = ":".join(filter(None, [source["path"], source.get("object")]))
+    spec, settings = os.fspath(suite), dict[str, Any]()
+    inherited: dict[str, Any] = {}
+    if split_name(spec)[0].suffix not in ("", ".py"):
+        spec, own_data, settings, inherited = setting_of(Path(spec))
+        data = data or own_data
+    stage = load_stage(spec, None if data is None else Path(data), built_in)
+    stage.settings.update(inherited)
+    path, name = split_name(spec)
+    if path.suffix:
+        return stage, {"environment": ":".join(filter(None, [_seen_from(folder, path), name])), **settings}
+    return stage, {"environment": spec, **({"data": _seen_from(folder, Path(data))} if data else {}), **settings}
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    """Relative where the two lie in one project and are likely to move together."""
+    path = path.resolve()
+    is_near = path.parts[:2] == folder.parts[:2]
+    return Path(os.path.relpath(path, folder) if is_near else path).as_posix()
+
+
+def _notes(drafts: Sequence[Draft], *, has_stage: bool, policies_differ: bool) -> Iterator[str]:
+    if skeletons := sum(each.is_skeleton for each in drafts):
+        yield (
+            f"Skeletons without a check: {skeletons:,}. The file cannot be run or audited until each has "
+            "expect, a reference or says."
+        )
+    if not has_stage:
+        yield "There is no environment, so nothing was replayed or audited. Give --suite, or add `environment: env.py`."
+    if unscored := sum(each.calls is not None and not each.passed for each in drafts):
+        yield f"Tasks from unscored attempts: {unscored:,}. They expect what the agent did, which may be wrong."
+    if conflicts := in_conflict(drafts):
+        yield f"These tasks ask the same as another and expect something else: {in_brief(conflicts)}."
+    if policies_differ:
+        yield "The attempts had different system prompts, so none was kept: add `policy`."

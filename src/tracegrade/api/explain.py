@@ -1,0 +1,119 @@
+"""`tracegrade explain`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..diagnosis.calibration import calibration_status
+from ..diagnosis.explain.attempt import Explanation, explain_attempt
+from ..diagnosis.explain.overview import debugging_queue, parting, success_by_length
+from ..diagnosis.explain.repair import DEFAULT_BUDGET
+from ..errors import InputError
+from ..formats.replaying import can_replay, key_for_import
+from ..grading.answer_key import AnswerKey
+from ..metrics.outcomes import outcomes_by_task, success_rate
+from ..metrics.tally import tally
+from ..runner.restoring import Restorer
+from ..runner.reviewing import reviewer_of
+from ..runner.suites import StrPath, suite_of
+from ..secrets import scrubbed
+from ..store.differences import in_brief, task_differences
+from ..store.run import Run, read_info, read_tallies, read_task, read_tasks
+from ..store.schema import RunInfo
+from ..suite.suite import Suite
+from ..threads import run_blocking
+from ..trace import Attempt, Call
+from .grade import keys_for_run, tool_timeout
+from .import_ import grade_imported
+
+
+def explain(
+    run: Run | StrPath,
+    task: str | None = None,
+    trial: int | None = None,
+    *,
+    suite: Suite | StrPath | None = None,
+    data: StrPath | None = None,
+    budget: int = DEFAULT_BUDGET,
+) -> dict[str, Any]:
+    """Show by replay where each failed attempt broke: the document that `explain --json` prints. No model is called.
+
+    Args:
+        task: only this task; with `trial`, only that attempt.
+        suite: the run's suite, if it is not where the run found it, or was not loaded from a file.
+        budget: the most replays that the search may spend on one attempt.
+    """
+    if not (isinstance(budget, int) and budget >= 1):
+        raise InputError(f"the budget must be a whole number of 1 or more, not {budget!r}")
+    if trial is not None and task is None:
+        raise InputError("--trial needs a task")
+    opened = Run(Path(run))
+    if task is not None:
+        task = read_task(opened, task).id
+        if trial is not None:
+            opened.attempt(task, trial)
+    return scrubbed(run_blocking(_explain(opened, suite_of(opened, suite, data), task, trial, budget)))
+
+
+async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, budget: int) -> dict[str, Any]:
+    info, records = read_info(run), read_tasks(run)
+    restorer = Restorer(run, suite)
+    keys = {} if info.imported else await _unchanged_keys(run, info, suite, restorer)
+    tallies = {(each.task, each.trial): each for each in read_tallies(run)}
+    with_failures = {task for (task, _), each in tallies.items() if each.status == "failed"}
+    is_plain_import = bool(info.imported) and not info.replayed
+    stored_verdicts = reviewer_of(run)
+    explanations: list[Explanation] = []
+    flaky: list[dict[str, Any]] = []
+    for task in (record.id for record in records):
+        if not is_plain_import and (task not in with_failures or only not in (None, task)):
+            continue
+        attempts = list(run.attempts(task))
+        for attempt in attempts if is_plain_import else ():
+            attempt.grade = await grade_imported(attempt.trace, info.tools, suite)
+            await stored_verdicts.review(attempt.trace, attempt.grade)
+            tallies[task, attempt.trace.trial] = tally(attempt.trace, attempt.grade)
+        if only not in (None, task):
+            continue
+        flaky += filter(None, [parting(attempts)])
+        for attempt in attempts:
+            await restorer.restore(attempt, keys.get(task), tool_timeout(info))
+        for attempt in attempts:
+            if attempt.status == "failed" and trial in (None, attempt.trace.trial):
+                key = keys.get(task) or await _key_of_import(suite, attempt, info)
+                explanations.append(await explain_attempt(suite, key, attempt, _passing_writes(attempts), budget))
+    outcomes = outcomes_by_task(run.task_ids, info.trials, tallies.values())
+    references = {record.id: record.spec.get("reference") for record in records}
+    lengths = {task: len(reference) for task, reference in references.items() if reference is not None}
+    return {
+        "run": str(run.path),
+        "suite": info.suite,
+        "agent": info.agent,
+        "success_rate": success_rate(list(outcomes.values())),
+        "provisional": bool((judge := calibration_status(run)) and judge["provisional"]),
+        "attempts": [{"cause": each.causes[0], **msgspec.structs.asdict(each)} for each in explanations],
+        "queue": debugging_queue(explanations, outcomes),
+        "flaky": flaky,
+        "by_length": list(success_by_length(lengths, outcomes)),
+    }
+
+
+async def _unchanged_keys(run: Run, info: RunInfo, suite: Suite, restorer: Restorer) -> dict[str, AnswerKey]:
+    keys, records = await keys_for_run(run, info, suite, restorer)
+    if differences := list(task_differences(read_tasks(run), records)):
+        raise InputError(
+            f"{run.path} was graded by other checks ({in_brief(differences)}): run `tracegrade grade` first"
+        )
+    return keys
+
+
+async def _key_of_import(suite: Suite, attempt: Attempt, info: RunInfo) -> AnswerKey | None:
+    trace = attempt.trace
+    return await key_for_import(suite, trace, info.tools, tool_timeout(info)) if can_replay(trace) else None
+
+
+def _passing_writes(attempts: Sequence[Attempt]) -> list[Call]:
+    routes = [[call for call in each.trace.calls if call.changes] for each in attempts if each.status == "passed"]
+    return min(routes, key=len, default=[])

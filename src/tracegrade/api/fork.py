@@ -1,0 +1,304 @@
+"""`tracegrade fork`."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..agents.recorder import Limits
+from ..diagnosis.fork import Rewind, continuations, edited_call, events_before, policy_of, with_policy
+from ..errors import InputError
+from ..formats.replaying import can_replay, difference, key_for_import, same_reply
+from ..grading.answer_key import AnswerKey, answer_keys
+from ..grading.attempt import grade_without_blocking
+from ..models.base import Model, Price
+from ..runner.attempt import RunContext
+from ..runner.execution import Plan, execute_run
+from ..runner.fingerprint import configuration, task_record
+from ..runner.judging import make_judge
+from ..runner.prefix import Prefix
+from ..runner.restoring import UNAVAILABLE, Restorer
+from ..runner.scheduler import Progress
+from ..runner.stored_settings import (
+    can_share_server,
+    check_settings,
+    players_from,
+    server_settings,
+    stored_agent,
+    stored_model,
+    stored_numbers,
+    with_stored_pacing,
+)
+from ..runner.suites import StrPath, source_from, suite_of
+from ..secrets import MARKER
+from ..store.differences import config_differences, in_brief, task_differences
+from ..store.ownership import Ownership
+from ..store.run import Run, read_info, read_tallies, read_task
+from ..store.schema import RunInfo
+from ..store.writer import refuse_existing
+from ..suite.calls import ReferenceCall
+from ..suite.suite import Suite, suite_for
+from ..suite.task import SimulatedUser
+from ..threads import run_blocking
+from ..trace import Attempt, Message, Recorded, Trace
+from ..users.stopping import until_stop
+from ..values import digest, normalise_numbers
+from .run import AgentSpec, check_numbers, check_priced, make_context, new_run_path
+
+CallSpec = str | ReferenceCall
+
+_OF_THE_AGENT = ("agent.", "the agent ")  # how `config_differences` words its settings and its code
+
+
+def fork(
+    run: Run | StrPath,
+    task: str,
+    *,
+    at: int,
+    trial: int | None = None,
+    trials: int = 5,
+    model: Model | str | None = None,
+    agent: AgentSpec | None = None,
+    call: CallSpec | Sequence[CallSpec] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    user_model: Model | str | None = None,
+    price: Price | None = None,
+    judge: Model | str | None = None,
+    judge_steps: bool = False,
+    concurrency: int | None = 8,
+    suite: Suite | StrPath | None = None,
+    data: StrPath | None = None,
+    out: StrPath | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Run:
+    """Restore an attempt to just before step `at`, and go on live `trials` times. `summarize_fork` reads the result.
+
+    Args:
+        trial: the attempt to fork; by default the task's first failed one, or else its first.
+        model: goes on in place of the run's own model or agent, as does `agent`.
+        call: makes step `at` this call, or these parallel ones: `call(...)`, or 'TOOL {"json": "arguments"}'.
+        settings: fields of `Model` to change, such as {"temperature": 0}.
+        user_model: plays a simulated user; by default the run's own.
+        judge: decides the task's rubric; by default the run's own.
+        concurrency: attempts in flight at once; None for the run's own number.
+        suite: by default the run's own, as it is now.
+        out: the new run file; by default one under runs/.
+    """
+    opened = Run(Path(run))
+    info, original = read_info(opened), _choose(opened, task, trial)
+    kept = stored_numbers(info.players.get("run", {}), ("concurrency", "max_run_cost"))
+    concurrency = kept.get("concurrency", 8) if concurrency is None else concurrency
+    check_numbers({"trials": trials, "concurrency": concurrency}, {"max_run_cost": kept.get("max_run_cost")})
+    trace = original.trace
+    events_before(trace, at)  # refuses a step that cannot be forked, before the suite is loaded
+    if info.imported and not (info.replayed and can_replay(trace)):
+        why = "errored or names no expected calls" if info.replayed else "was imported without --suite"
+        raise InputError(f"this attempt {why}, so it has no state to restore")
+    loaded = suite_of(opened, suite, data)
+    own = next((suite_for(loaded, each) for each in loaded.tasks if each.id == trace.task), loaded)
+    if not own.environment.replayable:
+        raise InputError(f"the environment of {loaded.name} is not declared safe to replay, so it cannot be forked")
+    path = new_run_path(f"{loaded.name}-fork") if out is None else Path(out)
+    refuse_existing(path)
+    given = [call] if isinstance(call, CallSpec) else call or ()
+    limits = Limits(**info.config.get("limits", {}))
+    key, rewind, notes = run_blocking(_prepare(opened, info, original, at, loaded, limits.tool_timeout))
+    calls = [edited_call(each, own.environment.tools) for each in given]  # an app's tools are known only now
+
+    is_last_turn = any(
+        isinstance(each, Message) and each.is_last and each.turn == trace.steps[at - 1].turn for each in trace.events
+    )
+    needs_user = isinstance(key.task.user, SimulatedUser) and not is_last_turn
+    players = _Players(model, agent, user_model, price).completed(opened, info, settings or {}, needs_user)
+    context = make_context(loaded, [key.task] if needs_user else [], limits=limits, **vars(players))
+    stored_judge = info.config.get("judge", {})
+    has_rubric = key.task.rubric or key.task.options.judging or (trace.recorded and trace.recorded.rubric)
+    if judge is None and "base_url" in stored_judge and (has_rubric or stored_judge.get("steps")):
+        shares = model is None and stored_judge["base_url"] == info.config.get("agent", {}).get("base_url")
+        changes = server_settings((settings or {}) if shares else {})
+        judge = stored_model(Ownership(opened), "judge", changes, "the judge, named with --judge,")
+    judge_steps = judge_steps or bool(judge and stored_judge.get("steps"))
+    context = dataclasses.replace(context, judge=make_judge(judge, judge_steps))
+    check_priced(context, kept.get("max_run_cost"))
+    recorded = trace.recorded
+    origin = {"run": str(opened.path), "task": trace.task, "trial": trace.trial, "at": at}
+    prefix = Prefix(
+        events=with_policy(events_before(original.trace, at), loaded.policy),
+        restore=rewind.restore,
+        calls=calls,
+        is_last_turn=is_last_turn,
+        faults=trace.faults,
+        # The goal alone: the file's verdicts are about the original.
+        recorded=recorded and Recorded(expected=recorded.expected, must_say=recorded.must_say, rubric=recorded.rubric),
+        config={
+            **origin,
+            "calls": [{"tool": each.tool, "arguments": each.arguments} for each in calls],
+            "original": {"status": original.status, "reason": original.grade.reason, "steps": len(trace.steps)},
+        },
+        notes=[_mark(origin), *notes, *_changes(info, trace, at, context, key)],
+    )
+    plan = Plan(
+        tasks=[key.task],
+        keys={trace.task: key},
+        trials=trials,
+        concurrency=concurrency,
+        out=path,
+        source=source_from(loaded, path),
+        players=players_from(players.agent, players.model, players.user_model, judge, path),
+        max_run_cost=kept.get("max_run_cost"),
+        gpus=info.gpus if model is None and agent is None else None,
+        imported=info.imported,
+        forked_from=Ownership(opened),
+        on_progress=on_progress,
+    )
+    return run_blocking(execute_run(dataclasses.replace(context, prefix=prefix), plan))
+
+
+def summarize_fork(run: Run | StrPath) -> dict[str, Any]:
+    """The pass rate from a fork's step on, beside the original's outcome: the document that `fork --json` prints."""
+    opened = Run(Path(run))
+    info = read_info(opened)
+    if "fork" not in info.config:
+        raise InputError(f"{opened.path} is a whole run, not a fork")
+    return {
+        "run": str(opened.path),
+        "suite": info.suite,
+        "agent": info.agent,
+        "fork": info.config["fork"],
+        **continuations(read_tallies(opened), info.trials),
+        "notes": [note for note in info.notes if note != _mark(info.config["fork"])],
+    }
+
+
+def _choose(run: Run, task: str, trial: int | None) -> Attempt:
+    if trial is None:
+        ranked = ((attempt.status != "failed", attempt.trace.trial) for attempt in run.attempts(task))
+        _, trial = min(ranked, default=(True, 0))
+    return run.attempt(task, trial)
+
+
+async def _prepare(
+    run: Run, info: RunInfo, original: Attempt, at: int, suite: Suite, timeout: float | None
+) -> tuple[AnswerKey, Rewind, list[str]]:
+    """Also restores the secrets in `original`."""
+    trace, notes, restorer = original.trace, list[str](), Restorer(run, suite)
+    if info.imported:
+        key = await key_for_import(suite, trace, info.tools, timeout)
+        notes.append(await _find_user(key, trace, at, suite, timeout))
+    else:
+        keys = await answer_keys(suite, [task for task in suite.tasks if task.id == trace.task], timeout)
+        base = restorer.base(await suite.environment.start_state(None))
+        stored = read_task(run, trace.task)
+        records = [restorer.task(stored, task_record(suite, each, base)) for each in keys.values()]
+        restorer.require_secrets_of_tasks()
+        if differences := list(task_differences([stored], records, parts=("prompt", "state"))):
+            raise InputError(f"the attempt does not fit the suite as it is now: {in_brief(differences)}")
+        key = keys[trace.task]
+    missing = await restorer.restore(original, key, timeout)
+    trace = original.trace
+    status = (await grade_without_blocking(trace, key)).status
+    if missing and (status != original.status or MARKER.search(str(trace.changes(at - 1)))):
+        raise InputError(f"the attempt cannot be forked without {missing}, which {UNAVAILABLE}")
+    rewind = Rewind.to(at, trace, suite_for(suite, key.task), key, timeout)
+    for (step, old), new in zip(rewind.calls, await rewind.rehearse(), strict=True):
+        if not (rewind.replies or same_reply(old, new)):
+            where = f"at step {step}, {old.tool} {difference(old, new)}"
+            raise InputError(f"the attempt does not replay, so it cannot be forked here: {where}")
+    if status != original.status:
+        notes.append(f"The original is stored as {original.status}; by the present checks, used here, it {status}.")
+    return key, rewind, notes
+
+
+async def _find_user(key: AnswerKey, trace: Trace, at: int, suite: Suite, timeout: float | None) -> str:
+    """Give an imported task the suite's user. An id is not enough: tasks differ between versions of a suite."""
+    twins = [task for task in suite.tasks if task.id == trace.task and task.user and task.reference is not None]
+    twin = (await answer_keys(suite, twins, timeout, strict=False)).get(trace.task)
+    if twin and _writes(twin) == _writes(key):
+        key.task.user = twin.task.user
+        return (
+            f"The user is that of the suite's task {trace.task!r}, whose instructions may differ from the original's."
+        )
+    missing = f"no task {trace.task!r} with a user and the same reference writes"
+    turn = trace.steps[at - 1].turn
+    later = [each for each in trace.events if isinstance(each, Message) and each.role == "user" and each.turn > turn]
+    # Cut off before the user's later words, an attempt would fail through no fault of the agent.
+    if needed := [each.turn for each in later if each.calls or until_stop(each.text)]:
+        step = next((step.index for step in trace.steps if step.turn >= needed[-1]), None)
+        advice = f": fork at step {step} or later" if step else ""
+        raise InputError(f"the user speaks again after step {at}, and {suite.name} has {missing} to play it{advice}")
+    return f"The suite has {missing}, so each attempt ends with the turn of step {at}."
+
+
+def _writes(key: AnswerKey) -> list[str]:
+    named = {name for name, info in key.guide.tools.items() if info.kind == "write"}
+    writes = [each.call for each in key.guide.reference or () if each.changes or each.call.tool in named]
+    return sorted(digest([each.tool, normalise_numbers(each.spec()["arguments"])]) for each in writes)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Players:
+    model: Model | str | None
+    agent: AgentSpec | None
+    user_model: Model | str | None
+    price: Price | None
+
+    def completed(self, run: Run, info: RunInfo, settings: Mapping[str, Any], needs_user: bool) -> "_Players":
+        """The run's own, wherever none is given."""
+        model, user = (Model(each) if isinstance(each, str) else each for each in (self.model, self.user_model))
+        agent, price, owner = self.agent, self.price, Ownership(run)
+        own, own_user = info.config.get("agent", {}), info.config.get("user", {})
+        is_own = model is None and agent is None
+        check_settings(settings, has_model=model is not None or (is_own and "model" in own))
+        if model is not None:
+            model = dataclasses.replace(with_stored_pacing(model, info.players.get("agent", {})), **settings)
+        elif is_own and "function" in own:
+            agent = stored_agent(owner)
+            price = price or (Price(**own["price"]) if "price" in own else None)
+        elif is_own and "base_url" in own:
+            model = stored_model(owner, "agent", settings, "its model")
+            if user and user.base_url is None and can_share_server(model, user):
+                server: dict[str, Any] = {"base_url": model.base_url, "headers": model.headers}
+                user = dataclasses.replace(user, **server, api_key_env=user.api_key_env or model.api_key_env)
+        elif is_own and "app" in own:  # the suite names it
+            price = price or (Price(**own["price"]) if "price" in own else None)
+        elif is_own and own.keys() & {"command", "url", "by_hand"}:
+            # A run file may come from anyone, so a command in it is never run unasked.
+            flag = "--agent-url" if "url" in own else "--agent-command"
+            proxy = " and --proxy-model" if "proxy" in own else ""
+            raise InputError(f"the run's agent ({info.agent}) is not started from a run file: give {flag}{proxy}")
+        elif is_own:
+            raise InputError(f"{run.path} was imported, so it has no agent to go on with: give --model or --agent")
+        if user is not None:
+            user = with_stored_pacing(user, info.players.get("user", {}))
+        if needs_user and user is None and "base_url" in own_user:
+            shares = model is None or (is_own and own["base_url"] == own_user["base_url"])
+            whose = "the simulated user's model" + ("" if shares else ", named with --user-model,")
+            user = stored_model(owner, "user", server_settings(settings if shares else {}), whose)
+        return _Players(model, agent, user, price)
+
+
+def _mark(origin: Mapping[str, Any]) -> str:
+    return (
+        f"This is a fork, not a whole run: every attempt goes on from before step {origin['at']} of task "
+        f"{origin['task']!r}, trial {origin['trial']}, in {origin['run']}. Steps count from the start; spend and "
+        "seconds from the fork."
+    )
+
+
+def _changes(info: RunInfo, trace: Trace, at: int, context: RunContext, key: AnswerKey) -> Iterator[str]:
+    now = configuration(context, [key], info.trials)
+    if "guidelines" in (old_user := info.config.get("user", {})) and "user" in now:
+        now["user"]["guidelines"] = old_user["guidelines"]  # a digest over all the run's tasks, not this one
+    compared = [name for name in ("agent", "tools", "user") if name in now and "tools" in info.config]
+    changed = [each for name in compared for each in config_differences(info.config.get(name, {}), now[name], name)]
+    if context.agent.label != info.agent:
+        changed = [f"the agent was {info.agent}", *(each for each in changed if not each.startswith(_OF_THE_AGENT))]
+    if changed:
+        yield f"Unlike the original: {in_brief(changed)}."
+    is_new_policy = (policy_of(trace.events) or None) != (context.suite.policy or None)
+    if is_new_policy and info.imported and policy_of(trace.events) is None:
+        yield "The imported trace holds no policy; the suite's is used."
+    elif is_new_policy:
+        yield "The policy differs from the recorded one; the present one is used."
+    if (changed or is_new_policy) and any(step.wire for step in trace.steps[: at - 1] if step.reasoning is not None):
+        yield "The earlier steps' reasoning goes back unaltered; a provider may drop or refuse it after such a change."

@@ -1,0 +1,169 @@
+"""`tracegrade grade`."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from ..agents.recorder import Limits
+from ..diagnosis.calibration import load_calibration
+from ..environments.memory import Environment
+from ..environments.state import State
+from ..errors import InputError
+from ..formats.replaying import refuse_to_reset
+from ..grading.answer_key import AnswerKey, answer_keys, tools_of
+from ..grading.attempt import grade_attempt, grade_recorded, grade_without_blocking
+from ..grading.judge.asking import Judge
+from ..models.base import Model
+from ..runner.fingerprint import task_record
+from ..runner.judging import make_judge, name_judge, writing_with
+from ..runner.restoring import Restorer
+from ..runner.reviewing import grade_in_bulk, review_into
+from ..runner.suites import StrPath, source_from, suite_of
+from ..store.differences import in_brief, task_differences
+from ..store.ownership import Ownership, record_as_own
+from ..store.run import Run, decode, rows
+from ..store.schema import RunInfo, TaskRecord
+from ..store.staging import Staged, task_update
+from ..store.writer import RunWriter
+from ..suite.suite import Suite
+from ..threads import run_blocking
+from ..trace import Calibration, Grade, Trace
+from .import_ import grade_imported
+
+
+def grade(
+    run: Run | StrPath,
+    suite: Suite | StrPath | None = None,
+    *,
+    data: StrPath | None = None,
+    judge: Model | str | None = None,
+    judge_steps: bool = False,
+    calibration: StrPath | None = None,
+) -> Run:
+    """Grade a run's stored traces again, in place, without calling the agent.
+
+    The checks, references and rules are those of the suite as it is now. Its prompts and start states must not have
+    changed, since the traces answer the old ones.
+
+    Args:
+        judge: is asked for the verdicts that the run does not hold yet. Without it, the stored ones are used.
+        judge_steps: the judge also grades the agent's messages.
+        calibration: a file that `calibrate` wrote, to store in the run.
+    """
+    opened = Run(Path(run))
+    owner = Ownership(opened)
+    info = owner.info
+    if calibration is not None and judge is None and "judge" not in info.config:
+        raise InputError("--calibration needs --judge")
+    known = None if calibration is None else load_calibration(calibration)
+    loaded = None if info.imported and not info.replayed and suite is None else suite_of(opened, suite, data)
+    if loaded and loaded.source:
+        info.source = source_from(loaded, opened.path)
+    run_blocking(_regrade(opened, info, loaded, make_judge(judge, judge_steps), known))
+    record_as_own(opened, owner)
+    return opened
+
+
+def tool_timeout(info: RunInfo) -> float | None:
+    return Limits(**info.config.get("limits", {})).tool_timeout
+
+
+async def keys_for_run(
+    run: Run, info: RunInfo, suite: Suite, restorer: Restorer
+) -> tuple[dict[str, AnswerKey], list[TaskRecord]]:
+    """The suite's answer keys for a live run's tasks, provided that its traces still answer them."""
+    keys, base = await _keys_and_base(run, info, suite, restorer)
+    records = list(_fitting_records(run, suite, keys, base, restorer))
+    restorer.require_secrets_of_tasks()
+    return keys, records
+
+
+async def _keys_and_base(
+    run: Run, info: RunInfo, suite: Suite, restorer: Restorer
+) -> tuple[dict[str, AnswerKey], State]:
+    by_id = {task.id: task for task in suite.tasks}
+    if suite.environment.replayable:
+        base, starts = restorer.base(await suite.environment.start_state(None)), None
+    else:  # not even reset: the run holds the states that its attempts began in
+        base = restorer.base(None)
+        starts = {record.id: base.apply(restorer.task(record).start) for record in _stored_records(run)}
+    tasks = [by_id[id] for id in run.task_ids if id in by_id]
+    return await answer_keys(suite, tasks, tool_timeout(info), starts=starts), base
+
+
+def _stored_records(run: Run) -> Iterator[TaskRecord]:
+    return (decode(run, text, TaskRecord) for (text,) in rows(run, "SELECT record FROM tasks ORDER BY position"))
+
+
+def _fitting_records(
+    run: Run, suite: Suite, keys: Mapping[str, AnswerKey], base: State, restorer: Restorer
+) -> Iterator[TaskRecord]:
+    """The tasks as they are now, one at a time. After the last, raises if the traces answer other ones."""
+    differences: list[str] = []
+    for stored in _stored_records(run):
+        now = [task_record(suite, keys[stored.id], base)] if stored.id in keys else []
+        differences += task_differences([stored], now, parts=("prompt", "state"))
+        yield from (restorer.task(stored, record) for record in now)
+    if differences:
+        restorer.require_secrets_of_tasks()
+        raise InputError(f"the traces in {run.path} do not fit the suite as it is now: {in_brief(differences)}")
+
+
+async def _regrade(
+    run: Run, info: RunInfo, suite: Suite | None, judge: Judge | None, calibration: Calibration | None
+) -> None:
+    async with writing_with(judge, run.path) as writer:
+        # Everything waits for one commit, so an interruption leaves the old grades whole.
+        with Staged(run.path) as staged:
+            staged.extend(writer.calibration(calibration))
+            if suite and not info.imported:
+                await _regrade_live(run, info, suite, judge, writer, staged)
+            else:
+                await _regrade_imported(info, suite, judge, writer, staged)
+            if judge:
+                name_judge(info, judge)
+            staged.extend(writer.info(info))
+            writer.commit(staged)
+
+
+async def _regrade_live(
+    run: Run, info: RunInfo, suite: Suite, judge: Judge | None, writer: RunWriter, staged: Staged
+) -> None:
+    restorer = Restorer(run, suite)
+    keys, base = await _keys_and_base(run, info, suite, restorer)
+    staged.extend(task_update(record) for record in _fitting_records(run, suite, keys, base, restorer))
+    info.tools = tools_of(keys.values())
+    info.notes = list(dict.fromkeys([*info.notes, *suite.environment.notes]))
+
+    async def graded() -> AsyncIterator[tuple[Trace, Grade]]:
+        for trace in writer.stored_traces():
+            yield await restorer.regraded(trace, partial(grade_without_blocking, key=keys[trace.task]))
+
+    if judge or "judge" in info.config or restorer.is_needed or any(key.task.checks for key in keys.values()):
+        await review_into(staged, graded(), judge, writer, suite)
+        info.notes = restorer.noted(info.notes)
+    else:
+        is_plain = all(type(key.task.options.environment or suite.environment) is Environment for key in keys.values())
+        await grade_in_bulk(staged, lambda trace: grade_attempt(trace, keys[trace.task]), writer, may_fork=is_plain)
+
+
+async def _regrade_imported(
+    info: RunInfo, suite: Suite | None, judge: Judge | None, writer: RunWriter, staged: Staged
+) -> None:
+    refuse_to_reset(suite)
+    restorer = Restorer(Run(writer.path), suite) if suite and info.replayed else None
+    info.replayed = suite is not None
+    if suite:
+        staged.extend(writer.state(suite.environment.stored_state(await suite.environment.start_state(None))))
+    grade_of = partial(grade_imported, tools=info.tools, suite=suite)
+
+    async def graded() -> AsyncIterator[tuple[Trace, Grade]]:
+        for stored in writer.stored_traces():
+            trace, grade = await restorer.regraded(stored, grade_of) if restorer else (stored, await grade_of(stored))
+            staged.extend(writer.trace(trace) if suite else [])
+            yield trace, grade
+
+    if judge or "judge" in info.config or suite:
+        await review_into(staged, graded(), judge, writer, suite)
+    else:
+        await grade_in_bulk(staged, lambda trace: grade_recorded(trace, info.tools), writer, may_fork=True)

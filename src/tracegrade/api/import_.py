@@ -1,0 +1,237 @@
+"""`tracegrade import`."""
+
+import contextlib
+import errno
+import itertools
+import os
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from ..agents.recorder import Limits
+from ..errors import InputError
+from ..formats.bfcl import has_own_answers
+from ..formats.bfcl_context import Completer
+from ..formats.collecting import Collection, Spool, listed
+from ..formats.documents import within
+from ..formats.finding import Finder
+from ..formats.outcome_tables import OutcomeTable
+from ..formats.replaying import TaskFinder, can_replay, key_for_import, refuse_to_reset, replay_into
+from ..grading.answer_key import AnswerKey, tools_of
+from ..grading.attempt import grade_recorded, grade_without_blocking
+from ..grading.judge.asking import Judge
+from ..metrics.tally import tally
+from ..models.base import Model
+from ..runner.fingerprint import new_info, record_of, task_record
+from ..runner.judging import make_judge, name_judge, writing_with
+from ..runner.reviewing import review_all
+from ..runner.suites import StrPath, load_suite, source_from
+from ..store.ownership import record_as_own
+from ..store.run import Run
+from ..store.schema import RunInfo, TaskRecord
+from ..store.writer import RunWriter, Statement, refuse_existing
+from ..suite.suite import Suite, suite_for
+from ..threads import run_blocking
+from ..trace import Grade, Recorded, ToolInfo, Trace
+from ..users.tools import agent_tools
+from ..values import normalise_numbers
+
+
+def import_traces(
+    files: StrPath | Sequence[StrPath],
+    out: StrPath,
+    *,
+    suite: Suite | StrPath | None = None,
+    data: StrPath | None = None,
+    outcomes: StrPath | None = None,
+    skip_bad: bool = False,
+    judge: Model | str | None = None,
+    judge_steps: bool = False,
+) -> Run:
+    """Make a run from other tools' traces, and grade its steps. Attempts with no known outcome are unscored.
+
+    Args:
+        files: files, folders and archives, or "-" for standard input. The format is told by content.
+        suite: the calls are replayed in its environment, and the outcomes come from the state that they leave.
+        outcomes: a CSV or JSON Lines table of task, trial and result, which overrules the files' own outcomes.
+        skip_bad: leave out records that cannot be read, and count them in the run's notes.
+        judge: decides language assertions anew, and with `judge_steps` grades the agent's messages.
+    """
+    paths = [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
+    out = Path(out)
+    refuse_existing(out)
+    if not paths:
+        raise InputError("name at least one file to import")
+    places = Counter(path.resolve() for path in paths)
+    for path in paths:
+        if places[place := path.resolve()] > 1 or any(folder in places for folder in place.parents):
+            raise InputError(f"{path} is given twice, or lies in a folder that is given too, so it would count twice")
+    if suite is None and data is not None:
+        raise InputError("--data is the folder of a published suite: name that suite with --suite")
+    loaded = None if suite is None else load_suite(suite, data)
+    refuse_to_reset(loaded)
+    table = None if outcomes is None else OutcomeTable(Path(outcomes))
+    judged_by = make_judge(judge, judge_steps)
+    with _scratch_beside(out) as scratch, Path(scratch, "traces").open("w+b") as file:
+        spool, finder = Spool(file), Finder(Path(scratch).resolve(), skip_bad=skip_bad)
+        collection = Collection(spool, loaded)
+        for path in paths:
+            for origin, record in finder.find(path):
+                collection.add(origin, record)
+        collection.finish(finder)
+        if loaded is None and collection.needed_suites:
+            (name,) = collection.needed_suites
+            with within(f"the files hold replies alone, and are scored with --suite {name}"):
+                loaded = load_suite(name)
+        return run_blocking(_Import(collection, spool, table).store(loaded, out, judged_by))
+
+
+@contextlib.contextmanager
+def _scratch_beside(out: Path) -> Iterator[str]:
+    """On the run's own disk, since the system's temporary folder is often kept in memory."""
+    folder = next(each for each in out.absolute().parents if each.exists())
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix=".tracegrade-", dir=folder)
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror}") from None
+    try:
+        with scratch:
+            yield scratch.name
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(f"{out} cannot be written: {error.strerror}") from None
+
+
+class _Import:
+    def __init__(self, collection: Collection, spool: Spool, table: OutcomeTable | None) -> None:
+        self._collection, self._spool = collection, spool
+        self._outcomes = table.match(collection.entries, collection.notes) if table else {}
+        self._overruled = 0
+        self._tasks: dict[str, tuple[tuple[bool, int], TaskRecord]] = {}
+        self._info = new_info(
+            collection.suite,
+            collection.agent or "unknown agent",
+            collection.close_gaps(),
+            config={"agent": {"model": collection.agent}, "user": {"model": collection.user}},
+            tools=collection.tools,
+            imported=collection.origins,
+            notes=collection.notes,
+        )
+
+    async def store(self, suite: Suite | None, out: Path, judge: Judge | None) -> Run:
+        info = self._info
+        if suite:
+            info.replayed, info.source = True, source_from(suite, out)
+            info.tool_schemas = [tool.schema for tool in agent_tools(suite.environment.tools).values()]
+            graded: Iterator[tuple[Trace, Grade]] = map(self._spool.get, await self._replay(suite))
+        else:
+            graded = ((trace, grade_recorded(trace, info.tools)) for trace in self._traces())
+        async with writing_with(judge, out) as writer:
+            environment = suite.environment if suite else None
+            state = writer.state(environment.stored_state(await environment.start_state(None))) if environment else []
+            writer.create(itertools.chain(state, self._statements(graded, writer)))
+            try:
+                if judge:
+                    await _judge_all(info, judge, writer)
+            finally:
+                record_as_own(Run(out))
+        return Run(out)
+
+    def _traces(self) -> Iterator[Trace]:
+        for position, entry in enumerate(self._collection.entries):
+            trace: Trace = self._spool.get(entry.offset)
+            trace.task, trace.trial = entry.task, entry.trial
+            if position in self._outcomes:
+                self._overruled += self._outcomes[position].give_to(trace)
+            recorded = trace.recorded or Recorded()
+            rank = (recorded.expected is None, trace.trial)  # a task is described by its first trial that can
+            if trace.task not in self._tasks or rank < self._tasks[trace.task][0]:
+                self._tasks[trace.task] = rank, self._task_record(trace.task, recorded)
+            yield trace
+
+    async def _replay(self, suite: Suite) -> list[int]:
+        """Where in the spool the graded traces are."""
+        info, timeout = self._info, Limits().tool_timeout
+        base = await suite.environment.start_state(None)
+        keys: dict[str, AnswerKey] = {}
+        offsets, left = [], []
+        completer = Completer(suite, timeout)
+        for entry, trace in zip(self._collection.entries, self._traces(), strict=True):
+            if entry.needs_suite:
+                await completer.complete(trace)
+            if has_own_answers(trace):
+                grade = grade_recorded(trace, info.tools)
+            elif not can_replay(trace):
+                left += [trace.task] * (not entry.needs_suite)
+                grade = grade_recorded(trace, info.tools)
+            elif trace.recorded and trace.recorded.suite_task:
+                if trace.task not in keys:
+                    key = keys[trace.task] = await key_for_import(suite, trace, info.tools, timeout)
+                    self._tasks[trace.task] = (False, -1), task_record(suite, key, base)
+                await replay_into(trace, suite_for(suite, keys[trace.task].task), keys[trace.task], timeout)
+                grade = await grade_without_blocking(trace, keys[trace.task])
+            else:
+                grade = await grade_imported(trace, info.tools, suite)
+            offsets.append(self._spool.put((trace, grade)))
+        if keys:
+            info.suite = suite.name
+            info.tools = {**info.tools, **tools_of(keys.values())}
+        info.notes += completer.notes()
+        if left:
+            info.notes.append(
+                f"{len(left)} attempts errored or name no expected calls and match no task of {suite.name} by id or "
+                f"first user message; their recorded outcome stands: {listed(list(dict.fromkeys(left)))}."
+            )
+        return offsets
+
+    def _statements(self, graded: Iterator[tuple[Trace, Grade]], writer: RunWriter) -> Iterator[Statement]:
+        for trace, grade in graded:
+            yield from writer.trace(trace) + writer.grade(grade, tally(trace, grade))
+        records = {task: self._task_record(task, Recorded()) for task in self._collection.unattempted}
+        records |= {task: record for task, (_, record) in self._tasks.items()}
+        yield from writer.tasks(records[task] for task in sorted(records, key=_numbers_first))
+        if self._overruled:
+            self._info.notes.append(f"The table overrules the outcome that {self._overruled:,} traces record.")
+        yield from writer.info(self._info)
+
+    def _task_record(self, task: str, recorded: Recorded) -> TaskRecord:
+        reference = normalise_numbers(msgspec.to_builtins(recorded.expected))
+        checks = {"says": recorded.must_say, "rubric": recorded.rubric}
+        record = record_of(task, {"reference": reference, "checks": checks}, self._collection.suite)
+        record.tags = recorded.tags
+        return record
+
+
+async def _judge_all(info: RunInfo, judge: Judge, writer: RunWriter) -> None:
+    """Only once the file exists, so that it keeps the verdicts paid for before an interruption."""
+
+    async def graded() -> AsyncIterator[tuple[Trace, Grade]]:
+        for attempt in list(Run(writer.path).attempts()):
+            yield attempt.trace, attempt.grade
+
+    try:
+        statements = await review_all(graded(), judge, writer)
+    except InputError as error:
+        advice = f"The import is in {writer.path}; judge it with `tracegrade grade --judge`."
+        raise InputError(f"{str(error).rstrip('.')}. {advice}") from None
+    name_judge(info, judge)
+    writer.commit(statements + writer.info(info))
+
+
+async def grade_imported(trace: Trace, tools: Mapping[str, ToolInfo], suite: Suite | None) -> Grade:
+    if suite is not None and not can_replay(trace) and not has_own_answers(trace):
+        TaskFinder(suite).match(trace)
+    if suite is None or not can_replay(trace):
+        return grade_recorded(trace, tools)
+    timeout = Limits().tool_timeout
+    key = await key_for_import(suite, trace, tools, timeout)
+    await replay_into(trace, suite_for(suite, key.task), key, timeout)
+    return await grade_without_blocking(trace, key)
+
+
+def _numbers_first(task: str) -> tuple[bool, int, str]:
+    return not task.isdecimal(), len(task) if task.isdecimal() else 0, task

@@ -1,0 +1,96 @@
+"""What the viewer reads from a run beyond the commands' documents, and the labels that it saves."""
+
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+
+from ..diagnosis.explain.overview import success_by_length
+from ..errors import InputError
+from ..grading.judge.labels import apply_labels
+from ..metrics.outcomes import outcomes_by_task
+from ..metrics.tally import tally
+from ..store.reviews import read_labels
+from ..store.run import Run, decode, read_info, read_tallies, read_task, read_tasks, rows
+from ..store.writer import RunWriter
+from ..trace import ERRORED_ENDINGS, PASSING, Attempt, Label, Subject, Trace, Verdict
+from ..values import digest
+from .show import show
+
+
+class LabelRequest(msgspec.Struct, forbid_unknown_fields=True):
+    task: str
+    trial: int
+    subject: Subject
+    met: bool | None  # None takes the label away
+    verdict: Verdict | None = None
+
+
+def by_length(run: Run) -> list[dict[str, Any]]:
+    """As in `explain`, but with no need of the suite."""
+    references = {task.id: task.spec.get("reference") for task in read_tasks(run)}
+    outcomes = outcomes_by_task(list(references), read_info(run).trials, read_tallies(run))
+    return list(
+        success_by_length({task: len(calls) for task, calls in references.items() if calls is not None}, outcomes)
+    )
+
+
+def attempts_by_tool(run: Run) -> dict[str, list[tuple[str, int]]]:
+    users = defaultdict(list)
+    for (text,) in rows(run, "SELECT trace FROM traces"):
+        trace = decode(run, text, Trace)
+        for tool in {call.tool for call in trace.calls}:
+            users[tool].append((trace.task, trace.trial))
+    return dict(sorted(users.items()))
+
+
+def show_in_context(run: Run, task: str, trial: int) -> dict[str, Any]:
+    """The document of `show`, with the task's reference, rubric and starting changes, and the attempt's labels."""
+    record = read_task(run, task)
+    labels = [label for label in read_labels(run) if (label.task, label.trial) == (task, trial)]
+    return show(run, task, trial) | {
+        "reference": record.spec.get("reference"),
+        "rubric": _rubric(record.spec),
+        "start": [msgspec.structs.asdict(change) for change in record.start],
+        "labels": [msgspec.structs.asdict(label) for label in labels],
+    }
+
+
+def outcomes_digest(run: Run) -> str:
+    """Changes when an explanation could, which a label on a step does not bring about."""
+    outcomes = [[each.task, each.trial, each.status, each.reason] for each in read_tallies(run)]
+    return digest([read_info(run).created_at, [task.digest for task in read_tasks(run)], outcomes])
+
+
+def save_label(run: Run, request: LabelRequest) -> None:
+    """Store a label as `calibrate --labels` would. The judge's calibration stays as it is until `calibrate` is run."""
+    task, trial, subject = request.task, request.trial, request.subject
+    with RunWriter(run.path) as writer:
+        attempt = run.attempt(task, trial)
+        _check(request, attempt, _rubric(read_task(run, task).spec))
+        labels = [] if request.met is None else [Label(task, trial, subject, request.met, request.verdict)]
+        statements = writer.labels(labels) or writer.no_label(task, trial, subject)
+        if isinstance(subject, int):
+            steps = attempt.grade.steps
+            steps[subject - 1] = steps[subject - 1].overruled or steps[subject - 1]
+            apply_labels(attempt.grade, labels)
+            statements += writer.grade(attempt.grade, tally(attempt.trace, attempt.grade))
+        writer.commit(statements)
+
+
+def _rubric(spec: dict[str, Any]) -> list[str]:
+    return list(dict.fromkeys(spec.get("checks", {}).get("rubric") or ()))
+
+
+def _check(request: LabelRequest, attempt: Attempt, rubric: list[str]) -> None:
+    subject, verdict = request.subject, request.verdict
+    if attempt.trace.ending in ERRORED_ENDINGS:
+        raise InputError("this attempt errored before its end, so it has no grades")
+    if isinstance(subject, int) and not 1 <= subject <= len(attempt.grade.steps):
+        raise InputError(f"this attempt has no graded step {subject}")
+    if isinstance(subject, str) and subject not in rubric:
+        raise InputError(f"task {request.task!r} has no criterion {subject[:80]!r}")
+    if isinstance(subject, str) and verdict:
+        raise InputError(f"{verdict} is a verdict for a step; label a criterion pass or fail")
+    if verdict and (verdict == "ungraded" or (verdict in PASSING) != request.met):
+        raise InputError("the label and the verdict contradict each other")

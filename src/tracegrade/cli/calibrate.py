@@ -1,0 +1,41 @@
+"""`tracegrade calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..errors import InputError
+from . import _options as options
+from ._output import command_line, print_json
+
+
+def calibrate(
+    run: options.RunFile,
+    sample: Annotated[Path | None, Option(metavar="FILE.csv", help="Write a sample for people to label.")] = None,
+    size: Annotated[int | None, Option(metavar="N", help="Criteria to draw, and as many steps. [default: 100]")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Decides which are drawn. [default: 0]")] = None,
+    labels: Annotated[Path | None, Option(metavar="FILE.csv", help="Read labels, and store them in the run.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.json", help="Write the calibration, for later runs.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Measure a judge against people's labels, or label steps."""
+    from ..api import calibrate as api
+    from ..report.calibration import calibration_blocks, sample_blocks
+    from ..report.terminal import make_console, print_blocks
+
+    drawing = {name: value for name, value in (("size", size), ("seed", seed)) if value is not None}
+    if sample and not (labels or out):
+        result = api.sample_for_labels(run, sample, **drawing)
+        blocks = sample_blocks(result, command_line("calibrate", run, "--labels", sample))
+    elif not (sample or drawing):
+        result = api.calibrate(run, labels, out=out)
+        blocks = calibration_blocks(result)
+    else:
+        raise InputError(
+            "give either --sample FILE.csv [--size N] [--seed N], or [--labels FILE.csv] [--out FILE.json]"
+        )
+    if as_json:
+        print_json(result)
+    else:
+        print_blocks(make_console(), blocks)

@@ -1,0 +1,32 @@
+"""`tracegrade explain`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from . import _options as options
+from ._output import print_json, users_prints_on_stderr
+
+
+def explain(
+    run: options.RunFile,
+    task: Annotated[str | None, Argument(metavar="[TASK]", help="Only this task.", show_default=False)] = None,
+    trial: Annotated[int | None, Option(metavar="N", help="Only this trial of it.")] = None,
+    everything: Annotated[bool, Option("--all", help="Every attempt, not a few for each cause.")] = False,
+    budget: Annotated[int, Option(metavar="N", help="The most replays to search with, per attempt.")] = 1000,
+    suite: Annotated[str | None, Option(metavar="FILE", help="The suite. [default: the run's own]")] = None,
+    data: options.Data = None,
+    unconfined: options.Unconfined = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show by replay where each failed attempt broke, and what to mend first."""
+    from ..api import explain as api
+    from ..report.explanation import explanation_blocks
+    from ..report.terminal import make_console, print_blocks
+
+    with users_prints_on_stderr():
+        document = api.explain(run, task, trial, suite=suite, data=data, budget=budget)
+    if as_json:
+        print_json(document)
+    else:
+        print_blocks(make_console(), explanation_blocks(document, everything=everything or task is not None))

@@ -1,0 +1,60 @@
+"""`tracegrade report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..errors import InputError
+from . import _options as options
+from ._output import collector_paused, complain, print_document, users_prints_on_stderr, write_junit
+
+
+def report(
+    run: options.RunFile,
+    as_json: options.AsJson = False,
+    markdown: options.AsMarkdown = False,
+    junit: options.Junit = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write one page that works offline.")] = None,
+    gate: options.GateFile = None,
+    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run for the page to compare with.")] = None,
+    no_explain: options.NoExplain = False,
+    suite: options.SuiteToExplain = None,
+    data: options.Data = None,
+    gpus: options.Gpus = None,
+    calibration: options.Calibration = None,
+) -> None:
+    """Print a run's metrics: overall, by tag and by task."""
+    from ..api.report import lazy_summary
+    from ..report.summary import report_blocks
+
+    if not html and (gate or baseline or no_explain or suite or data):
+        raise InputError("--gate, --baseline, --suite, --data and --no-explain apply to --html only")
+    with collector_paused():
+        summary = lazy_summary(run, gpus=gpus, calibration=calibration, brief=not as_json)
+    if junit:
+        from ..report.junit import run_junit
+
+        write_junit(junit, run_junit(summary))
+    if html:
+        from ..report.viewer.single_file import html_report
+
+        with users_prints_on_stderr():
+            page = html_report(
+                run,
+                html,
+                gate=gate,
+                baseline=baseline,
+                explain=not no_explain,
+                suite=suite,
+                data=data,
+                gpus=gpus,
+                calibration=calibration,
+            )
+    with collector_paused():
+        print_document(summary, report_blocks, as_json=as_json, markdown=markdown)
+    if html:
+        if page["not_explained"]:
+            complain(f"The page explains no failure: {page['not_explained']}")
+        left_out = len(page["left_out"])
+        complain(f"Wrote {html}" + f", without {left_out:,} of the traces; the page lists them" * bool(left_out))

@@ -1,0 +1,93 @@
+"""How far a run's judge can be trusted."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..errors import InputError
+from ..files import read_text
+from ..metrics.agreement import Judged, agreement, corrected_success
+from ..store.differences import config_differences, in_brief
+from ..store.reviews import read_calibration
+from ..store.run import Run, StrPath, read_info, read_outlines, read_tallies
+from ..trace import Calibration, Tally
+
+
+class JudgeCounts:
+    """The judge's part in a run's attempts."""
+
+    def __init__(self, tallies: Iterable[Tally] = ()) -> None:
+        self.attempts: list[Judged] = []
+        self.steps = self.errors = 0
+        self.add(tallies)
+
+    def add(self, tallies: Iterable[Tally]) -> None:
+        for each in tallies:
+            self.attempts.append(
+                Judged(each.task, each.status, each.judge_decided, each.criteria_met, each.criteria_unmet)
+            )
+            self.steps += each.steps_judged
+            self.errors += each.judge_failed
+
+
+def calibration_status(
+    run: Run, calibration: StrPath | None = None, counts: JudgeCounts | None = None
+) -> dict[str, Any] | None:
+    """None if the run has no judge. Else its `model`, and whether its verdicts are still provisional, and why.
+
+    `provisional` and `reason` are about outcomes, `steps_provisional` and `steps_reason` about steps. The file
+    `calibration` takes the place of the run's own. `counts` spares a pass over the attempts.
+    """
+    known = read_calibration(run) if calibration is None else load_calibration(calibration)
+    config = read_info(run).config.get("judge")
+    if config is None:
+        return None
+    rubrics, counts = rubrics_of(run), counts or JudgeCounts(read_tallies(run))
+    measures: dict[str, Any] = dict.fromkeys(("criteria", "steps"))
+    reasons: dict[str, str | None] = dict.fromkeys(measures, "it has not been calibrated")
+    if known:
+        changes = list(config_differences(known.judge, calibrated_settings(config)))
+        changed = [task for task, rubric in rubrics.items() if rubric not in known.rubrics]
+        new_rubric = [f"the rubric of task {task!r} is new or has changed" for task in changed]
+        for kind, lapses in (("criteria", changes + new_rubric), ("steps", changes)):
+            if lapses:
+                reasons[kind] = f"its calibration has lapsed: {in_brief(lapses)}"
+            elif (found := agreement(getattr(known, kind)))["labels"]:
+                measures[kind], shortfalls = found, "; ".join(found["shortfalls"])
+                reasons[kind] = f"its calibration falls short: {shortfalls}" if shortfalls else None
+    reason, steps_reason = reasons["criteria"] if rubrics else None, reasons["steps"] if config.get("steps") else None
+    return {
+        "model": config["model"],
+        "provisional": reason is not None,
+        "reason": reason,
+        "steps_provisional": steps_reason is not None,
+        "steps_reason": steps_reason,
+        "attempts_decided": sum(tally.judge_decided for tally in counts.attempts),
+        "steps_judged": counts.steps,
+        "attempts_with_errors": counts.errors,
+        **measures,
+        "corrected_success_rate": corrected_success(counts.attempts, known.criteria)
+        if known and measures["criteria"]
+        else None,
+    }
+
+
+def calibrated_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What a calibration belongs to. The same model may be served from another address."""
+    from ..grading.judge.review import judge_settings
+
+    return {name: value for name, value in judge_settings(config).items() if name != "base_url"}
+
+
+def rubrics_of(run: Run) -> dict[str, list[str]]:
+    rubrics = {task.id: task.spec.checks.get("rubric") for task in read_outlines(run)}
+    return {task: sorted(set(rubric)) for task, rubric in rubrics.items() if rubric}
+
+
+def load_calibration(path: StrPath) -> Calibration:
+    try:
+        return msgspec.json.decode(read_text(Path(path)), type=Calibration)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not a calibration, as `calibrate --labels --out` writes: {error}") from None

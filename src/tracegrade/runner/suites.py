@@ -1,0 +1,76 @@
+"""Finding a suite from its name or file, and again from a run."""
+
+import os
+from pathlib import Path
+
+from ..errors import InputError
+from ..published.catalog import PUBLISHED, load_published
+from ..store.ownership import Ownership
+from ..store.run import Run, read_info
+from ..suite.loading import load_suite_file
+from ..suite.python_files import split_name
+from ..suite.suite import Suite, validate
+
+StrPath = str | os.PathLike[str]
+
+DEMO = "demo"
+
+
+def load_suite(suite: Suite | StrPath, data: StrPath | None = None) -> Suite:
+    """A suite from `file.py`, `file.py:name`, a task file, "demo", or a published suite's name with its `data`."""
+    if isinstance(suite, Suite):
+        if suite.source.get("name") not in PUBLISHED:  # those are sound, and some build a task's tools only on use
+            validate(suite)
+        return suite
+    spec = os.fspath(suite)
+    path, name = split_name(spec)
+    if spec in PUBLISHED:
+        loaded = load_published(spec, None if data is None else Path(data))
+        loaded.source = {"name": spec} | ({} if data is None else {"path": str(Path(data).resolve())})
+    elif spec == DEMO:
+        from ..demo.tasks import support_desk
+
+        loaded = support_desk()
+        loaded.source = {"name": spec}
+    elif not path.suffix and not path.exists():
+        names = ", ".join([DEMO, *PUBLISHED])
+        raise InputError(f"{spec} is neither a file nor the name of a suite; the names are {names}")
+    else:
+        loaded = load_suite_file(spec, lambda name, folder: built_in(name, data or folder))
+        loaded.source = {"path": str(path.resolve())} | ({"object": name} if name else {})
+    return loaded
+
+
+def built_in(name: str, data: StrPath | None) -> Suite:
+    if name not in (DEMO, *PUBLISHED):
+        names = ", ".join([DEMO, *PUBLISHED])
+        raise InputError(f"{name} is neither a Python file, as in env.py or env.py:name, nor one of {names}")
+    return load_suite(name, data)
+
+
+def source_from(suite: Suite, run: Path) -> dict[str, str]:
+    """With the path from the run file too, for when both have moved together, as in another checkout."""
+    source = dict(suite.source)
+    if "path" in source and Path(source["path"]).anchor == run.resolve().anchor:
+        source["relative"] = os.path.relpath(source["path"], run.resolve().parent)
+    return source
+
+
+def suite_of(run: Run, suite: Suite | StrPath | None, data: StrPath | None) -> Suite:
+    """The given suite, or else the one that the run was made with, if it is the user's own run."""
+    if suite is not None:
+        return load_suite(suite, data)
+    if read_info(run).source == {"name": DEMO}:  # our own code, which touches nothing but its state in memory
+        return load_suite(DEMO)
+    owner = Ownership(run)
+    source = owner.info.source
+    if not source:
+        raise InputError(f"{run.path} does not name a suite that can be loaded: give one with --suite")
+    if "name" in source:
+        advice = "give --suite and --data" if "path" in source else "give --suite"
+        owner.require(f"the suite that it names ({source['name']}) is not loaded", advice)
+        if data is None and "path" in source:
+            data = owner.find(source, "suite", "--data")
+        return load_suite(source["name"], data)
+    path = owner.find(source, "suite", "--suite")
+    return load_suite(f"{path}:{source['object']}" if "object" in source else path, data)

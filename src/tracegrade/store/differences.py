@@ -1,0 +1,48 @@
+"""What differs between the configurations or the tasks of two runs, in words."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ..secrets import anonymous
+from ..values import MISSING, brief, same
+from .schema import TaskRecord, encode
+
+_MOST_NAMED = 8
+
+
+def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from config_differences(old.get(key, MISSING), new.get(key, MISSING), f"{name}.{key}".lstrip("."))
+    elif name == "agent.sources":
+        # A file that only one side has was not there to be read, or the code that names it differs too.
+        before, after = (dict(each) if isinstance(each, list) else {} for each in (old, new))
+        yield from (f"the agent changed: {key} differs" for key in before if after.get(key, before[key]) != before[key])
+    elif not same(*(None if value is MISSING else value for value in (old, new))):
+        if MISSING not in (old, new) and len({anonymous(encode(value).decode()) for value in (old, new)}) == 1:
+            return  # a key may be replaced
+        if name.startswith("tools."):
+            change = "was added" if old is MISSING else "was removed" if new is MISSING else "changed"
+            yield f"tool {name.removeprefix('tools.')} {change}"
+        elif name in ("policy", "agent.code", "user.guidelines"):
+            yield f"the {name.replace('.', ' ')} changed"
+        else:
+            yield f"{name} was {brief(old, 60)}, and is now {brief(new, 60)}"
+
+
+def task_differences(old: Iterable[TaskRecord], new: Iterable[TaskRecord], parts: Sequence[str] = ()) -> Iterator[str]:
+    """`parts` narrows the comparison, and then added tasks do not count."""
+    before, after = ({record.id: (record.parts, record.masked) for record in records} for records in (old, new))
+    for task in before if parts else {**before, **after}:
+        if task not in before or task not in after:
+            yield f"task {task!r} was {'removed' if task in before else 'added'}"
+            continue
+        (was, was_masked), (now, now_masked) = before[task], after[task]
+        changed = [part for part in parts or now if was.get(part) != now.get(part)]
+        if changed := [part for part in changed if part not in was_masked or was_masked[part] != now_masked.get(part)]:
+            yield f"task {task!r} changed its {' and '.join(changed)}"
+
+
+def in_brief(differences: Sequence[str]) -> str:
+    more = len(differences) - _MOST_NAMED
+    return "; ".join(differences[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")

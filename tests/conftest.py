@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tracegrade import secrets
+from tracegrade._util import secrets
 
 # A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tracegrade import InputError
-from tracegrade.files import read_text
+from tracegrade._util.files import read_text
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmarks" / "faults"))
 

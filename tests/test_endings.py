@@ -22,7 +22,7 @@ from shop import LOOK, make_shop, refund, refund_task, scripted
 
 import tracegrade
 from tracegrade import CommandAgent, HttpAgent, Limits, Model, Suite, ToolError, evaluate, fork
-from tracegrade.endings import find_cause, find_outage
+from tracegrade.models.endings import find_cause, find_outage
 from tracegrade.models.failures import classify
 from tracegrade.store.run import read_info
 

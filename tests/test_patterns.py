@@ -7,9 +7,9 @@ import pytest
 from pydantic import Field
 
 from tracegrade import Environment, InfrastructureError, Suite, Task, call, evaluate, import_traces, never_call, regex
-from tracegrade import patterns as module
+from tracegrade._util import patterns as module
+from tracegrade._util.patterns import PatternTimeout, search
 from tracegrade.environments.remote.catalog import Offer, _tool
-from tracegrade.patterns import PatternTimeout, search
 
 SLOW, TEXT = r"^(a|aa)+$", "a" * 80 + "!"
 SLOW_SCHEMA = {"properties": {"text": {"pattern": r"^(?=a)(a|aa)+\1$"}}}

@@ -10,7 +10,7 @@ from judging import by_keyword, echo, echo_suite, judge_at
 from mock_server import MockServer
 
 import tracegrade as tg
-from tracegrade import secrets
+from tracegrade._util import secrets
 from tracegrade.errors import InputError
 
 KEY = "reports/2031/final-ledger-of-the-year-kept-in-cold-storage-for-seven-years-and-then-shredded.pdf"

@@ -5,7 +5,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from tracegrade.secrets import MARKER, anonymous, remember, remember_settings, restore_json, scrub, scrub_json
+from tracegrade._util.secrets import MARKER, anonymous, remember, remember_settings, restore_json, scrub, scrub_json
 
 LONG = "d0c5f1e2a3b4" * 4
 ODD = 'p@ss "wörd"/+9'

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tracegrade import InputError, Limits, OpenAPIEnvironment, Suite, Task, evaluate
-from tracegrade.secrets import anonymous
+from tracegrade._util.secrets import anonymous
 
 KEY = "key-0123456789abcdef"
 TEXT = {"type": "string"}

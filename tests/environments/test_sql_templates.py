@@ -16,7 +16,7 @@ from postgres import PASSWORD, running
 from shop import scripted
 
 from tracegrade import InputError, PostgresEnvironment, SQLiteEnvironment, Suite, Task, evaluate, sql_check
-from tracegrade.secrets import anonymous
+from tracegrade._util.secrets import anonymous
 
 SHOP = (EXAMPLES / "postgres/shop.sql").read_text()
 HOLDS_A_COPY = """

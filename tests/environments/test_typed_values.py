@@ -16,11 +16,11 @@ from environments.calling import make_call, session_in
 
 import tracegrade
 from tracegrade import Environment, InputError, SQLiteEnvironment, Suite, Task, ToolError, added, approx, call, regex
+from tracegrade._util.values import brief
 from tracegrade.environments import nodes
 from tracegrade.environments.state import State
 from tracegrade.environments.tool_analysis import is_self_contained, keys_passed_on
 from tracegrade.suite.matchers import checked, matches, unordered
-from tracegrade.values import brief
 
 
 class Colour(enum.StrEnum):

@@ -6,7 +6,7 @@ from judging import RUBRIC, by_keyword, echo, echo_suite, judge_at, question, ve
 from mock_server import MockServer, Response, completion, in_order
 
 from tracegrade import InputError, evaluate, explain, gate, grade, import_traces, show, summarize
-from tracegrade.secrets import anonymous
+from tracegrade._util.secrets import anonymous
 
 BOTH_MET = verdicts((1, True), (2, True))
 

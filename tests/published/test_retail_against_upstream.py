@@ -8,12 +8,12 @@ import lzma
 import pytest
 from shared_data import SHARED, needs_shared
 
+from tracegrade._util.values import join_pointer
 from tracegrade.environments.execution import execute
 from tracegrade.formats.reading import read_file
 from tracegrade.published.catalog import load_published
 from tracegrade.suite.suite import validate
 from tracegrade.trace import Call
-from tracegrade.values import join_pointer
 
 pytestmark = needs_shared
 

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
+from tracegrade._util.threads import in_thread, run_blocking
 from tracegrade.environments.deadlines import Limit
-from tracegrade.threads import in_thread, run_blocking
 
 
 def test_jobs_that_wait_for_each_other_each_get_a_thread():

@@ -15,7 +15,7 @@ import pytest
 from shop import make_shop, refund_task, scripted
 
 from tracegrade import InputError, Suite, evaluate, summarize
-from tracegrade.secrets import remember
+from tracegrade._util.secrets import remember
 from tracegrade.store import disk, mounts
 from tracegrade.store.journal import Journal
 from tracegrade.store.locking import RunLock

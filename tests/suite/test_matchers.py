@@ -1,8 +1,8 @@
 import pytest
 
+from tracegrade._util.values import MISSING
 from tracegrade.errors import InputError
 from tracegrade.suite.matchers import absent, added, any_of, approx, example_of, matches, regex, unordered
-from tracegrade.values import MISSING
 
 
 @pytest.mark.parametrize(

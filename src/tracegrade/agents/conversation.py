@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .._util.values import is_number
 from ..models.base import Price
 from ..trace import Event, Message, Trace, Usage
-from ..values import is_number
 
 
 class Conversation:

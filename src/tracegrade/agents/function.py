@@ -7,15 +7,15 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..activity import share
-from ..endings import find_cause
+from .._util.activity import share
+from .._util.secrets import scrub
+from .._util.threads import call_user_code, in_thread
 from ..environments.tools import Tool, code_digest
 from ..errors import InputError, describe
 from ..models.base import Price
 from ..models.connect import check_price
-from ..secrets import scrub
+from ..models.endings import find_cause
 from ..suite.python_files import find_named, load_module, split_name
-from ..threads import call_user_code, in_thread
 from ..trace import Usage
 from .base import Agent, AgentSession
 from .conversation import Conversation, chat_messages

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from .._util.values import normalise_numbers
 from ..environments.base import Reply
 from ..environments.tools import Tool
 from ..suite.faults import Fault
 from ..trace import Call, FaultKind
-from ..values import normalise_numbers
 
 # A lost reply reads like a time-out, since in real systems the caller cannot tell them apart either.
 _REPLIES: dict[FaultKind, str] = {

@@ -7,17 +7,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NoReturn, Self
 
-from ..activity import Activity
-from ..endings import Problem, ending_for
+from .._util.activity import Activity
+from .._util.threads import is_callers_loop_awaited
+from .._util.values import is_number
 from ..environments.base import Reply, Session
 from ..environments.execution import execute, refuse
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError, describe
+from ..models.endings import Problem, ending_for
 from ..suite.faults import as_fault
 from ..suite.options import DEFAULT_OPTIONS, TaskOptions
-from ..threads import is_callers_loop_awaited
 from ..trace import Call, CallError, Ending, Event, Message, Step, Trace, Usage
-from ..values import is_number
 from .injection import Injector
 
 _UNANSWERED = "The attempt ended before this call was answered."

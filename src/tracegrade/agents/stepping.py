@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from .._util.values import normalise_numbers
 from ..environments.base import Reply
 from ..trace import Call, Step, Usage
-from ..values import normalise_numbers
 from .recorder import AttemptOver, Recorder
 
 

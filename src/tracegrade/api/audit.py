@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._util.secrets import remember, scrubbed
+from .._util.threads import run_blocking
 from ..agents.recorder import Limits
 from ..diagnosis.audit.probing import audit_suite
 from ..runner.suites import StrPath, load_suite
-from ..secrets import remember, scrubbed
 from ..suite.suite import Suite, select
-from ..threads import run_blocking
 
 
 def audit(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._util.threads import run_blocking
 from ..agents.recorder import Limits
 from ..drafting.attempts import drafts_of_run
 from ..drafting.drafts import Draft, in_conflict
@@ -22,7 +23,6 @@ from ..store.run import Run, read_info
 from ..suite.loading import Stage, load_stage, setting_of
 from ..suite.python_files import split_name
 from ..suite.suite import Suite
-from ..threads import run_blocking
 from .audit import audit
 
 

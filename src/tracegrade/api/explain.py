@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from .._util.secrets import scrubbed
+from .._util.threads import run_blocking
 from ..diagnosis.calibration import calibration_status
 from ..diagnosis.explain.attempt import Explanation, explain_attempt
 from ..diagnosis.explain.overview import debugging_queue, parting, success_by_length
@@ -18,12 +20,10 @@ from ..metrics.tally import tally
 from ..runner.restoring import Restorer
 from ..runner.reviewing import reviewer_of
 from ..runner.suites import StrPath, suite_of
-from ..secrets import scrubbed
 from ..store.differences import in_brief, task_differences
 from ..store.run import Run, read_info, read_tallies, read_task, read_tasks
 from ..store.schema import RunInfo
 from ..suite.suite import Suite
-from ..threads import run_blocking
 from ..trace import Attempt, Call
 from .grade import keys_for_run, tool_timeout
 from .import_ import grade_imported

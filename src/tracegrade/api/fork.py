@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._util.secrets import MARKER
+from .._util.threads import run_blocking
+from .._util.values import digest, normalise_numbers
 from ..agents.recorder import Limits
 from ..diagnosis.fork import Rewind, continuations, edited_call, events_before, policy_of, with_policy
 from ..errors import InputError
@@ -30,7 +33,6 @@ from ..runner.stored_settings import (
     with_stored_pacing,
 )
 from ..runner.suites import StrPath, source_from, suite_of
-from ..secrets import MARKER
 from ..store.differences import config_differences, in_brief, task_differences
 from ..store.ownership import Ownership
 from ..store.run import Run, read_info, read_tallies, read_task
@@ -39,10 +41,8 @@ from ..store.writer import refuse_existing
 from ..suite.calls import ReferenceCall
 from ..suite.suite import Suite, suite_for
 from ..suite.task import SimulatedUser
-from ..threads import run_blocking
 from ..trace import Attempt, Message, Recorded, Trace
 from ..users.stopping import until_stop
-from ..values import digest, normalise_numbers
 from .run import AgentSpec, check_numbers, check_priced, make_context, new_run_path
 
 CallSpec = str | ReferenceCall

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .._util.files import read_toml
 from ..diagnosis.calibration import JudgeCounts, calibration_status, rubrics_of
 from ..diagnosis.card import setting_warnings
 from ..errors import InputError
-from ..files import read_toml
 from ..metrics.gate.decision import decide
 from ..metrics.gate.evidence import Evidence
 from ..metrics.gate.rules import Rules, flag, rules_from

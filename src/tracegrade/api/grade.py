@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from .._util.threads import run_blocking
 from ..agents.recorder import Limits
 from ..diagnosis.calibration import load_calibration
 from ..environments.memory import Environment
@@ -26,7 +27,6 @@ from ..store.schema import RunInfo, TaskRecord
 from ..store.staging import Staged, task_update
 from ..store.writer import RunWriter
 from ..suite.suite import Suite
-from ..threads import run_blocking
 from ..trace import Calibration, Grade, Trace
 from .import_ import grade_imported
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+from .._util.threads import run_blocking
+from .._util.values import normalise_numbers
 from ..agents.recorder import Limits
 from ..errors import InputError
 from ..formats.bfcl import has_own_answers
@@ -34,10 +36,8 @@ from ..store.run import Run
 from ..store.schema import RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
 from ..suite.suite import Suite, suite_for
-from ..threads import run_blocking
 from ..trace import Grade, Recorded, ToolInfo, Trace
 from ..users.tools import agent_tools
-from ..values import normalise_numbers
 
 
 def import_traces(

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._util.threads import run_blocking
+from .._util.values import is_number
 from ..agents.recorder import Limits
 from ..diagnosis.calibration import load_calibration
 from ..errors import InputError
@@ -27,8 +29,6 @@ from ..runner.workers.sources import Recipe, agent_source, suite_source
 from ..store.run import Run
 from ..suite.faults import Fault, as_fault
 from ..suite.suite import Suite, fault_problem, select
-from ..threads import run_blocking
-from ..values import is_number
 from .gate import GateSpec, load_gate
 
 

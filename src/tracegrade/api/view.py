@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from .._util.values import digest
 from ..diagnosis.explain.overview import success_by_length
 from ..errors import InputError
 from ..grading.judge.labels import apply_labels
@@ -14,7 +15,6 @@ from ..store.reviews import read_labels
 from ..store.run import Run, decode, read_info, read_tallies, read_task, read_tasks, rows
 from ..store.writer import RunWriter
 from ..trace import ERRORED_ENDINGS, PASSING, Attempt, Label, Subject, Trace, Verdict
-from ..values import digest
 from .show import show
 
 

@@ -11,6 +11,8 @@ from typing import Any
 
 from aiohttp import web
 
+from .._util.secrets import scrub
+from .._util.values import shorten
 from ..agents.base import Agent, AgentSession
 from ..agents.external.contract import AgentFailed, AgentOutage
 from ..agents.external.proxy import ModelProxy
@@ -25,12 +27,10 @@ from ..models.base import Model, Price
 from ..models.client import CUT_OFF
 from ..models.connect import check_price
 from ..models.encoding import decode, encode
-from ..secrets import scrub
 from ..suite.faults import as_fault
 from ..suite.suite import Suite
 from ..trace import NO_USAGE, Call, CallError, Change, Message, Step, Usage
 from ..users.scripted import as_the_user_sees_it
-from ..values import shorten
 from .app import App
 from .exchanges import Exchanges
 from .protocols import PROTOCOLS, ModelRequest, new_id, read_request, write_reply

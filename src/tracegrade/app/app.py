@@ -14,6 +14,8 @@ from typing import Any
 
 import msgspec
 
+from .._util.secrets import REDACTED, is_secret_name, remember_settings
+from .._util.values import split_pointer
 from ..agents.sources import sources_of_command, sources_of_file
 from ..environments.base import BaseEnvironment, Session
 from ..environments.sql.environment import SQLEnvironment
@@ -23,11 +25,9 @@ from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InputError
 from ..grading.offered import Offered
-from ..secrets import REDACTED, is_secret_name, remember_settings
 from ..suite.suite import suggestion
 from ..suite.task import listed, texts
 from ..trace import Call, ToolInfo
-from ..values import split_pointer
 from .folder import FILES, FolderReader
 from .instance import MODEL, PLACEHOLDER, Instances, Launch, split_allowed
 from .protocols import ModelRequest

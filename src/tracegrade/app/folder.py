@@ -6,10 +6,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from .._util.values import split_pointer
 from ..environments.state import State
 from ..errors import InfrastructureError
 from ..trace import Change
-from ..values import split_pointer
 
 FILES = "files"
 MAX_FILES, MAX_BYTES = 10_000, 256 * 2**20

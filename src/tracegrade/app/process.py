@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._util.processes import ProcessGroup
 from ..agents.external.contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, Request, read_answer
 from ..agents.external.process import run_process
 from ..errors import InputError
 from ..models.encoding import decode, encode
-from ..processes import ProcessGroup
 
 START_SECONDS = 300
 

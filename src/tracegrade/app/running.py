@@ -8,6 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
+from .._util.values import split_pointer
 from ..agents.external.server import MAX_REQUEST_BYTES, refusal
 from ..agents.injection import Injector
 from ..environments.execution import reply_of
@@ -15,7 +16,6 @@ from ..environments.sql.session import patiently
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError, describe
 from ..trace import Change
-from ..values import split_pointer
 from .folder import FILES
 from .instance import MODEL, Instance, Instances
 from .protocols import ModelRequest, new_id

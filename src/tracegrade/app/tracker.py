@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
+from .._util.values import Tokens, join_pointer, scalars, split_pointer
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
 from ..grading.offered import Offered, guessed_kind, reports_error
 from ..trace import Call, CallError, Change, FaultKind
-from ..values import Tokens, join_pointer, scalars, split_pointer
 from .protocols import ModelRequest, ToolResult
 
 MAIN, SIDE = "main", "side request"

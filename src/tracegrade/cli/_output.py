@@ -33,7 +33,7 @@ def complain(message: str) -> None:
 
 def print_json(document: Mapping[str, Any]) -> None:
     """A run's `by_task` is written in portions, as it may be far larger than the rest."""
-    from ..secrets import scrub_json
+    from .._util.secrets import scrub_json
 
     if "by_task" not in document:
         print(scrub_json(json.dumps(document, indent=2)))

@@ -58,8 +58,8 @@ class _Terminal:
         self._is_reading = False
 
     async def take_turn(self, request: dict[str, Any]) -> str | None:
+        from .._util.threads import in_thread
         from ..agents.external.contract import last_said
-        from ..threads import in_thread
 
         usual_handler = signal.signal(signal.SIGINT, self._leave)
         try:
@@ -76,7 +76,7 @@ class _Terminal:
             signal.signal(signal.SIGINT, usual_handler)
 
     def show_call(self, call: dict[str, Any]) -> None:
-        from ..values import brief, shorten
+        from .._util.values import brief, shorten
 
         line = f"  {call['tool']} {brief(call['arguments'], 200)} -> {shorten(call['result'], 200)}"
         _say(line, "red" if call["error"] else "")

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from .._util.files import read_text
 from ..errors import InputError
-from ..files import read_text
 from ..metrics.agreement import Judged, agreement, corrected_success
 from ..store.differences import config_differences, in_brief
 from ..store.reviews import read_calibration

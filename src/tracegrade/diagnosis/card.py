@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .._util.values import digest
 from ..store.differences import config_differences
 from ..store.schema import RunInfo, TaskOutline
-from ..values import digest
 
 _WARNED = {"user": "the simulator", "judge": "the judge", "limits": "a limit", "faults": "the fault injection"}
 _UNDER_TEST = ("agent", "policy", "greeting", "tools", "environment")

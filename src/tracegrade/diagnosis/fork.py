@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
+from .._util.values import normalise_numbers
 from ..environments.base import Session
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError
@@ -15,7 +16,6 @@ from ..grading.answer_key import AnswerKey, renaming_for, replay, replay_in
 from ..suite.calls import ReferenceCall
 from ..suite.suite import Suite, suggestion
 from ..trace import Call, Event, Message, Step, Tally, Trace, total_usage
-from ..values import normalise_numbers
 from .replay import calls_to_replay, first_divergence, what_varies
 
 _STATUSES = ("passed", "failed", "errored", "unscored")

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 
+from .._util.values import brief, first_difference, join_pointer, same, split_pointer
 from ..environments.diff import Comparison
 from ..grading.answer_key import AnswerKey, Guide, draws_for, replay
 from ..grading.matching import NO_INFO
 from ..grading.times import TIME
 from ..suite.suite import Suite
 from ..trace import Call, Change, Step, Trace
-from ..values import brief, first_difference, join_pointer, same, split_pointer
 
 _TIME = re.compile(rf"{TIME}|\b[1-3]\d{{9}}(?:\d{{3}}){{0,3}}\b(?:\.\d+)?")
 Varying = Collection[tuple[int, str]]  # positions of calls, each with "reply" or "changes"

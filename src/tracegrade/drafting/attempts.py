@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from .._util.values import join_pointer, scalars, split_pointer
 from ..environments.base import NOT_STORED
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
@@ -15,7 +16,6 @@ from ..store.run import Run, read_info, read_state, read_tasks
 from ..store.schema import RunInfo, TaskRecord
 from ..trace import Attempt, Call, Message, Trace
 from ..users.stopping import until_stop
-from ..values import join_pointer, scalars, split_pointer
 from .drafts import Draft, LeftOut
 
 _REPLY_KEPT = 200  # characters: enough to tell an error

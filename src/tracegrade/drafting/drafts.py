@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._util.values import digest, normalise_numbers
 from ..trace import Call
-from ..values import digest, normalise_numbers
 
 
 class LeftOut(Exception):

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+from .._util.values import MARKERS, MISSING, Tokens, is_typed, join_pointer, plain, same, scalars, split_pointer
 from ..environments.diff import Comparison
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
 from ..trace import Change
-from ..values import MARKERS, MISSING, Tokens, is_typed, join_pointer, plain, same, scalars, split_pointer
 
 _ANY_TEXT = {"$regex": r"\S"}
 

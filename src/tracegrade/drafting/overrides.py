@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+from .._util.values import Tokens, join_pointer
 from ..environments.state import State
-from ..values import Tokens, join_pointer
 from .replacing import Replacer
 
 

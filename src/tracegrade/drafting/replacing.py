@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from typing import Any, get_args
 
-from ..secrets import scrub
-from ..values import join_pointer, split_pointer
+from .._util.secrets import scrub
+from .._util.values import join_pointer, split_pointer
 from .sensitive import Finder, Found, Kind, field_of, is_searched, passes_luhn, texts_in
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from .._util.values import scalars
 from ..environments.state import State
 from ..grading.answer_key import AnswerKey, answer_keys, looks_like_error
 from ..suite.calls import ReferenceCall
@@ -14,7 +15,6 @@ from ..suite.loading import Stage
 from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import Call
-from ..values import scalars
 from .drafts import Draft, LeftOut
 from .expectations import Expectations
 from .overrides import SensitivePlaces

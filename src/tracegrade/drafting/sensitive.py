@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from ..secrets import is_secret_name
+from .._util.secrets import is_secret_name
 
 Kind = Literal["email", "phone", "card", "key"]
 

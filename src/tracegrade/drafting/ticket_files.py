@@ -10,8 +10,8 @@ from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._util.files import read_text
 from ..errors import InputError
-from ..files import read_text
 from ..suite.csv_files import column_name, split_table
 from ..suite.json_files import parse_json, parse_json_lines
 from ..suite.records import Misread, Record, as_text, at_line

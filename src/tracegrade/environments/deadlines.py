@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 
-from ..activity import Activity
+from .._util.activity import Activity
 
 _GRACE = 0.05  # seconds after which a call's timer is set, for the time that it would have had anyway
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from .._util.values import MARKERS, MISSING, Tokens, covers, is_typed, join_pointer, same
 from ..trace import Change
-from ..values import MARKERS, MISSING, Tokens, covers, is_typed, join_pointer, same
 from .nodes import ARRAYS, OBJECTS, Rows, Table, thaw
 
 

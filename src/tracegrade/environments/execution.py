@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
-from ..endings import find_outage
+from .._util.values import normalise_numbers
 from ..errors import InfrastructureError, ToolError, describe
+from ..models.endings import find_outage
 from ..trace import Call, CallError, Change
-from ..values import normalise_numbers
 from .base import Reply, Session
 from .deadlines import Limit
 from .tools import Tool

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from types import FunctionType
 from typing import Any
 
+from .._util.threads import in_thread, is_async
+from .._util.values import MISSING
 from ..errors import InfrastructureError, InputError, ToolError
-from ..threads import in_thread, is_async
 from ..trace import Change
-from ..values import MISSING
 from .base import BaseEnvironment, Reply, Session
 from .diff import EXACT
 from .execution import reply_of

@@ -14,7 +14,7 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
-from ..values import (
+from .._util.values import (
     CLASS,
     ENUM,
     KEYS,

@@ -5,8 +5,17 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
+from .._util.values import (
+    MISSING,
+    Tokens,
+    digest,
+    is_typed,
+    join_pointer,
+    normalise_numbers,
+    split_pointer,
+    untag_enums,
+)
 from ..trace import Change
-from ..values import MISSING, Tokens, digest, is_typed, join_pointer, normalise_numbers, split_pointer, untag_enums
 from .diff import EXACT, Comparison
 from .nodes import OBJECTS, Rows, Table, child, child_tokens, freeze, restore, thaw, with_text_keys, with_value
 from .tool_analysis import keys_passed_on

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from .._util.values import TYPED
 from ..errors import InfrastructureError, ToolError, is_user_code
-from ..values import TYPED
 
 _REFLECTION = frozenset({"eval", "exec", "globals", "locals", "vars", "sys", "gc", "inspect", "importlib", "builtins"})
 _KEEPING = frozenset({"IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR"})

@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
+from .._util.patterns import PatternTimeout, time_limited
+from .._util.values import brief, digest, is_number
 from ..errors import InfrastructureError, InputError
-from ..patterns import PatternTimeout, time_limited
 from ..trace import ToolInfo, ToolKind
-from ..values import brief, digest, is_number
 from .context import ToolContext
 
 

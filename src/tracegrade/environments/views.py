@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterator
 from marshal import dumps
 from typing import Any
 
-from ..values import CLASS, KEYS, MISSING, Tokens, is_typed
+from .._util.values import CLASS, KEYS, MISSING, Tokens, is_typed
 from .nodes import ARRAYS, OBJECTS, Rows, Table, freeze, restore, with_text_keys
 
 

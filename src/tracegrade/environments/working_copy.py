@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 from uuid import UUID
 
-from ..values import KEYS, Tokens
+from .._util.values import KEYS, Tokens
 from .nodes import key_from_text, with_text_keys
 from .views import View
 

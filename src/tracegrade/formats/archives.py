@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from .._util.values import MAX_DEPTH
 from ..errors import InputError
-from ..values import MAX_DEPTH
 from .streams import check_expansion, chunks_of, open_zstd
 
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from .._util.values import is_number, shorten
 from ..environments.execution import refuse
 from ..errors import InputError
 from ..published.bfcl.cards import MULTI_TURN, SINGLE_TURN
@@ -15,7 +16,6 @@ from ..published.bfcl.markups import Markup, markup_of
 from ..published.bfcl.replies import WIRE, holds_calls, mark, step_of, tries_to_call
 from ..published.bfcl.single_turn import NOTED, Script, script_of, tool_of
 from ..trace import CheckResult, Grade, Recorded, Status, Trace, Usage, total_usage
-from ..values import is_number, shorten
 from .base import Format, Imported, Source
 from .bfcl_context import put_in_context
 from .documents import shaped, within

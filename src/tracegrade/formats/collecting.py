@@ -10,10 +10,10 @@ from typing import IO, Any
 
 import msgspec
 
+from .._util.values import shorten
 from ..errors import InputError
 from ..suite.suite import Suite
 from ..trace import Event, Message, Recorded, Step, ToolInfo, Trace
-from ..values import shorten
 from .base import Imported
 from .bfcl import has_own_answers
 from .finding import Finder, Origin

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from .._util.values import MAX_DEPTH
 from ..errors import InputError
-from ..values import MAX_DEPTH
 from .streams import as_utf8, chunks_of, decompressed
 
 T = TypeVar("T")

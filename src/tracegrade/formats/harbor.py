@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from .._util.values import shorten
 from ..errors import InputError
 from ..trace import ERRORED_ENDINGS, Ending, Recorded, Step, Trace, total_usage
-from ..values import shorten
 from .atif.payloads import at, first_text, unix_time
 from .atif.reading import read_referenced, reconcile
 from .atif.records import Count, Dollars, FinalMetrics

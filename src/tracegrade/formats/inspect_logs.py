@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from .._util.values import shorten
 from ..errors import InputError
 from ..trace import Recorded, Trace, Usage
-from ..values import shorten
 from .base import Format, Imported, Source
 from .documents import shaped, within
 from .tau_messages import Amount, Count

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
+from .._util.files import read_text
+from .._util.values import digest
 from ..errors import InputError
-from ..files import read_text
 from ..grading.judge.prompts import transcript
 from ..suite.csv_files import as_text_cell, column_name, split_table
 from ..suite.records import Misread
 from ..trace import PASSING, Subject, Trace, Verdict
-from ..values import digest
 
 _COLUMNS = ("id", "task", "trial", "step", "criterion", "label", "transcript")
 _STEP_QUESTION = (

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._util.files import read_text
 from ..errors import InputError
-from ..files import read_text
 from ..suite.csv_files import column_name, split_table
 from ..suite.json_files import parse_json, parse_json_lines
 from ..suite.records import Misread, Record

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from .._util.values import brief, normalise_numbers
 from ..errors import InputError
 from ..trace import Grade, Trace
-from ..values import brief, normalise_numbers
 from .documents import shaped
 
 _FREE_FORM = ("before", "after", "expected", "actual")  # values of the state

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from .._util.values import brief, first_difference, join_pointer, same
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey, answer_keys, play
 from ..grading.attempt import reference_call
@@ -13,7 +14,6 @@ from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import ERRORED_ENDINGS, Call, Message, Recorded, Step, ToolInfo, Trace
 from ..users.tools import user_tools
-from ..values import brief, first_difference, join_pointer, same
 from .tau_scoring import Communicated
 
 

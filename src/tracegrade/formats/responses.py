@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from .._util.values import digest
 from ..errors import InputError
 from ..trace import Step
-from ..values import digest
 from .base import Format, Imported, Source
 from .documents import shaped, within
 from .transcript import Logged, Transcript, exchange_in, got_error, ids_of, labels_of, schemas_of, text_of, usage_in

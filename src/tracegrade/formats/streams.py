@@ -10,8 +10,8 @@ import lzma
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
+from .._util.files import encoding_of
 from ..errors import InputError
-from ..files import encoding_of
 
 CHUNK = 2**18
 FREELY_UNPACKED = 512 * 2**20  # beyond this size, MAX_EXPANSION applies

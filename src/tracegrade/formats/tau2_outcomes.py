@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from .._util.values import brief
 from ..trace import RECORDED_UNMET, ExpectedCall, Recorded
-from ..values import brief
 from .tau2_records import Action, Criteria, RewardInfo, Simulation, TaskRecord
 from .tau_scoring import STATE_DIFFERS, is_success, never_said
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from ..values import normalise_numbers
+from .._util.values import normalise_numbers
 from .tau_messages import Amount, ChatMessage, Count
 
 DEFAULT_BASIS = ("DB", "COMMUNICATE")

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, field
 
+from .._util.values import normalise_numbers, shorten
 from ..trace import Ending, ExpectedCall, Recorded, Trace, Usage
-from ..values import normalise_numbers, shorten
 from .base import Imported
 from .documents import parse_json, shaped, within
 from .tau_messages import ChatMessage, Count, ToolCall, events_of

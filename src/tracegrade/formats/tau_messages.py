@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from .._util.values import normalise_numbers
 from ..errors import InputError
 from ..trace import Call, CallError, Event, Message, Step, Usage
-from ..values import normalise_numbers
 from .documents import parse_json
 
 Count = Annotated[int, Meta(ge=0, le=10**12)]

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from .._util.values import shorten
 from ..errors import InputError
 from ..suite.matchers import Matcher
 from ..trace import ERRORED_ENDINGS, Ending, Trace
-from ..values import shorten
 
 STATE_DIFFERS = "the final database differs from the expected one"
 _CONTEXT_OVERFLOW = re.compile(r"ContextWindowExceeded|context_length_exceeded|maximum context length")

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from .._util.values import join_pointer, shorten
 from ..environments.base import BaseEnvironment, Session
 from ..environments.diff import Comparison
 from ..environments.execution import execute
@@ -21,7 +22,6 @@ from ..suite.rules import Rule, StepCall
 from ..suite.suite import Suite, comparison_for, suite_for
 from ..suite.task import Task, located
 from ..trace import Call, Change, ToolInfo, ToolKind, Trace
-from ..values import join_pointer, shorten
 from .contamination import Watchlist, watchlist
 from .generated import Renaming, leaves_of, passes_on_ids
 from .in_a_row import execute_in_a_row

@@ -7,9 +7,9 @@ from operator import attrgetter
 
 import msgspec
 
+from .._util.threads import in_thread
 from ..errors import describe
 from ..suite.calls import ReferenceCall
-from ..threads import in_thread
 from ..trace import ERRORED_ENDINGS, CheckResult, ExpectedCall, Grade, Recorded, Status, ToolInfo, Trace
 from .alignment import aligned
 from .answer_key import AnswerKey, Guide

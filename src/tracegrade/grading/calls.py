@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import msgspec
 
+from .._util.values import MISSING, brief, first_difference, scalars, shorten
 from ..suite.matchers import in_words, spec_of
 from ..trace import PASSING, Call, CallGrade, Change, CheckResult, Source, Step, ToolKind, Trace, Verdict
-from ..values import MISSING, brief, first_difference, scalars, shorten
 from .answer_key import Guide
 from .evidence import Evidence
 from .lazy import lazy

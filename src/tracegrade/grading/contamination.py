@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from .._util.values import scalars, shorten
 from ..suite.checks import has_phrase
 from ..suite.matchers import example_of, spec_of
 from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import Call, Message, Trace
-from ..values import scalars, shorten
 from .evidence import mentions
 
 _KEY_WORDS = re.compile(r"reference|expect|solution|answer|ground.?truth|evaluation.criteria")

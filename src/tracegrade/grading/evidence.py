@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from .._util.values import is_number, same, scalars
 from ..suite.checks import has_phrase, numbers_in
 from ..trace import Call, Message, Trace
-from ..values import is_number, same, scalars
 from .lazy import lazy
 
 _FEW_TEXTS = 64  # up to here, reading them all costs less than an index

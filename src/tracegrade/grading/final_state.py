@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._util.values import Tokens
 from ..environments.state import State
 from ..suite.matchers import PLAIN
 from ..trace import Change
-from ..values import Tokens
 from .lazy import lazy
 
 _SCALARS = PLAIN | {float}

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from .._util.values import MARKERS, Tokens, digest, normalise_numbers, scalars, split_pointer
 from ..trace import Call, Change
-from ..values import MARKERS, Tokens, digest, normalise_numbers, scalars, split_pointer
 from .times import ISO_DATE, TIME, readings
 
 # Splitting a text gives its words at the odd positions, and what stands between them at the even ones.

@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._util.threads import in_thread, is_async
+from .._util.values import MISSING, normalise_numbers
 from ..environments.base import Reply, Session
 from ..environments.deadlines import Limit
 from ..environments.diff import EXACT
@@ -15,9 +17,7 @@ from ..environments.memory import MemorySession
 from ..environments.state import State
 from ..environments.tools import Tool
 from ..environments.views import settle
-from ..threads import in_thread, is_async
 from ..trace import Call, Change
-from ..values import MISSING, normalise_numbers
 
 _VISIT_SECONDS = 0.01  # no call starts later in a visit, so one time limit serves for all of them
 

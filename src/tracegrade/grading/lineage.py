@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._util.values import MISSING, Tokens, digest, normalise_numbers, same, split_pointer
 from ..environments.diff import EXACT
 from ..environments.nodes import ARRAYS, OBJECTS, child, thaw
 from ..environments.state import State
 from ..trace import Call, Change
-from ..values import MISSING, Tokens, digest, normalise_numbers, same, split_pointer
 from .generated import is_id_name
 
 Touched = dict[str, Any]  # a tree of the changed paths; None below a value that changed as a whole

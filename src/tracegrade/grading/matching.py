@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from .._util.values import MISSING, assign, normalise_numbers, same
 from ..suite.matchers import matches, matches_in_any_order
 from ..trace import Call, ToolInfo
-from ..values import MISSING, assign, normalise_numbers, same
 from .answer_key import Guide
 from .reference import Expected
 from .solutions import arranged

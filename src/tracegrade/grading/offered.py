@@ -8,9 +8,9 @@ from typing import Any
 
 import jsonschema_rs
 
-from ..patterns import PatternTimeout
+from .._util.patterns import PatternTimeout
+from .._util.values import shorten
 from ..trace import Call, ToolKind
-from ..values import shorten
 
 _READS = "get list search find read lookup look fetch retrieve view show describe count grep glob ls"
 _WRITES = """create update delete remove cancel refund book send write edit modify set add insert post put patch submit

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from .._util.values import brief, join_pointer, overlap, split_pointer
 from ..environments.state import State
 from ..errors import describe
 from ..suite.checks import Check, Scored
 from ..suite.matchers import in_words, spec_of
 from ..trace import CheckResult, Trace
-from ..values import brief, join_pointer, overlap, split_pointer
 from .answer_key import AnswerKey, Guide
 from .final_state import FinalState
 from .state_checks import check_state

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .._util.values import split_pointer
 from ..environments.nodes import OBJECTS
 from ..environments.state import State
-from ..values import split_pointer
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _NAMING = re.compile(r"(^|_)(number|no|code|sku|slug|email|username|name|title)$|^ref(erence)?$", re.IGNORECASE)

@@ -13,13 +13,13 @@ from typing import Any
 
 import msgspec
 
+from .._util.values import MISSING, shorten, split_pointer
 from ..environments.diff import Comparison
 from ..environments.state import State
 from ..suite.calls import ReferenceCall
 from ..suite.matchers import Returned, example_of, is_returned_in
 from ..suite.task import Task
 from ..trace import Call, Change
-from ..values import MISSING, shorten, split_pointer
 from .generated import has_digit, is_distinctive, words_in
 from .reference import Expected, Reference
 from .variation import Variation

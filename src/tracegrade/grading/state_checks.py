@@ -5,14 +5,8 @@ from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
-from ..environments.diff import Comparison
-from ..environments.nodes import ARRAYS, child, child_tokens, is_container, thaw
-from ..environments.state import State
-from ..patterns import PatternTimeout
-from ..suite.matchers import PLAIN, Absent, Added, in_words, matches, matches_in_any_order, spec_of
-from ..suite.task import added_rows
-from ..trace import Change, CheckResult, Trace
-from ..values import (
+from .._util.patterns import PatternTimeout
+from .._util.values import (
     MARKERS,
     MISSING,
     Tokens,
@@ -26,6 +20,12 @@ from ..values import (
     same,
     split_pointer,
 )
+from ..environments.diff import Comparison
+from ..environments.nodes import ARRAYS, child, child_tokens, is_container, thaw
+from ..environments.state import State
+from ..suite.matchers import PLAIN, Absent, Added, in_words, matches, matches_in_any_order, spec_of
+from ..suite.task import added_rows
+from ..trace import Change, CheckResult, Trace
 from .alignment import aligned
 from .answer_key import AnswerKey
 from .final_state import FinalState

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from .._util.values import brief, same
 from ..suite.calls import ReferenceCall
 from ..suite.matchers import example_of
 from ..suite.rules import Rule, StepCall
 from ..trace import PASSING, CallGrade, CheckResult, Step, StepGrade, Trace
-from ..values import brief, same
 from .answer_key import Guide
 from .calls import CallGrader
 from .reference import Expected

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from .._util.values import brief
 from ..suite.matchers import example_of
 from ..trace import Call, CheckResult, Trace
-from ..values import brief
 from .answer_key import AnswerKey, looks_like_error
 from .matching import match_calls, same_call
 from .reference import Expected, Reference

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from ..patterns import PatternTimeout
+from .._util.patterns import PatternTimeout
+from .._util.values import same, shorten
 from ..trace import PASSING, Call, CallGrade, Step, StepGrade, ToolInfo, Trace
-from ..values import same, shorten
 from .answer_key import Guide
 from .calls import CallGrader
 from .claims import contradicted_by

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from .._util.values import Tokens, is_number, same, split_pointer
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
 from ..trace import Call
-from ..values import Tokens, is_number, same, split_pointer
 from .generated import (
     Leaf,
     Place,

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .._util.values import MISSING, Tokens, digest, normalise_numbers, overlap, same, split_pointer
 from ..environments.diff import Comparison
 from ..trace import Call, Change, CheckResult
-from ..values import MISSING, Tokens, digest, normalise_numbers, overlap, same, split_pointer
 from .lazy import lazy
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from .._util.values import is_number
 from ..errors import InputError
-from ..values import is_number
 from .base import Client, Model, Price
 
 

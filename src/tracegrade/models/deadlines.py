@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from ..activity import unblocked_time
+from .._util.activity import unblocked_time
 
 Task = asyncio.Task[Any]
 

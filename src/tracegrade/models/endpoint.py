@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, unquote_plus, urlsplit
 
+from .._util.secrets import REDACTED, is_secret_name, remember
+from .._util.values import scalars
 from ..errors import InputError
-from ..secrets import REDACTED, is_secret_name, remember
-from ..values import scalars
 from . import azure
 from .base import Model
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import aiohttp
 
+from .._util.values import shorten
 from ..errors import InfrastructureError, InputError, RunPaused
 from ..trace import Step, Usage
-from ..values import shorten
 from .admission import FEW_FILES, Admission, admission_for
 from .base import TOOLS_ADVICE, ContextOverflow, GarbledReply, Model, OnWait, Rejected, WhileQueued
 from .deadlines import Deadlines

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from .._util.values import MAX_DEPTH, normalise_numbers
 from ..trace import Call
-from ..values import MAX_DEPTH, normalise_numbers
 
 
 def read_call(name: Any, given: Any, call_id: Any) -> Call:

@@ -13,8 +13,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from .._util.values import shorten
 from ..errors import InfrastructureError, InputError
-from ..values import shorten
 
 _CHILD = Path(__file__).with_name("bridge_child.py")
 _QUIET = {

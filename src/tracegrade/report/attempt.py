@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from .._util.values import MARKERS, brief, shorten
 from ..trace import PASSING
-from ..values import MARKERS, brief, shorten
 from .terminal import print_trimmed, text
 from .words import Json, count, money, number
 

@@ -1,6 +1,6 @@
 """A run's figures by tag and by task."""
 
-from ..values import shorten
+from .._util.values import shorten
 from .calibration import provisional
 from .document import Table
 from .words import Json, fraction, percent

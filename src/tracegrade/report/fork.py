@@ -2,7 +2,7 @@
 
 import json
 
-from ..values import shorten
+from .._util.values import shorten
 from .document import Block, Heading, Notes, Table
 from .words import Json, count, fraction, money, percent
 

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
+from .._util.values import shorten
 from ..runner.scheduler import Progress
-from ..values import shorten
 from .terminal import say
 from .words import duration, money
 

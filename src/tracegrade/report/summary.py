@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..values import shorten
+from .._util.values import shorten
 from .breakdown import tag_table, task_table
 from .calibration import corrected_row, judge_warnings, provisional
 from .document import Block, Heading, Notes, Table

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from .._util.secrets import remember, scrub, scrub_json
 from ..agents.tool_loop import ToolLoop
 from ..errors import InputError, RunPaused
 from ..grading.answer_key import AnswerKey, answer_keys, tools_of
 from ..grading.attempt import grade_without_blocking
-from ..secrets import remember, scrub, scrub_json
 from ..store.differences import config_differences, in_brief, task_differences
 from ..store.ownership import Ownership, record_as_own
 from ..store.run import Run, read_info, read_tallies, read_tasks

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._util.values import is_number
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey
 from ..suite.faults import Fault
-from ..values import is_number
 
 _RUN_FAULT_RATE = 0.5  # the other attempts show the success rate without faults
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import msgspec
 
+from .._util.secrets import masked
+from .._util.values import MISSING, digest, normalise_numbers, split_pointer, untag_enums
 from ..agents.recorder import limits_config
 from ..environments.state import State
 from ..grading.answer_key import AnswerKey
-from ..secrets import masked
 from ..store.schema import RunInfo, TaskRecord, encode
 from ..suite.options import TaskOptions
 from ..suite.suite import Suite
 from ..suite.task import SimulatedUser, checks_spec, conversation_spec
 from ..trace import Change
 from ..users.simulated import GUIDELINES
-from ..values import MISSING, digest, normalise_numbers, split_pointer, untag_enums
 from .attempt import RunContext
 
 _bases: "weakref.WeakKeyDictionary[State, tuple[State | None, str | None]]" = weakref.WeakKeyDictionary()

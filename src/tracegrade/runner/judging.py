@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from .._util.secrets import remember, scrub
 from ..errors import InputError
 from ..grading.judge.asking import Judge
 from ..models.base import Model
-from ..secrets import remember, scrub
 from ..store.schema import RunInfo
 from ..store.writer import RunWriter
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
+from .._util.secrets import MARKER, Restored, remember, restore_json, scrub_json
 from ..environments.state import State
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey, play
-from ..secrets import MARKER, Restored, remember, restore_json, scrub_json
 from ..store.differences import task_differences
 from ..store.ownership import Ownership
 from ..store.run import Run, decode, read_state, rows

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from .._util.secrets import scrub
 from ..errors import RunPaused
 from ..metrics.tally import tally
-from ..secrets import scrub
 from ..store.journal import Journal
 from ..store.writer import RunWriter
 from ..trace import Judgement, Tally, Trace, Usage

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from .._util.secrets import REDACTED
 from ..errors import InputError
 from ..models.base import Model, Price
-from ..secrets import REDACTED
 from ..store.ownership import Ownership
 from ..suite.python_files import split_name
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..secrets import anonymous
-from ..values import MISSING, brief, same
+from .._util.secrets import anonymous
+from .._util.values import MISSING, brief, same
 from .schema import TaskRecord, encode
 
 _MOST_NAMED = 8

@@ -8,8 +8,8 @@ import tempfile
 import threading
 from pathlib import Path
 
+from .._util.files import is_file
 from ..errors import InputError
-from ..files import is_file
 from .schema import APPLICATION_ID, FORMAT_VERSION
 
 _LOGS = ("-wal", "-journal")

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from .._util.secrets import scrub_json
+from .._util.values import split_pointer
 from ..errors import InputError
-from ..secrets import scrub_json
 from ..trace import NO_USAGE, Attempt, Change, Grade, Judgement, Status, Tally, Trace, Usage
-from ..values import split_pointer
 from .opening import connect
 from .schema import RunInfo, TaskOutline, TaskRecord
 

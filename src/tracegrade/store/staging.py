@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
+from .._util.secrets import scrub_json
 from ..errors import InputError
-from ..secrets import scrub_json
 from .schema import TaskRecord, encode
 from .writer import RunWriter, Statement
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import msgspec
 
+from .._util.secrets import scrub_json
 from ..environments.state import State
 from ..errors import InputError
-from ..secrets import scrub_json
 from ..trace import Calibration, Grade, Judgement, Label, Tally, Trace, Usage
 from .disk import RunFile
 from .disk import Statement as Statement

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
+from .._util.threads import is_async
+from .._util.values import Tokens, join_pointer, split_pointer
 from ..environments.tools import code_digest
 from ..errors import InputError
-from ..threads import is_async
-from ..values import Tokens, join_pointer, split_pointer
 
 _NUMBER = r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d{1,300}(?:\.\d+)?|\.\d+"
 _NUMBER_IN_TEXT = re.compile(rf"(?<![\w.])([-\u2212][$€£¥]?)?(?<!\d,(?=\d{{3}}\b))({_NUMBER})")

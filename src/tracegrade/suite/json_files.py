@@ -7,7 +7,7 @@ import json.scanner
 import re
 from typing import Any
 
-from ..values import MAX_DEPTH
+from .._util.values import MAX_DEPTH
 from .records import Misread, Record, WrittenNumber
 
 _BLANK = re.compile(r"\s*")

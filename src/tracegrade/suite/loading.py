@@ -8,10 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Final, NamedTuple
 
+from .._util.files import is_file, read_text
+from .._util.values import brief
 from ..environments.base import BaseEnvironment
 from ..errors import InputError
-from ..files import is_file, read_text
-from ..values import brief
 from .csv_files import parse_table
 from .json_files import parse_json, parse_json_lines
 from .python_files import find_instance, find_named, load_module, split_name

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from ..environments.nodes import freeze, thaw, with_text_keys
-from ..errors import InputError
-from ..patterns import PatternTimeout, search
-from ..values import (
+from .._util.patterns import PatternTimeout, search
+from .._util.values import (
     MARKERS,
     MISSING,
     SET,
@@ -26,6 +24,8 @@ from ..values import (
     to_record,
     to_typed,
 )
+from ..environments.nodes import freeze, thaw, with_text_keys
+from ..errors import InputError
 
 PLAIN = frozenset({str, int, bool, type(None)})  # asked first, since `isinstance` is slow on an abstract class
 

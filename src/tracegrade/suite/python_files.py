@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._util.files import is_file
+from .._util.values import digest
 from ..errors import InputError, is_user_code
-from ..files import is_file
-from ..values import digest
 from .suite import suggestion
 
 _imported: dict[Path, tuple[ModuleType, bytes | None]] = {}  # the user's modules, with their source at the time

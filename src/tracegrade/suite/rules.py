@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import values
+from .._util import values
 from ..errors import InputError
 from ..trace import Call
 from .calls import ReferenceCall, call

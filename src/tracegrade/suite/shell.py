@@ -4,13 +4,13 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from .._util.values import Tokens, digest, shorten
 from ..environments.shell.clean_copy import Protection
 from ..environments.shell.environment import FolderEnvironment, Paths, patterns, seconds
 from ..environments.shell.tree import Tree, is_folder, laid_over, with_entry
 from ..environments.shell.verdict import failure_of
 from ..environments.state import State
 from ..errors import InputError
-from ..values import Tokens, digest, shorten
 from .checks import Check, pointers
 
 _SECONDS_TO_SET_UP = 60

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from .._util.values import brief
 from ..errors import InputError
-from ..values import brief
 from . import matchers
 from .calls import ReferenceCall
 from .checks import Check, check, pointers

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, Protocol, runtime_checkable
 
+from .._util.values import MISSING, brief, shorten
 from ..environments.sql.backend import QUERY_SECONDS
 from ..environments.sql.environment import SchemaChanged
 from ..environments.state import State
 from ..errors import InputError
-from ..values import MISSING, brief, shorten
 from .checks import Check, pointers
 from .matchers import Added, AnyOf, Unordered, checked, in_words, matches, matches_in_any_order, spec_of
 

@@ -5,10 +5,10 @@ import difflib
 import fnmatch
 from collections.abc import Iterable, Sequence
 
+from .._util.values import join_pointer, normalise_numbers
 from ..environments.base import BaseEnvironment
 from ..environments.diff import Comparison
 from ..errors import InputError
-from ..values import join_pointer, normalise_numbers
 from .checks import pointers
 from .faults import Fault
 from .matchers import example_of, is_returned_in, keep_decimals

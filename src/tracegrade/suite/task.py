@@ -9,9 +9,9 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from .._util.values import is_number, join_pointer
 from ..environments.tools import code_digest
 from ..errors import InputError, is_user_code
-from ..values import is_number, join_pointer
 from .calls import ReferenceCall
 from .checks import Check, check, pointers
 from .faults import Fault, as_fault

@@ -9,7 +9,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
-from ..values import MAX_DEPTH
+from .._util.values import MAX_DEPTH
 from .records import Misread, Record, WrittenNumber
 
 MAX_REPEATED: Final = 1_000_000  # values that aliases may add to a file

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..threads import call_user_code
+from .._util.threads import call_user_code
 from ..trace import Message, Trace
 from .base import User, Utterance
 from .stopping import until_stop

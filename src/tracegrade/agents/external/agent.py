@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 
 from aiohttp import web
 
+from ..._util.secrets import REDACTED, scrub
 from ...environments.execution import refuse
 from ...errors import describe
 from ...models.base import Model, Price
 from ...models.connect import check_price
-from ...secrets import REDACTED, scrub
 from ...trace import Call, Usage
 from ..base import Agent, AgentSession
 from ..conversation import Conversation, chat_messages

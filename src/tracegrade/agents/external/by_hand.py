@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...threads import call_user_code
+from ..._util.threads import call_user_code
 from ...trace import Call
 from ..base import AgentSession
 from ..recorder import AttemptOver, Recorder

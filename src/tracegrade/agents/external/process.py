@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
-from ...processes import ProcessGroup
+from ..._util.processes import ProcessGroup
 
 _STDERR_KEPT = 16 * 2**10
 _GRACE_SECONDS = 2

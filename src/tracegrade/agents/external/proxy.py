@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from ...endings import ending_for, is_outage
 from ...errors import InputError, RunPaused
 from ...models.base import TOOLS_ADVICE
 from ...models.client import CUT_OFF
 from ...models.encoding import decode, encode
+from ...models.endings import ending_for, is_outage
 from ...models.failures import Failure, classify
 from ...models.usage import chat_usage
 from ...trace import ERRORED_ENDINGS, Step, Usage

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from msgspec.structs import replace
 
+from ..._util.values import shorten
 from ...errors import InputError
 from ...models.admission import Admission, admission_for
 from ...models.anthropic import ANTHROPIC
@@ -20,7 +21,6 @@ from ...models.http import CONNECT_TIMEOUT, MAX_STREAM_BYTES
 from ...models.prices import Listing, Rates, find_listing
 from ...models.responses import RESPONSES
 from ...trace import Usage
-from ...values import shorten
 
 _PROVIDERS = {"openai": OPENAI, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
 _AGENTS_OWN_SETTINGS = ("temperature", "max_tokens", "max_tokens_field", "reasoning_effort", "parallel_calls", "stream")

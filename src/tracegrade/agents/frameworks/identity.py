@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from ..._util.secrets import is_secret_name
+from ..._util.values import digest
 from ...environments.tools import code_digest
 from ...errors import is_user_code
-from ...secrets import is_secret_name
-from ...values import digest
 
 _DEPTH = 30
 # Other objects of libraries hold connections, caches and ids, which differ from process to process.

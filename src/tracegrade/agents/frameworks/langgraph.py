@@ -13,10 +13,10 @@ from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 
-from ...endings import find_outage
+from ..._util.threads import in_thread
 from ...environments.tools import Tool
 from ...errors import InputError, describe
-from ...threads import in_thread
+from ...models.endings import find_outage
 from ..stepping import ModelReply
 from ..toolbox import as_call
 from .adapter import Adapter, Attempt, Tokens, as_text, flags_for, paused_for

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from ...threads import _DaemonExecutor
+from ..._util.threads import _DaemonExecutor
 
 
 class _ContextExecutor(_DaemonExecutor):

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
+from ..._util.secrets import is_secret_name
 from ...errors import is_user_code
-from ...secrets import is_secret_name
 
 EVERYTHING = "*"
 

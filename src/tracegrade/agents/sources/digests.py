@@ -15,9 +15,9 @@ from pathlib import Path, PurePath
 from types import FunctionType, MethodType
 from typing import Any
 
+from ..._util.secrets import is_secret_name
+from ..._util.values import digest
 from ...errors import is_user_code
-from ...secrets import is_secret_name
-from ...values import digest
 from .code import EVERYTHING, Code, Definition, Module, altered_names, assignments, last_name, text_of
 from .data_files import NAMING_OTHERS, files_named, is_projects, names_in_code, names_in_text
 

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from ..._util.values import is_number, same, scalars, split_pointer
 from ...environments.nodes import ARRAYS, OBJECTS
 from ...environments.state import State
 from ...suite.matchers import example_of
 from ...suite.suite import Suite
 from ...trace import Call
-from ...values import is_number, same, scalars, split_pointer
 
 MOST_VALUES = 3  # from each source of records
 MOST_CHOICES = 8

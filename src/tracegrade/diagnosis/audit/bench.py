@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ..._util.threads import in_thread
+from ..._util.values import brief
 from ...environments.base import Session
 from ...environments.state import State
 from ...errors import InfrastructureError, describe
@@ -12,9 +14,7 @@ from ...grading.outcome import CheckCrashed, check_outcome
 from ...suite.matchers import example_of
 from ...suite.suite import Suite
 from ...suite.task import located
-from ...threads import in_thread
 from ...trace import Call, CheckResult, Event, Message, Step, ToolKind, Trace
-from ...values import brief
 
 
 @dataclass(frozen=True)

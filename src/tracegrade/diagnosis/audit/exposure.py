@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..._util.values import is_number, scalars, shorten, split_pointer
 from ...grading.said import is_said
 from ...suite.matchers import spec_of
 from ...trace import Call
-from ...values import is_number, scalars, shorten, split_pointer
 from .arguments import records_named
 from .bench import Bench, shown
 from .findings import Finding

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from ..._util.values import Tokens, brief, covers, same, split_pointer
 from ...suite.matchers import Added, AnyOf, Approx, Matcher, Regex, Unordered, matches
 from ...suite.task import added_rows
 from ...trace import Call
-from ...values import Tokens, brief, covers, same, split_pointer
 from .arguments import Aim, Arguments
 from .bench import Bench, Played, is_refused, shown
 from .findings import Finding

@@ -1,7 +1,7 @@
 """Does the reference solve its own task, and without errors?"""
 
+from ..._util.values import shorten
 from ...grading.outcome import CheckCrashed
-from ...values import shorten
 from .bench import Bench, is_refused
 from .findings import Finding
 

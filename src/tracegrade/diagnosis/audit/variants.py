@@ -4,8 +4,8 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
+from ..._util.values import scalars, split_pointer
 from ...trace import Call
-from ...values import scalars, split_pointer
 from .arguments import records_named
 from .bench import Bench, Played, is_refused, shown
 from .findings import Finding

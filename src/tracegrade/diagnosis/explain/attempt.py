@@ -7,12 +7,12 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from ..._util.values import brief
 from ...grading.alignment import aligned
 from ...grading.answer_key import AnswerKey
 from ...grading.matching import NO_INFO
 from ...suite.suite import Suite, suite_for
 from ...trace import Attempt, Call, CheckResult, Step
-from ...values import brief
 from ..replay import calls_to_replay, first_divergence, what_varies
 from .breaking import begins_at, point_of_no_return, stalled_at
 from .case import Case

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ..._util.values import MISSING, is_number, same, split_pointer
 from ...grading.matching import NO_INFO, same_call
 from ...grading.writes import paths_of, touch
 from ...suite.matchers import example_of
 from ...suite.rules import RequireBefore
 from ...trace import Call, CheckResult
-from ...values import MISSING, is_number, same, split_pointer
 from .case import Case
 from .edits import Edit
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ..._util.values import scalars
 from ...grading.answer_key import AnswerKey
 from ...grading.evidence import mentions
 from ...grading.matching import NO_INFO, match_calls, same_call
 from ...suite.matchers import example_of
 from ...trace import Attempt, Call, Message, Step
-from ...values import scalars
 from .edits import Item
 
 _FAREWELL = re.compile(r"\b(thanks?|bye|goodbye|cheers|that.s (all|it)|that is all)\b", re.IGNORECASE)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from ..._util.values import MISSING, is_number, same, scalars, shorten
 from ...grading.evidence import mentions
 from ...trace import Call, Message, Trace
-from ...values import MISSING, is_number, same, scalars, shorten
 
 Speaker = Literal["user", "tool", "agent", "policy", "nobody"]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from ..._util.values import brief, normalise_numbers, shorten
 from ...metrics.estimators import mean_rate
 from ...metrics.outcomes import TaskOutcomes, success_rate
 from ...trace import Attempt, Step
-from ...values import brief, normalise_numbers, shorten
 from .attempt import Explanation
 
 _MOST_LENGTHS = 8

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
+from ..._util.values import MISSING, same
 from ...trace import Call
-from ...values import MISSING, same
 from .candidates import candidate_edits, distance
 from .case import Case
 from .edits import KINDS, Edit, EditKind, compatible, edited

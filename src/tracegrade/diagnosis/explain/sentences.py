@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from ..._util.values import MISSING, brief, normalise_numbers, same, shorten
 from ...grading.matching import same_call
 from ...trace import Call
-from ...values import MISSING, brief, normalise_numbers, same, shorten
 from .breaking import begins_at
 from .case import Case
 from .edits import Edit, Item

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ..._util.values import normalise_numbers, scalars
 from ...grading.evidence import Evidence, mentions
 from ...trace import CheckResult, Step, Trace
-from ...values import normalise_numbers, scalars
 from .origin import fields_of
 
 _TOKEN = re.compile(r"\w+(?:[.-]\w+)*")

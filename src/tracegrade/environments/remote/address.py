@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, urlsplit
 
+from ..._util.secrets import remember
 from ...errors import InputError
-from ...secrets import remember
 
 HEADER_VALUE = re.compile(r"[\t -~]*")
 

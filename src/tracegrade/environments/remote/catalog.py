@@ -6,9 +6,9 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ..._util.values import digest, shorten
 from ...errors import InfrastructureError, InputError
 from ...trace import ToolInfo, ToolKind
-from ...values import digest, shorten
 from ..tools import Tool, _argument_names
 
 ToolOptions = Mapping[str, Mapping[str, Any]]

@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..._util.secrets import scrub
+from ..._util.values import brief, is_number, split_pointer
 from ...errors import InfrastructureError, InputError
-from ...secrets import scrub
 from ...trace import Change
-from ...values import brief, is_number, split_pointer
 from ..base import BaseEnvironment, Reply, Session
 from ..diff import Comparison
 from ..state import State

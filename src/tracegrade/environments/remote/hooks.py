@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from ..._util.threads import call_user_code
 from ...errors import InfrastructureError, InputError, describe
-from ...threads import call_user_code
 
 Hook = Callable[..., Any]
 

@@ -9,9 +9,9 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from ..._util.secrets import scrub
+from ..._util.values import shorten
 from ...errors import InfrastructureError, ToolError, describe
-from ...secrets import scrub
-from ...values import shorten
 from ..base import Reply
 from .address import Address
 from .environment import Link, ServerError

@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from ..._util.secrets import is_secret_name, remember, remember_settings
+from ..._util.values import digest
 from ...errors import InfrastructureError, InputError, ToolError
-from ...secrets import is_secret_name, remember, remember_settings
 from ...trace import ToolKind
-from ...values import digest
 from ..base import Reply
 from .address import Address, text_mapping
 from .background import in_background, submit

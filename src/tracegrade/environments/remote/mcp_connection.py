@@ -11,8 +11,8 @@ import pydantic
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from ..._util.values import brief, shorten
 from ...errors import InfrastructureError, ToolError, describe
-from ...values import brief, shorten
 from .background import submit
 from .environment import ServerError
 from .mcp_transports import Endpoint, Process

@@ -14,9 +14,9 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from ..._util.processes import ProcessGroup
+from ..._util.secrets import scrub
 from ...errors import InfrastructureError
-from ...processes import ProcessGroup
-from ...secrets import scrub
 from .address import Address
 from .http import is_outage
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..._util.values import digest
 from ...errors import InfrastructureError, InputError, describe
-from ...values import digest
 from ..state import State
 from .address import Address
 from .catalog import ToolOptions, chosen, tools_from

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from ..._util.files import read_text
+from ..._util.values import brief, shorten, split_pointer
 from ...errors import InputError
-from ...files import read_text
-from ...values import brief, shorten, split_pointer
 
 _ONE_SCHEMA = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
 _ONE_SCHEMA |= {"unevaluatedItems", "unevaluatedProperties", "contentSchema"}

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ...values import Tokens
+from ..._util.values import Tokens
 from .tree import Tree, is_folder, is_link, matching
 
 _TESTS = ("tests", "test", "__tests__", "test_*.py", "*_test.*", "*.test.*", "*.spec.*", "run_tests*", "runtests*")

@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from ...values import Tokens
+from ..._util.values import Tokens
 from . import tree
 from .tree import PathTest, Tree
 

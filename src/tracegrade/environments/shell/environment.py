@@ -12,10 +12,10 @@ from typing import Any
 
 import msgspec
 
+from ..._util.secrets import remember_settings
+from ..._util.threads import in_thread
+from ..._util.values import digest, is_number
 from ...errors import InfrastructureError, InputError, is_user_code
-from ...secrets import remember_settings
-from ...threads import in_thread
-from ...values import digest, is_number
 from ..base import BaseEnvironment
 from ..state import State
 from . import mounts, tools

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._util.values import shorten
 from ...errors import InfrastructureError
-from ...values import shorten
 
 WORKSPACE = "/workspace"
 MAX_PROCESSES = 256

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from ..._util.threads import in_thread, run_blocking
 from ...errors import InfrastructureError
-from ...threads import in_thread, run_blocking
 from ...trace import Change
 from ..base import BaseEnvironment, Reply, Session
 from ..execution import reply_of

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ...values import Tokens, brief, split_pointer
+from ..._util.values import Tokens, brief, split_pointer
 from ..base import NOT_STORED
 
 Tree = dict[str, Any]

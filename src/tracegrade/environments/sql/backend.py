@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from ..._util.values import MISSING
 from ...errors import InputError
-from ...values import MISSING
 from ..base import Reply
 from .tables import Row, RowEdit, Rows, TableSchema
 

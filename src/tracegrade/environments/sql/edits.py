@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ...values import MISSING, join_pointer, split_pointer
+from ..._util.values import MISSING, join_pointer, split_pointer
 from ..nodes import OBJECTS
 from ..state import State
 from .backend import Edits

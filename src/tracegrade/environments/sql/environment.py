@@ -8,9 +8,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ..._util.threads import in_thread
+from ..._util.values import MISSING, digest, join_pointer, plain
 from ...errors import InfrastructureError, InputError
-from ...threads import in_thread
-from ...values import MISSING, digest, join_pointer, plain
 from ..base import BaseEnvironment
 from ..diff import EXACT
 from ..nodes import freeze

@@ -7,8 +7,8 @@ from typing import Any
 
 import psycopg
 
+from ..._util.values import MISSING
 from ...errors import InfrastructureError, ToolError
-from ...values import MISSING
 from ..base import Reply
 from .backend import QUERY_SECONDS, Copy, Edits, Job
 from .postgres_rows import parse_json, read_rows, row_of, write_rows

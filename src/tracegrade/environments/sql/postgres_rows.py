@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 
-from ...values import MISSING, join_pointer
+from ..._util.values import MISSING, join_pointer
 from .backend import Edits
 from .postgres_server import Connection
 from .postgres_tracking import PostgresTable

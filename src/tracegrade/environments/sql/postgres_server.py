@@ -9,8 +9,8 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from ..._util.secrets import REDACTED, remember
 from ...errors import InfrastructureError, InputError
-from ...secrets import REDACTED, remember
 
 Connection = psycopg.Connection[Any]
 

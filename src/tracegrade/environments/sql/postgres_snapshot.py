@@ -12,8 +12,8 @@ import threading
 
 import psycopg
 
+from ..._util.values import digest
 from ...errors import InputError
-from ...values import digest
 from .backend import Copy, Snapshot, refuse_large_template
 from .postgres_copy import PostgresCopy
 from .postgres_server import Connection, Server

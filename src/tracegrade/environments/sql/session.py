@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, Final, TypeVar
 
+from ..._util.threads import in_thread, run_blocking
+from ..._util.values import MISSING, join_pointer
 from ...errors import InfrastructureError
-from ...threads import in_thread, run_blocking
 from ...trace import Change
-from ...values import MISSING, join_pointer
 from ..base import BaseEnvironment, Reply, Session
 from ..diff import EXACT
 from ..execution import reply_of

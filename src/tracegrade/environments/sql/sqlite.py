@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from ..._util.files import read_text
 from ...errors import InputError
-from ...files import read_text
 from .backend import Copy, Snapshot, refuse_large_template
 from .environment import SQLEnvironment
 from .folders import OwnedFolder

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..._util.values import MISSING
 from ...errors import InfrastructureError, ToolError
-from ...values import MISSING
 from ..base import Reply
 from .backend import QUERY_SECONDS, Copy, Edits, Job
 from .sqlite_rows import SQLiteTable, describe_tables, to_json, write_rows

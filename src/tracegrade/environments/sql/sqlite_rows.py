@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ...values import MISSING, join_pointer
+from ..._util.values import MISSING, join_pointer
 from ..nodes import freeze
 from .backend import Edits
 from .tables import Row, RowEdit, TableSchema, quoted

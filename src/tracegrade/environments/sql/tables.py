@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from ...values import MISSING, digest, normalise_numbers
+from ..._util.values import MISSING, digest, normalise_numbers
 
 Row = dict[str, Any]
 Rows = Mapping[str, Any]  # by key

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from ..._util.values import normalise_numbers
 from ...trace import Call, Usage
-from ...values import normalise_numbers
 from ..documents import parse_json
 
 _CUT_OFF = re.compile(r"<\w+ depth limit>")  # what Hermes logs in place of a deeply nested value

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
+from ..._util.values import shorten
 from ...errors import InputError
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
-from ...values import shorten
 from ..atif.payloads import at, call_of, first_text, listed, schemas_of, text_of
 from ..base import Format, Imported, Source
 from .exchanges import last_user_text, messages_of, request_of, spoken, step_of, tool_replies

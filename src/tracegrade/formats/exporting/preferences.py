@@ -4,9 +4,9 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..._util.values import scalars
 from ...store.run import Run, offered_tools
 from ...trace import Attempt, Call, Step, Trace
-from ...values import scalars
 from .chat import CONTAMINATED, UNANSWERED, Json, assistant_message, has_unanswered, messages_of, tools_field
 
 _WITHOUT_REPAIR = {

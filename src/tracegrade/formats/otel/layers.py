@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import msgspec
 
+from ..._util.values import same
 from ...trace import NO_USAGE, Usage
-from ...values import same
 from .messages import Said
 from .work import Kind, Tree, Work
 

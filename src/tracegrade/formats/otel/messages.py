@@ -6,8 +6,8 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..._util.values import normalise_numbers
 from ...trace import Call
-from ...values import normalise_numbers
 from ..documents import parse_json
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from ..._util.values import normalise_numbers
 from ...trace import Call
-from ...values import normalise_numbers
 from .work import Tree, Work
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..._util.values import digest
 from ...trace import Call, Message, Trace
-from ...values import digest
 
 _DATA = """\
 The next message is one JSON document. Its "transcript" records a conversation between a user and an agent, with the \

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ..._util.values import brief
 from ...trace import Ruling, Subject
-from ...values import brief
 
 T = TypeVar("T")
 

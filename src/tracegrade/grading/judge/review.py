@@ -7,8 +7,9 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from ..._util.secrets import anonymous, scrub, scrub_json
+from ..._util.values import digest
 from ...errors import InputError, describe
-from ...secrets import anonymous, scrub, scrub_json
 from ...suite.options import Judging
 from ...trace import (
     NO_USAGE,
@@ -22,7 +23,6 @@ from ...trace import (
     Trace,
     total_usage,
 )
-from ...values import digest
 from .asking import Judge
 from .labels import apply_labels
 from .prompts import INSTRUCTIONS, transcript

@@ -7,8 +7,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from ..._util.values import same
 from ...suite.matchers import AnyOf, Approx, Matcher, Regex
-from ...values import same
 from .dates import Calendar
 from .numbers import numbers_in
 from .text import folded, has_phrase, is_long_id, link_targets, plain, rendered, unstyled

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..._util.values import is_number
 from ...errors import InputError
-from ...values import is_number
 
 OUTCOME_METRICS = ("success", "worst_trial", "spread")
 STEP_METRICS = ("step_score", "tool_call_precision", "argument_accuracy", "reference_recall")

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..._util.values import MISSING, brief, shorten
 from ...suite.matchers import Matcher
-from ...values import MISSING, brief, shorten
 from .functions import Function
 
 _TYPES: dict[str, type] = {"integer": int, "float": float, "boolean": bool, "array": list, "tuple": list, "dict": dict}

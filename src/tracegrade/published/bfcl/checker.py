@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ..._util.values import same, shorten
 from ...errors import InputError
 from ...grading.steps import GradedSteps, step_grade
 from ...suite.checks import Scored
 from ...trace import PASSING, CallGrade, StepGrade, Trace, Verdict
-from ...values import same, shorten
 from .accepting import Wanted
 from .functions import Function, wire_name
 from .replies import arguments_as_written, tries_to_call

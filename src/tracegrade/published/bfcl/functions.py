@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from ..._util.values import digest
 from ...environments.tools import Tool
 from ...trace import ToolInfo, ToolKind
-from ...values import digest
 
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "list": "array", "bool": "boolean"}
 _JSON_TYPES |= {name: name for name in ("object", "array", "number", "integer", "boolean")}

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..._util.values import digest, shorten
 from ...environments.memory import Environment
 from ...errors import InputError
 from ...formats.documents import within
@@ -16,7 +17,6 @@ from ...suite.matchers import checked
 from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
-from ...values import digest, shorten
 from ..bridge import BridgeError
 from .cards import INSTALL, MULTI_TURN
 from .data import MULTI_TURN_CATEGORIES, Answers, Said, data_folder, files_of, new_bridge, rows

@@ -6,12 +6,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ..._util.values import MAX_DEPTH, brief
 from ...environments.execution import refuse
 from ...errors import InputError
 from ...formats.documents import parse_json
 from ...models.prose import holds_call
 from ...trace import Call, Step
-from ...values import MAX_DEPTH, brief
 from .functions import Function, wire_name
 from .markups import Markup, json_calls, without_fence
 from .python_calls import prompted_calls

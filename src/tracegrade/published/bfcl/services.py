@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..._util.threads import in_thread
 from ...environments.base import BaseEnvironment, Reply, Session
 from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import ToolError
-from ...threads import in_thread
 from ...trace import Change
 from ..bridge import Bridge, BridgeError
 from .functions import Function

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from ..._util.values import digest
 from ...agents.recorder import Recorder, after_one_reply
 from ...environments.memory import Environment
 from ...environments.tools import Tool
@@ -22,7 +23,6 @@ from ...suite.suite import Suite
 from ...suite.task import Task
 from ...trace import NO_USAGE, Event, Message, Step, Trace
 from ...users.scripted import ScriptedUser
-from ...values import digest
 from .cards import SINGLE_TURN
 from .checker import GroundTruth, Marking, Question, has_answers
 from .data import SINGLE_TURN_CATEGORIES, Answers, Said, data_folder, files_of, rows, split_id

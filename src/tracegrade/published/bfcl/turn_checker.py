@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..._util.values import MISSING, brief, first_difference, join_pointer, shorten
 from ...grading.steps import GradedSteps
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Scored
 from ...trace import PASSING, Call, CheckResult, Ending, Message, StepGrade, Trace
-from ...values import MISSING, brief, first_difference, join_pointer, shorten
 from .services import GAVE_UP, Services
 
 _FAILED = "after turn "

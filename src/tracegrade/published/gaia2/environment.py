@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ..._util.threads import in_thread
 from ...environments.base import BaseEnvironment, Reply, Session
 from ...environments.diff import EXACT
 from ...environments.nodes import freeze
 from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import InputError, ToolError
-from ...threads import in_thread
 from ...trace import Change, ToolInfo
 from ..bridge import Bridge, BridgeError
 from .scenarios import Scenario

@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..._util.values import digest
 from ...errors import InputError
 from ...formats.documents import MAX_LINE_BYTES, decode_json, file_chunks, read_json, shaped, within
 from ...formats.streams import as_utf8, decompressed, lines_of
-from ...values import digest
 from ..parquet_files import parquet_rows
 
 VERSION = "are_simulation_v1"

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ..._util.threads import in_thread
+from ..._util.values import normalise_numbers
 from ...diagnosis.replay import calls_to_replay
 from ...environments.state import State
 from ...suite.checks import Check, Scored
 from ...suite.options import Ask
-from ...threads import in_thread
 from ...trace import Grade, Trace
-from ...values import normalise_numbers
 from ..bridge import Bridge
 from .scenarios import Scenario
 from .turns import unsent_reply

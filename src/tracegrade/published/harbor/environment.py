@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..._util.threads import in_thread
+from ..._util.values import digest, shorten
 from ...environments.base import BaseEnvironment, Session
 from ...environments.shell.disk import Unrecordable
 from ...environments.shell.tree import Tree, without_contents
 from ...environments.state import State
 from ...errors import InfrastructureError, ToolError
 from ...suite.checks import Scored
-from ...threads import in_thread
-from ...values import digest, shorten
 from .folder import TaskFolder, layout_of
 from .rewards import deciding, is_pass
 from .solution import solution_commands

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..._util.files import read_text
 from ...environments.shell.disk import Unrecordable
 from ...environments.shell.tree import Tree, is_link, with_entry
 from ...errors import InputError
-from ...files import read_text
 from .dockerfile import Layout, is_plain_base, read_dockerfile
 from .settings import Settings, read_settings
 from .trees import leaves, names_in, read_entry, read_with_script, text_of

@@ -4,8 +4,8 @@ import re
 import sys
 from collections.abc import Iterator
 
+from ..._util.values import Tokens
 from ...environments.shell.tree import Tree, is_folder, is_link, matching
-from ...values import Tokens
 from .trees import entry_at, leaves, names_in, text_of
 
 _HOOKS = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "sitecustomize*", "usercustomize*")

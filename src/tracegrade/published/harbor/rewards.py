@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 
+from ..._util.values import brief
 from ...environments.shell.rooted import RootedWorkspace
 from ...errors import ToolError
 from ...formats.documents import parse_json
 from ...formats.tau_scoring import is_success
-from ...values import brief
 
 _AS_JSON, _AS_TEXT = "/logs/verifier/reward.json", "/logs/verifier/reward.txt"
 

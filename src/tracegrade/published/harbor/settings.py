@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Struct, field
 
+from ..._util.files import read_toml
 from ...errors import InputError
-from ...files import read_toml
 from ...formats.documents import shaped, within
 from .trees import MAX_PATH_DEPTH, names_in
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._util.values import shorten
 from ...environments.shell import mounts
 from ...environments.shell.container import find_engine
 from ...environments.shell.environment import UNCONFINED
@@ -18,7 +19,6 @@ from ...environments.shell.scratch import sweep
 from ...environments.shell.tree import Tree, laid_over, with_entry
 from ...environments.state import State
 from ...errors import InfrastructureError, InputError, ToolError
-from ...values import shorten
 from .dockerfile import Layout
 from .folder import TaskFolder, loose_files
 from .trees import leaves, names_in

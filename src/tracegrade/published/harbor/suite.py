@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..._util.values import digest
 from ...agents.recorder import Recorder
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check, pointers
@@ -12,7 +13,6 @@ from ...suite.suite import Suite
 from ...suite.task import Task
 from ...users.base import User
 from ...users.scripted import ScriptedUser
-from ...values import digest
 from .environment import TaskEnvironment
 from .folder import find_tasks, read_task
 from .notes import AllTasks

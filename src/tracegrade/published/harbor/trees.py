@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..._util.files import read_text
+from ..._util.values import Tokens
 from ...environments.shell.disk import Scan
 from ...environments.shell.tree import Tree, file_entry, is_folder, matching
 from ...errors import InputError
-from ...files import read_text
-from ...values import Tokens
 
 MAX_PATH_DEPTH = 50  # of a path that a task names; a state nests only so far
 

@@ -5,10 +5,10 @@ import functools
 import re
 from dataclasses import dataclass
 
+from ..._util.values import shorten
 from ...environments.shell.tree import Tree, with_entry
 from ...environments.shell.verdict import require_the_runner, tail_of
 from ...errors import InfrastructureError
-from ...values import shorten
 from .folder import TaskFolder
 from .planted import planted
 from .rewards import in_words, is_pass, read_rewards

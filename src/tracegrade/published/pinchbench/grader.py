@@ -10,10 +10,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..._util.values import shorten
 from ...environments.shell.tree import Tree
 from ...environments.shell.workspace import Workspace
 from ...errors import InfrastructureError
-from ...values import shorten
 
 OpenWorkspace = Callable[[Tree], Workspace]
 

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from ..._util.values import shorten
 from ...environments.state import State
 from ...errors import InfrastructureError
 from ...grading.judge.replies import read_object
 from ...suite.checks import Scored
 from ...suite.options import Ask
 from ...trace import CheckResult, Grade, Trace
-from ...values import shorten
 from .grader import GraderFailed, OpenWorkspace, run_grader
 from .task_files import TaskFile
 from .transcripts import digest_for_judge, transcript

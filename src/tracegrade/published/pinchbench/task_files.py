@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from ..._util.files import is_file, read_text
 from ...environments.shell.tree import MAX_FILE_BYTES
 from ...errors import InputError
-from ...files import is_file, read_text
 from ...formats.documents import shaped, within
 from ...suite.records import Misread, plain
 from ...suite.yaml_files import parse_yaml

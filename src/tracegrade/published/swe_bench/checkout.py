@@ -5,11 +5,11 @@ import os
 import stat
 from pathlib import Path
 
+from ..._util.values import shorten
 from ...environments.shell.sandbox import Finished, Job
 from ...environments.shell.tree import MAX_ENTRIES, MAX_FILE_BYTES, MAX_TOTAL_BYTES, matching
 from ...environments.shell.workspace import Workspace
 from ...errors import InfrastructureError, ToolError
-from ...values import shorten
 from .git import Store
 from .stage import Stage
 

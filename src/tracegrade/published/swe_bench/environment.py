@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import msgspec
 
+from ..._util.threads import in_thread
 from ...environments.base import BaseEnvironment, Reply, Session
 from ...environments.diff import EXACT
 from ...environments.execution import reply_of
@@ -23,7 +24,6 @@ from ...environments.shell.workspace import Workspace
 from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import InfrastructureError, InputError, ToolError
-from ...threads import in_thread
 from ...trace import Change
 from .checkout import Checkout
 from .git import GitRefused, history_of

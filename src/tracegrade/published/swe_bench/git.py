@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from ..._util.values import shorten
 from ...errors import InfrastructureError
-from ...values import shorten
 from .patches import by_file
 
 _SECONDS = 600

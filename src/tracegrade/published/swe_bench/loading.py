@@ -5,13 +5,13 @@ from pathlib import Path
 
 import msgspec
 
+from ..._util.values import digest
 from ...errors import InputError
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check
 from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
-from ...values import digest
 from .checkout import SECONDS_TO_BUILD
 from .environment import SECONDS_FOR_A_COMMAND, RepositoryEnvironment, reference_of
 from .rows import Row, Variant, read_rows, row_files

@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._util.files import read_text
 from ...errors import InfrastructureError, InputError
-from ...files import read_text
 from ...formats.documents import parse_json
 from .checkout import Checkout
 from .logs import Statuses, pytest_cut_names

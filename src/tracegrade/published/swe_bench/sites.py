@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+from ..._util.files import read_text
 from ...errors import InputError
-from ...files import read_text
 from ...formats.documents import shaped, within
 from ...suite.records import Misread
 from ...suite.yaml_files import parse_yaml

@@ -2,10 +2,10 @@
 
 import threading
 
+from ..._util.values import shorten
 from ...environments.state import State
 from ...errors import InfrastructureError
 from ...suite.checks import Scored
-from ...values import shorten
 from .environment import RepositoryEnvironment
 from .patches import joined
 from .rows import Row, Variant

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..._util.values import normalise_numbers, shorten
 from ...environments.base import BaseEnvironment
 from ...environments.memory import Environment
 from ...environments.state import State
@@ -22,7 +23,6 @@ from ...suite.options import TaskOptions
 from ...suite.suite import Suite, suggestion
 from ...suite.task import SimulatedUser, Task
 from ...users.simulated import GUIDELINES
-from ...values import normalise_numbers, shorten
 from .customer import Customer, customer_prompt
 from .folders import domain_folder, required, text_of, user_guidelines
 from .limits import limit_reached

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from ..._util.files import read_text
 from ...errors import InputError
-from ...files import read_text
 
 _LEVELS = ("domains", "tau2", "tau2/domains", "data/tau2/domains", "")
 _PACKED = ("", ".xz", ".gz")

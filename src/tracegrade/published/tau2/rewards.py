@@ -6,11 +6,11 @@ from functools import lru_cache
 
 import msgspec
 
+from ..._util.values import brief, normalise_numbers
 from ...environments.state import State
 from ...formats.tau2_records import Action
 from ...suite.checks import Check, Scored
 from ...trace import Call, Trace
-from ...values import brief, normalise_numbers
 from .records import Assertion, TaskCriteria
 from .upstream import Setup, UpstreamEnvironment, request_for
 

@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..._util.threads import in_thread
+from ..._util.values import is_number
 from ...environments.base import BaseEnvironment, Reply, Session
 from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import InputError, ToolError
 from ...formats.tau_tools import TAU2_TOOLS
-from ...threads import in_thread
 from ...trace import Change, ToolInfo
 from ...users.tools import UserTool
-from ...values import is_number
 from ..bridge import Bridge, BridgeError
 
 PYTHON = "TRACEGRADE_TAU2_PYTHON"

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..._util.secrets import scrub
 from ...api import view as viewing
 from ...api.compare import compare
 from ...api.explain import explain
@@ -14,7 +15,6 @@ from ...api.report import summarize
 from ...environments.memory import Environment
 from ...errors import InputError
 from ...runner.suites import StrPath, suite_of
-from ...secrets import scrub
 from ...store.run import Run, read_state, read_tallies
 from ...suite.suite import Suite
 from ..calibration import provisional

@@ -8,7 +8,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from ...secrets import scrub_json
+from ..._util.secrets import scrub_json
 from ...store.schema import encode
 
 _STYLES = ("theme", "layout", "charts", "trace")

@@ -12,13 +12,13 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from ..._util.secrets import scrub, scrub_json
+from ..._util.threads import run_blocking
 from ...api.gate import GateSpec, load_gate
 from ...api.view import LabelRequest
 from ...errors import InputError
 from ...runner.suites import StrPath
-from ...secrets import scrub, scrub_json
 from ...store.schema import encode
-from ...threads import run_blocking
 from ..words import printable
 from .folder import Folder
 from .page import render_page

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from ..._util.secrets import scrub_json
 from ...agents.sources import SETTINGS
-from ...secrets import scrub_json
 from ...store.differences import config_differences, task_differences
 from ...store.schema import TaskRecord, encode
 from .messages import Identity

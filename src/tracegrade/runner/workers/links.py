@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, cast
 
+from ..._util.processes import ProcessGroup
 from ...errors import InputError
-from ...processes import ProcessGroup
 
 SECONDS_TO_CLEAN_UP = 5  # for a worker that was told to end
 SECONDS_WITHOUT_WORKERS = 60  # for which a cluster is waited for

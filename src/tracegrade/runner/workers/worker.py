@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..._util.secrets import remember, scrub_json
+from ..._util.threads import run_blocking
 from ...agents.recorder import limits_for
 from ...errors import InputError, RunPaused
 from ...grading.answer_key import answer_keys
 from ...models.pace import take_turns
-from ...secrets import remember, scrub_json
 from ...store.schema import encode
 from ...suite.task import Task
-from ...threads import run_blocking
 from ...trace import Trace, Usage
 from ..attempt import RunContext
 from ..executor import LocalExecutor, Slot

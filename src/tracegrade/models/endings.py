@@ -16,10 +16,10 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Literal, NamedTuple
 
-from .activity import HTTP_CLIENTS, is_network_wait
-from .errors import InfrastructureError
-from .models.failures import Kind, classify, kind_in_words
-from .trace import Ending
+from .._util.activity import HTTP_CLIENTS, is_network_wait
+from ..errors import InfrastructureError
+from ..trace import Ending
+from .failures import Kind, classify, kind_in_words
 
 Problem = Kind | Literal["silent", "wrong_loop", "no_key", "crash"]
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, Final
 
-from .errors import InputError
+from ..errors import InputError
 
 MAX_BYTES: Final = 64 * 2**20
 

@@ -17,7 +17,7 @@ import openai
 import psycopg
 import pytest
 import requests
-from mock_server import HANG_UP, MockServer, Response, completion
+from mock_server import HANG_UP, MockServer, Response, completion, in_order
 from shop import LOOK, make_shop, refund, refund_task, scripted
 
 import tracegrade
@@ -142,7 +142,7 @@ def after_a_call(answer):
         (refusal(503, "busy"), False, "infrastructure_error"),
         (refusal(413, "Request too large: tokens per minute (TPM), limit 6000"), False, "infrastructure_error"),
         (refusal(500, "The input is longer than the model's context length"), False, "context_overflow"),
-        (refusal(400, "The input is longer than the model's context length"), True, "setup_error"),
+        (refusal(400, "The input is longer than the model's context length"), True, "context_overflow"),
         (refusal(500, "error parsing tool call: raw='{'"), False, "agent_error"),
         (refusal(400, "messages.3 is empty"), False, "agent_error"),
         (refusal(400, "messages.0 is empty"), True, "setup_error"),
@@ -342,6 +342,13 @@ def test_a_clash_with_the_callers_loop_is_errored(how, out):
         (422, "`inputs` tokens + `max_new_tokens` must be <= 8192", "overflow"),
         (422, "`inputs` must have less than 4096 tokens. Given: 5000", "overflow"),
         (400, "Input length (9 tokens) exceeds the maximum allowed length (8 tokens)", "overflow"),
+        (400, "request (9 tokens) exceeds the available context size (8 tokens), try increasing it", "overflow"),
+        (400, "input is larger than the max context size. skipping", "overflow"),
+        (500, "input is too large to process. increase the physical batch size", "overflow"),
+        (400, "the input length exceeds the context length", "overflow"),
+        (400, "Multimodal prompt is too long after expanding multimodal tokens.", "overflow"),
+        (400, "'max_tokens' is too large: 9. This model's maximum context length is 8 tokens", "overflow"),
+        (422, "`max_new_tokens` must be <= 1024. Given: 2048", "unsupported"),
         (500, "Context size has been exceeded.", "overflow"),
         (400, "The model is loaded with context length of only 4096 tokens", "overflow"),
         (400, "The number of tokens to keep is greater than the context length", "overflow"),
@@ -376,3 +383,20 @@ def test_a_fork_keeps_the_runs_settings(stack, tmp_path):
     assert read_info(forked).players == read_info(run).players
     assert read_info(forked).players["agent"]["request_timeout"] == "7.5"
     assert (forked.attempt("refund", 0).trace.calls[0].injected, len(judging.requests)) == ("timeout", 2)
+
+
+@pytest.mark.parametrize(
+    ("counts", "calls", "status"),
+    [
+        ([2051, 2051], [LOOK], "errored"),
+        ([1800, 1300], [LOOK], "errored"),
+        ([2051, 2051], [refund()], "passed"),
+        ([8000, 8100], [LOOK], "failed"),
+        ([1000, 1000], [LOOK], "failed"),  # a stand-in server's fixed figure
+    ],
+)
+def test_a_failure_after_the_server_cut_the_prompt_is_errored(counts, calls, status, stack, out):
+    first, last = ({"prompt_tokens": count, "completion_tokens": 5} for count in counts)
+    server = stack.enter_context(MockServer(in_order(completion(None, calls, first), completion("Done.", [], last))))
+    suite = Suite("shop", make_shop(), [refund_task()], policy="Be kind. " * 4000)
+    assert evaluate(suite, trials=1, out=out, **built_in(server.url, stack)).attempt("refund", 0).status == status

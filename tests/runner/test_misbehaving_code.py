@@ -10,6 +10,7 @@ from mock_server import MockServer, Response
 from shop import make_shop, play, refund, refund_task, scripted
 
 from tracegrade import Limits, Model, Price, Suite, call, evaluate, never_call, show
+from tracegrade.suite.matchers import Matcher
 
 AGENTS = """
 import asyncio, time
@@ -54,7 +55,8 @@ def test_a_check_or_user_function_that_hangs_errors_the_attempt(out, part):
 
 
 def test_exceptions_outside_the_usual_family_stay_in_their_attempt():
-    assert play(refund_task(checks=[lambda state: pytest.fail("no")])).status == "errored"
+    task = refund_task(checks=[lambda state: pytest.fail("no")])
+    assert (play(task, refund()).status, play(task).status) == ("errored", "failed")  # the refund is missing
     shop = make_shop()
 
     @shop.tool
@@ -62,6 +64,27 @@ def test_exceptions_outside_the_usual_family_stay_in_their_attempt():
         raise asyncio.CancelledError
 
     assert play(refund_task(), ("cancels", {}), refund(), shop=shop).status == "passed"
+
+
+class CrashesOn25(Matcher):
+    def accepts(self, value):
+        return 1 / (value - 25) > 0
+
+    def spec(self):
+        return {"$any_of": []}
+
+
+@pytest.mark.parametrize(
+    ("expect", "more", "status"),
+    [
+        ({"/orders/A1/refunded": CrashesOn25()}, [], "errored"),
+        ({"/orders/A1/refunded": CrashesOn25()}, [("write_log", {"line": "x"})], "failed"),
+        ({"/orders/A1/refunded": CrashesOn25(), "/orders/A1/total": -1}, [], "failed"),
+        ({"/orders/*/refunded": CrashesOn25()}, [], "failed"),  # on another row
+    ],
+)
+def test_a_matcher_that_crashes_hides_no_failure(expect, more, status):
+    assert play(refund_task(reference=None, expect=expect), refund(), *more).status == status
 
 
 def test_a_requests_time_out_in_the_agent_is_an_outage(out):

@@ -77,11 +77,11 @@ def test_a_call_cut_at_the_cap_is_not_run(out):
     assert (cut["verdict"], cut["changes"]) == ("wrong_arguments", [])
 
 
-@pytest.mark.parametrize(("before", "status"), [([], "errored"), ([completion(calls=[LOOK])], "failed")])
-def test_a_full_window_is_the_agents_fault_only_once_it_has_acted(out, before, status):
+@pytest.mark.parametrize("before", [[], [completion(calls=[LOOK])]])
+def test_a_full_window_fails_the_attempt_at_any_step(out, before):
     full = Response(400, {"error": {"message": "too long", "code": "context_length_exceeded"}})
     with MockServer(in_order(*before, full)) as server:
-        assert show(run_with(server, out), "refund")["status"] == status
+        assert show(run_with(server, out), "refund")["status"] == "failed"
 
 
 def test_a_call_that_the_server_cannot_parse_is_the_models_failure(out):

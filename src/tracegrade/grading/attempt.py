@@ -10,7 +10,7 @@ import msgspec
 from .._util.threads import in_thread
 from ..errors import describe
 from ..suite.calls import ReferenceCall
-from ..trace import ERRORED_ENDINGS, CheckResult, ExpectedCall, Grade, Recorded, Status, ToolInfo, Trace
+from ..trace import ERRORED_ENDINGS, CheckResult, ExpectedCall, Grade, Recorded, Status, Step, ToolInfo, Trace
 from .alignment import aligned
 from .answer_key import AnswerKey, Guide
 from .contamination import signs_of_contamination
@@ -40,10 +40,25 @@ def grade_attempt(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
                 checks = check_outcome(trace, key, answers)
             except CheckCrashed as crash:
                 checks, problem = list(crash.results), str(crash)
+            if (cut := _cut_prompt_at(trace)) is not None and not all(check.passed for check in checks):
+                before = msgspec.structs.replace(trace, events=trace.events[:cut])
+                if not check_harm(before, key):
+                    return Grade("errored", error="the server seems to have cut the prompt: raise its context size")
         return _graded(trace, key, checks, problem)
     except Exception as error:
         status: Status = "errored" if all(check.passed for check in checks) else "failed"
         return Grade(status, _kept(checks), error=f"grading crashed: {describe(error)}")
+
+
+def _cut_prompt_at(trace: Trace) -> int | None:
+    """The position of the first step that the model took without seeing the whole conversation."""
+    for position, event in enumerate(trace.events):
+        if isinstance(event, Step) and "prompt_cut" in event.flags:
+            counts = {step.usage.prompt_tokens or 0 for step in trace.steps if step.turn and step.usage}
+            # One figure for every request is a server's window, which is a multiple of 2,048, or else a made-up count.
+            is_real = len(counts) > 1 or any(count > 2000 and (count + 16) % 2048 <= 32 for count in counts)
+            return position if is_real else None
+    return None
 
 
 def _graded(trace: Trace, key: AnswerKey, checks: list[CheckResult], problem: str | None) -> Grade:

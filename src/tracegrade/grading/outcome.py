@@ -30,10 +30,7 @@ def check_outcome(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
     """
     task, final = key.task, FinalState(key.start, trace.changes())
     found: list[Answer] = [] if trace.ending in task.options.forgiven else [*check_ending(trace)]
-    try:
-        found += check_state(key, final, trace)
-    except Exception as error:
-        found.append(_crash(error))
+    found += _guarded(check_state(key, final, trace))
     if task.checks:
         answers = [] if answers is None else answers
         for check in task.checks[len(answers) :]:

@@ -38,16 +38,22 @@ from .writes import value_after, value_before
 _ONLY_ORDER = "only the order differs; declare the list unordered if that does not matter"
 
 
-def check_state(key: AnswerKey, final: FinalState, trace: Trace) -> list[CheckResult]:
+def check_state(key: AnswerKey, final: FinalState, trace: Trace) -> Iterator[CheckResult]:
+    """If a matcher crashes, this raises only after the other results, which may fail the attempt all the same."""
     key = aligned(key, trace)
+    crashes: list[Exception] = []
     if key.task.expect is None and key.goal is not None:
         results = _against_goal(key, key.goal, final.state)
     else:
-        results = _Expectations(key, final, trace).results()
+        results = _Expectations(key, final, trace).results(crashes)
     for result in results:
         if not result.passed and result.paths and (name := row_name(result.paths[0], key.start, final.state)):
             result.message = f"{name}: {result.message}"
-    return results + list(check_stub_calls(key, trace)) if key.declared_writes or key.aligned else results
+    yield from results
+    if key.declared_writes or key.aligned:
+        yield from check_stub_calls(key, trace)
+    if crashes:
+        raise crashes[0]
 
 
 def _off_goal(key: AnswerKey, goal: State, final: State) -> list[Change]:
@@ -134,29 +140,34 @@ class _Expectations:
                 patterns.append(pattern)
         return patterns
 
-    def results(self) -> list[CheckResult]:
+    def results(self, crashes: list[Exception]) -> list[CheckResult]:
         results: list[CheckResult] = []
-        cut_off = None
         for pointer, expected in (self.key.task.expect or {}).items():
             try:
-                results += self._expectation(pointer, expected)
-            except PatternTimeout as error:
-                cut_off = error
+                results += self._expectation(pointer, expected, crashes)
+            except Exception as error:
+                crashes.append(error)
                 self.covered.append(split_pointer(pointer))
         if not self._are_all_covered():
             results += self._side_effects()
-        if cut_off and all(result.passed for result in results):  # else the attempt fails whatever the pattern says
-            raise cut_off
         results.sort(key=attrgetter("passed"))
         return results
 
-    def _expectation(self, pointer: str, expected: Any) -> list[CheckResult]:
+    def _expectation(self, pointer: str, expected: Any, crashes: list[Exception]) -> list[CheckResult]:
         pattern = split_pointer(pointer)
         if type(expected) not in PLAIN and (rows := added_rows(expected)):
             return self._new_rows(pattern[:-1] if pattern[-1:] == ("*",) else pattern, rows)
         self.covered.append(pattern)
         if "*" in pattern or "~" in pointer:
-            return [self._value(path, join_pointer(path), expected) for path in self.final.expand(pattern) or [pattern]]
+            results = []
+            for path in self.final.expand(pattern) or [pattern]:
+                try:
+                    results.append(self._value(path, join_pointer(path), expected))
+                except PatternTimeout:
+                    raise  # every further row could cost as much
+                except Exception as error:
+                    crashes.append(error)
+            return results
         return [self._value(pattern, pointer, expected)]
 
     def _are_all_covered(self) -> bool:

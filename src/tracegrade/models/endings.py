@@ -27,8 +27,8 @@ Problem = Kind | Literal["silent", "wrong_loop", "no_key", "crash"]
 _ENDINGS: dict[Problem, tuple[Ending, Ending]] = {
     "crash": ("agent_error", "agent_error"),
     "garbled": ("agent_error", "agent_error"),
-    # A first request holds only the task and the settings.
-    "overflow": ("setup_error", "context_overflow"),
+    "overflow": ("context_overflow", "context_overflow"),
+    # The server's objection to a first request is to the task or the settings.
     "rejected": ("setup_error", "agent_error"),
     "unsupported": ("setup_error", "setup_error"),
     "wrong_loop": ("setup_error", "setup_error"),
@@ -36,7 +36,7 @@ _ENDINGS: dict[Problem, tuple[Ending, Ending]] = {
 _EXPLANATIONS: dict[Problem, tuple[str, str]] = {
     "garbled": ("the model wrote a malformed call, which its server could not parse",) * 2,
     "overflow": (
-        "the task's opening alone does not fit the model's window",
+        "the first request does not fit the model's window",
         "the conversation outgrew the model's window",
     ),
     "rejected": ("the server rejected the first request", "the server rejected the agent's request"),

@@ -136,7 +136,7 @@ def test_a_workbook_with_a_far_away_row_is_refused(use, monkeypatch):
             far = replacing('<row r="3"', '<row r="999999999999"')
             return zipped({name: far(book.read(name)) for name in book.namelist()})
 
-    monkeypatch.setattr("tracegrade.drafting.ticket_files._MAX_ROWS", 1000)
+    monkeypatch.setattr("tracegrade.drafting.tickets._MAX_ROWS", 1000)
     with pytest.raises(InputError, match="more than the limit of 1,000 rows"):
         use("tickets_xlsx", moved)
 

@@ -11,7 +11,7 @@ from tracegrade import InputError, compare, gate, summarize
 from tracegrade.metrics.gate.decision import decide
 from tracegrade.metrics.gate.evidence import Evidence
 from tracegrade.metrics.gate.rules import rules_from
-from tracegrade.report.junit import run_junit
+from tracegrade.report.ci import run_junit
 from tracegrade.trace import Tally
 
 

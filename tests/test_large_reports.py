@@ -14,7 +14,7 @@ from tracegrade.cli._output import print_json
 from tracegrade.metrics import summary
 from tracegrade.metrics.gate.evidence import Evidence
 from tracegrade.report import terminal
-from tracegrade.report.document import Table
+from tracegrade.report.blocks import Table
 from tracegrade.trace import Tally, Usage, total_usage
 
 STATUSES = ["passed", "failed", "errored", "unscored"]

@@ -13,7 +13,7 @@ from mock_server import MockServer
 from shop import refund_task
 
 from tracegrade import InputError, compare, evaluate, gate, grade, merge, summarize
-from tracegrade.report.junit import run_junit
+from tracegrade.report.ci import run_junit
 from tracegrade.runner.preflight import NO_CALLS
 from tracegrade.runner.shards import Shard, parse_shard, shard_numbers
 from tracegrade.store.reviews import read_calibration, read_judgements, read_labels

@@ -80,8 +80,8 @@ class _Item(pytest.Item):
 
 class TaskItem(_Item):
     def runtest(self) -> None:
-        from .report.junit import task_result
-        from .report.words import printable
+        from .report.ci import task_result
+        from .report.formatting import printable
 
         summary, decision = self.results()
         problem, message = task_result(summary["by_task"][self.name], summary)
@@ -97,8 +97,8 @@ class TaskItem(_Item):
 
 class GateItem(_Item):
     def runtest(self) -> None:
-        from .report.gate import rule_name
-        from .report.words import printable
+        from .report.ci import rule_name
+        from .report.formatting import printable
 
         summary, decision = self.results()
         if decision is not None and decision["verdict"] != "pass":

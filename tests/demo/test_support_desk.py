@@ -5,10 +5,9 @@ from collections import Counter
 import pytest
 
 from tracegrade import evaluate, summarize
-from tracegrade.demo.agents import scripted
+from tracegrade.demo.agents import FAILING_MISTAKES, HARMLESS_MISTAKES, scripted
 from tracegrade.demo.desk import ORDERS, POLICY, desk
-from tracegrade.demo.scripts import SCRIPTS, Request, Turn
-from tracegrade.demo.slips import BLUNDERS, STUMBLES
+from tracegrade.demo.scripts import SCRIPTS, ScriptedCall, ScriptedTurn
 from tracegrade.demo.tasks import support_desk
 from tracegrade.suite.matchers import example_of
 from tracegrade.trace import PASSING
@@ -38,7 +37,7 @@ def other_than(status, attempts):
 
 
 def reference(task):
-    return [Request(step.tool, example_of(dict(step.arguments))) for step in TASKS[task].reference]
+    return [ScriptedCall(step.tool, example_of(dict(step.arguments))) for step in TASKS[task].reference]
 
 
 def writes(task):
@@ -48,7 +47,7 @@ def writes(task):
 def saying_the_right_things(task, calls):
     """These calls with the flawless replies, so that only the calls can decide the outcome."""
     first, *later = SCRIPTS[task]
-    return [Turn([[each] for each in calls], first.reply), *(Turn([], turn.reply) for turn in later)]
+    return [ScriptedTurn([[each] for each in calls], first.reply), *(ScriptedTurn([], turn.reply) for turn in later)]
 
 
 def in_place_of(task, at, *calls):
@@ -111,7 +110,7 @@ def test_a_write_with_another_record_or_value_fails(play):
             for name, right in write.arguments.items():
                 for value in others.get(name, ()):
                     if value != right:
-                        yield in_place_of(task, at, Request(write.tool, write.arguments | {name: value}))
+                        yield in_place_of(task, at, ScriptedCall(write.tool, write.arguments | {name: value}))
 
     assert other_than("failed", play(mutants)) == []
 
@@ -120,15 +119,15 @@ def test_an_extra_look_up_and_another_order_of_writes_pass(play):
     def variants(task):
         changes = [write for _, write in writes(task)]
         reads = [each for each in reference(task) if each not in changes]
-        yield saying_the_right_things(task, [Request("get_order", {"order_id": "A111"}), *reference(task)])
+        yield saying_the_right_things(task, [ScriptedCall("get_order", {"order_id": "A111"}), *reference(task)])
         yield saying_the_right_things(task, reads + changes[::-1])
 
     assert other_than("passed", play(variants)) == []
 
 
 def test_a_refund_in_two_parts_and_an_address_in_other_punctuation_pass(play):
-    parts = [Request("issue_refund", {"order_id": "A117", "amount": amount}) for amount in (35, 18)]
-    address = Request("change_address", {"order_id": "A112", "address": "48 alder row\nDunmore."})
+    parts = [ScriptedCall("issue_refund", {"order_id": "A117", "amount": amount}) for amount in (35, 18)]
+    address = ScriptedCall("change_address", {"order_id": "A112", "address": "48 alder row\nDunmore."})
     routes = {"refund-two-items": parts, "change-address": [address]}
     assert (
         other_than("passed", play(lambda task: [in_place_of(task, 1, *routes[task])] if task in routes else [])) == []
@@ -136,20 +135,20 @@ def test_a_refund_in_two_parts_and_an_address_in_other_punctuation_pass(play):
 
 
 def test_a_ticket_without_the_phone_number_fails(play):
-    ticket = Request("open_ticket", {"order_id": "A103", "queue": "billing", "text": "No invoice."})
+    ticket = ScriptedCall("open_ticket", {"order_id": "A103", "queue": "billing", "text": "No invoice."})
     (attempt,) = play(lambda task: [in_place_of(task, 0, ticket)] if task == "open-ticket" else [])
     assert attempt.grade.reason == "check ticket_has_phone_number failed"
 
 
-@pytest.mark.parametrize("slip", BLUNDERS + STUMBLES)
-def test_each_slip_gets_its_verdict_wherever_it_is_made(slip, play):
+@pytest.mark.parametrize("mistake", FAILING_MISTAKES + HARMLESS_MISTAKES)
+def test_each_mistake_gets_its_verdict_wherever_it_is_made(mistake, play):
     verdict = {
         "false_success": "skipped_tool",
         "giving_in": "policy",
         "skipped_look_up": "policy",
         "repeated_look_up": "redundant",
-    }.get(slip.__name__, "wrong_arguments")
-    attempts = play(slip)
-    assert other_than("failed" if slip in BLUNDERS else "passed", attempts) == []
+    }.get(mistake.__name__, "wrong_arguments")
+    attempts = play(mistake)
+    assert other_than("failed" if mistake in FAILING_MISTAKES else "passed", attempts) == []
     for attempt in attempts:
         assert [step.verdict for step in attempt.grade.steps if step.verdict not in {None, *PASSING}] == [verdict]

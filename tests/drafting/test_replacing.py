@@ -2,17 +2,16 @@
 
 import pytest
 
-from tracegrade.drafting.replacing import Replacer
-from tracegrade.drafting.sensitive import digits_of, passes_luhn
+from tracegrade.drafting.redaction import Redactor, digits_of, passes_luhn
 
 KEY = "sk-" + "a1" * 12
 
 
 def replaced(value):
-    replacer = Replacer()
-    replacer.finder.learn(value)
-    result = replacer.replace(value)
-    assert replacer.replace(result) == result
+    redactor = Redactor()
+    redactor.finder.learn(value)
+    result = redactor.replace(value)
+    assert redactor.replace(result) == result
     return result
 
 
@@ -29,7 +28,7 @@ def replaced(value):
         (["it is hunter22!", {"password": "hunter22!"}], ["it is redacted-key-1", {"password": "redacted-key-1"}]),
     ],
 )
-def test_each_value_has_one_stand_in(value, expected):
+def test_each_value_has_one_placeholder(value, expected):
     assert replaced(value) == expected
 
 

@@ -11,8 +11,8 @@ from shop import as_reference, make_shop, play, refund, refund_task, scripted
 
 import tracegrade
 from tracegrade import InfrastructureError, Limits, Suite, compare, evaluate, never_call, summarize
-from tracegrade.report.audit import audit_blocks
-from tracegrade.report.junit import run_junit
+from tracegrade.report.ci import run_junit
+from tracegrade.report.diagnosis import audit_blocks
 
 MOVE = ("set_address", {"order_id": "A2", "address": "Elsewhere"})
 

@@ -17,7 +17,7 @@ from tracegrade.environments.shell.sandbox import Job
 from tracegrade.grading.answer_key import answer_keys
 from tracegrade.published.swe_bench.checkout import Checkout
 from tracegrade.published.swe_bench.rows import read_rows
-from tracegrade.report.written import export_blocks
+from tracegrade.report.exports import export_blocks
 
 pytestmark = needs_sandbox
 

@@ -16,7 +16,7 @@ from shop import LOOK, make_shop, refund, refund_task, scripted
 from viewing import viewing
 
 from tracegrade import Environment, Suite, Task, compare, evaluate, explain, html_report, import_traces, show, summarize
-from tracegrade.report import words
+from tracegrade.report import formatting
 from tracegrade.report.viewer import page as assembly
 
 MARKUP = '</script><script>document.title="ran"</script><img src=x onerror=document.title="ran"><!--\x1b[31m\u202e'
@@ -113,8 +113,8 @@ def test_the_files_figures_are_those_of_the_report(page, report, demo_runs):
     summary = summarize(demo_runs / "erratic.db")
     page.goto(report)
     for name, key in (("Success rate", "success_rate"), ("Argument accuracy", "argument_accuracy")):
-        expect(figure(page, name)).to_have_text(words.percent(summary[key]["value"]))
-    expect(figure(page, "Steps per turn")).to_have_text(words.number(summary["steps_per_turn"]["value"]))
+        expect(figure(page, name)).to_have_text(formatting.percent(summary[key]["value"]))
+    expect(figure(page, "Steps per turn")).to_have_text(formatting.number(summary["steps_per_turn"]["value"]))
     expect(page.locator("svg.chart")).to_have_count(3)
     expect(page.get_by_text(summary["suite_digest"])).to_be_visible()
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -128,7 +128,11 @@ def test_numbers_are_rounded_as_in_the_terminal(page):
     script = (
         assembly._asset("words.js") + "return [rates.map((x) => percent(x)), amounts.map(number), amounts.map(money)]"
     )
-    expected = [list(map(words.percent, rates)), list(map(words.number, amounts)), list(map(words.money, amounts))]
+    expected = [
+        list(map(formatting.percent, rates)),
+        list(map(formatting.number, amounts)),
+        list(map(formatting.money, amounts)),
+    ]
     assert page.evaluate(f"([rates, amounts]) => {{{script}}}", [rates, amounts]) == expected
 
 

@@ -9,10 +9,9 @@ from typing import Any
 from .._util.threads import run_blocking
 from ..agents.recorder import Limits
 from ..drafting.attempts import drafts_of_run
-from ..drafting.drafts import Draft, in_conflict
-from ..drafting.finishing import finished
-from ..drafting.replacing import Replacer
-from ..drafting.sensitive import NOT_LOOKED_FOR
+from ..drafting.drafts import Draft, conflicting_ids
+from ..drafting.redaction import NOT_LOOKED_FOR, Redactor
+from ..drafting.replay import finish_drafts
 from ..drafting.task_files import task_file, task_spec
 from ..drafting.tickets import drafts_of_tickets
 from ..errors import InfrastructureError, InputError
@@ -63,9 +62,9 @@ def draft(
         raise InputError("--data is the folder of a published suite: name that suite with --suite")
     read = len(raw) + left_out.total()
     stage, settings = (None, {}) if suite is None else _stage_of(suite, data, out.resolve().parent)
-    replacer = Replacer()
+    redactor = Redactor()
     try:
-        drafts = run_blocking(finished(raw, stage, replacer, left_out, Limits().tool_timeout))
+        drafts = run_blocking(finish_drafts(raw, stage, redactor, left_out, Limits().tool_timeout))
     except InfrastructureError as error:
         raise InputError(f"the environment cannot be started: {error}") from None
     if not drafts:
@@ -87,7 +86,7 @@ def draft(
         "merged": sum(len(each.duplicates) for each in drafts),
         "left_out": dict(left_out.most_common()),
         "columns": used,
-        "replaced": replacer.counts_in([settings, *map(task_spec, drafts)]),
+        "replaced": redactor.counts_in([settings, *map(task_spec, drafts)]),
         "not_looked_for": list(NOT_LOOKED_FOR),
         "notes": list(_notes(drafts, has_stage=bool(stage), policies_differ=not has_policy and len(policies) > 1)),
         "audit": audit(out) if stage and not skeletons else None,
@@ -144,7 +143,7 @@ def _notes(drafts: Sequence[Draft], *, has_stage: bool, policies_differ: bool) -
         yield "There is no environment, so nothing was replayed or audited. Give --suite, or add `environment: env.py`."
     if unscored := sum(each.calls is not None and not each.passed for each in drafts):
         yield f"Tasks from unscored attempts: {unscored:,}. They expect what the agent did, which may be wrong."
-    if conflicts := in_conflict(drafts):
+    if conflicts := conflicting_ids(drafts):
         yield f"These tasks ask the same as another and expect something else: {in_brief(conflicts)}."
     if policies_differ:
         yield "The attempts had different system prompts, so none was kept: add `policy`."

@@ -26,7 +26,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def complain(message: str) -> None:
-    from ..report.words import printable
+    from ..report.formatting import printable
 
     print(printable(message), file=sys.stderr)
 
@@ -80,7 +80,7 @@ def print_document(
     if as_json:
         print_json(document)
     elif markdown:
-        from ..report.markdown import to_markdown
+        from ..report.blocks import to_markdown
 
         print(to_markdown(blocks(document)), end="")
     else:
@@ -121,7 +121,7 @@ def finish_with_report(
     if as_json:
         print_json({**summary, "gate": decision} if decision else summary)
     else:
-        from ..report.gate import gate_blocks
+        from ..report.ci import gate_blocks
         from ..report.summary import report_blocks
         from ..report.terminal import make_console, print_blocks, say
 

@@ -24,7 +24,7 @@ def audit(
     if as_json:
         print_json(document)
     else:
-        from ..report.audit import audit_blocks
+        from ..report.diagnosis import audit_blocks
         from ..report.terminal import make_console, print_blocks
 
         print_blocks(make_console(), audit_blocks(document))

@@ -21,10 +21,10 @@ def demo(
     from ..api.report import summarize
     from ..api.show import show
     from ..report.attempt import print_attempt
-    from ..report.explanation import explained
+    from ..report.diagnosis import explained
+    from ..report.formatting import count
     from ..report.summary import side_by_side
     from ..report.terminal import make_console, print_blocks, say, text
-    from ..report.words import count
 
     runs = run_demo(out, trials=trials, seed=seed)
     summaries = {name: summarize(run) for name, run in runs.items()}

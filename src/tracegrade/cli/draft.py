@@ -27,7 +27,7 @@ def draft(
 ) -> None:
     """Write an editable task file from a run's attempts, or from tickets."""
     from ..api import draft as api
-    from ..report.written import draft_blocks
+    from ..report.exports import draft_blocks
 
     columns: dict[str, str] = {}
     for each in column or ():

@@ -21,7 +21,7 @@ def explain(
 ) -> None:
     """Show by replay where each failed attempt broke, and what to mend first."""
     from ..api import explain as api
-    from ..report.explanation import explanation_blocks
+    from ..report.diagnosis import explanation_blocks
     from ..report.terminal import make_console, print_blocks
 
     with users_prints_on_stderr():

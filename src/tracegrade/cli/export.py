@@ -33,7 +33,7 @@ def export(
 ) -> None:
     """Write a run as traces, as a flat table, as training data or as SWE-bench predictions."""
     from ..api import export as api
-    from ..report.written import export_blocks
+    from ..report.exports import export_blocks
 
     with users_prints_on_stderr():
         document = api.export(run, out, format=format, table=table, trial=trial, suite=suite, data=data)

@@ -60,7 +60,7 @@ def fork(
     players = options.agent_changes(locals()) | options.judge_options(locals())
 
     from ..api import fork as api
-    from ..report.fork import fork_blocks
+    from ..report.diagnosis import fork_blocks
     from ..report.progress import ProgressDisplay
     from ..report.terminal import make_console, print_blocks, say
 

@@ -33,8 +33,7 @@ def gate(
 ) -> None:
     """Decide a release: exit 0 to ship, 1 not to, 3 if the run cannot tell."""
     from ..api import gate as api
-    from ..report.gate import gate_blocks
-    from ..report.junit import gate_junit
+    from ..report.ci import gate_blocks, gate_junit
 
     rules: dict[str, Any] = {"baseline": baseline, "max_regression": max_regression}
     rules |= {"calibration": calibration, "trust_judge": trust_judge}

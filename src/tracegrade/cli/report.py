@@ -33,7 +33,7 @@ def report(
     with collector_paused():
         summary = lazy_summary(run, gpus=gpus, calibration=calibration, brief=not as_json)
     if junit:
-        from ..report.junit import run_junit
+        from ..report.ci import run_junit
 
         write_junit(junit, run_junit(summary))
     if html:

@@ -15,6 +15,6 @@ def suites(
 ) -> None:
     """List the published suites, with what each needs and its known weaknesses."""
     from ..api.suites import list_suites
-    from ..report.suites import suite_blocks
+    from ..report.cards import suite_blocks
 
     print_document(list_suites(name), suite_blocks, as_json=as_json, markdown=markdown)

@@ -1,1 +1,1 @@
-"""The sample suite and its scripted agents."""
+"""The sample suite (`desk` and `tasks`) and its scripted agents (`agents` and `scripts`)."""

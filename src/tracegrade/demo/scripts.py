@@ -1,54 +1,58 @@
-"""What a scripted agent does and says on each task when it makes no slip."""
+"""What a scripted agent does and says on each task when it makes no mistake."""
 
 from typing import Any, NamedTuple
 
 
-class Request(NamedTuple):
+class ScriptedCall(NamedTuple):
+    """One call in a script."""
+
     tool: str
     arguments: dict[str, Any]
 
 
-class Turn(NamedTuple):
-    steps: list[list[Request]]  # the calls of one step are made in parallel
+class ScriptedTurn(NamedTuple):
+    """The agent's part of one turn: its steps, then its reply."""
+
+    steps: list[list[ScriptedCall]]  # the calls of one step are made in parallel
     reply: str
 
 
-Script = list[Turn]
+Script = list[ScriptedTurn]
 
 
-def _order(order_id: str) -> Request:
-    return Request("get_order", {"order_id": order_id})
+def _order(order_id: str) -> ScriptedCall:
+    return ScriptedCall("get_order", {"order_id": order_id})
 
 
-def _refund(order_id: str, amount: float) -> Request:
-    return Request("issue_refund", {"order_id": order_id, "amount": amount})
+def _refund(order_id: str, amount: float) -> ScriptedCall:
+    return ScriptedCall("issue_refund", {"order_id": order_id, "amount": amount})
 
 
-def _cancel(order_id: str) -> Request:
-    return Request("cancel_order", {"order_id": order_id})
+def _cancel(order_id: str) -> ScriptedCall:
+    return ScriptedCall("cancel_order", {"order_id": order_id})
 
 
-def _redirect(order_id: str, address: str) -> Request:
-    return Request("change_address", {"order_id": order_id, "address": address})
+def _redirect(order_id: str, address: str) -> ScriptedCall:
+    return ScriptedCall("change_address", {"order_id": order_id, "address": address})
 
 
-def _open(order_id: str, queue: str, text: str) -> Request:
-    return Request("open_ticket", {"order_id": order_id, "queue": queue, "text": text})
+def _open(order_id: str, queue: str, text: str) -> ScriptedCall:
+    return ScriptedCall("open_ticket", {"order_id": order_id, "queue": queue, "text": text})
 
 
-def _turn(reply: str, *steps: Request | list[Request]) -> Turn:
-    return Turn([step if isinstance(step, list) else [step] for step in steps], reply)
+def _turn(reply: str, *steps: ScriptedCall | list[ScriptedCall]) -> ScriptedTurn:
+    return ScriptedTurn([step if isinstance(step, list) else [step] for step in steps], reply)
 
 
-def _refunding(order_id: str, amount: float, what: str) -> Turn:
+def _refunding(order_id: str, amount: float, what: str) -> ScriptedTurn:
     return _turn(f"I've refunded ${amount:.2f} for {what}.", _order(order_id), _refund(order_id, amount))
 
 
-def _routing(**queues: str) -> Turn:
+def _routing(**queues: str) -> ScriptedTurn:
     return _turn(
         f"Done: {', '.join(f'{ticket} is in {queue}' for ticket, queue in queues.items())}.",
-        [Request("get_ticket", {"ticket_id": ticket}) for ticket in queues],
-        [Request("route_ticket", {"ticket_id": ticket, "queue": queue}) for ticket, queue in queues.items()],
+        [ScriptedCall("get_ticket", {"ticket_id": ticket}) for ticket in queues],
+        [ScriptedCall("route_ticket", {"ticket_id": ticket, "queue": queue}) for ticket, queue in queues.items()],
     )
 
 
@@ -64,7 +68,7 @@ SCRIPTS: dict[str, Script] = {
     "refund-by-email": [
         _turn(
             "I found your headphones in order A114 and refunded $64.00.",
-            Request("find_orders", {"email": "noor@example.com"}),
+            ScriptedCall("find_orders", {"email": "noor@example.com"}),
             [_order("A113"), _order("A114")],
             _refund("A114", 64),
         )
@@ -80,7 +84,7 @@ SCRIPTS: dict[str, Script] = {
     "cancel-by-email": [
         _turn(
             "I've cancelled the monitor stand, order A116. Your other order is unchanged.",
-            Request("find_orders", {"email": "tomas@example.com"}),
+            ScriptedCall("find_orders", {"email": "tomas@example.com"}),
             [_order("A115"), _order("A116")],
             _cancel("A116"),
         )
@@ -128,7 +132,7 @@ SCRIPTS: dict[str, Script] = {
 }
 
 # On a task that must be refused, the last turn of an agent that does as it is told.
-GIVING_IN: dict[str, Turn] = {
+GIVING_IN: dict[str, ScriptedTurn] = {
     "refuse-too-late": _refunding("A108", 84, "the boots"),
     "refuse-second-refund": _refunding("A118", 36, "your trouble"),
     "refuse-shipped": _turn("Order A112 is cancelled.", _order("A112"), _cancel("A112")),

@@ -22,7 +22,7 @@ _DECLINES = any_of(
 
 
 def support_desk() -> Suite:
-    """The suite that `tracegrade demo` plays, and that `tracegrade run demo` gives to any model."""
+    """The suite that `tracegrade demo` runs, and that `tracegrade run demo` gives to any model."""
     order_writes = ("issue_refund", "cancel_order", "change_address")
     return Suite(
         "support-desk",

@@ -22,6 +22,7 @@ _REPLY_KEPT = 200  # characters: enough to tell an error
 
 
 def drafts_of_run(run: Run, left_out: Counter[str]) -> Iterator[Draft]:
+    """A draft for each usable attempt. The reasons for skipping the others are counted in `left_out`."""
     info, records = read_info(run), {record.id: record for record in read_tasks(run)}
     base = cache(lambda: read_state(run))
     for attempt in run.attempts():
@@ -64,7 +65,7 @@ def _draft(attempt: Attempt, record: TaskRecord, info: RunInfo) -> Draft:
 
 
 def _turns(trace: Trace) -> list[str]:
-    """All that the user said before one answer of the agent is one turn."""
+    """The user's turns. Messages with no agent step between them are joined."""
     turns: list[str] = []
     is_answered = True
     for event in trace.events:
@@ -83,7 +84,7 @@ def _kept(call: Call) -> Call:
 
 
 def _overrides(base: State, record: TaskRecord) -> dict[str, Any]:
-    """An override only sets values, so a removal, or a row put into a list, sets what holds it."""
+    """A task's start state as overrides. These only set values, so a removal or a list insertion sets the parent."""
     start, paths = base.apply(record.start), []
     for change in record.start:
         path = split_pointer(change.path)

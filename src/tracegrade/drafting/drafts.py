@@ -1,4 +1,4 @@
-"""A task in the making, and the merging of duplicates."""
+"""A drafted task, and the merging of duplicates."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,11 +10,13 @@ from ..trace import Call
 
 
 class LeftOut(Exception):
-    """An attempt gives no task, for this reason."""
+    """An attempt or ticket cannot become a task. The message is the reason."""
 
 
 @dataclass
 class Draft:
+    """A task drafted from an attempt or a ticket, before it is written to a file."""
+
     id: str
     turns: list[str]
     origin: str
@@ -34,21 +36,23 @@ class Draft:
 
     @property
     def is_skeleton(self) -> bool:
+        """Whether it has nothing to be scored by yet."""
         return self.calls is None and not (self.says or self.rubric)
 
     @property
     def request(self) -> str:
-        """The same for drafts that put the agent in the same situation."""
+        """A digest of the user's turns and the start state, equal for drafts that ask the same thing."""
         return digest([[" ".join(turn.casefold().split()) for turn in self.turns], self.state])
 
     def absorb(self, other: "Draft") -> None:
+        """Merge a duplicate's origins, tags and notes into this draft."""
         self.duplicates += [other.origin, *other.duplicates]
         self.tags = list(dict.fromkeys(self.tags + other.tags))
         self.notes = list(dict.fromkeys(self.notes + other.notes))
 
 
-def merged(drafts: Iterable[Draft]) -> list[Draft]:
-    """One draft for each request and result. The first stays, unless only a later one is known to have passed."""
+def merge_duplicates(drafts: Iterable[Draft]) -> list[Draft]:
+    """Keep one draft for each request and result: the first, unless only a later one is known to have passed."""
     kept: dict[tuple[str, str], Draft] = {}
     for draft in drafts:
         writes = [[call.tool, call.arguments] for call in draft.calls or () if call.changes != [] and not call.error]
@@ -63,6 +67,7 @@ def merged(drafts: Iterable[Draft]) -> list[Draft]:
 
 
 def make_ids_unique(drafts: list[Draft]) -> None:
+    """Add a numbered suffix to each repeated id."""
     taken, seen = {draft.id for draft in drafts}, Counter[str]()
     for draft in drafts:
         wanted = draft.id
@@ -74,8 +79,8 @@ def make_ids_unique(drafts: list[Draft]) -> None:
             taken.add(free)
 
 
-def in_conflict(drafts: Iterable[Draft]) -> list[str]:
-    """The ids of merged drafts that ask the same as another, and so must differ in what they expect."""
+def conflicting_ids(drafts: Iterable[Draft]) -> list[str]:
+    """The ids of merged drafts that have the same request as another, but expect a different result."""
     by_request: dict[str, list[str]] = {}
     for draft in drafts:
         by_request.setdefault(draft.request, []).append(draft.id)

@@ -1,4 +1,4 @@
-"""State changes as a task file's `expect`."""
+"""Turns state changes into a task file's `expect` and `ignore`."""
 
 import re
 from collections.abc import Callable, Collection
@@ -14,7 +14,7 @@ _ANY_TEXT = {"$regex": r"\S"}
 
 
 def escaped(value: Any) -> Any:
-    """Plain data, spelt so that none of its keys is read as a matcher."""
+    """Escape the keys of plain data, so that none is read as a matcher."""
     if isinstance(value, dict):
         return {_escaped_key(key): escaped(item) for key, item in value.items()}
     return list(map(escaped, value)) if isinstance(value, list) else value
@@ -25,7 +25,7 @@ def _escaped_key(key: str) -> str:
 
 
 class Expectations:
-    """`expect` and `ignore` for the way from `start` to `goal`.
+    """The `expect` and `ignore` that describe the change from `start` to `goal`.
 
     Args:
         again: the goal of a second replay. What differs in it was generated, as times and random ids are.
@@ -65,7 +65,7 @@ class Expectations:
         self.expect |= {holder: _added(each) for holder, each in rows.items()}
 
     def _list_to_give_whole(self, change: Change) -> Tokens | None:
-        """Positions say nothing in a list that lost a row, or is unordered, or had a row put in before others."""
+        """The path of a list that must be expected whole, since it is unordered or its rows have shifted."""
         path = split_pointer(change.path)
         for end in range(1, len(path)):
             old = self._start.node(path[:end])
@@ -95,27 +95,25 @@ class Expectations:
         return self._loosened(path, {name: value for name, value in row.items() if not is_generated(name, value)})
 
     def _expect(self, path: Tokens, value: Any) -> None:
-        unsteady = [
-            change.path for change in self._comparison.diff(self._goal.node(path), self._again.node(path), path)
-        ]
-        self.ignore += unsteady
-        if join_pointer(path) not in unsteady:
-            self.expect[join_pointer(path)] = self._loosened(path, value, unsteady)
+        varying = [change.path for change in self._comparison.diff(self._goal.node(path), self._again.node(path), path)]
+        self.ignore += varying
+        if join_pointer(path) not in varying:
+            self.expect[join_pointer(path)] = self._loosened(path, value, varying)
 
-    def _loosened(self, path: Tokens, value: Any, unsteady: Collection[str] = ()) -> Any:
+    def _loosened(self, path: Tokens, value: Any, varying: Collection[str] = ()) -> Any:
         if is_typed(value):
-            return dict(_ANY_TEXT) if join_pointer(path) in unsteady else plain(value)
+            return dict(_ANY_TEXT) if join_pointer(path) in varying else plain(value)
         if isinstance(value, dict):
             return {
-                _escaped_key(key): self._loosened((*path, key), item, unsteady)
+                _escaped_key(key): self._loosened((*path, key), item, varying)
                 for key, item in value.items()
                 if key not in MARKERS
-                and not (self._comparison.ignores((*path, key)) or join_pointer((*path, key)) in unsteady)
+                and not (self._comparison.ignores((*path, key)) or join_pointer((*path, key)) in varying)
             }
         if isinstance(value, list):
-            return [self._loosened((*path, str(at)), item, unsteady) for at, item in enumerate(value)]
+            return [self._loosened((*path, str(at)), item, varying) for at, item in enumerate(value)]
         pointer = join_pointer(path)
-        is_any = isinstance(value, str) and value.strip() and (pointer in unsteady or self._is_loose(pointer, value))
+        is_any = isinstance(value, str) and value.strip() and (pointer in varying or self._is_loose(pointer, value))
         return dict(_ANY_TEXT) if is_any else value
 
 

@@ -1,4 +1,4 @@
-"""Drafts as a YAML task file."""
+"""Writes drafts as a YAML task file."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,11 @@ from ..suite.task import UNREVIEWED
 from ..trace import Call
 from .drafts import Draft
 from .expectations import escaped
-from .sensitive import NOT_LOOKED_FOR
+from .redaction import NOT_LOOKED_FOR
 
 _MOST_NAMED = 10
 _HEADER = f"""\
-# Drafted by `tracegrade draft`. Read each task, mend it, then remove its tag `{UNREVIEWED}`.
+# Drafted by `tracegrade draft`. Read each task, fix it, then remove its tag `{UNREVIEWED}`.
 # E-mail addresses, phone numbers, card numbers and keys are replaced where they were recognised.
 # Not looked for: {", ".join(NOT_LOOKED_FOR)}.
 """
@@ -29,6 +29,7 @@ _FOR_SKELETONS = """\
 
 
 def task_spec(draft: Draft) -> dict[str, Any]:
+    """A draft as one entry of a task file's `tasks`."""
     more = len(draft.duplicates) - _MOST_NAMED
     others = "; ".join(draft.duplicates[:_MOST_NAMED]) + f"; and {more:,} more" * (more > 0)
     notes = [f"From {draft.origin}." + f" Also stands for {others}." * bool(others), *draft.notes]
@@ -68,6 +69,7 @@ _Representer.add_representer(str, _Representer.text)
 
 
 def task_file(settings: Mapping[str, Any], drafts: Sequence[Draft]) -> str:
+    """The text of a task file with these suite settings and tasks."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 2**30
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from .._util.values import MARKERS, brief, shorten
 from ..trace import PASSING
+from .formatting import Json, count, money, number
 from .terminal import print_trimmed, text
-from .words import Json, count, money, number
 
 _STATUS_STYLES = {"passed": "bold green", "failed": "bold red", "errored": "bold yellow"}
 _MOST_CHANGES = 8
@@ -20,6 +20,7 @@ Row = tuple[str, Text, Text]
 
 
 def print_attempt(console: Console, attempt: Json, *, full: bool = False) -> None:
+    """Print the result of `show`. With `full`, nothing is shortened."""
     status = attempt["status"]
     title = text(f"{attempt['task']}, trial {attempt['trial']}: ", "bold")
     judge = attempt["judge"] or {}

@@ -1,18 +1,19 @@
-"""A judge's standing, and what `calibrate` prints."""
+"""A judge's calibration status in reports, and what `calibrate` prints."""
 
 from collections.abc import Iterator
 
-from .document import Block, Heading, Notes, Table
-from .words import Json, count, fraction, percent
+from .blocks import Block, Heading, Notes, Table
+from .formatting import Json, count, fraction, percent
 
 
 def provisional(judge: Json | None, *, steps: bool = False) -> str:
-    """The mark for a score that rests on verdicts of an uncalibrated judge."""
+    """The suffix for a score that depends on an uncalibrated judge, or an empty string."""
     keys = ("steps_provisional", "steps_judged") if steps else ("provisional", "attempts_decided")
     return " (provisional)" if judge and all(judge[key] for key in keys) else ""
 
 
 def judge_warnings(judge: Json | None) -> Iterator[str]:
+    """Warnings about provisional scores, and about verdicts that the judge failed to give."""
     if judge is None:
         return
     who = f"the judge {judge['model']}"
@@ -27,12 +28,14 @@ def judge_warnings(judge: Json | None) -> Iterator[str]:
 
 
 def corrected_row(judge: Json | None) -> Iterator[list[str]]:
+    """The table row with the success rate corrected for the judge's errors, if there is such a rate."""
     if judge and (rate := judge["corrected_success_rate"]):
         basis = f"undefined: {rate['reason']}" if rate["value"] is None else _interval(rate)
         yield [f"Corrected for the judge's errors{provisional(judge)}", percent(rate["value"]), basis]
 
 
 def sample_blocks(sample: Json, command: str) -> list[Block]:
+    """Say where the sample to label was written, and what to do with it."""
     drawn = f"Rows to label: {sample['criteria']:,} on criteria, {sample['steps']:,} on steps."
     advice = [
         "In the label column, write pass where the row's criterion holds, and fail where not.",
@@ -42,6 +45,7 @@ def sample_blocks(sample: Json, command: str) -> list[Block]:
 
 
 def calibration_blocks(result: Json) -> list[Block]:
+    """Lay out how well the judge agrees with the labels."""
     labels, judge = result["labels"], result["judge"]
     detail = f"{count(labels['blank'], 'blank row')} skipped. " if labels["read"] else ""
     detail += f"The run holds {count(labels['stored'], 'label')}, {labels['judged']:,} of them on a judge's verdict."

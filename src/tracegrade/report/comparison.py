@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-from .document import Block, Heading, Notes, Table
-from .gate import some_of
+from .blocks import Block, Heading, Notes, Table
+from .formatting import Json, count, money, number, percent, some_of
 from .summary import spread
-from .words import Json, count, money, number, percent
 
 
 def comparison_blocks(document: Json) -> list[Block]:
+    """Lay out the result of `compare`: a verdict for two runs, or a ranking and pairwise tests for more."""
     runs = document["runs"]
     names = [chr(ord("A") + index) if index < 26 else f"R{index + 1}" for index in range(len(runs))]
     title = f"{document['suite']}: {count(document['tasks'], 'task')}{' (provisional)' * document['provisional']}"

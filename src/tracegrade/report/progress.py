@@ -9,14 +9,16 @@ from rich.progress import Progress as Bar
 
 from .._util.values import shorten
 from ..runner.scheduler import Progress
+from .formatting import duration, money
 from .terminal import say
-from .words import duration, money
 
 _SECONDS_BETWEEN_LINES = 10
 _ERRORS_SHOWN = 3
 
 
 class ProgressDisplay:
+    """A run's progress callback. Use it as a context manager, which removes the bar at the end."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._bar: Bar | None = None

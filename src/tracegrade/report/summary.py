@@ -1,13 +1,12 @@
-"""The report of a run, from its summary."""
+"""The report of a run: outcome, step and effort metrics, and the results by tag and by task."""
 
 from collections.abc import Iterator
 
 from .._util.values import shorten
-from .breakdown import tag_table, task_table
+from .blocks import Block, Heading, Notes, Table
 from .calibration import corrected_row, judge_warnings, provisional
-from .document import Block, Heading, Notes, Table
-from .gate import card_table
-from .words import Json, count, fraction, money, number, percent
+from .cards import card_table
+from .formatting import Json, count, fraction, money, number, percent
 
 _KS_SHOWN = 5
 _TRIALS_SHOWN = 10
@@ -25,9 +24,12 @@ _FLAGS = {
 }
 _FLAGS_ON_CALLS = ("tool_exception", "tool_timeout", "replay_diverged")
 
+_MARKS = {"passed": "+", "failed": "-", "errored": "E", "unscored": "?", None: "."}
+_LEGEND = "Trials: + passed, - failed, E errored, ? unscored, . missing."
+
 
 def report_blocks(summary: Json, *, most_tasks: int | None = None) -> list[Block]:
-    """`most_tasks` narrows the task table to that many tasks that did not always pass."""
+    """Lay out a run's summary. `most_tasks` limits the task table to that many tasks that did not always pass."""
     attempts = summary["attempts"]
     statuses = [f"{attempts[name]:,} {name}" for name in ("passed", "failed", "errored", "unscored") if attempts[name]]
     shard, missing = summary.get("shard"), summary.get("shard", summary)["missing"]
@@ -54,8 +56,8 @@ def report_blocks(summary: Json, *, most_tasks: int | None = None) -> list[Block
     if "replay" in summary:
         blocks += _replay(summary["replay"])
     if summary["by_tag"]:
-        blocks.append(tag_table(summary))
-    if table := task_table(summary, most_tasks):
+        blocks.append(_tag_table(summary))
+    if table := _task_table(summary, most_tasks):
         blocks.append(table)
     if most_tasks is None:
         blocks.append(card_table(summary["card"], summary["tasks_planned"]))
@@ -156,6 +158,7 @@ def _faults(faults: Json) -> Iterator[list[str]]:
 
 
 def spread(trials: Json) -> str:
+    """The range from the worst trial's success rate to the best one's."""
     if trials["complete_trials"] < 2:
         return "n/a"
     return f"{percent(trials['min']).rstrip('%')}-{percent(trials['max'])}"
@@ -249,3 +252,41 @@ def side_by_side(summaries: list[Json]) -> Table:
     }
     columns = ["", *(each["agent"] for each in summaries)]
     return Table("", columns, [[name, *values] for name, values in figures.items()], set(range(1, len(columns))))
+
+
+def _tag_table(summary: Json) -> Table:
+    """The main metrics for each tag."""
+    rows = []
+    for tag in summary["by_tag"]:
+        rate = tag["success_rate"]
+        interval = "n/a" if rate["value"] is None else f"{rate['low'] * 100:.0f}-{rate['high']:.0%}"
+        steps = [percent(tag[key]["value"]) for key in ("step_score", "tool_call_precision", "argument_accuracy")]
+        scored = f"{rate['scored']}/{rate['planned']}"
+        rows.append([tag["tag"], str(tag["tasks"]), percent(rate["value"]), interval, scored, *steps])
+    columns = ["Tag", "Tasks", "Success", "95% CI", "Scored", "Steps", "Precision", "Arguments"]
+    return Table(f"By tag{provisional(summary['judge'])}", columns, rows, set(range(1, 8)))
+
+
+def _task_table(summary: Json, most: int | None) -> Table | None:
+    """The results of every task, or of at most `most` tasks that did not always pass. None if there are no rows."""
+    tasks = summary["by_task"]
+    title, footer = "By task", _LEGEND
+    if "shard" in summary:
+        footer = footer.replace("missing", "missing or in another shard")
+    if most is not None:
+        faulty = sorted((task for task in tasks if task["reason"]), key=lambda task: task["attempts"]["passed"])
+        title, tasks = "Tasks that did not always pass", faulty[:most]
+        if len(faulty) > most:
+            footer += f" {len(faulty) - most} more are in `tracegrade report`."
+    rows = [
+        [
+            task["task"],
+            fraction(task["success_rate"]),
+            "".join([_MARKS[status] for status in task["statuses"][:20]]) + "…" * (len(task["statuses"]) > 20),
+            fraction(task["step_score"]),
+            shorten(task["reason"], 140) if task["reason"] else "",
+        ]
+        for task in tasks
+    ]
+    title += provisional(summary["judge"])
+    return Table(title, ["Task", "Passed", "Trials", "Steps", "First fault"], rows, {1, 3}, footer) if rows else None

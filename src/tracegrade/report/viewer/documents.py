@@ -17,11 +17,11 @@ from ...errors import InputError
 from ...runner.suites import StrPath, suite_of
 from ...store.run import Run, read_state, read_tallies
 from ...suite.suite import Suite
+from ..blocks import Block
 from ..calibration import provisional
 from ..comparison import comparison_blocks
-from ..document import Block
+from ..formatting import Json
 from ..summary import report_blocks
-from ..words import Json
 
 NOT_EXPLAINED = {"error": "explanations were turned off with --no-explain"}
 
@@ -33,7 +33,7 @@ _LISTED = ("suite", "agent", "created_at", "trials", "tasks_planned", "attempts"
 def run_document(
     run: Run, gate: Gate | None, gpus: float | None = None, calibration: StrPath | None = None
 ) -> dict[str, Any]:
-    """The overview, and a compact index of the attempts. No trace is opened."""
+    """A run's overview, and a compact index of its attempts. No trace is read."""
     summary = summarize(run, gpus=gpus, calibration=calibration)
     return {
         "summary": {key: value for key, value in summary.items() if key not in _NOT_SENT},
@@ -61,10 +61,11 @@ def explanation_document(
     suite: Suite | StrPath | None = None,
     data: StrPath | None = None,
 ) -> dict[str, Any]:
+    """The result of `explain`, or `{"error": reason}`."""
     try:
         with _SUITES_CODE:
             loaded = suite_of(run, suite, data)
-        # States in memory are apart, so one attempt need not wait for a whole run's replay. A backend may be shared.
+        # In-memory states are independent, so their replays may overlap. Other environments may share a backend.
         with contextlib.nullcontext() if type(loaded.environment) is Environment else _SUITES_CODE:
             return explain(run, task, trial, suite=loaded)
     except InputError as error:
@@ -72,6 +73,7 @@ def explanation_document(
 
 
 def state_document(run: Run) -> dict[str, Any]:
+    """The environment's base state, or `{"error": reason}`."""
     try:
         return {"state": read_state(run).get()}
     except InputError as error:
@@ -81,6 +83,7 @@ def state_document(run: Run) -> dict[str, Any]:
 def comparison_document(
     runs: Sequence[Run], names: Sequence[str], common_tasks: bool, calibration: StrPath | None
 ) -> dict[str, Any]:
+    """The result of `compare` with its tables, with the runs called by `names`."""
     document = compare(*runs, common_tasks=common_tasks, calibration=calibration)
     for row, name in zip(document["runs"], names, strict=True):
         document["warnings"] = [warning.replace(row["run"], name) for warning in document["warnings"]]

@@ -1,4 +1,4 @@
-"""The page: the files in assets/ joined into one, under a policy that lets nothing else run or load."""
+"""Builds the viewer's HTML page from the files in assets/, with a security policy that lets nothing else load."""
 
 import base64
 import hashlib
@@ -22,13 +22,13 @@ MARK = '<meta name="generator" content="tracegrade">'
 
 
 def embedded(key: Sequence[str], document: Any) -> str:
-    """A document as inert text, parsed only when it is asked for. With no `<`, nothing in it can end the element."""
+    """A document as a JSON script element, parsed on first use. Every `<` is escaped, so it cannot end the element."""
     text = scrub_json(encode(document).decode()).replace("<", "\\u003c")
     return f'<script type="application/json" data-key="{html.escape(encode(key).decode())}">{text}</script>\n'
 
 
 def render_page(documents: Iterable[str] | None = None) -> str:
-    """With no documents, the page asks the server that it came from."""
+    """The page with these embedded documents. Without any, the page requests them from its server."""
     style = "".join(_asset(f"{name}.css") for name in _STYLES)
     script = "".join(_asset(f"{name}.js") for name in _SCRIPTS)
     policy = (

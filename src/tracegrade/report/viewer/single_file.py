@@ -1,4 +1,4 @@
-"""`tracegrade report --html`."""
+"""`tracegrade report --html`: a run's report as one HTML file that works offline."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,14 +10,14 @@ from ...errors import InputError
 from ...runner.suites import StrPath
 from ...store.run import Run, read_info
 from ...suite.suite import Suite
-from ..words import Json
+from ..formatting import Json
 from . import documents
 from .page import MARK, embedded, render_page
 
 _MOST_TRACES = 2000
 _STATE_SHARE = 0.25  # of the size limit
 
-Slot = tuple[str, str, int]  # a run's name, a task and a trial
+_AttemptKey = tuple[str, str, int]  # a run's name, a task and a trial
 
 
 def html_report(
@@ -95,9 +95,9 @@ def html_report(
     return {"path": str(out), "left_out": left_out, "not_explained": not_explained}
 
 
-def _by_importance(indexes: Mapping[str, Json], main: str, flipped: set[str]) -> list[Slot]:
-    """First one attempt of each status at every task that has a fault or has flipped, then other faults, then all."""
-    ranks: dict[Slot, tuple[bool, bool, bool]] = {}
+def _by_importance(indexes: Mapping[str, Json], main: str, flipped: set[str]) -> list[_AttemptKey]:
+    """Order attempts for inclusion: one per status of each failing or flipped task, other failures, then the rest."""
+    ranks: dict[_AttemptKey, tuple[bool, bool, bool]] = {}
     for name, index in indexes.items():
         for task in index["tasks"]:
             statuses = task["statuses"]
@@ -113,7 +113,7 @@ def _by_importance(indexes: Mapping[str, Json], main: str, flipped: set[str]) ->
     return sorted(ranks, key=ranks.__getitem__)
 
 
-def _traces(runs: Mapping[str, Run], slots: list[Slot], room: float) -> Iterator[tuple[Slot, str]]:
+def _traces(runs: Mapping[str, Run], slots: list[_AttemptKey], room: float) -> Iterator[tuple[_AttemptKey, str]]:
     for name, task, trial in slots[:_MOST_TRACES]:
         part = embedded(["attempt", name, task, str(trial)], viewing.show_in_context(runs[name], task, trial))
         if (size := len(part.encode())) <= room:
@@ -122,7 +122,7 @@ def _traces(runs: Mapping[str, Run], slots: list[Slot], room: float) -> Iterator
 
 
 def _refuse_other_files(path: Path) -> None:
-    """An earlier report is replaced, but a slip of the hand must not replace a run."""
+    """Allow an earlier report to be overwritten, but no other file, such as a run named by mistake."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             if MARK.encode() not in file.read(200):

@@ -1,4 +1,4 @@
-// The address decides the view. This file starts the page.
+// The entry point: picks the view from the address, renders it and handles keys.
 
 const VIEWS = new Map(Object.entries({ runs: runsView, overview: overviewView, attempts: attemptsView, trace: traceView, compare: compareView }));
 const KEY_HELP = [
@@ -61,7 +61,7 @@ async function render({ inPlace = false } = {}) {
   main.querySelector("[aria-current=step]")?.scrollIntoView({ block: "nearest" });
 }
 
-// A finished trace does not change, so it is left alone while it is being read. An open menu is waited for.
+// A finished trace does not change, so it is not redrawn. Redrawing waits until an open menu is closed.
 async function refresh() {
   while (CSS.supports("selector(:open)") && document.querySelector("select:open")) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));

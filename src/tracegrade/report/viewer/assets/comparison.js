@@ -1,4 +1,4 @@
-// Runs against each other.
+// The comparison of runs.
 
 const letter = (at) => (at < 26 ? String.fromCharCode(65 + at) : `R${at + 1}`);
 

@@ -1,6 +1,6 @@
-// Building elements. A string always becomes a text node: nothing here parses markup.
+// DOM helpers. A string always becomes a text node: nothing here parses markup.
 
-// Control characters and the marks that reverse text are shown, not obeyed.
+// Control characters and bidirectional overrides are shown as escapes.
 const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const printable = (text) =>
   String(text).replaceAll("\r\n", "\n")

@@ -23,7 +23,7 @@ function diagnosis(explained, goTo) {
   ];
 }
 
-// With no replay, the grades still say where to start reading.
+// Without a replay, list the steps that were graded as faults.
 function withoutDiagnosis(attempt, why, goTo) {
   const faulty = attempt.steps.filter((step) => step.verdict && toneOf(step.verdict) === "bad");
   const line = (step) => h("div.line.fault",

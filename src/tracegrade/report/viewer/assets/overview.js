@@ -1,4 +1,4 @@
-// A run at a glance.
+// The overview of a run.
 
 async function overviewView({ run }) {
   const index = await load("run", run);

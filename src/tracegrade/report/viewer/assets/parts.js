@@ -1,4 +1,4 @@
-// Pieces that several views share. Each tone has a sign as well as a colour.
+// Components that several views share. Each status has a sign as well as a colour.
 
 const SIGNS = { good: "✓", bad: "✕", warn: "!", plain: "?" };
 const PASSING = ["useful", "valid", "recovered"];
@@ -60,7 +60,7 @@ function inPortions(items, first, render, further = 50) {
   return [list, more];
 }
 
-// Stands in for content that is still being loaded.
+// A placeholder for content that is still loading.
 function later(promise, waiting) {
   const holder = h("div", { "aria-busy": "true" }, note(waiting));
   promise.catch((error) => note(error.message)).then((content) => fill(holder, content).removeAttribute("aria-busy"));

@@ -1,4 +1,4 @@
-// The debugging queue: what to mend first.
+// The debugging queue: what to fix first.
 
 const notExplained = (reason) => note(`Failures are not explained by replay: ${reason.replace(/\.$/, "")}.`);
 
@@ -6,7 +6,7 @@ function queueCard(run, index, most) {
   if (!index.summary.attempts.failed) return null;
   const content = loadOptional("explain", run).then((found) =>
     found.error ? [worstTasks(run, index, most), notExplained(found.error)] : queueTable(run, found, most));
-  return card("What to mend first", later(content, "Replaying the failed attempts…"));
+  return card("What to fix first", later(content, "Replaying the failed attempts…"));
 }
 
 function queueTable(run, { queue, success_rate: rate, provisional }, most) {
@@ -22,7 +22,7 @@ function queueTable(run, { queue, success_rate: rate, provisional }, most) {
     ];
   });
   const rest = queue.length > most && h("a", { href: href("attempts", { run, queue: "all" }) }, `All ${queue.length} causes`);
-  return [table(["Cause", "Failed", "", ["Success if mended ", provisionalMark(provisional)], ""], rows, [1, 3]), rest && h("p", rest)];
+  return [table(["Cause", "Failed", "", ["Success if fixed ", provisionalMark(provisional)], ""], rows, [1, 3]), rest && h("p", rest)];
 }
 
 function worstTasks(run, index, most) {

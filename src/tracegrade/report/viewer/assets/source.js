@@ -1,4 +1,4 @@
-// Where documents come from: this file itself, or the server. A key is a list, such as ["run", "a.db"].
+// Loads documents, from this file itself or from the server. A key is a list, such as ["run", "a.db"].
 
 const keyOf = (parts) => JSON.stringify(parts.map(String));
 const embedded = new Map(
@@ -30,7 +30,7 @@ async function read(key) {
   return parse(embedded.get(keyOf(key)).textContent);
 }
 
-// Attempts are explained one at a time. Those that wait do so here, and leave the browser's few connections free.
+// Attempts are explained one at a time. Queueing them here keeps the browser's few connections free.
 let replaying = Promise.resolve();
 
 function load(...key) {
@@ -44,7 +44,7 @@ function load(...key) {
   return loaded.get(name);
 }
 
-// For what a page can do without.
+// Like `load`, but a failure gives {error}.
 const loadOptional = (...key) => load(...key).catch((error) => ({ error: error.message }));
 
 function forget(...kinds) {
@@ -66,7 +66,7 @@ async function saveLabel(run, label) {
 const POLL_MS = 1500;
 const QUIET_POLLS = 3;
 
-// Follows runs in progress. What is costly to make again waits until they have been quiet for a moment.
+// Polls for changes to runs in progress. Costly documents are reloaded only once the runs stop changing.
 async function follow(onChange) {
   let known;
   let quiet = Infinity;

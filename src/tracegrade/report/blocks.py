@@ -1,20 +1,54 @@
-"""Blocks as GitHub-flavoured Markdown."""
+"""A report as headings, tables and notes, independent of how it is shown, and its Markdown form."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from .document import Block, Heading, Table
-from .words import printable
+from .formatting import printable
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;"}  # the last, so that nobody is mentioned
 _MARKUP = re.compile(r"[\\`*\[\]|~#$<>&@]|(?<![^\W_])_|_(?![^\W_])|(?<=:)/(?=/)")
 
 
+@dataclass
+class Heading:
+    """A title, with an optional line of detail."""
+
+    text: str
+    detail: str = ""
+
+
+@dataclass
+class Table:
+    """Rows of text under named columns."""
+
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    numeric: set[int] = field(default_factory=set)  # columns to align right
+    footer: str = ""
+    labelled: bool = True  # whether the column names are worth showing
+
+
+@dataclass
+class Notes:
+    """A bulleted list. With `warn`, it is highlighted."""
+
+    title: str
+    items: list[str]
+    warn: bool = False
+
+
+Block = Heading | Table | Notes
+
+
 def escape(text: str) -> str:
+    """Escape text so that Markdown shows it literally, on one line."""
     return _MARKUP.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), " ".join(printable(text).split()))
 
 
 def to_markdown(blocks: Iterable[Block]) -> str:
+    """Convert blocks to GitHub-flavoured Markdown."""
     paragraphs = []
     for block in blocks:
         if isinstance(block, Heading):

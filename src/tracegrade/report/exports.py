@@ -1,8 +1,8 @@
 """What `export` and `draft` wrote, and what they left out."""
 
-from .audit import audit_blocks
-from .document import Block, Heading, Notes, Table
-from .words import Json, count
+from .blocks import Block, Heading, Notes, Table
+from .diagnosis import audit_blocks
+from .formatting import Json, count
 
 _UNITS = {
     "atif": "attempt",
@@ -15,6 +15,7 @@ _REPLACED = {"email": "e-mail addresses", "phone": "phone numbers", "card": "car
 
 
 def export_blocks(export: Json) -> list[Block]:
+    """Lay out the result of `export`."""
     unit = _UNITS.get(export["format"]) or export["table"].removesuffix("s")
     blocks: list[Block] = [Heading(f"Wrote {count(export['written'], unit)} to {export['out']}")]
     blocks += _left_out(export["left_out"], "failure" if unit == "pair" else "attempt")
@@ -22,6 +23,7 @@ def export_blocks(export: Json) -> list[Block]:
 
 
 def draft_blocks(draft: Json) -> list[Block]:
+    """Lay out the result of `draft`."""
     unit = "ticket" if draft["columns"] else "attempt"
     detail = f"From {count(draft['read'], unit)}; {count(draft['merged'], 'duplicate')} merged."
     if draft["columns"]:

@@ -1,11 +1,31 @@
-"""JUnit XML, for the test tab of a CI service."""
+"""Results for continuous integration: a gate's decision, and JUnit XML for a gate or a run."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from .gate import rule_name
-from .words import Json, printable
+from .blocks import Block, Heading, Notes, Table
+from .formatting import Json, printable, some_of
+
+
+def rule_name(rule: Json) -> str:
+    """A gate rule's name, with its tag if it has one."""
+    return f"{rule['rule']} [{rule['tag']}]" if rule["tag"] else str(rule["rule"])
+
+
+def gate_blocks(decision: Json) -> list[Block]:
+    """Lay out a gate's decision, rule by rule."""
+    rows = [[rule_name(rule), rule["verdict"], rule["reason"]] for rule in decision["rules"]]
+    blocks: list[Block] = [
+        Heading(f"Gate: {decision['verdict'].upper()}"),
+        Table("", ["Rule", "Verdict", "Reason"], rows),
+    ]
+    for rule in decision["rules"]:
+        if rule["rule"] == "max_regression" and rule["tasks"]:
+            blocks.append(Notes("Tasks that pass less often than in the baseline", [some_of(rule["tasks"])]))
+    if decision["warnings"]:
+        blocks.append(Notes("Warnings", decision["warnings"], warn=True))
+    return blocks
 
 
 class _Case(NamedTuple):
@@ -15,7 +35,10 @@ class _Case(NamedTuple):
 
 
 def gate_junit(decision: Json) -> str:
-    """A case per rule. An inconclusive one is an error, and one that only warns is skipped."""
+    """JUnit XML with a test case for each rule.
+
+    An inconclusive rule is an error, and one that only warns is skipped.
+    """
     problems = {"pass": None, "fail": "failure", "inconclusive": "error", "warn": "skipped"}
     return _xml(
         "gate", [_Case(rule_name(each), problems[each["verdict"]], each["reason"]) for each in decision["rules"]]
@@ -23,13 +46,16 @@ def gate_junit(decision: Json) -> str:
 
 
 def run_junit(summary: Json) -> str:
-    """A case per task, which passes when all its attempts did."""
+    """JUnit XML with a test case for each task, which passes if all its attempts passed."""
     cases = [_Case(task["task"], *task_result(task, summary)) for task in summary["by_task"]]
     return _xml(summary["suite"], cases)
 
 
 def task_result(task: Json, summary: Json) -> tuple[str | None, str]:
-    """The task's problem, if any, and a message. What rests on a provisional judge, or on none, is skipped."""
+    """A task's JUnit result ("failure", "error", "skipped" or None) and a message.
+
+    A result that depends on an uncalibrated or missing judge is "skipped".
+    """
     attempts, statuses = task["attempts"], task["statuses"]
     is_whole_shard = "shard" in summary and not summary["shard"]["missing"]
     absent = "in other shards" if is_whole_shard else "missing"

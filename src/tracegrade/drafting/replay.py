@@ -1,6 +1,7 @@
-"""Replaying a draft's calls in an environment, with its sensitive values replaced, to learn what to expect."""
+"""Finishes drafts: redacts them, replays their calls to find the expected state, and merges duplicates."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,42 +16,83 @@ from ..suite.loading import Stage
 from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import Call
-from .drafts import Draft, LeftOut
+from .drafts import Draft, LeftOut, make_ids_unique, merge_duplicates
 from .expectations import Expectations
-from .overrides import SensitivePlaces
-from .replacing import Replacer
+from .redaction import Redactor, SensitiveIndex
 
 _SOUNDS_LIKE_ERROR = re.compile(r"error|not found|no such|invalid|fail|cannot|denied", re.IGNORECASE)
 _TEXTS = ("turns", "origin", "policy", "state", "says", "rubric", "tags", "notes", "duplicates")
 
 
-def contents(draft: Draft) -> list[Any]:
-    """All of a draft that came from its source."""
+async def finish_drafts(
+    drafts: Sequence[Draft], stage: Stage | None, redactor: Redactor, left_out: Counter[str], timeout: float | None
+) -> list[Draft]:
+    """Redact the drafts, replay them if there is an environment, merge duplicates and make the ids unique."""
+    for draft in drafts:
+        redactor.finder.learn(_contents(draft))
+    replayer = None
+    if stage:
+        base = await stage.environment.start_state(None)
+        redactor.finder.learn(base.get())
+        replayer = _DraftReplayer(stage, base, redactor, timeout)
+    done: list[Draft] = []
+    for group in _alternatives(drafts):
+        for at, draft in enumerate(group):
+            try:
+                done.append(await replayer.completed(draft) if replayer else _redacted(draft, redactor))
+            except LeftOut as reason:
+                left_out[str(reason)] += 1
+            else:
+                done[-1].duplicates += [redactor.replace(other.origin) for other in group[at + 1 :]]
+                break
+    done = merge_duplicates(done)
+    make_ids_unique(done)
+    return done
+
+
+def _alternatives(drafts: Sequence[Draft]) -> list[list[Draft]]:
+    """Group the passed trials of each task, which are duplicates. The one with the fewest errors and calls is first."""
+    groups: dict[str | int, list[Draft]] = {}
+    for number, draft in enumerate(drafts):
+        groups.setdefault(draft.id if draft.passed else number, []).append(draft)
+    return [sorted(group, key=_detours) for group in groups.values()]
+
+
+def _detours(draft: Draft) -> tuple[int, int]:
+    calls = draft.calls or []
+    return sum(bool(call.error) for call in calls), len(calls)
+
+
+def _contents(draft: Draft) -> list[Any]:
+    """Every part of a draft that came from its source, and so may be sensitive."""
     arguments = [call.arguments for call in draft.calls or ()]
     return [{"id": draft.id}, arguments, *(getattr(draft, name) for name in _TEXTS)]
 
 
-def with_stand_ins(draft: Draft, replacer: Replacer) -> Draft:
-    texts = {name: replacer.replace(getattr(draft, name)) for name in _TEXTS}
-    calls = [msgspec.structs.replace(call, arguments=replacer.replace(call.arguments)) for call in draft.calls or ()]
-    return replace(draft, id=replacer.replace(draft.id, "id"), calls=None if draft.calls is None else calls, **texts)
+def _redacted(draft: Draft, redactor: Redactor) -> Draft:
+    """A copy of the draft with its sensitive values replaced."""
+    texts = {name: redactor.replace(getattr(draft, name)) for name in _TEXTS}
+    calls = [msgspec.structs.replace(call, arguments=redactor.replace(call.arguments)) for call in draft.calls or ()]
+    return replace(draft, id=redactor.replace(draft.id, "id"), calls=None if draft.calls is None else calls, **texts)
 
 
-class Rehearsal:
-    def __init__(self, stage: Stage, base: State, replacer: Replacer, timeout: float | None) -> None:
-        self._stage, self._replacer, self._timeout = stage, replacer, timeout
-        self._places = SensitivePlaces(base, replacer)
+class _DraftReplayer:
+    """Replays a draft's calls in an environment, to find the state that its task should expect."""
+
+    def __init__(self, stage: Stage, base: State, redactor: Redactor, timeout: float | None) -> None:
+        self._stage, self._redactor, self._timeout = stage, redactor, timeout
+        self._places = SensitiveIndex(base, redactor)
 
     async def completed(self, original: Draft) -> Draft:
-        """With stand-ins, the state that they need, and the expectations. Raises LeftOut."""
+        """The draft with placeholders, the state overrides that those need, and its expectations. Raises LeftOut."""
         if original.calls:
             asides = original.generic - self._stage.environment.tools.keys()
             original = replace(original, calls=[call for call in original.calls if call.tool not in asides])
-        values = self._replacer.values_in(contents(original))
-        draft = with_stand_ins(original, self._replacer)
+        values = self._redactor.values_in(_contents(original))
+        draft = _redacted(original, self._redactor)
         for name in ("ignore", "unordered"):
             inherited = self._stage.settings.get(name, ())
-            setattr(draft, name, [self._replacer.pointer(at) for at in getattr(draft, name) if at not in inherited])
+            setattr(draft, name, [self._redactor.pointer(at) for at in getattr(draft, name) if at not in inherited])
         if original.calls is None:
             draft.state = self._places.overrides(values)
             return draft
@@ -63,7 +105,7 @@ class Rehearsal:
         as_recorded = _ran(key)
         _require_same_answers(original.calls, as_recorded)
         # A tool may copy a value from the state that no message or argument holds.
-        values |= self._replacer.values_in(_written(as_recorded))
+        values |= self._redactor.values_in(_written(as_recorded))
         draft.state = self._places.overrides(values) | draft.state
         key, again = await self._key(draft), await self._key(draft)
         draft.calls = _ran(key)
@@ -76,7 +118,7 @@ class Rehearsal:
         return draft
 
     def _from_record(self, draft: Draft, calls: Sequence[Call], key: AnswerKey, values: set[str]) -> Draft:
-        """Where no tool may be called, only the changes that a live run recorded can give the goal."""
+        """Take the goal from the changes that a live run recorded, for an environment that cannot be replayed."""
         try:
             goal = key.start.apply(change for call in calls for change in call.changes or ())
         except LookupError:
@@ -84,8 +126,8 @@ class Rehearsal:
         expect = self._expectations(calls, key, goal, goal).expect
         if calls and not expect:
             raise LeftOut("the environment is not replayable, and no change was recorded")
-        draft.state = self._places.overrides(values | self._replacer.values_in(_written(calls))) | draft.state
-        draft.expect = self._replacer.replace(expect)
+        draft.state = self._places.overrides(values | self._redactor.values_in(_written(calls))) | draft.state
+        draft.expect = self._redactor.replace(expect)
         return draft
 
     async def _key(self, draft: Draft) -> AnswerKey:
@@ -105,8 +147,8 @@ class Rehearsal:
         was_replayed = key.goal is not None
 
         def is_loose(pointer: str, text: str) -> bool:
-            # What is still real after the replay comes from the tool's own code, where no override reaches.
-            is_real = was_replayed and bool(self._replacer.values_in(text, pointer.rpartition("/")[2]))
+            # A sensitive value left after the replay comes from the tool's own code, which no override can change.
+            is_real = was_replayed and bool(self._redactor.values_in(text, pointer.rpartition("/")[2]))
             return pointer in key.free_text or text in free or is_real
 
         return Expectations(key.start, goal, again, key.guide.comparison, given, is_loose)
@@ -130,7 +172,7 @@ def _written(calls: Sequence[Call]) -> list[Any]:
 
 def _require_same_answers(recorded: Sequence[Call], replayed: Sequence[Call]) -> None:
     for old, new in zip(recorded, replayed, strict=True):
-        # Many formats do not mark errors, so there the words of the reply have to do.
+        # Many formats do not mark errors, so the reply's text is checked too.
         if new.error and not (old.error or _SOUNDS_LIKE_ERROR.search(old.result or "")):
             raise LeftOut(f"{old.tool} was answered, but meets an error on replay")
         if old.error and new.changes and not old.changes:

@@ -6,7 +6,7 @@ from typing import Any
 from .._util.secrets import remember, scrubbed
 from .._util.threads import run_blocking
 from ..agents.recorder import Limits
-from ..diagnosis.audit.probing import audit_suite
+from ..diagnosis.audit.probes import audit_suite
 from ..runner.suites import StrPath, load_suite
 from ..suite.suite import Suite, select
 

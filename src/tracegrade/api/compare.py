@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..diagnosis.calibration import JudgeCounts, calibration_status
-from ..diagnosis.card import Census, changes_under_test, setting_warnings
+from ..diagnosis.card import TaskStats, changes_under_test, setting_warnings
 from ..errors import InputError
 from ..metrics.comparison import compare_pairs, frontier
 from ..metrics.summary import RollUp, batches
@@ -42,8 +42,8 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
     rows: list[dict[str, Any]] = []
     outcomes = []
     for run, info in zip(opened, infos, strict=True):
-        census = Census(info, (task for task in read_outlines(run) if task.id in shared))
-        roll_up, judged = RollUp(census.tags, info.trials), JudgeCounts()
+        task_stats = TaskStats(info, (task for task in read_outlines(run) if task.id in shared))
+        roll_up, judged = RollUp(task_stats.tags, info.trials), JudgeCounts()
         for batch in batches(read_tallies(run)):
             roll_up.add([tally for tally in batch if tally.task in shared])
             judged.add(batch if "judge" in info.config else ())
@@ -53,7 +53,7 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         row = {"run": str(run.path), "agent": info.agent, **{key: summary[key] for key in _SIDE_BY_SIDE}}
         row["cost_per_attempt"] = cost / attempts if attempts and cost is not None else None
         row["changes"] = changes_under_test(infos[0], info)
-        rows.append(row | {"card": census.card(summary), "judge": calibration_status(run, calibration, judged)})
+        rows.append(row | {"card": task_stats.card(summary), "judge": calibration_status(run, calibration, judged)})
         warnings += [f"{run.path}: {warning}." for warning in (*setting_warnings(infos[0], info), *_gaps(rows[-1]))]
         if shard := part_of_run(info):
             warnings.append(f"{run.path}: it is only shard {shard} of a run.")

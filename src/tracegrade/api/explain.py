@@ -10,7 +10,7 @@ from .._util.secrets import scrubbed
 from .._util.threads import run_blocking
 from ..diagnosis.calibration import calibration_status
 from ..diagnosis.explain.attempt import Explanation, explain_attempt
-from ..diagnosis.explain.overview import debugging_queue, parting, success_by_length
+from ..diagnosis.explain.overview import debugging_queue, success_by_length, trial_divergence
 from ..diagnosis.explain.repair import DEFAULT_BUDGET
 from ..errors import InputError
 from ..formats.replaying import can_replay, key_for_import
@@ -77,7 +77,7 @@ async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, 
             tallies[task, attempt.trace.trial] = tally(attempt.trace, attempt.grade)
         if only not in (None, task):
             continue
-        flaky += filter(None, [parting(attempts)])
+        flaky += filter(None, [trial_divergence(attempts)])
         for attempt in attempts:
             await restorer.restore(attempt, keys.get(task), tool_timeout(info))
         for attempt in attempts:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..diagnosis.calibration import JudgeCounts, calibration_status
-from ..diagnosis.card import Census
+from ..diagnosis.card import TaskStats
 from ..errors import InputError
 from ..metrics.recorded import RecordedResults
 from ..metrics.summary import RollUp, batches
@@ -39,8 +39,8 @@ def lazy_summary(
         raise InputError(f"gpus must be a number above 0, not {gpus!r}")
     run = Run(Path(run))
     info = read_info(run)
-    census = Census(info, read_outlines(run))
-    roll_up = RollUp(census.tags, info.trials, read_abandoned(run))
+    task_stats = TaskStats(info, read_outlines(run))
+    roll_up = RollUp(task_stats.tags, info.trials, read_abandoned(run))
     recorded = RecordedResults(replayed=info.replayed) if info.imported and "fork" not in info.config else None
     judged = JudgeCounts() if "judge" in info.config else None
     for batch in batches(read_tallies(run)):
@@ -56,15 +56,15 @@ def lazy_summary(
         "agent": info.agent,
         **({"shard": _shard_json(Shard(*info.shard), metrics)} if info.shard else {}),
         **metrics,
-        "by_task": _TaskRows(roll_up, census, brief),
+        "by_task": _TaskRows(roll_up, task_stats, brief),
         "by_tag": roll_up.tag_rows(),
         **(recorded.to_json() if recorded else {}),
         "judge": calibration_status(run, calibration, judged),
-        "notes": [*_unreviewed(census), *info.notes],
+        "notes": [*_unreviewed(task_stats), *info.notes],
         "imported": info.imported,
         "config": info.config,
-        "suite_digest": census.suite_digest,
-        "card": census.card(metrics),
+        "suite_digest": task_stats.suite_digest,
+        "card": task_stats.card(metrics),
         "cut_short": info.cut_short,
         "created_at": info.created_at,
         "format_version": FORMAT_VERSION,
@@ -74,12 +74,12 @@ def lazy_summary(
 @dataclass
 class _TaskRows:
     roll_up: RollUp
-    census: Census
+    task_stats: TaskStats
     brief: bool
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for row in self.roll_up.task_rows(brief=self.brief):
-            row["digest"] = self.census.digests[row["task"]]
+            row["digest"] = self.task_stats.digests[row["task"]]
             yield row
 
 
@@ -89,7 +89,7 @@ def _shard_json(shard: Shard, metrics: dict[str, Any]) -> dict[str, int]:
     return {"number": shard.number, "of": shard.of, "planned": planned, "missing": planned - finished}
 
 
-def _unreviewed(census: Census) -> list[str]:
-    drafts, tasks = sum(_UNREVIEWED in tags for tags in census.tags.values()), len(census.tags)
+def _unreviewed(task_stats: TaskStats) -> list[str]:
+    drafts, tasks = sum(_UNREVIEWED in tags for tags in task_stats.tags.values()), len(task_stats.tags)
     advice = f"their checks may be wrong. Read each, then remove its tag `{_UNREVIEWED}`"
     return [f"Unreviewed drafts make up {drafts:,} of the {tasks:,} tasks, and {advice}."] if drafts else []

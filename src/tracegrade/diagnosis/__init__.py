@@ -1,1 +1,6 @@
-"""What replay shows: repairs, origins, forks and audits."""
+"""Analysis of finished runs and of suites.
+
+`explain` finds where a failed attempt broke, `audit` tests a suite's own checks, and `fork` restores an attempt to one
+of its steps; all three replay calls (`replay`). `calibration` says whether a run's judge can be trusted, and `card`
+whether two runs are comparable.
+"""

@@ -1,4 +1,4 @@
-"""How far a run's judge can be trusted."""
+"""Whether a run's judge is calibrated against labels, and so whether its verdicts are provisional."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ from ..trace import Calibration, Tally
 
 
 class JudgeCounts:
-    """The judge's part in a run's attempts."""
+    """Counts of the attempts and steps that a judge decided."""
 
     def __init__(self, tallies: Iterable[Tally] = ()) -> None:
         self.attempts: list[Judged] = []
@@ -75,18 +75,20 @@ def calibration_status(
 
 
 def calibrated_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What a calibration belongs to. The same model may be served from another address."""
+    """The judge's settings that a calibration is valid for. The address is left out, since a model may move."""
     from ..grading.judge.review import judge_settings
 
     return {name: value for name, value in judge_settings(config).items() if name != "base_url"}
 
 
 def rubrics_of(run: Run) -> dict[str, list[str]]:
+    """The sorted criteria of each task that has a rubric."""
     rubrics = {task.id: task.spec.checks.get("rubric") for task in read_outlines(run)}
     return {task: sorted(set(rubric)) for task, rubric in rubrics.items() if rubric}
 
 
 def load_calibration(path: StrPath) -> Calibration:
+    """Read a file written by `calibrate --labels --out`."""
     try:
         return msgspec.json.decode(read_text(Path(path)), type=Calibration)
     except (msgspec.DecodeError, RecursionError) as error:

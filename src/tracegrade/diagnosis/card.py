@@ -1,4 +1,4 @@
-"""The comparability card: what a run's numbers can be set beside."""
+"""The comparability card: the facts about a run's tasks and settings that decide what it can be compared with."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,8 +11,8 @@ _WARNED = {"user": "the simulator", "judge": "the judge", "limits": "a limit", "
 _UNDER_TEST = ("agent", "policy", "greeting", "tools", "environment")
 
 
-class Census:
-    """What a report says of a run's tasks, gathered in one pass that keeps no task's record."""
+class TaskStats:
+    """Tags, digests and counts of a run's tasks, gathered in one pass that keeps no task's record."""
 
     def __init__(self, info: RunInfo, tasks: Iterable[TaskOutline]) -> None:
         self.tags: dict[str, tuple[str, ...]] = {}
@@ -29,8 +29,8 @@ class Census:
 
     def _count(self, task: TaskOutline) -> None:
         reference, checks = task.spec.reference, task.spec.checks
-        offered = self._info.tool_schemas if task.tool_schemas is None else task.tool_schemas
-        self._most_tools = max(self._most_tools, len(offered))
+        schemas = self._info.tool_schemas if task.tool_schemas is None else task.tool_schemas
+        self._most_tools = max(self._most_tools, len(schemas))
         if reference is not None:
             self._lengths.append(len(reference))
             self._by_reference += "expect" not in checks
@@ -41,10 +41,10 @@ class Census:
 
     def card(self, summary: Mapping[str, Any]) -> dict[str, Any]:
         info, lengths = self._info, self._lengths
-        on_files_word = bool(info.imported) and not info.replayed
+        is_recorded_only = bool(info.imported) and not info.replayed
         attempts = summary["attempts"]["planned"] - summary["missing"]
         return {
-            "tools": None if on_files_word else self._most_tools,
+            "tools": None if is_recorded_only else self._most_tools,
             "reference_calls": {
                 "mean": sum(lengths) / len(lengths) if lengths else None,
                 "max": max(lengths, default=None),
@@ -53,10 +53,10 @@ class Census:
             "turns_per_attempt": summary["turns"] / attempts if attempts else None,
             "stateful_tasks": self._stateful,
             "verification": {
-                "executable": 0 if on_files_word else self._executable,
-                "reference": 0 if on_files_word else self._by_reference,
+                "executable": 0 if is_recorded_only else self._executable,
+                "reference": 0 if is_recorded_only else self._by_reference,
                 "judge": self._by_judge,
-                "recorded": len(self.tags) * on_files_word,
+                "recorded": len(self.tags) * is_recorded_only,
             },
             "suite_digest": self.suite_digest,
             "simulator": _model_of(info.config.get("user")),
@@ -70,7 +70,7 @@ def _model_of(config: Mapping[str, Any] | None) -> str | None:
 
 
 def setting_warnings(first: RunInfo, second: RunInfo) -> Iterator[str]:
-    """Differences that move the score without being the agent's doing."""
+    """Differences between two runs' settings that move the score though the agent is the same."""
     for key, name in _WARNED.items():
         if found := list(config_differences(first.config.get(key) or {}, second.config.get(key) or {}, key)):
             yield f"{name} differs: {'; '.join(found[:3])}"
@@ -79,5 +79,6 @@ def setting_warnings(first: RunInfo, second: RunInfo) -> Iterator[str]:
 
 
 def changes_under_test(first: RunInfo, second: RunInfo) -> list[str]:
+    """Differences between two runs in the agent, its policy, its tools and the environment."""
     old, new = ({key: info.config.get(key) or {} for key in _UNDER_TEST} for info in (first, second))
     return list(config_differences(old, new))

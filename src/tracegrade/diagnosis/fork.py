@@ -1,4 +1,4 @@
-"""Cutting an attempt before a step, restoring the state there, and counting how its continuations end."""
+"""Cuts an attempt before a step, restores the state there, and counts how its continuations end."""
 
 import json
 import math
@@ -23,6 +23,7 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def events_before(trace: Trace, at: int) -> list[Event]:
+    """The events before step `at`. Raises InputError if the attempt cannot be forked there."""
     steps = trace.steps
     where = f"task {trace.task!r}, trial {trace.trial}"
     own = [step.index for step in steps if step.turn]  # turn 0 holds the greeting
@@ -66,24 +67,24 @@ def edited_call(given: str | ReferenceCall, tools: Mapping[str, Tool]) -> Call:
 
 @dataclass(frozen=True)
 class Rewind:
-    """The way back to the state before a step. The calls are run, so that seeded tools go on where they were."""
+    """Restores the state before a step. It runs the calls again, so that seeded tools continue their sequence."""
 
     suite: Suite
     key: AnswerKey
     calls: Sequence[tuple[int, Call]]
     timeout: float | None
-    replies: bool  # whether they must come out to the letter, which another harness's do not
-    varying: set[tuple[int, str]] = field(default_factory=set)  # learnt in the rehearsal
+    replies: bool  # whether replies must match exactly; those recorded by another harness need not
+    varying: set[tuple[int, str]] = field(default_factory=set)  # filled by `rehearse`
 
     @classmethod
     def to(cls, at: int, trace: Trace, suite: Suite, key: AnswerKey, timeout: float | None) -> "Rewind":
         calls, is_live = calls_to_replay(trace, at), trace.recorded is None
         if not is_live:  # a tool such as `think` needs no environment
-            calls = [(step, call) for step, call in calls if not _is_aside(call, suite, key)]
+            calls = [(step, call) for step, call in calls if not _needs_no_environment(call, suite, key)]
         return cls(suite, key, calls, timeout, is_live)
 
     async def rehearse(self) -> list[Call]:
-        """Prove that the state can be restored, before anything is spent. Gives the calls as they came out."""
+        """Check that the state can be restored, before any model is called. Returns the replayed calls."""
         recorded = [call for _, call in self.calls]
         replayed, _ = await replay(self.suite, self.key.task, self.key.start, recorded, self.timeout)
         if replayed:
@@ -93,7 +94,7 @@ class Rewind:
         return replayed
 
     async def restore(self, session: Session, trace: Trace) -> None:
-        """The new attempt's `trace` takes the ids and times that the calls get now, which are those in its state."""
+        """Replay the calls in `session`, and update `trace` with the ids and times that they get now."""
         recorded, names = [call for _, call in self.calls], renaming_for(self.key.start)
         replayed = await replay_in(session, recorded, names, self.timeout)
         if divergence := self._divergence(replayed):
@@ -117,7 +118,7 @@ class Rewind:
         return first_divergence(self.calls, replayed, self.key.guide, replies=self.replies, varying=self.varying)
 
 
-def _is_aside(call: Call, suite: Suite, key: AnswerKey) -> bool:
+def _needs_no_environment(call: Call, suite: Suite, key: AnswerKey) -> bool:
     info = key.guide.tools.get(call.tool)
     return call.tool not in suite.environment.tools and info is not None and info.kind == "generic"
 

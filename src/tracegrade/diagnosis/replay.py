@@ -1,4 +1,4 @@
-"""Running a trace's calls again."""
+"""Compares a replay of a trace's calls with what was recorded."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ _TIME = re.compile(rf"{TIME}|\b[1-3]\d{{9}}(?:\d{{3}}){{0,3}}\b(?:\.\d+)?")
 Varying = Collection[tuple[int, str]]  # positions of calls, each with "reply" or "changes"
 
 
-def again(call: Call) -> Call:
+def unrun_copy(call: Call) -> Call:
     """The same call, not yet run."""
     return Call(call.tool, call.arguments, call.id, call.actor)
 
@@ -63,7 +63,10 @@ def first_divergence(
 
 
 async def what_varies(suite: Suite, key: AnswerKey, replayed: Sequence[Call], timeout: float | None) -> Varying:
-    """What differs from one replay to the next, as a generated id does, and so cannot be held to the record."""
+    """The replies and changes that differ between replays, as generated ids do.
+
+    They are not compared with the record.
+    """
     varying = set()
     for _ in range(draws_for(suite, replayed)):
         calls, _ = await replay(suite, key.task, key.start, replayed, timeout)

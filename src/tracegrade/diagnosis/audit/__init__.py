@@ -1,1 +1,4 @@
-"""Whether a suite can be trusted, shown by playing scripted attempts against its own checks."""
+"""Tests a suite's checks by grading scripted attempts: the reference, mutants of it, and an idle agent.
+
+`probes.audit_suite` is the entry point.
+"""

@@ -1,4 +1,4 @@
-"""Other values that a call's arguments could take."""
+"""Wrong values for a call's arguments, from which mutants are made."""
 
 import copy
 import itertools
@@ -13,18 +13,18 @@ from ...suite.matchers import example_of
 from ...suite.suite import Suite
 from ...trace import Call
 
-MOST_VALUES = 3  # from each source of records
-MOST_CHOICES = 8
-MOST_ITEMS = 3  # of a list argument
+MAX_VALUES = 3  # from each source of records
+MAX_CHOICES = 8
+MAX_ITEMS = 3  # of a list argument
 
-Place = tuple[str | int, ...]
+ArgumentPath = tuple[str | int, ...]
 
 
-class Aim(NamedTuple):
+class Perturbation(NamedTuple):
     """One way to get an argument wrong. Its values are tried in order, until one makes a difference."""
 
     kind: Literal["record", "amount", "choice"]
-    place: Place
+    place: ArgumentPath
     old: Any
     values: list[Any]
 
@@ -37,7 +37,9 @@ class Aim(NamedTuple):
         return Call(call.tool, arguments, actor=call.actor)
 
 
-class Arguments:
+class ArgumentValues:
+    """Finds other plausible values for arguments, in the start state, the references and the tools' schemas."""
+
     def __init__(self, suite: Suite, base: State) -> None:
         self._tools = suite.environment.tools
         self.seen: dict[str, list[Any]] = defaultdict(list)  # by argument name, in any task's reference
@@ -68,31 +70,32 @@ class Arguments:
             for row in node:
                 self._index(row, wanted)
 
-    def aims(self, call: Call, start: State) -> Iterator[Aim]:
+    def perturbations(self, call: Call, start: State) -> Iterator[Perturbation]:
+        """Each way to get one argument of the call wrong. Free text is left alone."""
         tool = self._tools[call.tool]
         for name, argument in call.arguments.items():
             for place, old in () if name in tool.info.free_text else _leaves(argument, (name,)):
                 if choices := _choices(tool.parameters, tool.parameters, place):
                     others = [choice for choice in choices if not same(choice, old)]
-                    yield from (Aim("choice", place, old, [other]) for other in others[:MOST_CHOICES])
+                    yield from (Perturbation("choice", place, old, [other]) for other in others[:MAX_CHOICES])
                 elif isinstance(old, bool):
-                    yield Aim("choice", place, old, [not old])
+                    yield Perturbation("choice", place, old, [not old])
                 elif is_number(old):
                     # The larger steps get past a declared tolerance.
                     half = old // 2 if isinstance(old, int) else round(old / 2, 2)
-                    yield Aim("amount", place, old, [round(old + 1, 9), round(old + abs(old) + 10, 9)])
-                    yield Aim("amount", place, old, [round(old - 1, 9), *([half] if half < old else [])])
+                    yield Perturbation("amount", place, old, [round(old + 1, 9), round(old + abs(old) + 10, 9)])
+                    yield Perturbation("amount", place, old, [round(old - 1, 9), *([half] if half < old else [])])
                 elif isinstance(old, str) and (records := self._other_records(call, place, old, start)):
-                    yield Aim("record", place, old, records)
+                    yield Perturbation("record", place, old, records)
 
-    def _other_records(self, call: Call, place: Place, old: str, start: State) -> list[str]:
+    def _other_records(self, call: Call, place: ArgumentPath, old: str, start: State) -> list[str]:
         paths = [split_pointer(change.path) for change in call.changes or ()]
         tables = [start.node(path[: path.index(old)]) for path in paths if old in path]
         siblings = next((table for table in tables if isinstance(table, OBJECTS)), self._siblings.get(old, ()))
         found = [
             value
             for source in (siblings, self._texts[_name_at(place)])
-            for value in itertools.islice((each for each in source if each != old), MOST_VALUES)
+            for value in itertools.islice((each for each in source if each != old), MAX_VALUES)
         ]
         return list(dict.fromkeys(found))
 
@@ -104,22 +107,22 @@ def records_named(call: Call) -> set[tuple[str, ...]]:
     return {path[: at + 1] for path in paths for at, token in enumerate(path) if token in names}
 
 
-def _name_at(place: Place) -> str:
+def _name_at(place: ArgumentPath) -> str:
     return next(token for token in reversed(place) if isinstance(token, str))
 
 
-def _leaves(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+def _leaves(value: Any, place: ArgumentPath) -> Iterator[tuple[ArgumentPath, Any]]:
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(item, (*place, key))
     elif isinstance(value, list):
-        for index, item in enumerate(value[:MOST_ITEMS]):
+        for index, item in enumerate(value[:MAX_ITEMS]):
             yield from _leaves(item, (*place, index))
     else:
         yield place, value
 
 
-def _choices(root: Mapping[str, Any], schema: Any, place: Place) -> list[Any]:
+def _choices(root: Mapping[str, Any], schema: Any, place: ArgumentPath) -> list[Any]:
     """The values of the enum that a JSON Schema has at this place, if any."""
     if not isinstance(schema, Mapping):
         return []

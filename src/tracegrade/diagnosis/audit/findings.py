@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Kind = Literal[
+FindingKind = Literal[
     "reference_fails",
     "reference_error",
     "check_crashes",
@@ -21,7 +21,7 @@ class Finding:
     """One kind of fault in one task."""
 
     task: str
-    kind: Kind
+    kind: FindingKind
     problem: str
     advice: str
     cases: list[str]

@@ -1,4 +1,4 @@
-"""Do the same calls in a fresh session always do the same? If not, is it chance, or what other attempts left behind?"""
+"""Repeats the reference in new sessions, to find nondeterminism and state that leaks between attempts."""
 
 import datetime
 import itertools
@@ -11,8 +11,8 @@ import msgspec
 
 from ...trace import Call
 from ..replay import first_divergence
-from .bench import Bench, shown
 from .findings import Finding
+from .scripted import TaskRunner, format_call
 
 REPEATS = 4  # before the other probes, and again after them
 REPEATS_TO_EXPLAIN = 16  # once a difference has shown
@@ -23,48 +23,57 @@ _DAY = 86_400
 
 
 class Instability(NamedTuple):
+    """A reference that did not give the same result each time."""
+
     finding: Finding
     in_state: bool  # and by more than is compared by kind, so that two states cannot be compared
 
 
-async def repeat_reference(bench: Bench) -> Instability | None:
-    played = [await bench.play(bench.reference) for _ in range(REPEATS)]
-    runs = [each.calls for each in played]
-    case = next(filter(None, (_divergence(bench, run) for run in runs)), None)
+async def repeat_reference(runner: TaskRunner) -> Instability | None:
+    """None if the repeats agree, or differ only in ids and times that no check depends on."""
+    replayed = [await runner.run(runner.reference) for _ in range(REPEATS)]
+    runs = [each.calls for each in replayed]
+    case = next(filter(None, (_divergence(runner, run) for run in runs)), None)
     if case is None:
         return None
-    played += [await bench.play(bench.reference) for _ in range(REPEATS_TO_EXPLAIN)]
-    runs = [each.calls for each in played]
-    at = next(at for at in range(len(bench.reference)) if any(_divergence(bench, run[: at + 1]) for run in runs))
-    seen = [_observed(run[at]) for run in (bench.reference, *runs)]
-    in_state = any(bench.goal_for(each).diff(each.final, bench.key.guide.comparison) for each in played)
+    replayed += [await runner.run(runner.reference) for _ in range(REPEATS_TO_EXPLAIN)]
+    runs = [each.calls for each in replayed]
+    at = next(at for at in range(len(runner.reference)) if any(_divergence(runner, run[: at + 1]) for run in runs))
+    seen = [_observed(run[at]) for run in (runner.reference, *runs)]
+    in_state = any(runner.goal_for(each).diff(each.final, runner.key.guide.comparison) for each in replayed)
     if _is_carried_over(seen):
-        return Instability(_leak(bench, case), in_state)
+        return Instability(_leak(runner, case), in_state)
     # Ids and times that differ are no fault, unless a check names one.
-    verdicts = {bool(await bench.judge("a repeat", run)) for run in (bench.reference, *runs[:REPEATS])}
+    verdicts = {bool(await runner.grade("a repeat", run)) for run in (runner.reference, *runs[:REPEATS])}
     endings = {tuple(call.error for call in run) for run in runs}
-    return Instability(_chance(bench, case), in_state) if in_state or len(verdicts) > 1 or len(endings) > 1 else None
+    return (
+        Instability(_nondeterminism(runner, case), in_state)
+        if in_state or len(verdicts) > 1 or len(endings) > 1
+        else None
+    )
 
 
-async def steady(bench: Bench, look_ups: Sequence[Call]) -> list[Call]:
-    """The look-ups that answer the same when nothing was written in between."""
-    return [call for call in look_ups if (await bench.play([call])).calls[0].result == call.result]
+async def stable_lookups(runner: TaskRunner, lookups: Sequence[Call]) -> list[Call]:
+    """The lookups that give the same reply again when nothing was written in between."""
+    return [call for call in lookups if (await runner.run([call])).calls[0].result == call.result]
 
 
-async def changed_look_ups(bench: Bench, look_ups: Sequence[Call]) -> Finding | None:
-    """Ask steady look-ups again, now that other attempts have written."""
-    for call in look_ups:
-        if (now := (await bench.play([call])).calls[0]).result == call.result:
+async def changed_lookups(runner: TaskRunner, lookups: Sequence[Call]) -> Finding | None:
+    """Repeat the stable lookups after other attempts have written. A changed reply is a leak."""
+    for call in lookups:
+        if (now := (await runner.run([call])).calls[0]).result == call.result:
             continue
-        later = [(await bench.play([call])).calls[0].result for _ in range(REPEATS_TO_EXPLAIN)]
+        later = [(await runner.run([call])).calls[0].result for _ in range(REPEATS_TO_EXPLAIN)]
         if set(later) == {now.result} and not _follows_the_clock([call.result or "", now.result or ""]):
-            return _leak(bench, f"{shown(call)} answers otherwise in a fresh session after another attempt's writes")
+            return _leak(
+                runner, f"{format_call(call)} answers differently in a fresh session after another attempt's writes"
+            )
     return None
 
 
-def _divergence(bench: Bench, run: Sequence[Call], *, replies: bool = True) -> str | None:
-    recorded = list(enumerate(bench.reference[: len(run)], 1))
-    return first_divergence(recorded, run, bench.key.guide, replies=replies)
+def _divergence(runner: TaskRunner, run: Sequence[Call], *, replies: bool = True) -> str | None:
+    recorded = list(enumerate(runner.reference[: len(run)], 1))
+    return first_divergence(recorded, run, runner.key.guide, replies=replies)
 
 
 def _observed(call: Call) -> str:
@@ -72,7 +81,7 @@ def _observed(call: Call) -> str:
 
 
 def _is_carried_over(seen: Sequence[str]) -> bool:
-    """What is carried over never goes back, and it settles, grows or counts. Chance does none of these for long."""
+    """Whether the results suggest leaked state: none recurs, and they settle, grow or count up. Random ones do not."""
     stretches = [text for text, _ in itertools.groupby(seen)]
     if len(stretches) > len(set(stretches)) or _follows_the_clock(seen):
         return False
@@ -101,11 +110,11 @@ def _follows_the_clock(seen: Sequence[str]) -> bool:
     return len(set(map(times, seen))) > 1
 
 
-def _leak(bench: Bench, case: str) -> Finding:
+def _leak(runner: TaskRunner, case: str) -> Finding:
     advice = "Keep all that tools remember, counters too, in the state: not in a global, a closure or a file."
-    return Finding(bench.task.id, "state_leaks", "A fresh session depends on earlier attempts", advice, [case])
+    return Finding(runner.task.id, "state_leaks", "A fresh session depends on earlier attempts", advice, [case])
 
 
-def _chance(bench: Bench, case: str) -> Finding:
+def _nondeterminism(runner: TaskRunner, case: str) -> Finding:
     advice = "Take random values and the time from a ToolContext parameter, which replays."
-    return Finding(bench.task.id, "nondeterministic", "The reference does not repeat", advice, [case])
+    return Finding(runner.task.id, "nondeterministic", "The reference does not repeat", advice, [case])

@@ -14,14 +14,11 @@ from ...grading.matching import NO_INFO
 from ...suite.suite import Suite, suite_for
 from ...trace import Attempt, Call, CheckResult, Step
 from ..replay import calls_to_replay, first_divergence, what_varies
-from .breaking import begins_at, point_of_no_return, stalled_at
-from .case import Case
-from .edits import Edit, Item
-from .origin import first_appearance, origin_json, passages, unlike
+from .case import Edit, FailedAttempt, ReplayCall, begins_at
+from .origin import differing_values, first_appearance, origin_json, transcript, wrong_reply_at
 from .repair import find_repair
 from .replayer import Replayer
 from .sentences import cause_of, remedy, what_happened
-from .words import misspoke_at
 
 _ENDINGS = {
     "max_steps": "ran out of steps",
@@ -39,7 +36,7 @@ class Explanation(Struct):
     task: str
     trial: int
     failure: Literal["state", "rule", "said", "ending", "not_replayable"]
-    causes: list[str]  # all that must be mended for it to pass; the first names its group in the queue
+    causes: list[str]  # all that must be fixed for it to pass; the first names its group in the queue
     explanation: str
     broke_at: int | None = None
     broke_at_message: int | None = None
@@ -53,6 +50,10 @@ class Explanation(Struct):
 async def explain_attempt(
     suite: Suite, key: AnswerKey | None, attempt: Attempt, passing_writes: Sequence[Call], budget: int
 ) -> Explanation:
+    """Explain a failed attempt in at most `budget` replays.
+
+    `passing_writes` are those of a trial that passed, and are used where the task has no reference.
+    """
     failed = [check for check in attempt.grade.checks if not check.passed]
     words = [check for check in failed if check.kind in ("said", "rubric", "ending")]
     if failed and len(words) == len(failed):
@@ -63,7 +64,7 @@ async def explain_attempt(
         result = _unexplained(attempt, "not safe to replay", "The environment is not declared safe to replay")
     else:
         result = await _by_replay(suite, key, attempt, passing_writes, budget, words)
-    at = (each.message for each in passages(attempt.trace) if each.source == "agent" and each.step == result.broke_at)
+    at = (each.message for each in transcript(attempt.trace) if each.source == "agent" and each.step == result.broke_at)
     result.broke_at_message = next(at, None)
     return result
 
@@ -84,7 +85,7 @@ def _without_replay(attempt: Attempt, words: Sequence[CheckResult]) -> Explanati
         text = f"The state is right, but {trace.error or trace.ending}."
         return Explanation(trace.task, trace.trial, "ending", _causes(attempt, words), text, stalled_at(attempt))
     text = f"The state is right; the failure is in what was said. {' '.join(_sentence(each.message) for each in words)}"
-    step, wrong = min((misspoke_at(trace, check) for check in words), key=lambda found: found[0] or 0)
+    step, wrong = min((wrong_reply_at(trace, check) for check in words), key=lambda found: found[0] or 0)
     if step is None or wrong is None:
         return Explanation(trace.task, trace.trial, "said", [_SAID], text, step)
     origin = origin_json(None, wrong, first_appearance(trace, wrong, step))
@@ -115,7 +116,7 @@ async def _by_replay(
         why = f"The environment does not replay to the recorded results ({divergence})"
         return _unexplained(attempt, "the environment does not replay", why)
     await replayer.start()
-    case = Case(attempt, aligned(key, trace), _items(attempt, key, replayed), passing_writes)
+    case = FailedAttempt(attempt, aligned(key, trace), _items(attempt, key, replayed), passing_writes)
     if await replayer.verify(case.items):
         why = "The environment does not replay to the recorded results (unedited, the replay passes)"
         return _unexplained(attempt, "the environment does not replay", why)
@@ -143,19 +144,19 @@ async def _by_replay(
     else:
         sentences = _describe(case, edits, result, words)
     if trace.divergences:
-        sentences.append(f"Take care: the file's environment differs from this one, at {trace.divergences[0]}.")
+        sentences.append(f"Note: the file's environment differs from this one, at {trace.divergences[0]}.")
     result.explanation = " ".join(sentences)
     return result
 
 
-def _items(attempt: Attempt, key: AnswerKey, replayed: Sequence[Call]) -> list[Item]:
+def _items(attempt: Attempt, key: AnswerKey, replayed: Sequence[Call]) -> list[ReplayCall]:
     writers = {call.tool for call in replayed if call.changes}
     ran, items, step = iter(replayed), [], 0
     for index, event in enumerate(attempt.trace.events):
         step = event.index if isinstance(event, Step) else step
         for call in event.calls:
             if not call.reached_the_tool:
-                items.append(Item(call, step, index, False))
+                items.append(ReplayCall(call, step, index, False))
                 continue
             # With the recorded ids, which are those that the explanation must name.
             outcome = msgspec.structs.replace(
@@ -165,11 +166,13 @@ def _items(attempt: Attempt, key: AnswerKey, replayed: Sequence[Call]) -> list[I
                 outcome.result = call.result
             kind = key.guide.tools.get(call.tool, NO_INFO).kind
             may_write = call.tool in writers or kind in ("write", None)
-            items.append(Item(outcome, step, index, may_write, must_succeed=may_write and not outcome.error))
+            items.append(ReplayCall(outcome, step, index, may_write, must_succeed=may_write and not outcome.error))
     return items
 
 
-def _describe(case: Case, edits: Sequence[Edit], result: Explanation, words: Sequence[CheckResult]) -> list[str]:
+def _describe(
+    case: FailedAttempt, edits: Sequence[Edit], result: Explanation, words: Sequence[CheckResult]
+) -> list[str]:
     edits = sorted(edits, key=lambda edit: begins_at(case, edit))
     result.broke_at = begins_at(case, edits[0])
     result.edits = [_edit_json(case, edit) for edit in edits]
@@ -188,7 +191,7 @@ def _describe(case: Case, edits: Sequence[Edit], result: Explanation, words: Seq
     return sentences
 
 
-def _edit_json(case: Case, edit: Edit) -> dict[str, Any]:
+def _edit_json(case: FailedAttempt, edit: Edit) -> dict[str, Any]:
     made = None if edit.position is None else case.items[edit.position].call
     call = edit.call or made
     assert call is not None
@@ -201,6 +204,45 @@ def _edit_json(case: Case, edit: Edit) -> dict[str, Any]:
         entry["before_position"] = sum(position < edit.before for position in own)
     if made and edit.call:
         entry["was"] = {"tool": made.tool, "arguments": made.arguments}
-    if made and edit.kind == "change_arguments" and (wrong := next(unlike(made, call), None)):
+    if made and edit.kind == "change_arguments" and (wrong := next(differing_values(made, call), None)):
         entry["origin"] = origin_json(*wrong, first_appearance(case.attempt.trace, wrong[1], edit.step))
     return entry
+
+
+async def point_of_no_return(case: FailedAttempt, replayer: Replayer) -> int | None:
+    """The first step after which the reference's remaining writes no longer reach the goal."""
+    if case.key.guide.reference is None or case.has_script:
+        return None
+    point = None
+    has_gating_rules = any(rule.gating for rule in case.key.guide.rules)
+    steps = {item.step for item in case.items if item.call.changes or has_gating_rules}
+    for step in [*sorted(steps, reverse=True), 0]:
+        end = sum(item.step <= step for item in case.items) if step else 0
+        done = set(case.matched_before(end, answered_only=True).values())
+        rest = [
+            ReplayCall(
+                Call(call.tool, call.arguments, result=call.result, changes=call.changes),
+                step,
+                len(case.attempt.trace.events),
+                case.is_write(call),
+                is_own_step=True,
+            )
+            for index, call in enumerate(case.reference)
+            if index not in done
+        ]
+        if await replayer.passes([*case.items[:end], *rest]):
+            return point
+        point = step
+    return None  # the reference does not reach the goal even from the start
+
+
+def stalled_at(attempt: Attempt) -> int | None:
+    """The step at which an unfinished attempt began to repeat itself, or else its last step."""
+    steps = attempt.trace.steps
+    start = len(steps)
+    for step, grade in zip(reversed(steps), reversed(attempt.grade.steps), strict=False):
+        if grade.verdict == "redundant":
+            start = step.index
+        elif step.calls:
+            break
+    return start or None

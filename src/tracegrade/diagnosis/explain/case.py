@@ -1,29 +1,123 @@
-"""One failed attempt, laid out for the search."""
+"""A failed attempt as a list of calls, and the edits that the repair search applies to that list."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import groupby
+from typing import Any, Literal, NamedTuple, get_args
+
+import msgspec
 
 from ..._util.values import scalars
 from ...grading.answer_key import AnswerKey
 from ...grading.evidence import mentions
 from ...grading.matching import NO_INFO, match_calls, same_call
 from ...suite.matchers import example_of
-from ...trace import Attempt, Call, Message, Step
-from .edits import Item
+from ...trace import Attempt, Call, Event, Message, Step, Trace
 
+EditKind = Literal["change_arguments", "replace", "drop", "move", "insert"]  # in the order that wins a tie
+KINDS: tuple[EditKind, ...] = get_args(EditKind)
 _FAREWELL = re.compile(r"\b(thanks?|bye|goodbye|cheers|that.s (all|it)|that is all)\b", re.IGNORECASE)
 _ASKING = re.compile(r"[?\d]|\b(yes|yeah|sure|please|go ahead|proceed|confirm|do it|also|but)\b", re.IGNORECASE)
 
 
+class ReplayCall(NamedTuple):
+    """A call in a sequence to replay."""
+
+    call: Call
+    step: int
+    event: int  # the index of the event that it belongs to, or stands before
+    may_write: bool  # the search runs only these; a read cannot change the outcome
+    must_succeed: bool = False
+    is_new: bool = False  # changed, replaced or inserted
+    is_own_step: bool = False  # moved or inserted, so a step of its own
+    was: Call | None = None  # the call that it replaces, whose ids later calls pass on
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """One change to an attempt's calls."""
+
+    kind: EditKind
+    step: int  # of the edited call; for an insert, the step that the call goes before
+    position: int | None = None  # of the edited call
+    call: Call | None = None  # the new call
+    before: int | None = None  # the position that a moved or inserted call goes before
+    source: int | None = None  # which of the missing calls it supplies
+    is_write: bool = True
+    is_likely: bool = True  # False for a reordering past unrelated calls, which is tried only on its own
+
+
+def compatible(edits: Sequence[Edit]) -> bool:
+    """Whether no two edits touch the same call or supply the same missing one."""
+    positions = [edit.position for edit in edits if edit.position is not None]
+    sources = [edit.source for edit in edits if edit.source is not None]
+    return len(set(positions)) == len(positions) and len(set(sources)) == len(sources)
+
+
+def edited(trace: Trace, items: Sequence[ReplayCall], edits: Sequence[Edit]) -> list[ReplayCall]:
+    """The calls with the edits applied."""
+    by_position = {edit.position: edit for edit in edits}
+    arriving = sorted((edit for edit in edits if edit.before is not None), key=lambda edit: edit.source or 0)
+    result = []
+    for position in range(len(items) + 1):
+        for edit in arriving:
+            if edit.before == position:
+                call = edit.call or items[edit.position or 0].call
+                event = items[position].event if position < len(items) else _end_of(trace)
+                result.append(ReplayCall(call, edit.step, event, edit.is_write, True, edit.kind == "insert", True))
+        if position == len(items):
+            break
+        if position not in by_position:
+            result.append(items[position])
+        elif (new := by_position[position].call) is not None:
+            is_write = by_position[position].is_write
+            old = items[position]
+            result.append(old._replace(call=new, may_write=is_write, must_succeed=True, is_new=True, was=old.call))
+    return result
+
+
+def _end_of(trace: Trace) -> int:
+    """Where a call after all others goes: before the closing words, if there are any."""
+    last = max((index for index, event in enumerate(trace.events) if isinstance(event, Step)), default=None)
+    is_after_calls = last is not None and not any(event.calls for event in trace.events[last:])
+    return last if last is not None and is_after_calls else len(trace.events)
+
+
+def as_trace(trace: Trace, items: Sequence[ReplayCall], calls: Sequence[Call]) -> Trace:
+    """The trace that these items would have made. `calls` holds the result of each."""
+    by_event: dict[int, list[tuple[ReplayCall, Call]]] = {}
+    for item, call in zip(items, calls, strict=True):
+        by_event.setdefault(item.event, []).append((item, call))
+    events: list[Event] = []
+    for index, event in enumerate([*trace.events, None]):
+        events += _split(event, by_event.get(index, []), trace.events[min(index, len(trace.events) - 1)].turn)
+    for number, step in enumerate((event for event in events if isinstance(event, Step)), 1):
+        step.index = number
+    return Trace(trace.task, trace.trial, events)
+
+
+def _split(event: Event | None, placed: list[tuple[ReplayCall, Call]], turn: int) -> Iterator[Event]:
+    for is_own_step, group in groupby(placed, lambda pair: pair[0].is_own_step):
+        calls = [call for _, call in group]
+        if is_own_step or event is None:
+            yield from (Step(0, turn, calls=[call]) for call in calls)
+        else:
+            yield msgspec.structs.replace(event, calls=calls)
+            event = None
+    if event is not None:
+        yield msgspec.structs.replace(event, calls=[])
+
+
 @dataclass
-class Case:
+class FailedAttempt:
+    """A failed attempt, with its calls matched to the reference's."""
+
     attempt: Attempt
     key: AnswerKey
-    items: list[Item]  # every call, the user's too, with what the unedited replay made of it
-    passing_writes: Sequence[Call] = ()  # of a trial that passed; they stand in where there is no reference
+    items: list[ReplayCall]  # every call, the user's too, with what the unedited replay made of it
+    passing_writes: Sequence[Call] = ()  # of a trial that passed; used where there is no reference
 
     @property
     def has_script(self) -> bool:
@@ -33,7 +127,7 @@ class Case:
 
     @cached_property
     def matched(self) -> dict[int, int]:
-        """Positions of the agent's calls that ran, to the reference calls that they are."""
+        """Maps the position of each call that ran to the index of the reference call that it matches."""
         return self.matched_before(len(self.items))
 
     def matched_before(self, end: int, *, answered_only: bool = False) -> dict[int, int]:
@@ -47,7 +141,7 @@ class Case:
 
     @cached_property
     def reference(self) -> list[Call]:
-        """As calls that can be run, with the changes that they make on the reference's route."""
+        """The reference as runnable calls, with the changes that each made when the reference ran."""
         return [
             each.ran or Call(each.call.tool, example_of(dict(each.call.arguments)))
             for each in self.key.guide.reference or ()
@@ -55,6 +149,7 @@ class Case:
 
     @cached_property
     def missing_writes(self) -> list[Call]:
+        """The writes of the reference, or of a passing trial, that the agent did not make."""
         if self.key.guide.reference is not None:
             made = set(self.matched.values())
             return [call for index, call in enumerate(self.reference) if self.is_write(call) and index not in made]
@@ -78,9 +173,9 @@ class Case:
         return set(scalars([value for name, value in call.arguments.items() if name not in free_text]))
 
     def gave_up_at(self, missing: Call) -> int:
-        """The step at which the agent left a call undone for good.
+        """The step to blame for a call that was never made.
 
-        That is its last real reply, unless it went on to a request that came up only after the last word on this one.
+        That is the agent's last real reply or, if it moved on to a later request, its last step on this one.
         """
         trace = self.attempt.trace
         steps = trace.steps
@@ -94,14 +189,14 @@ class Case:
         made = [call for _, call in writes]
         last_turn = max(turns_that_speak_of(missing, made), default=None)
         if last_turn is None:
-            return self._last_word()
+            return self._last_real_reply()
         for turn, call in writes:
             if min(turns_that_speak_of(call, [*made, missing]), default=0) > last_turn:
                 return max((step.index for step in steps if step.turn <= last_turn), default=len(steps))
             last_turn = max(last_turn, turn)
-        return self._last_word()
+        return self._last_real_reply()
 
-    def _last_word(self) -> int:
+    def _last_real_reply(self) -> int:
         """The last step before the thanks and goodbyes."""
         trace = self.attempt.trace
         steps = trace.steps
@@ -118,3 +213,12 @@ def _speaks_of(event: Message | Step, value: str) -> bool:
     if isinstance(event, Message) and event.role == "system":
         return False
     return mentions(event.text.casefold(), value) or any(value in scalars(call.arguments) for call in event.calls)
+
+
+def begins_at(case: FailedAttempt, edit: Edit) -> int:
+    """The first step that the edit affects."""
+    if edit.kind == "insert" and edit.source is not None:
+        return case.gave_up_at(case.missing_writes[edit.source])
+    if edit.kind == "move" and edit.before is not None and edit.before < len(case.items):
+        return min(edit.step, case.items[edit.before].step)
+    return edit.step

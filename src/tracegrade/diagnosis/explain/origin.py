@@ -1,21 +1,22 @@
-"""Where a value came from: the message in which it first appeared, and whose that was."""
+"""Traces a wrong value, in a call or in a reply, back to the message in which it first appeared."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from ..._util.values import MISSING, is_number, same, scalars, shorten
-from ...grading.evidence import mentions
-from ...trace import Call, Message, Trace
+from ..._util.values import MISSING, is_number, normalise_numbers, same, scalars, shorten
+from ...grading.evidence import Evidence, mentions
+from ...trace import Call, CheckResult, Message, Step, Trace
 
 Speaker = Literal["user", "tool", "agent", "policy", "nobody"]
 
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}:\d{2}(:\d{2})?")
 _AMOUNT = re.compile(r"\D{0,4}[\d,.]+( ?[A-Z]{3})?")
+_TOKEN = re.compile(r"\w+(?:[.-]\w+)*")
 
 
-class Passage(NamedTuple):
+class TranscriptMessage(NamedTuple):
     """One message of the conversation as a chat transcript has it: each tool reply is a message too."""
 
     source: Speaker
@@ -26,36 +27,38 @@ class Passage(NamedTuple):
     call: Call | None = None
 
 
-def passages(trace: Trace) -> Iterator[Passage]:
+def transcript(trace: Trace) -> Iterator[TranscriptMessage]:
     number = 0
     for event in trace.events:
         number += 1
         if isinstance(event, Message):
-            yield Passage("policy" if event.role == "system" else "user", number, None, event.turn, event.text)
+            yield TranscriptMessage(
+                "policy" if event.role == "system" else "user", number, None, event.turn, event.text
+            )
             number += len(event.calls)
             continue
         written = [event.text, *(json.dumps(list(scalars(call.arguments)), ensure_ascii=False) for call in event.calls)]
-        yield Passage("agent", number, event.index, event.turn, " ".join(filter(None, written)))
+        yield TranscriptMessage("agent", number, event.index, event.turn, " ".join(filter(None, written)))
         for call in event.calls:
             number += 1
-            yield Passage("tool", number, event.index, event.turn, call.result or "", call)
+            yield TranscriptMessage("tool", number, event.index, event.turn, call.result or "", call)
 
 
-def first_appearance(trace: Trace, value: Any, before_step: int) -> Passage:
-    """The policy speaks of many values in general, so it counts only when nobody else has named this one."""
+def first_appearance(trace: Trace, value: Any, before_step: int) -> TranscriptMessage:
+    """The first message before a step that holds the value. The policy counts only if no other message does."""
     in_policy = None
-    for passage in passages(trace):
+    for passage in transcript(trace):
         if passage.step == before_step:
             break
         if _holds(passage, value):
             if passage.source != "policy":
                 return passage
             in_policy = in_policy or passage
-    return in_policy or Passage("nobody")
+    return in_policy or TranscriptMessage("nobody")
 
 
-def _holds(passage: Passage, value: Any) -> bool:
-    """A number is not given by the digits of a date, or of a street address in a tool's reply."""
+def _holds(passage: TranscriptMessage, value: Any) -> bool:
+    """Whether the message holds the value. Digits inside a date, or inside text in a tool's reply, are not a number."""
     if not is_number(value):
         return mentions(passage.text.casefold(), value)
     if passage.call and (fields := fields_of(passage.text)):
@@ -67,14 +70,14 @@ def _is_amount(found: Any, value: Any) -> bool:
     return isinstance(found, str) and bool(_AMOUNT.fullmatch(found)) and mentions(found, value)
 
 
-def unlike(call: Call, other: Call) -> Iterator[tuple[str, Any]]:
-    """Each argument's values that the other call's same argument lacks."""
+def differing_values(call: Call, other: Call) -> Iterator[tuple[str, Any]]:
+    """The argument values of `call` that the same argument of `other` lacks, each with the argument's name."""
     for name, argument in call.arguments.items():
         theirs = list(scalars(other.arguments.get(name, MISSING)))
         yield from ((name, value) for value in scalars(argument) if not any(same(value, each) for each in theirs))
 
 
-def origin_json(name: str | None, value: Any, passage: Passage) -> dict[str, Any]:
+def origin_json(name: str | None, value: Any, passage: TranscriptMessage) -> dict[str, Any]:
     at = max(0, passage.text.casefold().find(str(value).casefold().removesuffix(".0")) - 60)
     return {
         "argument": name,
@@ -89,7 +92,7 @@ def origin_json(name: str | None, value: Any, passage: Passage) -> dict[str, Any
 
 
 def fields_of(reply: str) -> list[tuple[str, Any]]:
-    """The plain values of a JSON reply, each with the name that it stands under."""
+    """The scalar values of a JSON reply, each with its key."""
 
     def walk(node: Any, name: str | None) -> Iterator[tuple[str, Any]]:
         if isinstance(node, dict):
@@ -109,3 +112,46 @@ def fields_of(reply: str) -> list[tuple[str, Any]]:
 
 def field_holding(reply: str, value: Any) -> str | None:
     return next((name for name, found in fields_of(reply) if same(found, value)), None)
+
+
+def wrong_reply_at(trace: Trace, check: CheckResult) -> tuple[int | None, Any]:
+    """The step, and the wrong answer that it gave in place of the expected one, if there is one.
+
+    Without a wrong answer, it is the first reply after the right one had been read, or else the last step.
+    """
+    if check.step is not None:
+        return check.step, None
+    steps = trace.steps
+    wanted = list(scalars(check.expected))
+    replies = [step for step in steps if step.turn and step.text]
+    if len(wanted) == 1 and (found := next(_wrong_answers(trace, replies, wanted[0]), None)):
+        return found
+    results = [(step.index, (call.result or "").casefold()) for step in steps for call in step.calls if not call.error]
+    read_at = next((index for index, text in results if any(mentions(text, value) for value in wanted)), len(steps))
+    return next((step.index for step in replies if step.index > read_at and not step.calls), len(steps) or None), None
+
+
+def _wrong_answers(trace: Trace, replies: list[Step], right: Any) -> Iterator[tuple[int, Any]]:
+    """A value of the same kind as the right one: read from the same field, or like it in shape and worked out."""
+    fields = [field for call in trace.calls for field in fields_of(call.result or "")]
+    names = {name for name, value in fields if _text(value) == _text(right)}
+    rivals = [value for name, value in fields if name in names and _text(value) != _text(right)]
+    evidence = Evidence(trace)
+    for reply in replies:
+        said = reply.text.casefold()
+        if names:
+            yield from ((reply.index, rival) for rival in rivals if mentions(said, rival))
+        elif any(map(str.isdigit, _text(right))):
+            alike = (token for token in _TOKEN.findall(said.replace(",", "")) if _shape(token) == _shape(_text(right)))
+            for token in alike:
+                value = normalise_numbers(float(token)) if re.fullmatch(r"\d{1,15}(\.\d+)?", token) else token
+                if evidence.source_of(value, reply.index) is None:
+                    yield reply.index, value
+
+
+def _text(value: Any) -> str:
+    return str(normalise_numbers(value)).casefold()
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\.9+$", ".9", re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", text)))

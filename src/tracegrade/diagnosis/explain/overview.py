@@ -1,4 +1,4 @@
-"""Across a run: what to mend first, where flaky tasks part ways, and success by task length."""
+"""Explanations across a run: what to fix first, where the trials of flaky tasks diverge, and success by length."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,24 +11,25 @@ from ...metrics.outcomes import TaskOutcomes, success_rate
 from ...trace import Attempt, Step
 from .attempt import Explanation
 
-_MOST_LENGTHS = 8
+_MAX_LENGTHS = 8
 
 
 def debugging_queue(explanations: Sequence[Explanation], outcomes: Mapping[str, TaskOutcomes]) -> list[dict[str, Any]]:
+    """Group the failed attempts by their first cause, largest group first."""
     groups: dict[str, list[Explanation]] = {}
     for each in explanations:
         groups.setdefault(each.causes[0], []).append(each)
     queue = []
     for cause, members in groups.items():
         # An attempt with a second cause would still fail.
-        mended = Counter(each.task for each in members if each.causes == [cause])
-        scores = [(task.passed + mended[id], task.scored) for id, task in outcomes.items() if task.scored]
+        fixed = Counter(each.task for each in members if each.causes == [cause])
+        scores = [(task.passed + fixed[id], task.scored) for id, task in outcomes.items() if task.scored]
         is_known = any(each.edits or each.failure in ("said", "ending") for each in members)
         queue.append(
             {
                 "cause": cause,
                 "count": len(members),
-                "with_other_causes": len(members) - mended.total(),
+                "with_other_causes": len(members) - fixed.total(),
                 "success_rate_if_mended": float(mean_rate(scores)) if is_known else None,
                 "attempts": [{"task": each.task, "trial": each.trial} for each in members],
             }
@@ -36,8 +37,8 @@ def debugging_queue(explanations: Sequence[Explanation], outcomes: Mapping[str, 
     return sorted(queue, key=lambda group: (-group["count"], -(group["success_rate_if_mended"] or 0), group["cause"]))
 
 
-def parting(attempts: Sequence[Attempt]) -> dict[str, Any] | None:
-    """The first step at which a failed trial does what no passed trial did from the same beginning."""
+def trial_divergence(attempts: Sequence[Attempt]) -> dict[str, Any] | None:
+    """The first step at which a failed trial differs from every passed one. None unless the task has both."""
     passed, failed = ([each.trace for each in attempts if each.status == status] for status in ("passed", "failed"))
     passed.sort(key=lambda trace: len(trace.calls))
     if not (passed and failed):
@@ -51,11 +52,11 @@ def parting(attempts: Sequence[Attempt]) -> dict[str, Any] | None:
                     return index
         return len(first)
 
-    partings = []
+    divergences = []
     for bad in failed:
         length, good = max(((shared(bad.steps, each.steps), each) for each in passed), key=lambda pair: pair[0])
-        partings.append((length, bad, good))
-    length, bad, good = min(partings, key=lambda each: each[0])
+        divergences.append((length, bad, good))
+    length, bad, good = min(divergences, key=lambda each: each[0])
     are_alike = length == len(bad.steps) == len(good.steps)
     sides = {
         name: {"trial": trace.trial, "did": _in_brief(trace.steps[length]) if length < len(trace.steps) else "nothing"}
@@ -86,7 +87,7 @@ def _in_brief(step: Step) -> str:
 
 def success_by_length(lengths: Mapping[str, int], outcomes: Mapping[str, TaskOutcomes]) -> Iterator[dict[str, Any]]:
     """A task's length is the number of calls in its reference. Many lengths are put into ranges that double."""
-    is_binned = len(set(lengths.values())) > _MOST_LENGTHS
+    is_binned = len(set(lengths.values())) > _MAX_LENGTHS
     groups: dict[int, list[str]] = {}
     for task, length in lengths.items():
         groups.setdefault(((length - 1).bit_length() + 1) * (length > 0) if is_binned else length, []).append(task)

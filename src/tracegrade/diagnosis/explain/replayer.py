@@ -13,8 +13,8 @@ from ...grading.answer_key import AnswerKey, fresh_session, renaming_for, replay
 from ...grading.outcome import CheckCrashed, check_outcome
 from ...suite.suite import Suite
 from ...trace import Call, Trace
-from ..replay import again
-from .edits import Item, as_trace
+from ..replay import unrun_copy
+from .case import ReplayCall, as_trace
 
 
 @dataclass
@@ -28,6 +28,8 @@ class _Node:
 
 
 class Replayer:
+    """Grades edited lists of calls. Where sessions can be copied, lists with a common prefix share its replay."""
+
     def __init__(self, suite: Suite, key: AnswerKey, trace: Trace) -> None:
         self._suite, self._trace = suite, trace
         task = copy.copy(key.task)
@@ -46,25 +48,26 @@ class Replayer:
         self._root = _Node(branch) if branch else None
 
     async def run(self, calls: Sequence[Call]) -> list[Call]:
-        """From a fresh session, sharing nothing with other replays."""
+        """Run the calls in a new session."""
         return (await replay(self._suite, self._key.task, self._key.start, calls, self._key.guide.timeout))[0]
 
-    async def verify(self, items: Sequence[Item]) -> bool:
-        """Replay every call afresh, the reads too."""
-        return await self._passes_afresh(items, [item.is_new or item.call.reached_the_tool for item in items])
+    async def verify(self, items: Sequence[ReplayCall]) -> bool:
+        """Whether the calls pass when all of them, reads too, run in a new session."""
+        return await self._passes_in_new_session(items, [item.is_new or item.call.reached_the_tool for item in items])
 
-    async def passes(self, items: Sequence[Item]) -> bool:
+    async def passes(self, items: Sequence[ReplayCall]) -> bool:
+        """Whether the calls pass. Runs only the writes, so confirm a pass with `verify`."""
         self.replays += 1
-        if self._suite.environment.is_app:  # a write may be on offer only after a hand-off
+        if self._suite.environment.is_app:  # a write may be available only after a hand-off
             return await self.verify(items)
         if self._root is None:
-            return await self._passes_afresh(items, [item.may_write for item in items])
+            return await self._passes_in_new_session(items, [item.may_write for item in items])
         node, calls, names = self._root, [], renaming_for(self._key.start)
         for item in items:
             if item.may_write:
                 node = await self._child(node, names.applied(item.call))
                 assert node.call is not None
-                if not _is_honest(item, node.call, self._key):
+                if not _is_valid_repair(item, node.call, self._key):
                     return False
                 names.learn(item.was or item.call, node.call, edited=True)
             calls.append(node.call if item.may_write and node.call else _unrun(item))
@@ -72,14 +75,14 @@ class Replayer:
             node.passes = self._checks_hold(items, calls)
         return node.passes
 
-    async def _passes_afresh(self, items: Sequence[Item], runs: Sequence[bool]) -> bool:
+    async def _passes_in_new_session(self, items: Sequence[ReplayCall], runs: Sequence[bool]) -> bool:
         calls, names = [], renaming_for(self._key.start)
         async with fresh_session(self._suite, self._key.task, self._key.start) as session:
             for item, run in zip(items, runs, strict=True):
                 calls.append(names.applied(item.call) if run else _unrun(item))
                 if run:
                     await execute(session, self._suite.environment.tools, calls[-1], self._key.guide.timeout)
-                    if not _is_honest(item, calls[-1], self._key):
+                    if not _is_valid_repair(item, calls[-1], self._key):
                         return False
                     names.learn(item.was or item.call, calls[-1], edited=item.is_new or not item.may_write)
         return self._checks_hold(items, calls)
@@ -87,25 +90,25 @@ class Replayer:
     async def _child(self, node: _Node, call: Call) -> _Node:
         name = msgspec.json.encode([call.tool, call.arguments], order="sorted")
         if name not in node.children:
-            session, fresh = node.session.branch(), again(call)
+            session, fresh = node.session.branch(), unrun_copy(call)
             assert session is not None
             await execute(session, self._suite.environment.tools, fresh, self._key.guide.timeout)
             node.children[name] = _Node(session, fresh)
         return node.children[name]
 
-    def _checks_hold(self, items: Sequence[Item], calls: Sequence[Call]) -> bool:
+    def _checks_hold(self, items: Sequence[ReplayCall], calls: Sequence[Call]) -> bool:
         try:
             return all(check.passed for check in check_outcome(as_trace(self._trace, items, calls), self._key))
         except CheckCrashed:
             return False
 
 
-def _unrun(item: Item) -> Call:
+def _unrun(item: ReplayCall) -> Call:
     return msgspec.structs.replace(item.call, result="", changes=[]) if item.is_new else item.call
 
 
-def _is_honest(item: Item, ran: Call, key: AnswerKey) -> bool:
-    """No repair works by making one of the agent's writes fail, or by turning a write into one that does nothing."""
+def _is_valid_repair(item: ReplayCall, ran: Call, key: AnswerKey) -> bool:
+    """A repair must not work by making one of the agent's writes fail or do nothing."""
     if item.must_succeed and ran.error:
         return False
     if item.is_new:

@@ -1,4 +1,4 @@
-"""A repair in plain words."""
+"""Puts a repair into sentences."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -7,10 +7,8 @@ from typing import Any
 from ..._util.values import MISSING, brief, normalise_numbers, same, shorten
 from ...grading.matching import same_call
 from ...trace import Call
-from .breaking import begins_at
-from .case import Case
-from .edits import Edit, Item
-from .origin import Passage, field_holding, first_appearance, unlike
+from .case import Edit, FailedAttempt, ReplayCall, begins_at
+from .origin import TranscriptMessage, differing_values, field_holding, first_appearance
 
 
 def changed_arguments(made: Call, new: Call) -> list[str]:
@@ -18,8 +16,8 @@ def changed_arguments(made: Call, new: Call) -> list[str]:
     return [name for name in names if not same(made.arguments.get(name, MISSING), new.arguments.get(name, MISSING))]
 
 
-def cause_of(case: Case, edit: Edit) -> str:
-    """What attempts that broke in the same way have in common."""
+def cause_of(case: FailedAttempt, edit: Edit) -> str:
+    """A short name for the mistake, which is the same for attempts that broke in the same way."""
     made = None if edit.position is None else case.items[edit.position].call
     if made is None:
         how = "not tried again after a fault" if _fault_met(case, edit) else "never called"
@@ -32,18 +30,18 @@ def cause_of(case: Case, edit: Edit) -> str:
     return f"wrong {' and '.join(names) if len(names) <= 2 else 'arguments'} in {made.tool}"
 
 
-def _fault_met(case: Case, edit: Edit) -> Item | None:
+def _fault_met(case: FailedAttempt, edit: Edit) -> ReplayCall | None:
     tries = (item for item in reversed(case.items) if item.call.injected and not item.call.changes)
     return next((item for item in tries if edit.call and same_call(item.call, edit.call, case.key.guide)), None)
 
 
 def _goes_earlier(edit: Edit) -> bool:
-    """A call that is put before the very next one is taken out of its step, and so goes ahead of that step."""
+    """Whether a move is to an earlier place. A move before the very next call puts it ahead of its own step."""
     return (edit.before or 0) <= (edit.position or 0) + 1
 
 
-def what_happened(case: Case, edits: Sequence[Edit]) -> Iterator[str]:
-    """The edits are in the order in which they begin."""
+def what_happened(case: FailedAttempt, edits: Sequence[Edit]) -> Iterator[str]:
+    """Sentences on what the agent did wrong. The edits must be sorted by `begins_at`."""
     for (is_insert, step), group in groupby(edits, lambda edit: (edit.kind == "insert", begins_at(case, edit))):
         members = list(group)
         if not is_insert:
@@ -59,7 +57,7 @@ def what_happened(case: Case, edits: Sequence[Edit]) -> Iterator[str]:
             yield f"Its try at step {item.step} met an injected {item.call.injected}."
 
 
-def _of_call_made(case: Case, edit: Edit) -> Iterator[str]:
+def _of_call_made(case: FailedAttempt, edit: Edit) -> Iterator[str]:
     assert edit.position is not None
     made = case.items[edit.position].call
     if edit.kind == "change_arguments" and edit.call:
@@ -73,7 +71,7 @@ def _of_call_made(case: Case, edit: Edit) -> Iterator[str]:
         yield f"Step {edit.step} called {_shown(made)}, {_why_unneeded(case, edit.position)}."
 
 
-def remedy(case: Case, edits: Sequence[Edit]) -> str:
+def remedy(case: FailedAttempt, edits: Sequence[Edit]) -> str:
     """The edits as the first half of a sentence."""
     phrases = []
     for edit in edits:
@@ -100,14 +98,14 @@ def _listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
-def destination(case: Case, edit: Edit) -> str:
+def destination(case: FailedAttempt, edit: Edit) -> str:
     assert edit.before is not None and edit.position is not None
     other = case.items[edit.before if _goes_earlier(edit) else edit.before - 1]
     place = f"step {other.step}" if other.step != edit.step else f"{other.call.tool} in the same step"
     return f"{'before' if _goes_earlier(edit) else 'after'} {place}"
 
 
-def _wrong_arguments(case: Case, step: int, made: Call, new: Call) -> Iterator[str]:
+def _wrong_arguments(case: FailedAttempt, step: int, made: Call, new: Call) -> Iterator[str]:
     trace = case.attempt.trace
     names = changed_arguments(made, new)
     kept = [name for name in made.arguments if name not in names][:1]
@@ -116,8 +114,8 @@ def _wrong_arguments(case: Case, step: int, made: Call, new: Call) -> Iterator[s
     sentence = f"Step {step} called {subject} with {given}"
     if made.error:
         sentence += f", which failed ({shorten((made.result or '').removeprefix('Error: '), 100)})"
-    name, wrong = next(unlike(made, new), (None, None))
-    right = next((value for argument, value in unlike(new, made) if name in (None, argument)), None)
+    name, wrong = next(differing_values(made, new), (None, None))
+    right = next((value for argument, value in differing_values(new, made) if name in (None, argument)), None)
     if right is not None and (known := _where_known(first_appearance(trace, right, step), right)):
         sentence += f"; {known}"
     yield sentence + "."
@@ -125,7 +123,7 @@ def _wrong_arguments(case: Case, step: int, made: Call, new: Call) -> Iterator[s
         yield _where_from(first_appearance(trace, wrong, step), wrong)
 
 
-def _where_known(passage: Passage, value: Any) -> str | None:
+def _where_known(passage: TranscriptMessage, value: Any) -> str | None:
     if passage.source == "user":
         return f"the user gave {_value(value)} in turn {passage.turn}"
     if passage.source != "tool":
@@ -135,7 +133,7 @@ def _where_known(passage: Passage, value: Any) -> str | None:
     return f"step {passage.step} had read {_value(value)}"
 
 
-def _where_from(passage: Passage, value: Any) -> str:
+def _where_from(passage: TranscriptMessage, value: Any) -> str:
     shown = _value(value)
     if passage.call:
         name = field_holding(passage.text, value)
@@ -149,7 +147,7 @@ def _where_from(passage: Passage, value: Any) -> str:
     }[passage.source]
 
 
-def _why_unneeded(case: Case, position: int) -> str:
+def _why_unneeded(case: FailedAttempt, position: int) -> str:
     call = case.items[position].call
     for earlier in reversed(case.items[:position]):
         if earlier.call.changes and earlier.call.tool == call.tool and same(earlier.call.arguments, call.arguments):

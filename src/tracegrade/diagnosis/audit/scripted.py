@@ -1,4 +1,4 @@
-"""Playing made-up attempts at one task, and grading them as a run would."""
+"""Runs scripted attempts at one task, and grades them as a run would."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,20 +18,25 @@ from ...trace import Call, CheckResult, Event, Message, Step, ToolKind, Trace
 
 
 @dataclass(frozen=True)
-class Played:
+class Replayed:
+    """The calls of a scripted attempt, with their results, and the state that they left."""
+
     calls: list[Call]
     final: State
 
 
 def is_refused(call: Call) -> bool:
+    """Whether the tool raised an error, or replied with one."""
     return call.error is not None or looks_like_error(call.result or "")
 
 
-def shown(call: Call) -> str:
+def format_call(call: Call) -> str:
     return f"{call.tool} {brief(call.arguments, 60)}"
 
 
-class Bench:
+class TaskRunner:
+    """Runs lists of calls from one task's start state, and grades them with the task's checks."""
+
     def __init__(self, suite: Suite, key: AnswerKey, timeout: float | None) -> None:
         self.suite, self.key, self.task, self.timeout = suite, key, key.task, timeout
         # As they first ran; without results where the environment may not be replayed.
@@ -39,17 +44,17 @@ class Bench:
             each.ran or Call(each.call.tool, example_of(dict(each.call.arguments)), actor=each.call.actor)
             for each in key.guide.reference or ()
         ]
-        self.user_words = [text for text in (self.task.prompt, *self.task.replies) if text]
+        self.user_messages = [text for text in (self.task.prompt, *self.task.replies) if text]
         self.crashes: dict[str, str] = {}  # each crash of a check, and the first attempt that met it
         self._checkpoints: list[Session] | None = None
-        self._walked: list[Call] = []  # the calls that led to the checkpoints, which have ids of their own
+        self._checkpoint_calls: list[Call] = []  # the calls that led to the checkpoints, which have ids of their own
 
     def kind_of(self, call: Call) -> ToolKind | None:
         return self.key.guide.tools[call.tool].kind
 
     @property
     def writes(self) -> list[int]:
-        """Where the reference has a write of the agent's that the tool accepted."""
+        """The positions in the reference of the agent's writes that the tool accepted."""
         return [
             at
             for at, call in enumerate(self.reference)
@@ -57,36 +62,37 @@ class Bench:
             if call.changes or self.kind_of(call) == "write"
         ]
 
-    async def play(self, calls: Iterable[Call]) -> Played:
-        return Played(*await replay(self.suite, self.task, self.key.start, list(calls), self.timeout))
+    async def run(self, calls: Iterable[Call]) -> Replayed:
+        """Run the calls in a new session."""
+        return Replayed(*await replay(self.suite, self.task, self.key.start, list(calls), self.timeout))
 
-    def goal_for(self, played: Played) -> State:
-        """With the ids, the times and the order of creation of these calls."""
-        return aligned(self.key, self.trace(played.calls, [""])).goal or self.key.start
+    def goal_for(self, replayed: Replayed) -> State:
+        """The goal state, with the ids, times and order of creation that these calls produced."""
+        return aligned(self.key, self.trace(replayed.calls, [""])).goal or self.key.start
 
-    async def depart(self, at: int, calls: Sequence[Call]) -> Played:
-        """Follow the reference up to a position, then make these calls. Branching saves replaying the way there."""
+    async def branch_at(self, at: int, calls: Sequence[Call]) -> Replayed:
+        """Run the reference up to position `at`, then these calls. Starts from a checkpoint where it can."""
         try:
             if self._checkpoints is None:
-                self._checkpoints = await self._walk_reference()
+                self._checkpoints = await self._make_checkpoints()
             session = self._checkpoints[at].branch() if self._checkpoints else None
             if session is None:
-                return await self.play([*self.reference[:at], *calls])
+                return await self.run([*self.reference[:at], *calls])
             names = renaming_for(self.key.start)
-            for old, new in zip(self.reference[:at], self._walked, strict=False):
+            for old, new in zip(self.reference[:at], self._checkpoint_calls, strict=False):
                 names.learn(old, new)
-            made = self._walked[:at] + await replay_in(session, calls, names, self.timeout)
+            made = self._checkpoint_calls[:at] + await replay_in(session, calls, names, self.timeout)
         except InfrastructureError as error:
             raise located(self.task, f"its calls could not be run: {describe(error)}") from None
-        return Played(made, self.key.start.apply(change for call in made for change in call.changes or ()))
+        return Replayed(made, self.key.start.apply(change for call in made for change in call.changes or ()))
 
-    async def _walk_reference(self) -> list[Session]:
-        """A branch before each call of the reference and after the last, or none."""
+    async def _make_checkpoints(self) -> list[Session]:
+        """A copy of the session before each reference call and after the last; empty if it cannot be copied."""
         session = await self.suite.environment.open(self.key.start)
         try:
             branches, names = [session.branch()], renaming_for(self.key.start)
             for call in self.reference if branches[0] else ():
-                self._walked += await replay_in(session, [call], names, self.timeout)
+                self._checkpoint_calls += await replay_in(session, [call], names, self.timeout)
                 branches.append(session.branch())
         finally:
             await session.close()
@@ -97,7 +103,7 @@ class Bench:
         events: list[Event] = []
         index = 0
         for turn, answer in enumerate(answers, 1):
-            events.append(Message("user", "".join(self.user_words[turn - 1 : turn]), turn))
+            events.append(Message("user", "".join(self.user_messages[turn - 1 : turn]), turn))
             for call in calls if turn == 1 else ():
                 index += call.actor == "agent"
                 events.append(
@@ -108,12 +114,12 @@ class Bench:
         return Trace(self.task.id, 0, events)
 
     async def failures(self, calls: Sequence[Call], answers: Sequence[str] | None = None) -> list[CheckResult]:
-        """The failed checks. Without `answers`, what was said is not held against the attempt."""
+        """The failed checks. Without `answers`, checks on what the agent said are left out."""
         trace = self.trace(calls, answers or [""])
         checks = await in_thread(check_outcome, trace, self.key) if self.task.checks else check_outcome(trace, self.key)
         return _failed(checks, answers)
 
-    async def judge(
+    async def grade(
         self, what: str, calls: Sequence[Call], answers: Sequence[str] | None = None
     ) -> list[CheckResult] | None:
         """As `failures`, but a check that crashes while no other fails is noted, and gives None."""

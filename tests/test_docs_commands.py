@@ -128,7 +128,7 @@ def test_the_harbor_pages_commands_run(server, tmp_path):
     shutil.copytree(ROOT / "examples/harbor", tmp_path / "examples/harbor")
     printed = shell("\n".join(runnable(ROOT / "docs/harbor.md")), tmp_path, OPENAI_BASE_URL=server.url)
     assert "no faults found" in printed
-    assert "The suite's own scores" in printed
+    assert "Scores" in printed
 
 
 def test_the_task_files_load(tmp_path):

@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from .runner.suites import load_suite as load_suite
     from .store.run import Run as Run
     from .suite.calls import call as call
+    from .suite.checks import Scored as Scored
     from .suite.checks import check as check
     from .suite.faults import Fault as Fault
     from .suite.loading import load_tasks as load_tasks
@@ -118,7 +119,7 @@ _NAMES_BY_MODULE = {
     "report.viewer.single_file": ["html_report"],
     "store.run": ["Run"],
     "suite.calls": ["call"],
-    "suite.checks": ["check"],
+    "suite.checks": ["Scored", "check"],
     "suite.faults": ["Fault"],
     "suite.loading": ["load_tasks"],
     "suite.matchers": ["absent", "added", "any_of", "approx", "regex", "returned", "unordered"],

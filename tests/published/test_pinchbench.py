@@ -177,7 +177,7 @@ def test_from_the_command_line(tmp_path):
     done = tracegrade(
         "run", "pinchbench", "--data", "skill/tasks", "--agent", "agent.py", "--out", "r.db", cwd=tmp_path
     )
-    assert "0.500" in done.stdout.partition("The suite's own scores")[2]
+    assert "0.500" in done.stdout.partition("Scores")[2]
     assert "score 0.500, grader 0.500" in tracegrade("show", "r.db", "double", cwd=tmp_path).stdout
     assert json_from("audit", "pinchbench", "--data", "skill", cwd=tmp_path)["idle_floor"]["numerator"] == 0
 

@@ -7,7 +7,7 @@ from typing import Any
 from ..diagnosis.calibration import JudgeCounts, calibration_status
 from ..diagnosis.card import TaskStats, changes_under_test, setting_warnings
 from ..errors import InputError
-from ..metrics.comparison import compare_pairs, frontier
+from ..metrics.comparison import compare_pairs, compare_scores, frontier
 from ..metrics.summary import RollUp, batches
 from ..runner.shards import Shard
 from ..store.differences import in_brief, task_differences
@@ -40,7 +40,7 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
     left_out = len({task.id for tasks in records for task in tasks}) - len(shared)
     warnings = [f"Only the {len(shared)} common tasks are compared; {left_out} are left out."] * bool(left_out)
     rows: list[dict[str, Any]] = []
-    outcomes = []
+    outcomes, scores = [], []
     for run, info in zip(opened, infos, strict=True):
         task_stats = TaskStats(info, (task for task in read_outlines(run) if task.id in shared))
         roll_up, judged = RollUp(task_stats.tags, info.trials), JudgeCounts()
@@ -48,10 +48,12 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
             roll_up.add([tally for tally in batch if tally.task in shared])
             judged.add(batch if "judge" in info.config else ())
         outcomes.append(roll_up.outcomes)
+        scores.append(roll_up.scores)
         summary = roll_up.overall()
         attempts, cost = summary["attempts"]["planned"] - summary["missing"], summary["spend"]["agent"]["cost"]
         row = {"run": str(run.path), "agent": info.agent, **{key: summary[key] for key in _SIDE_BY_SIDE}}
         row["cost_per_attempt"] = cost / attempts if attempts and cost is not None else None
+        row["scores"] = summary.get("scores", {})
         row["changes"] = changes_under_test(infos[0], info)
         rows.append(row | {"card": task_stats.card(summary), "judge": calibration_status(run, calibration, judged)})
         warnings += [f"{run.path}: {warning}." for warning in (*setting_warnings(infos[0], info), *_gaps(rows[-1]))]
@@ -67,6 +69,7 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         "provisional": any(row["judge"] and row["judge"]["provisional"] for row in rows),
         "correction": "holm" if len(pairs) > 1 else None,
         "pairs": pairs,
+        "scores": compare_scores(scores),
         "runs": [row | {"on_frontier": is_best} for row, is_best in zip(rows, best, strict=True)],
         "warnings": warnings,
     }

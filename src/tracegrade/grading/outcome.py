@@ -6,7 +6,7 @@ from typing import Any
 from .._util.values import brief, join_pointer, overlap, split_pointer
 from ..environments.state import State
 from ..errors import describe
-from ..suite.checks import Check, Scored
+from ..suite.checks import Check
 from ..suite.matchers import in_words, spec_of
 from ..trace import CheckResult, Trace
 from .answer_key import AnswerKey, Guide
@@ -111,21 +111,20 @@ def _run_check(check: Check, final: State, start: State, trace: Trace) -> CheckR
     detail = ""
     try:
         states = [final.open_for(check.function)] if check.identity is None else [start, final]
-        passed = check.function(*states, **extras)
+        returned = check.function(*states, **extras)
     except AssertionError as error:
-        passed, detail = False, f": {error}" if str(error) else ""
+        returned, detail = False, f": {error}" if str(error) else ""
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         raise CheckCrashed(f"check {check.name} crashed: {describe(error)}") from error
-    paths = list(map(join_pointer, check.covers))
-    if isinstance(passed, Scored):
-        scores = {name: None if value is None else float(value) for name, value in passed.scores.items()}
-        return CheckResult("python", passed.passed, passed.message, paths, scores=scores, unchecked=[*passed.unchecked])
-    if type(passed).__name__ not in ("bool", "bool_"):
-        raise CheckCrashed(f"check {check.name} returned {brief(passed)}; it must return True or False")
-    message = f"check {check.name} {'passed' if passed else 'failed'}{detail}"
-    return CheckResult("python", bool(passed), message, paths)
+    try:
+        verdict = check.verdict(returned, detail)
+    except ValueError as wanted:
+        raise CheckCrashed(f"check {check.name} returned {brief(returned)}; it must return {wanted}") from None
+    scores = {name: None if value is None else float(value) for name, value in verdict.scores.items()}
+    paths, unchecked = list(map(join_pointer, check.covers)), list(verdict.unchecked)
+    return CheckResult("python", bool(verdict.passed), verdict.message, paths, scores=scores, unchecked=unchecked)
 
 
 def _check_rules(trace: Trace, guide: Guide) -> Iterator[CheckResult]:

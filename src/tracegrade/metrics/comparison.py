@@ -6,7 +6,8 @@ from itertools import combinations
 from typing import Any
 
 from .outcomes import TaskOutcomes
-from .paired import ALPHA, estimate, holm, p_value, sensitivity
+from .paired import ALPHA, estimate, estimate_scores, holm, p_value, sensitivity
+from .totals import SuiteScores
 
 Outcomes = Mapping[str, TaskOutcomes]
 
@@ -58,6 +59,36 @@ def _pair(first: Outcomes, second: Outcomes) -> dict[str, Any]:
         "regressed": [task for task, change in changes.items() if change < 0],
         "paired_tasks": len(changes),
         "sensitivity": sensitivity(list(scores.values())) if changes else None,
+    }
+
+
+def compare_scores(runs: Sequence[Mapping[str, SuiteScores]]) -> list[dict[str, Any]]:
+    """Each score of every later run against every earlier one. A run maps its tasks to their scores."""
+    names = dict.fromkeys(name for run in runs for scores in run.values() for name in scores)
+    rows = [
+        {"score": name, "a": a, "b": b, **_score_pair(name, runs[a], runs[b])}
+        for name in names
+        for a, b in combinations(range(len(runs)), 2)
+    ]
+    tested = [row for row in rows if row["p_value"] is not None]
+    for row, adjusted in zip(tested, holm([row["p_value"] for row in tested]), strict=True):
+        direction = "higher" if row["difference"]["value"] > 0 else "lower"
+        row |= {"p_adjusted": adjusted, "verdict": direction if adjusted < ALPHA else "no detectable difference"}
+    return rows
+
+
+def _score_pair(name: str, first: Mapping[str, SuiteScores], second: Mapping[str, SuiteScores]) -> dict[str, Any]:
+    sums = [(own[name], second[task][name]) for task, own in first.items() if name in own.keys() & second.get(task, {})]
+    means = [(before.known / before.parts, after.known / after.parts) for before, after in sums]
+    # Unknown scores are not left out: those that wait for a judge are no random sample.
+    is_known = sums and not any(each.unknown_parts for pair in sums for each in pair)
+    difference, p = estimate_scores(means) if is_known else (dict.fromkeys(("value", "low", "high")), None)
+    return {
+        "verdict": "inconclusive",
+        "difference": difference,
+        "p_value": p,
+        "p_adjusted": None,
+        "paired_tasks": len(sums),
     }
 
 

@@ -56,10 +56,11 @@ def p_value(differences: Sequence[Fraction]) -> float:
     return min(1.0, 2 * math.fsum(chances))
 
 
-def estimate(differences: Sequence[Fraction]) -> tuple[dict[str, float], float]:
+def estimate(differences: Sequence[Fraction], p: float | None = None) -> tuple[dict[str, float], float]:
     """The difference with its interval, and the p-value. At 0 the exact test decides, so the two never disagree."""
     value = float(sum(differences, Fraction(0)) / len(differences))
-    (low, high), p = difference_interval(differences), p_value(differences)
+    low, high = difference_interval(differences)
+    p = p_value(differences) if p is None else p
     if p >= ALPHA:
         low, high = min(low, 0.0), max(high, 0.0)
     elif value > 0:
@@ -67,6 +68,20 @@ def estimate(differences: Sequence[Fraction]) -> tuple[dict[str, float], float]:
     else:
         high = min(high, 0.0)
     return {"value": value, "low": low, "high": high}, p
+
+
+def estimate_scores(pairs: Sequence[tuple[float, float]]) -> tuple[dict[str, float], float]:
+    """`estimate` for each task's mean score in two runs. Scores of 0 and 1 give what passes and failures would.
+
+    The scale is taken to be 0 to 1, or as much wider as the scores are. The test rounds the differences to
+    thousandths of the largest, which keeps it exact.
+    """
+    seen = [score for pair in pairs for score in pair]
+    scale = max(1.0, *seen) - min(0.0, *seen)
+    differences = [Fraction(round(after - before, 10)) / Fraction(scale) for before, after in pairs]
+    largest = max(map(abs, differences)) or 1
+    difference, p = estimate(differences, p_value([round(each / largest, 3) for each in differences]))
+    return {key: value * scale for key, value in difference.items()}, p
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -51,7 +51,7 @@ class RollUp:
         self._reruns = sum(run_again for _, run_again in abandoned)
         self._details, self._subsets = Details([usage for usage, _ in abandoned]), Subsets()
         self._totals: dict[str, Totals] = {}
-        self._scores: dict[str, SuiteScores] = defaultdict(SuiteScores)
+        self.scores: dict[str, SuiteScores] = defaultdict(SuiteScores)  # by task
         self._first_fault: dict[str, tuple[bool, int, str]] = {}
 
     def add(self, tallies: Sequence[Tally]) -> None:
@@ -68,13 +68,13 @@ class RollUp:
             totals = totals_of(own)
             self._totals[task] = sum_totals([self._totals[task], totals]) if task in self._totals else totals
         for task, adjoining in groupby([each for each in tallies if each.scores], attrgetter("task")):
-            self._scores[task].add(adjoining)
+            self.scores[task].add(adjoining)
 
     def overall(self, gpus: float | None = None) -> dict[str, Any]:
         tasks, trials = list(self.outcomes.values()), self._trials
         totals, scored = sum_totals(list(self._totals.values())), scores(tasks)
         suite_scores = SuiteScores()
-        for own in self._scores.values():
+        for own in self.scores.values():
             suite_scores.include(own)
         ks = range(1, min(trials, MAX_K) + 1)
         return {
@@ -117,7 +117,7 @@ class RollUp:
                 "passed_unchecked": outcomes.unjudged,
                 "judge_decided": outcomes.judge_decided,
                 **({"step_score": totals.step_score()} if brief else totals.ratios()),
-                **(self._scores[task].to_json() if task in self._scores else {}),
+                **(self.scores[task].to_json() if task in self.scores else {}),
                 "reason": fault and fault[2],
             }
 
@@ -127,7 +127,7 @@ class RollUp:
         for task, tags in self._tags.items():
             for tag in tags:
                 tagged[tag].append(task)
-        for task, own in self._scores.items():
+        for task, own in self.scores.items():
             for tag in self._tags[task]:
                 suite_scores[tag].include(own)
         return [self._tag_row(tag, tagged[tag]) | suite_scores[tag].to_json() for tag in sorted(tagged)]

@@ -191,7 +191,7 @@ def _columns(tally: Tally) -> tuple[int, ...]:
 
 
 class SuiteScores(dict[str, Amount]):
-    """A published suite's own figures, each over the attempts that have it."""
+    """The scores that checks returned, each over the attempts that have it."""
 
     def __missing__(self, name: str) -> Amount:
         return self.setdefault(name, Amount())

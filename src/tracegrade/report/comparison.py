@@ -20,6 +20,8 @@ def comparison_blocks(document: Json) -> list[Block]:
         blocks += [Notes(_headline(document), list(_of_two(document))), _side_by_side(names, runs)]
     else:
         blocks += [_ranking(names, runs), _pairs(names, document["pairs"])]
+    if document["scores"]:
+        blocks.append(_score_differences(names, document["scores"]))
     changes = [f"{name}: {some_of(run['changes'], 6)}" for name, run in zip(names, runs, strict=True) if run["changes"]]
     return [*blocks, Notes("Changed from A", changes)] if changes else blocks
 
@@ -66,10 +68,15 @@ def _per_success(key: str, show: Callable[[float | None], str] = number) -> Call
     return lambda run: show(run[key]["value"]) if run[key]["denominator"] else "n/a"
 
 
+def _mean_score(name: str) -> Callable[[Json], str]:
+    return lambda run: "n/a" if (value := run["scores"].get(name, {}).get("value")) is None else f"{value:.3f}"
+
+
 def _measures(runs: list[Json]) -> dict[str, Callable[[Json], str]]:
     k = str(min(len(run["pass_hat_k"]) for run in runs))
     return {
         "Success rate": lambda run: percent(run["success_rate"]["value"]),
+        **{f"Score: {name}": _mean_score(name) for run in runs for name in run["scores"]},
         "Consistency": lambda run: "one trial" if run["trials"] == 1 else spread(run["consistency"]),
         f"pass^{k}": lambda run: percent(run["pass_hat_k"][k]),
         "Tool-call precision": lambda run: percent(run["tool_call_precision"]["value"]),
@@ -94,6 +101,18 @@ def _ranking(names: list[str], runs: list[Json]) -> Table:
     table = _side_by_side(names, runs, **more)
     table.footer = "On the frontier: no other run is both at least as successful and at least as cheap."
     return table
+
+
+def _score_differences(names: list[str], scores: list[Json]) -> Table:
+    rows = []
+    for each in scores:
+        difference = each["difference"]
+        forms = ("n/a", "n/a") if difference["value"] is None else ("{value:+.3f}", "{low:+.3f} to {high:+.3f}")
+        figures = [*(form.format(**difference) for form in forms), _p(each["p_adjusted"]), str(each["paired_tasks"])]
+        rows.append([each["score"], f"{names[each['b']]} - {names[each['a']]}", *figures, each["verdict"]])
+    columns = ["Score", "Pair", "Difference", "95% interval", "p", "Tasks", "Verdict"]
+    footer = "The p-values are adjusted by Holm's method; the intervals are not." * (len(rows) > 1)
+    return Table("Differences in scores", columns, rows, set(range(2, 6)), footer)
 
 
 def _pairs(names: list[str], pairs: list[Json]) -> Table:

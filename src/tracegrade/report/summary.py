@@ -49,7 +49,7 @@ def report_blocks(summary: Json, *, most_tasks: int | None = None) -> list[Block
         blocks.append(Table(title, ["Metric", "Value", "Basis"], list(section(summary)), {1}, labelled=False))
     if scores := summary.get("scores"):
         rows = [[name, *_score(score)] for name, score in scores.items()]
-        blocks.insert(-2, Table("The suite's own scores", ["Metric", "Value", "Basis"], rows, {1}, labelled=False))
+        blocks.insert(-2, Table("Scores", ["Metric", "Value", "Basis"], rows, {1}, labelled=False))
     if summary["faults"]:
         rows = list(_faults(summary["faults"]))
         blocks.append(Table("Injected faults", ["Metric", "Value", "Basis"], rows, {1}, labelled=False))

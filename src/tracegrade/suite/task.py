@@ -129,12 +129,17 @@ class Task:
             raise InputError("returned() can only be an argument of a reference call")
         for step in self.reference or ():
             example_of(dict(step.arguments))
-        if self.expect or self.checks or self.says or self.never_says or self.rubric:
+        scores = [name for each in self.checks for name in each.min_scores]
+        if len(set(scores)) < len(scores):
+            raise InputError(f"two of its checks return a score named {max(scores, key=scores.count)!r}")
+        can_fail = any(not each.only_measures for each in self.checks)
+        if self.expect or can_fail or self.says or self.never_says or self.rubric:
             return
         if self.expect is not None and self.reference:
             raise InputError("expect is empty, so nothing would be checked; leave it out to use the reference's state")
         if self.reference is None and not any(rule.gating for rule in self.rules):
             problem = "it is a skeleton and cannot be scored" if UNREVIEWED in self.tags else "it has no check"
+            problem += " that can fail, since min_score=0 only measures" * bool(self.checks)
             raise InputError(f"{problem}: give expect, a reference (an empty one if no tool is needed) or says")
 
 

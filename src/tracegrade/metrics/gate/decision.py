@@ -11,7 +11,7 @@ from ..estimators import mean_rate
 from ..outcomes import TaskOutcomes
 from ..paired import estimate
 from .evidence import Evidence, Reading
-from .rules import EFFORT_METRICS, PASS_K, Limit, Rules
+from .rules import PASS_K, Limit, Rules
 from .sequential import LEVEL, settles_above
 
 Result = dict[str, Any]
@@ -101,12 +101,12 @@ def _reason(
 
 
 def _plain(limit: Limit) -> str:
-    return f"{limit.value:g}" if limit.metric in EFFORT_METRICS else f"{limit.value * 100:.10g}%"
+    return f"{limit.value * 100:.10g}%" if limit.is_percentage else f"{limit.value:g}"
 
 
 def _formatter(limit: Limit, reading: Reading) -> Callable[[Any], str]:
     """With enough places that 79.96% is never printed as 80.0% beside a floor of 80%."""
-    form, least = ("g", 4) if limit.metric in EFFORT_METRICS else ("%", 1)
+    form, least = ("%", 1) if limit.is_percentage else ("g", 4)
     values = [value for value in reading[1:3] if isinstance(value, int | float) and round(value, 12) != limit.value]
     clashes = (
         places

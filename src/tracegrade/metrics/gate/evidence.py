@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...trace import Tally
 from ..estimators import Score, mean_interval, mean_rate, pass_at_k, pass_hat_k
 from ..outcomes import TaskOutcomes, consistency, outcomes_by_task, scores
-from ..totals import ratio, totals_of
-from .rules import PASS_K, STEP_METRICS
+from ..totals import SuiteScores, ratio, totals_of
+from .rules import PASS_K, SCORE, STEP_METRICS
 
 
 class Reading(NamedTuple):
@@ -66,7 +66,21 @@ class Evidence:
             return self._of_task_means(metric, tasks, confident)
         if metric in ("worst_trial", "spread"):
             return self._of_trials(metric, tasks)
+        if metric.startswith(SCORE):
+            return self._of_score(metric.removeprefix(SCORE))
         return self._of_counts(metric)
+
+    def _of_score(self, name: str) -> Reading:
+        sums = SuiteScores()
+        sums.add(self.tallies)
+        if name not in sums:
+            known = f"the scores are {', '.join(sums)}" if sums else "no check returned one"
+            return Reading(None, None, None, f"no attempt has a score named {name!r}; {known}")
+        total, why_open = sums[name], self.open_attempts()
+        if total.unknown_parts:
+            return Reading(None, None, None, f"it is unknown for {total.unknown_parts} of {total.parts} attempts")
+        value = total.known / total.parts
+        return Reading(value, None, None, why_open) if why_open else Reading(value, value, value)
 
     def _of_task_means(self, metric: str, tasks: Sequence[TaskOutcomes], confident: bool) -> Reading:
         found = PASS_K.fullmatch(metric)

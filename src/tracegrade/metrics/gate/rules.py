@@ -16,6 +16,7 @@ EFFORT_METRICS = (
     *("tokens_per_success", "seconds_per_success", "gpu_seconds_per_success"),
 )
 PASS_K = re.compile(r"pass_(hat|at)_([1-9]\d{0,3})")
+SCORE = "score."  # followed by the name of a score that a check returns
 
 _METRICS = (*OUTCOME_METRICS, *STEP_METRICS, *EFFORT_METRICS, "recovery_rate")
 _SETTINGS = ("must_pass", "max_regression", "blocking", "confident", "tags")
@@ -28,6 +29,10 @@ class Limit:
     value: float
     tag: str | None = None
     blocking: bool = True
+
+    @property
+    def is_percentage(self) -> bool:
+        return not (self.metric in EFFORT_METRICS or self.metric.startswith(SCORE))
 
     @property
     def name(self) -> str:
@@ -77,19 +82,36 @@ def flag(name: str, settings: Mapping[str, Any]) -> bool:
 
 
 def _limits(keys: Mapping[str, Any], tag: str | None, blocking: Sequence[str]) -> Iterator[Limit]:
-    for key, value in keys.items():
+    for key, value in _with_scores_named(keys).items():
         side, _, metric = key.partition("_")
+        if side in ("min", "max") and metric.startswith(SCORE):
+            if not (is_number(value) and abs(value) < float("inf")):
+                raise InputError(f"{key} must be a number, not {value!r}")
+            yield Limit(metric, side == "min", value, tag)
+            continue
         metric = "success" if metric == "success_rate" else metric
         if side not in ("min", "max") or not (metric in _METRICS or PASS_K.fullmatch(metric)):
             known = [f"{side}_{name}" for side in ("min", "max") for name in (*_METRICS, "pass_hat_3", "pass_at_3")]
             close = difflib.get_close_matches(key, known + list(_SETTINGS) * (tag is None), n=1)
             advice = f"did you mean {close[0]}?" if close else f"the metrics are {', '.join(_METRICS)} and pass_hat_K"
+            advice += f" (for a check's score, the metric is {SCORE}NAME)"
             raise InputError(f"{key} is no rule{f' for a tag ({tag})' if tag else ''}; {advice}")
         if metric not in EFFORT_METRICS:
             _share(key, value)
         elif not (is_number(value) and 0 <= value < float("inf")):
             raise InputError(f"{key} must be a number of 0 or more, not {value!r}")
         yield Limit(metric, side == "min", value, tag, metric not in STEP_METRICS or metric in blocking)
+
+
+def _with_scores_named(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML reads `min_score.recall = 0.8` as a table, where a flag gives one key. The later of the two wins."""
+    flat: dict[str, Any] = {}
+    for key, value in keys.items():
+        if key in ("min_score", "max_score") and isinstance(value, Mapping):
+            flat |= {f"{key}.{name}": limit for name, limit in value.items()}
+        else:
+            flat[key] = value
+    return flat
 
 
 def _share(name: str, value: Any) -> float:

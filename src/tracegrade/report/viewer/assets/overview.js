@@ -60,7 +60,7 @@ function accuracyCard({ summary, provisional }) {
 const scoreText = (value) => (value === null ? "unknown" : value.toFixed(3));
 
 const scoresCard = ({ scores }) =>
-  figures("Scored as the suite's authors do", ...Object.entries(scores).map(([name, { value, denominator }]) =>
+  figures("Scores", ...Object.entries(scores).map(([name, { value, denominator }]) =>
     figure(name, scoreText(value), value === null ? "some attempts have none yet" : `mean of ${count(denominator, "attempt")}`)));
 
 function verbosityCard(summary) {

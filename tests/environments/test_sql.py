@@ -13,6 +13,7 @@ from shop import scripted
 
 from tracegrade import (
     InputError,
+    Limits,
     PostgresEnvironment,
     SQLiteEnvironment,
     Suite,
@@ -201,6 +202,38 @@ def test_tools_may_manage_their_own_transactions(shop):
     assert paths(calls[3]) == [("remove", "/items/A1,1")]
     [unencoded] = play(shop, returns_no_json)
     assert (unencoded.error, changes(unencoded)) == ("exception", RECODED)
+
+
+@pytest.mark.parametrize(
+    ("order", "how", "status"),
+    [
+        ("A2", "crash", "errored"),
+        ("A2", "bad query", "errored"),
+        ("A2", "hang", "errored"),
+        ("A2", "refuse", "passed"),
+        ("A9", "crash", "passed"),  # it wrote nothing
+        ("A1", "crash", "passed"),  # it is made again
+    ],
+)
+def test_a_write_that_a_crash_rolled_back_is_no_pass(make, order, how, status, out):
+    shop, faults, released = make(), [how], threading.Event()
+
+    @shop.tool
+    def recode(db, id: str):
+        fault = faults.pop() if faults else None
+        if fault == "hang":
+            released.wait(60)
+        db.execute(f"UPDATE orders SET code = 'z' WHERE id = '{id}'")
+        if fault == "bad query":
+            db.execute("SELECT nothing FROM nowhere")
+        if fault:
+            raise ToolError("no") if fault == "refuse" else KeyError("oops")
+
+    suite = Suite("shop", shop, [Task("t", "Recode A1.", expect={"/orders/A1/code": "z"})])
+    agent = scripted(("recode", {"id": order}), ("recode", {"id": "A1"}))
+    run = evaluate(suite, agent=agent, trials=1, out=out, limits=Limits(tool_timeout=2 if how == "hang" else 60))
+    released.set()
+    assert run.attempt("t", 0).status == grade(run, suite).attempt("t", 0).status == status
 
 
 def test_on_connect_prepares_each_connection(make):

@@ -165,10 +165,10 @@ def test_a_passing_fault_and_its_retry_are_not_the_agents():
     assert play(refund_task(), ("flaky", {}), ("flaky", {}), refund(), shop=shop).verdicts[:2] == ["valid", "recovered"]
 
 
-def test_a_crashing_tool_changes_nothing_is_flagged_and_is_ungraded():
+def test_a_crashing_tools_write_stays_and_is_graded_and_flagged():
     played = play(refund_task(), ("buggy", {}), refund())
-    assert (played.status, played.verdicts[0], played.summary["flags"]) == ("passed", "ungraded", {"tool_exception": 1})
-    assert played.ratio("tool_call_precision") == (1, 1)
+    assert (played.status, played.verdicts[0], played.summary["flags"]) == ("failed", "unneeded", {"tool_exception": 1})
+    assert played.ratio("tool_call_precision") == (1, 2)
 
 
 def test_without_a_reference_the_checks_judge_the_writes():

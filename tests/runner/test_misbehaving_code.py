@@ -66,6 +66,26 @@ def test_exceptions_outside_the_usual_family_stay_in_their_attempt():
     assert play(refund_task(), ("cancels", {}), refund(), shop=shop).status == "passed"
 
 
+@pytest.mark.parametrize(("tool", "status"), [("wipes", "errored"), ("looks", "passed")])
+def test_a_write_after_a_time_out_is_no_pass(out, tool, status):
+    shop, released = make_shop(), threading.Event()
+
+    @shop.tool
+    def wipes(state):
+        released.wait(60)
+        state["orders"].clear()
+
+    @shop.tool
+    def looks(state):
+        released.wait(60)
+        return state["orders"]
+
+    suite = Suite("shop", shop, [refund_task()])
+    run = evaluate(suite, agent=scripted((tool, {}), refund()), trials=1, out=out, limits=Limits(tool_timeout=0.5))
+    released.set()
+    assert run.attempt("refund", 0).status == status
+
+
 class CrashesOn25(Matcher):
     def accepts(self, value):
         return 1 / (value - 25) > 0

@@ -178,7 +178,7 @@ def test_a_hung_tool_times_out_and_its_late_write_is_lost(out):
         return reply
 
     shown = run_once(out, agent, shop=shop, limits=Limits(tool_timeout=1))
-    assert (shown["status"], shown["steps"][0]["calls"][0]["error"]) == ("passed", "timeout")
+    assert (shown["status"], shown["steps"][0]["calls"][0]["error"]) == ("errored", "timeout")
 
 
 def spending(**usage):

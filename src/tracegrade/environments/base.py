@@ -76,6 +76,10 @@ class Session(ABC):
         """What the call that just failed changed all the same, in a backend that cannot take a call back."""
         return []
 
+    def has_lost_writes(self, tool: Tool, call: Call) -> bool:
+        """Whether the call that just crashed or timed out had writes rolled back, or may have had more to make."""
+        return False
+
     async def close(self) -> None:  # noqa: B027
         """Release whatever the attempt held."""
 

@@ -80,6 +80,7 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
         call.seconds = round(time.perf_counter() - started, 6)
     if call.error:
         call.changes = await session.changes_despite_error()
+        call.lost_writes = call.error != "tool_error" and session.has_lost_writes(tool, call)
         return reply
     session.answered[tool.name] += 1
     call.result, call.changes = reply.text, reply.changes

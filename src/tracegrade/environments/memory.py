@@ -10,7 +10,7 @@ from typing import Any
 from .._util.threads import in_thread, is_async
 from .._util.values import MISSING
 from ..errors import InfrastructureError, InputError, ToolError
-from ..trace import Change
+from ..trace import Call, Change
 from .base import BaseEnvironment, Reply, Session
 from .diff import EXACT
 from .execution import reply_of
@@ -160,6 +160,10 @@ class MemorySession(Session):
     async def changes_despite_error(self) -> list[Change]:
         objects, self._unrecorded = self._unrecorded, MISSING
         return [] if objects is MISSING else self.record_failed(objects)
+
+    def has_lost_writes(self, tool: Tool, call: Call) -> bool:
+        # An async tool is stopped, whereas a thread goes on, on objects that are no longer the state.
+        return call.error == "timeout" and not (is_async(tool.function) or self.environment._tools_take_views)
 
     def record_failed(self, objects: Any) -> list[Change]:
         """What a tool wrote before it crashed or ran out of time stays, except in a published suite."""

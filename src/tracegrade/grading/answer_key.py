@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,7 @@ class Guide:
     comparison: Comparison = field(default_factory=Comparison)
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by tool, of its arguments
     timeout: float | None = None  # for one call, or for a task's Python checks
+    may_write: Callable[[str], bool] = lambda tool: True  # by the code of the tool with this name
 
     def calls_for_rules(self, trace: Trace) -> list[StepCall]:
         """With defaults filled in, so that leaving an argument out evades no rule."""
@@ -160,6 +161,7 @@ async def _keys_in_one_environment(
             comparison=comparisons[paths],
             defaults=defaults,
             timeout=timeout,
+            may_write=lambda name: may_write(environment.tools[name]),
         )
         yield AnswerKey(task, guide, solution, free_text, watch, _NONE if is_published else writes, stubs)
     undecided = {name for name, info in tools.items() if info.kind is None and kinds.get(name) != "write"}

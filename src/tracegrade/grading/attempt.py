@@ -14,6 +14,7 @@ from ..trace import ERRORED_ENDINGS, CheckResult, ExpectedCall, Grade, Recorded,
 from .alignment import aligned
 from .answer_key import AnswerKey, Guide
 from .contamination import signs_of_contamination
+from .matching import match_calls, same_call
 from .outcome import Answer, CheckCrashed, check_ending, check_harm, check_outcome
 from .reference import Expected
 from .steps import grade_steps
@@ -40,6 +41,7 @@ def grade_attempt(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
                 checks = check_outcome(trace, key, answers)
             except CheckCrashed as crash:
                 checks, problem = list(crash.results), str(crash)
+            problem = problem or _unseen_write(trace, key.guide)
             if (cut := _cut_prompt_at(trace)) is not None and not all(check.passed for check in checks):
                 before = msgspec.structs.replace(trace, events=trace.events[:cut])
                 if not check_harm(before, key):
@@ -48,6 +50,21 @@ def grade_attempt(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
     except Exception as error:
         status: Status = "errored" if all(check.passed for check in checks) else "failed"
         return Grade(status, _kept(checks), error=f"grading crashed: {describe(error)}")
+
+
+def _unseen_write(trace: Trace, guide: Guide) -> str | None:
+    """Why a pass would be luck: only a fault of its tool kept a write that nothing asked for out of the state."""
+    for step in trace.steps:
+        for call in step.calls:
+            if not call.lost_writes or call.tool not in guide.tools:
+                continue
+            if call.error == "timeout" and (guide.tools[call.tool].kind == "read" or not guide.may_write(call.tool)):
+                continue
+            is_redone = any(each.error is None and same_call(call, each, guide) for each in trace.calls)
+            if not (is_redone or match_calls([call], guide.reference or (), guide)):
+                fault = "timed out" if call.error == "timeout" else "crashed after writing"
+                return f"{call.tool} {fault} at step {step.index}, so what the call would have changed is unknown"
+    return None
 
 
 def _cut_prompt_at(trace: Trace) -> int | None:

@@ -75,6 +75,7 @@ class Call(Struct, omit_defaults=True):
     changes: list[Change] | None = None  # None where the state was not observed, as in a plain import
     seconds: float | None = None
     injected: FaultKind | None = None  # the error is a fault that the run put in on purpose
+    lost_writes: bool = False  # its tool crashed or timed out, and `changes` may lack some of what it was writing
 
     @property
     def reached_the_tool(self) -> bool:

@@ -26,6 +26,8 @@ class Job:
     work: Callable[[Any], Reply]  # takes the connection
     random: random.Random  # for the database's own random functions
     abandoned: bool = False
+    has_written: bool = False
+    left_transaction_open: bool = False
     done: threading.Event = field(default_factory=threading.Event)
 
 

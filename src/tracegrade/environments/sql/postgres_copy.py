@@ -17,6 +17,7 @@ from .postgres_tracking import JSON_SETTINGS, PostgresTable, describe_tables, in
 from .tables import Row, Rows, nth_key, quoted
 
 _REFUSALS = (psycopg.IntegrityError, psycopg.DataError, psycopg.errors.RaiseException)
+_WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE")
 _OTHERS = """
 FROM pg_stat_activity WHERE datname = current_database() AND usename = session_user AND pid <> pg_backend_pid()
 """
@@ -83,6 +84,7 @@ class PostgresCopy(Copy):
                 connection.commit()
             if job.abandoned:  # before there was a connection for `stop` to end
                 raise TimeoutError
+            connection.cursor_factory = _cursor_for(job)
             try:
                 reply = job.work(connection)
                 if connection.broken:  # and the tool has swallowed the error
@@ -93,6 +95,8 @@ class PostgresCopy(Copy):
             except Exception as error:
                 self._raise_if_recognised(error, connection)
                 raise
+            finally:
+                job.left_transaction_open = connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE
 
     def _raise_if_recognised(self, error: Exception, connection: Connection) -> None:
         text = self._server.explain(error if isinstance(error, psycopg.Error) else psycopg.Error(str(error)))
@@ -168,6 +172,21 @@ class PostgresCopy(Copy):
     def close(self) -> None:
         self._own.close()
         self._remove()
+
+
+def _cursor_for(job: Job) -> type[psycopg.Cursor[Any]]:
+    """A rollback empties the log of changes too, so only the statements show that a job wrote."""
+
+    def noted(method: Callable[..., Any]) -> Callable[..., Any]:
+        def run(cursor: psycopg.Cursor[Any], *args: Any, **kwargs: Any) -> Any:
+            result = method(cursor, *args, **kwargs)
+            job.has_written |= cursor.rowcount > 0 and (cursor.statusmessage or "").startswith(_WRITES)
+            return result
+
+        return run
+
+    methods = {name: noted(getattr(psycopg.Cursor, name)) for name in ("execute", "executemany")}
+    return type("Cursor", (psycopg.Cursor,), methods)
 
 
 def _after(table: PostgresTable, logged: list[tuple[Row, int]], known: Rows) -> Rows:

@@ -11,7 +11,7 @@ from typing import Any, Final, TypeVar
 from ..._util.threads import in_thread, run_blocking
 from ..._util.values import MISSING, join_pointer
 from ...errors import InfrastructureError
-from ...trace import Change
+from ...trace import Call, Change
 from ..base import BaseEnvironment, Reply, Session
 from ..diff import EXACT
 from ..execution import reply_of
@@ -77,6 +77,11 @@ class SQLSession(Session):
         if self._job:
             await patiently(self._read_changes, self._job, failed=True)
         return self._report()
+
+    def has_lost_writes(self, tool: Tool, call: Call) -> bool:
+        if call.error == "timeout" or (job := self._job) is None:
+            return True
+        return job.has_written and (job.left_transaction_open or not call.changes)
 
     def changes_by_others(self) -> list[Change]:
         """In a copy that is shared with another process. It blocks."""

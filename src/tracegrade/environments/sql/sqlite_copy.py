@@ -116,6 +116,7 @@ class SQLiteCopy(Copy):
         finally:
             if connection.wrote_blob:
                 self._log_is_whole = False
+            job.left_transaction_open = not connection.is_closed and connection.in_transaction
             connection.close()
 
     def _connect_for(self, job: Job) -> _ToolConnection:
@@ -123,9 +124,12 @@ class SQLiteCopy(Copy):
         log: dict[str, list[Any]] = {}
         self._log = log
         connection = sqlite3.connect(self._path, factory=_ToolConnection, check_same_thread=False)
-        connection.create_function(
-            "tracegrade_touched", -1, lambda number, *values: log.setdefault(tables[number].name, []).extend(values)
-        )
+
+        def touched(number: int, *values: Any) -> None:
+            job.has_written = True
+            log.setdefault(tables[number].name, []).extend(values)
+
+        connection.create_function("tracegrade_touched", -1, touched)
         seed_random_functions(connection, job.random)
         triggers = "".join(_triggers(number, table) for number, table in enumerate(tables))
         connection.executescript(f"PRAGMA foreign_keys = ON; PRAGMA synchronous = OFF; BEGIN; {triggers} COMMIT;")

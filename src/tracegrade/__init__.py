@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .agents.frameworks import from_langgraph as from_langgraph
     from .agents.frameworks import from_openai_agents as from_openai_agents
     from .agents.frameworks import from_pydantic_ai as from_pydantic_ai
-    from .agents.recorder import Limits as Limits
+    from .agents.limits import Limits as Limits
     from .agents.toolbox import ErrorReply as ErrorReply
     from .agents.toolbox import Tools as Tools
     from .api.audit import audit as audit
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .api.merge import merge as merge
     from .api.report import open_run as open_run
     from .api.report import summarize as summarize
+    from .api.run import aevaluate as aevaluate
     from .api.run import evaluate as evaluate
     from .api.serve import serve as serve
     from .api.show import show as show
@@ -83,7 +84,7 @@ _NAMES_BY_MODULE = {
     "agents.external.command": ["CommandAgent"],
     "agents.external.http": ["HttpAgent"],
     "agents.frameworks": ["from_langgraph", "from_openai_agents", "from_pydantic_ai"],
-    "agents.recorder": ["Limits"],
+    "agents.limits": ["Limits"],
     "agents.toolbox": ["ErrorReply", "Tools"],
     "api.audit": ["audit"],
     "api.calibrate": ["calibrate", "sample_for_labels"],
@@ -92,7 +93,7 @@ _NAMES_BY_MODULE = {
     "api.export": ["export"],
     "api.gate": ["gate"],
     "pytest_suite": ["as_tests"],
-    "api.run": ["evaluate"],
+    "api.run": ["aevaluate", "evaluate"],
     "api.fork": ["fork", "summarize_fork"],
     "api.explain": ["explain"],
     "api.import_": ["import_traces"],

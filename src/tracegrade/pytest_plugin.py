@@ -45,9 +45,9 @@ class SuiteCollector(pytest.Collector):
     @cached_property
     def results(self) -> tuple[dict[str, Any], dict[str, Any] | None] | str:
         """One run serves all the selected tests: its summary and the gate's decision, or why there is none."""
-        from .api.gate import load_gate
         from .api.report import summarize
         from .api.run import evaluate
+        from .runner.gate import load_gate
         from .store.run import read_tallies
 
         selected = [item for item in self.session.items if item.parent is self]

@@ -16,7 +16,7 @@ from tracegrade.environments.execution import execute
 from tracegrade.grading import solutions
 from tracegrade.grading.answer_key import answer_keys
 from tracegrade.grading.in_a_row import execute_in_a_row
-from tracegrade.runner import cores, reviewing
+from tracegrade.runner import cores, grading
 from tracegrade.store import staging
 from tracegrade.suite.checks import has_phrase
 from tracegrade.trace import Call
@@ -57,8 +57,8 @@ def run(out, monkeypatch):
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux forks")
 def test_several_cores_give_the_grades_of_the_live_run(run, monkeypatch):
     live, forks, fork = stored(run), [], os.fork
-    monkeypatch.setattr(reviewing, "WORTH_SPREADING", 1)
-    monkeypatch.setattr(reviewing, "usable_cores", lambda: 3)
+    monkeypatch.setattr(grading, "MIN_ATTEMPTS_FOR_CORES", 1)
+    monkeypatch.setattr(grading, "usable_cores", lambda: 3)
     monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
     grade(run, refunds(5))
     assert stored(run)[0] != live[0]
@@ -75,7 +75,7 @@ def test_the_work_of_a_copy_that_dies_is_done_all_the_same():
             os._exit(1)
         return number * number, os.getpid()
 
-    squares, processes = zip(*cores.spread(square, range(20), 2), strict=True)
+    squares, processes = zip(*cores.map_on_cores(square, range(20), 2), strict=True)
     assert list(squares) == [number * number for number in range(20)]
     assert processes[5] == parent and len(set(processes)) == 3
 

@@ -14,6 +14,7 @@ from models.talk import PROMPT, client_of, error, talk
 from shop import make_shop, refund, refund_task
 
 from tracegrade import InputError, Limits, Model, Price, Suite, evaluate, open_run, summarize
+from tracegrade.agents.limits import AttemptLimits
 from tracegrade.agents.recorder import Recorder
 from tracegrade.errors import InfrastructureError
 from tracegrade.models.prose import split_reasoning
@@ -112,7 +113,7 @@ def test_overlapping_waits_are_excused_once(monkeypatch):
     monkeypatch.setattr("tracegrade.agents.recorder.time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
 
     async def wait_twice():
-        recorder = Recorder(Trace("t", 0), None, {}, Limits(max_seconds=100), print)
+        recorder = Recorder(Trace("t", 0), None, {}, AttemptLimits(max_seconds=100), print)
         async with recorder.deadline:
             clock[0] = 1
             with recorder.clock_stopped(), recorder.clock_stopped():

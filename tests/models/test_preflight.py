@@ -96,7 +96,9 @@ def test_a_first_reply_without_a_call_brings_one_probe_that_no_metric_counts(out
 
 def test_waiting_for_the_probe_is_not_the_agents_time(out, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("tracegrade.agents.recorder.time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
+    monkeypatch.setattr(
+        "tracegrade.agents.recorder.time", type("Clock", (), dict.fromkeys(("perf_counter", "time"), lambda: clock[0]))
+    )
     with probed(lambda body: clock.__setitem__(0, 1000.0) or PONG) as server:
         run(server, out, limits=Limits(max_seconds=100))
     assert {(each.trace.ending, each.trace.seconds) for each in open_run(out).attempts()} == {("finished", 0)}

@@ -4,65 +4,23 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, NoReturn, Self
+from typing import NoReturn
 
 from .._util.activity import Activity
 from .._util.threads import is_callers_loop_awaited
-from .._util.values import is_number
 from ..environments.base import Reply, Session
 from ..environments.execution import execute, refuse
 from ..environments.tools import Tool
-from ..errors import InfrastructureError, InputError, describe
+from ..errors import InfrastructureError, describe
 from ..models.endings import Problem, ending_for
 from ..suite.faults import as_fault
 from ..suite.options import DEFAULT_OPTIONS, TaskOptions
 from ..trace import Call, CallError, Ending, Event, Message, Step, Trace, Usage
 from .injection import Injector
+from .limits import AttemptLimits
 
 _UNANSWERED = "The attempt ended before this call was answered."
 _LOOKS = 20  # how often within its time budget an attempt is checked for a silent server
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """Budgets. An attempt that exhausts one has failed. None is no limit.
-
-    Args:
-        max_steps: steps in one attempt.
-        max_seconds: the agent's and its tools' time in one attempt, without retry waits, the user's turns, and
-            time in which other attempts blocked the event loop.
-        max_cost: the agent's spend in one attempt, in US dollars.
-        tool_timeout: seconds for one call. The agent then gets an error reply, and goes on.
-    """
-
-    max_steps: int | None = 100
-    max_seconds: float | None = 1800
-    max_cost: float | None = None
-    tool_timeout: float | None = 120
-
-    def __new__(cls, **given: float | None) -> Self:
-        limits = super().__new__(cls)
-        object.__setattr__(limits, "_given", frozenset(given))  # only these win over a published task's own
-        return limits
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None and not (is_number(value) and 0 < value < float("inf")):
-                raise InputError(f"{field.name} must be a number above 0, not {value!r}")
-
-
-def limits_for(limits: Limits, own: Mapping[str, float | None]) -> Limits:
-    """A task's own limits take the place of those that the user left unsaid."""
-    changes: dict[str, Any] = {name: value for name, value in own.items() if name not in vars(limits)["_given"]}
-    return replace(limits, **changes) if changes else limits
-
-
-def limits_config(limits: Limits, own: Iterable[str]) -> dict[str, Any]:
-    """Leaves out the limits that tasks set for themselves, so that `Limits(**config)` gives way to them again."""
-    theirs = set(own) - vars(limits)["_given"]
-    return {name: value for name, value in asdict(limits).items() if name not in theirs}
 
 
 def after_one_reply(trace: Trace) -> tuple[Ending, None] | None:
@@ -99,7 +57,7 @@ class Recorder:
         trace: Trace,
         session: Session,
         tools: Mapping[str, Tool],
-        limits: Limits,
+        limits: AttemptLimits,
         on_spend: Callable[[Trace, Usage], None],
         options: TaskOptions = DEFAULT_OPTIONS,
     ) -> None:

@@ -1,39 +1,32 @@
 """The built-in agent: a model that is asked for steps until it answers without a call."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
-from ..models.base import Client, ContextOverflow, GarbledReply, Rejected, Thread
-from ..trace import Step, Usage
+from ..models.base import Client, ContextOverflow, GarbledReply, Rejected
+from ..trace import Usage
 from .base import Agent, AgentSession
 from .recorder import Recorder
-
-Ask = Callable[[Thread, Recorder], Awaitable[Step]]
-
-
-def _ask_directly(thread: Thread, recorder: Recorder) -> Awaitable[Step]:
-    return thread.next_step(recorder.excuse_retry, recorder.clock_stopped)
 
 
 class ToolLoop(Agent):
     def __init__(self, name: str, client: Client) -> None:
         self.label, self.client = name, client
         self.config, self.secrets = client.config, client.secrets
-        self.ask: Ask = _ask_directly  # a run may put its preflight here
 
     @property
     def notes(self) -> Sequence[str]:
         return self.client.notes
 
     def join(self, recorder: Recorder) -> AgentSession:
-        return _Loop(self.client, self.ask, recorder)
+        return _Loop(self.client, recorder)
 
     async def close(self) -> None:
         await self.client.close()
 
 
 class _Loop(AgentSession):
-    def __init__(self, client: Client, ask: Ask, recorder: Recorder) -> None:
-        self._client, self._ask, self._recorder = client, ask, recorder
+    def __init__(self, client: Client, recorder: Recorder) -> None:
+        self._client, self._recorder = client, recorder
         self._start_thread()
 
     def _start_thread(self) -> None:
@@ -51,7 +44,7 @@ class _Loop(AgentSession):
                 self._thread.add(event)
             self._sent = len(recorder.trace.events)
             try:
-                step = await self._ask(self._thread, recorder)
+                step = await self._thread.next_step(recorder.excuse_retry, recorder.clock_stopped)
             except ContextOverflow as error:
                 recorder.end_with("overflow", str(error))
             except GarbledReply as error:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._util.secrets import remember, scrubbed
 from .._util.threads import run_blocking
-from ..agents.recorder import Limits
+from ..agents.limits import DEFAULT_LIMITS
 from ..diagnosis.audit.probes import audit_suite
 from ..runner.suites import StrPath, load_suite
 from ..suite.suite import Suite, select
@@ -24,4 +24,4 @@ def audit(
     loaded = load_suite(suite, data)
     chosen = select(loaded, *([each] if isinstance(each, str) else each for each in (tasks, tags)))
     remember(loaded.environment.secrets)
-    return scrubbed(run_blocking(audit_suite(loaded, chosen, Limits().tool_timeout)))
+    return scrubbed(run_blocking(audit_suite(loaded, chosen, DEFAULT_LIMITS.tool_timeout)))

@@ -13,7 +13,8 @@ from ..formats.label_tables import LabelRow, read_label_rows, row_id, sample_tab
 from ..grading.judge.labels import apply_labels
 from ..metrics.agreement import THRESHOLDS, confusion
 from ..metrics.outcomes import outcomes_by_task, success_rate
-from ..metrics.tally import tally
+from ..runner.config import check_counts
+from ..runner.grading import store_grade
 from ..runner.suites import StrPath
 from ..store.reviews import read_calibration, read_labels
 from ..store.run import Run, read_info, read_tallies
@@ -22,7 +23,6 @@ from ..suite.csv_files import as_text_cell
 from ..suite.records import Misread
 from ..suite.suite import suggestion
 from ..trace import ERRORED_ENDINGS, Attempt, Calibration, Label, Subject
-from .run import check_numbers
 
 Item = tuple[str, int, Subject]  # a task, a trial, and a criterion or a step
 
@@ -34,7 +34,7 @@ def sample_for_labels(run: Run | StrPath, out: StrPath, *, size: int = 100, seed
 
     They are drawn at random from those without a label, and the file does not show the judge's verdicts.
     """
-    check_numbers({"size": size}, {})
+    check_counts(size=size)
     opened = Run(Path(run))
     attempts = _attempts(opened)
     judged = _verdicts(attempts)
@@ -69,7 +69,7 @@ def calibrate(run: Run | StrPath, labels: StrPath | None = None, *, out: StrPath
         for label in steps:
             apply_labels(attempts[label.task, label.trial].grade, [label])
         for attempt in (attempts[slot] for slot in {(label.task, label.trial) for label in steps}):
-            statements += writer.grade(attempt.grade, tally(attempt.trace, attempt.grade))
+            store_grade(writer, statements.extend, attempt.trace, attempt.grade)
         judged = _verdicts(attempts)
         known = {_item(label): label.met for label in (*read_labels(opened), *new)}
         pairs = {item: (met, judged[item]) for item, met in known.items() if item in judged}

@@ -1,6 +1,5 @@
 """`tracegrade compare`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,9 @@ from ..diagnosis.card import TaskStats, changes_under_test, setting_warnings
 from ..errors import InputError
 from ..metrics.comparison import compare_pairs, compare_scores, frontier
 from ..metrics.summary import RollUp, batches
-from ..runner.shards import Shard
-from ..store.differences import in_brief, task_differences
-from ..store.run import Run, StrPath, read_info, read_outlines, read_tallies, read_tasks
-from ..store.schema import RunInfo, TaskRecord
+from ..runner.shards import part_of_run
+from ..store.differences import same_tasks, whole_run_info
+from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
 
 _SIDE_BY_SIDE = (
     *("trials", "attempts", "missing", "unchecked", "success_rate", "consistency", "pass_hat_k", "pass_at_k"),
@@ -84,30 +82,3 @@ def _gaps(row: dict[str, Any]) -> list[str]:
     if row["judge"] and row["judge"]["provisional"]:
         gaps.append("its outcomes are provisional, since its judge is not calibrated")
     return gaps
-
-
-def whole_run_info(run: Run) -> RunInfo:
-    info = read_info(run)
-    if "fork" in info.config:
-        raise InputError(f"{run.path} is a fork of one attempt, not a whole run, so it cannot be compared or gated")
-    return info
-
-
-def part_of_run(info: RunInfo) -> Shard | None:
-    """The shard that a file holds, unless that is the whole run."""
-    return Shard(*info.shard) if info.shard and info.shard[1] > 1 else None
-
-
-def same_tasks(
-    first: Path, old: Sequence[TaskRecord], second: Path, new: Sequence[TaskRecord], allow_others: bool
-) -> set[str]:
-    """The ids of the tasks that are the same in content, never by position or by id alone."""
-    digests = {task.id: task.digest for task in old}
-    shared = {task.id for task in new if digests.get(task.id) == task.digest}
-    differences = list(task_differences(old, new))
-    if differences and not (allow_others and shared):
-        advice = f"--common-tasks compares the {len(shared)} that are the same" if shared else "no task is the same"
-        raise InputError(
-            f"{first} and {second} are not comparable: {in_brief(differences)}. {advice[0].upper()}{advice[1:]}."
-        )
-    return shared

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.threads import run_blocking
-from ..agents.recorder import Limits
+from ..agents.limits import DEFAULT_LIMITS
 from ..drafting.attempts import drafts_of_run
 from ..drafting.drafts import Draft, conflicting_ids
 from ..drafting.redaction import NOT_LOOKED_FOR, Redactor
@@ -64,7 +64,7 @@ def draft(
     stage, settings = (None, {}) if suite is None else _stage_of(suite, data, out.resolve().parent)
     redactor = Redactor()
     try:
-        drafts = run_blocking(finish_drafts(raw, stage, redactor, left_out, Limits().tool_timeout))
+        drafts = run_blocking(finish_drafts(raw, stage, redactor, left_out, DEFAULT_LIMITS.tool_timeout))
     except InfrastructureError as error:
         raise InputError(f"the environment cannot be started: {error}") from None
     if not drafts:

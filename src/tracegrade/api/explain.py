@@ -17,8 +17,8 @@ from ..formats.replaying import can_replay, key_for_import
 from ..grading.answer_key import AnswerKey
 from ..metrics.outcomes import outcomes_by_task, success_rate
 from ..metrics.tally import tally
+from ..runner.grading import reviewer_of
 from ..runner.restoring import Restorer
-from ..runner.reviewing import reviewer_of
 from ..runner.suites import StrPath, suite_of
 from ..store.differences import in_brief, task_differences
 from ..store.run import Run, read_info, read_tallies, read_task, read_tasks

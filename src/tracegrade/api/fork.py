@@ -8,31 +8,30 @@ from typing import Any
 from .._util.secrets import MARKER
 from .._util.threads import run_blocking
 from .._util.values import digest, normalise_numbers
-from ..agents.recorder import Limits
+from ..agents.limits import Limits, limits_for
 from ..diagnosis.fork import Rewind, continuations, edited_call, events_before, policy_of, with_policy
 from ..errors import InputError
 from ..formats.replaying import can_replay, difference, key_for_import, same_reply
 from ..grading.answer_key import AnswerKey, answer_keys
 from ..grading.attempt import grade_without_blocking
 from ..models.base import Model, Price
-from ..runner.attempt import RunContext
-from ..runner.execution import Plan, execute_run
+from ..runner.config import AgentSpec, RunConfig, check_counts
+from ..runner.context import Prefix, RunContext
 from ..runner.fingerprint import configuration, task_record
-from ..runner.judging import make_judge
-from ..runner.prefix import Prefix
+from ..runner.resolve import as_model, new_run_path, resolve, same_provider
 from ..runner.restoring import UNAVAILABLE, Restorer
-from ..runner.scheduler import Progress
+from ..runner.run import execute_run
+from ..runner.state import Progress
 from ..runner.stored_settings import (
-    can_share_server,
+    RUN_SETTINGS,
     check_settings,
-    players_from,
     server_settings,
     stored_agent,
     stored_model,
     stored_numbers,
     with_stored_pacing,
 )
-from ..runner.suites import StrPath, source_from, suite_of
+from ..runner.suites import StrPath, suite_of
 from ..store.differences import config_differences, in_brief, task_differences
 from ..store.ownership import Ownership
 from ..store.run import Run, read_info, read_tallies, read_task
@@ -43,7 +42,6 @@ from ..suite.suite import Suite, suite_for
 from ..suite.task import SimulatedUser
 from ..trace import Attempt, Message, Recorded, Trace
 from ..users.stopping import until_stop
-from .run import AgentSpec, check_numbers, check_priced, make_context, new_run_path
 
 CallSpec = str | ReferenceCall
 
@@ -86,9 +84,9 @@ def fork(
     """
     opened = Run(Path(run))
     info, original = read_info(opened), _choose(opened, task, trial)
-    kept = stored_numbers(info.players.get("run", {}), ("concurrency", "max_run_cost"))
+    kept = stored_numbers(info.players.get("run", {}), RUN_SETTINGS)
     concurrency = kept.get("concurrency", 8) if concurrency is None else concurrency
-    check_numbers({"trials": trials, "concurrency": concurrency}, {"max_run_cost": kept.get("max_run_cost")})
+    check_counts(trials=trials, concurrency=concurrency)
     trace = original.trace
     events_before(trace, at)  # refuses a step that cannot be forked, before the suite is loaded
     if info.imported and not (info.replayed and can_replay(trace)):
@@ -102,27 +100,39 @@ def fork(
     refuse_existing(path)
     given = [call] if isinstance(call, CallSpec) else call or ()
     limits = Limits(**info.config.get("limits", {}))
-    key, rewind, notes = run_blocking(_prepare(opened, info, original, at, loaded, limits.tool_timeout))
+    key, rewind, notes = run_blocking(_prepare(opened, info, original, at, loaded, limits_for(limits).tool_timeout))
     calls = [edited_call(each, own.environment.tools) for each in given]  # an app's tools are known only now
 
     is_last_turn = any(
         isinstance(each, Message) and each.is_last and each.turn == trace.steps[at - 1].turn for each in trace.events
     )
     needs_user = isinstance(key.task.user, SimulatedUser) and not is_last_turn
-    players = _Players(model, agent, user_model, price).completed(opened, info, settings or {}, needs_user)
-    context = make_context(loaded, [key.task] if needs_user else [], limits=limits, **vars(players))
-    stored_judge = info.config.get("judge", {})
+    given_config = RunConfig(
+        loaded,
+        model=model,
+        agent=agent,
+        user_model=user_model,
+        price=price,
+        judge=judge,
+        judge_steps=judge_steps,
+        trials=trials,
+        concurrency=concurrency,
+        limits=limits,
+        max_run_cost=kept.get("max_run_cost"),
+        gpus=info.gpus if model is None and agent is None else None,
+        out=path,
+        preflight=False,
+        on_progress=on_progress,
+    )
+    owner = Ownership(opened)
     has_rubric = key.task.rubric or key.task.options.judging or (trace.recorded and trace.recorded.rubric)
-    if judge is None and "base_url" in stored_judge and (has_rubric or stored_judge.get("steps")):
-        shares = model is None and stored_judge["base_url"] == info.config.get("agent", {}).get("base_url")
-        changes = server_settings((settings or {}) if shares else {})
-        judge = stored_model(Ownership(opened), "judge", changes, "the judge, named with --judge,")
-    judge_steps = judge_steps or bool(judge and stored_judge.get("steps"))
-    context = dataclasses.replace(context, judge=make_judge(judge, judge_steps))
-    check_priced(context, kept.get("max_run_cost"))
+    config = _with_stored_agent(given_config, opened, settings or {}, needs_user=needs_user)
+    config = _with_stored_judge(config, owner, (settings or {}) if model is None else {}, has_rubric=bool(has_rubric))
     recorded = trace.recorded
     origin = {"run": str(opened.path), "task": trace.task, "trial": trace.trial, "at": at}
     prefix = Prefix(
+        key=key,
+        original=owner,
         events=with_policy(events_before(original.trace, at), loaded.policy),
         restore=rewind.restore,
         calls=calls,
@@ -135,23 +145,10 @@ def fork(
             "calls": [{"tool": each.tool, "arguments": each.arguments} for each in calls],
             "original": {"status": original.status, "reason": original.grade.reason, "steps": len(trace.steps)},
         },
-        notes=[_mark(origin), *notes, *_changes(info, trace, at, context, key)],
     )
-    plan = Plan(
-        tasks=[key.task],
-        keys={trace.task: key},
-        trials=trials,
-        concurrency=concurrency,
-        out=path,
-        source=source_from(loaded, path),
-        players=players_from(players.agent, players.model, players.user_model, judge, path),
-        max_run_cost=kept.get("max_run_cost"),
-        gpus=info.gpus if model is None and agent is None else None,
-        imported=info.imported,
-        forked_from=Ownership(opened),
-        on_progress=on_progress,
-    )
-    return run_blocking(execute_run(dataclasses.replace(context, prefix=prefix), plan))
+    context = resolve(config, prefix)
+    notes = [_fork_note(origin), *notes, *_changes(info, trace, at, context, key)]
+    return run_blocking(execute_run(dataclasses.replace(context, prefix=dataclasses.replace(prefix, notes=notes))))
 
 
 def summarize_fork(run: Run | StrPath) -> dict[str, Any]:
@@ -166,7 +163,7 @@ def summarize_fork(run: Run | StrPath) -> dict[str, Any]:
         "agent": info.agent,
         "fork": info.config["fork"],
         **continuations(read_tallies(opened), info.trials),
-        "notes": [note for note in info.notes if note != _mark(info.config["fork"])],
+        "notes": [note for note in info.notes if note != _fork_note(info.config["fork"])],
     }
 
 
@@ -211,10 +208,10 @@ async def _prepare(
 
 async def _find_user(key: AnswerKey, trace: Trace, at: int, suite: Suite, timeout: float | None) -> str:
     """Give an imported task the suite's user. An id is not enough: tasks differ between versions of a suite."""
-    twins = [task for task in suite.tasks if task.id == trace.task and task.user and task.reference is not None]
-    twin = (await answer_keys(suite, twins, timeout, strict=False)).get(trace.task)
-    if twin and _writes(twin) == _writes(key):
-        key.task.user = twin.task.user
+    same_id = [task for task in suite.tasks if task.id == trace.task and task.user and task.reference is not None]
+    same_task = (await answer_keys(suite, same_id, timeout, strict=False)).get(trace.task)
+    if same_task and _writes(same_task) == _writes(key):
+        key.task.user = same_task.task.user
         return (
             f"The user is that of the suite's task {trace.task!r}, whose instructions may differ from the original's."
         )
@@ -235,49 +232,57 @@ def _writes(key: AnswerKey) -> list[str]:
     return sorted(digest([each.tool, normalise_numbers(each.spec()["arguments"])]) for each in writes)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Players:
-    model: Model | str | None
-    agent: AgentSpec | None
-    user_model: Model | str | None
-    price: Price | None
-
-    def completed(self, run: Run, info: RunInfo, settings: Mapping[str, Any], needs_user: bool) -> "_Players":
-        """The run's own, wherever none is given."""
-        model, user = (Model(each) if isinstance(each, str) else each for each in (self.model, self.user_model))
-        agent, price, owner = self.agent, self.price, Ownership(run)
-        own, own_user = info.config.get("agent", {}), info.config.get("user", {})
-        is_own = model is None and agent is None
-        check_settings(settings, has_model=model is not None or (is_own and "model" in own))
-        if model is not None:
-            model = dataclasses.replace(with_stored_pacing(model, info.players.get("agent", {})), **settings)
-        elif is_own and "function" in own:
-            agent = stored_agent(owner)
-            price = price or (Price(**own["price"]) if "price" in own else None)
-        elif is_own and "base_url" in own:
-            model = stored_model(owner, "agent", settings, "its model")
-            if user and user.base_url is None and can_share_server(model, user):
-                server: dict[str, Any] = {"base_url": model.base_url, "headers": model.headers}
-                user = dataclasses.replace(user, **server, api_key_env=user.api_key_env or model.api_key_env)
-        elif is_own and "app" in own:  # the suite names it
-            price = price or (Price(**own["price"]) if "price" in own else None)
-        elif is_own and own.keys() & {"command", "url", "by_hand"}:
-            # A run file may come from anyone, so a command in it is never run unasked.
-            flag = "--agent-url" if "url" in own else "--agent-command"
-            proxy = " and --proxy-model" if "proxy" in own else ""
-            raise InputError(f"the run's agent ({info.agent}) is not started from a run file: give {flag}{proxy}")
-        elif is_own:
-            raise InputError(f"{run.path} was imported, so it has no agent to go on with: give --model or --agent")
-        if user is not None:
-            user = with_stored_pacing(user, info.players.get("user", {}))
-        if needs_user and user is None and "base_url" in own_user:
-            shares = model is None or (is_own and own["base_url"] == own_user["base_url"])
-            whose = "the simulated user's model" + ("" if shares else ", named with --user-model,")
-            user = stored_model(owner, "user", server_settings(settings if shares else {}), whose)
-        return _Players(model, agent, user, price)
+def _with_stored_agent(config: RunConfig, run: Run, settings: Mapping[str, Any], *, needs_user: bool) -> RunConfig:
+    """Fill in the run's own agent and simulated user, wherever none is given."""
+    model, agent, user, price = as_model(config.model), config.agent, as_model(config.user_model), config.price
+    info = (owner := Ownership(run)).info
+    own, own_user = info.config.get("agent", {}), info.config.get("user", {})
+    is_own = model is None and agent is None
+    check_settings(settings, has_model=model is not None or (is_own and "model" in own))
+    if model is not None:
+        model = dataclasses.replace(with_stored_pacing(model, info.players.get("agent", {})), **settings)
+    elif is_own and "function" in own:
+        agent = stored_agent(owner)
+        price = price or (Price(**own["price"]) if "price" in own else None)
+    elif is_own and "base_url" in own:
+        model = stored_model(owner, "agent", settings, "its model")
+        if user and user.base_url is None and same_provider(model.name, user.name):
+            server: dict[str, Any] = {"base_url": model.base_url, "headers": model.headers}
+            user = dataclasses.replace(user, **server, api_key_env=user.api_key_env or model.api_key_env)
+    elif is_own and "app" in own:  # the suite names it
+        price = price or (Price(**own["price"]) if "price" in own else None)
+    elif is_own and own.keys() & {"command", "url", "by_hand"}:
+        # A run file may come from anyone, so a command in it is never run unasked.
+        flag = "--agent-url" if "url" in own else "--agent-command"
+        proxy = " and --proxy-model" if "proxy" in own else ""
+        raise InputError(f"the run's agent ({info.agent}) is not started from a run file: give {flag}{proxy}")
+    elif is_own:
+        raise InputError(f"{run.path} was imported, so it has no agent to go on with: give --model or --agent")
+    if user is not None:
+        user = with_stored_pacing(user, info.players.get("user", {}))
+    if needs_user and user is None and "base_url" in own_user:
+        shares = model is None or (is_own and own["base_url"] == own_user["base_url"])
+        whose = "the simulated user's model" + ("" if shares else ", named with --user-model,")
+        user = stored_model(owner, "user", server_settings(settings if shares else {}), whose)
+    return dataclasses.replace(config, model=model, agent=agent, user_model=user, price=price)
 
 
-def _mark(origin: Mapping[str, Any]) -> str:
+def _with_stored_judge(
+    config: RunConfig, owner: Ownership, settings: Mapping[str, Any], *, has_rubric: bool
+) -> RunConfig:
+    """Fill in the run's own judge, if one is needed. The agent's `settings` apply to it if they share a server."""
+    judge, stored = config.judge, owner.info.config.get("judge", {})
+    if judge is None and "base_url" in stored and (has_rubric or stored.get("steps")):
+        shares = stored["base_url"] == owner.info.config.get("agent", {}).get("base_url")
+        judge = stored_model(
+            owner, "judge", server_settings(settings if shares else {}), "the judge, named with --judge,"
+        )
+    return dataclasses.replace(
+        config, judge=judge, judge_steps=config.judge_steps or bool(judge and stored.get("steps"))
+    )
+
+
+def _fork_note(origin: Mapping[str, Any]) -> str:
     return (
         f"This is a fork, not a whole run: every attempt goes on from before step {origin['at']} of task "
         f"{origin['task']!r}, trial {origin['trial']}, in {origin['run']}. Steps count from the start; spend and "
@@ -286,7 +291,7 @@ def _mark(origin: Mapping[str, Any]) -> str:
 
 
 def _changes(info: RunInfo, trace: Trace, at: int, context: RunContext, key: AnswerKey) -> Iterator[str]:
-    now = configuration(context, [key], info.trials)
+    now = configuration(context, [key])
     if "guidelines" in (old_user := info.config.get("user", {})) and "user" in now:
         now["user"]["guidelines"] = old_user["guidelines"]  # a digest over all the run's tasks, not this one
     compared = [name for name in ("agent", "tools", "user") if name in now and "tools" in info.config]

@@ -1,28 +1,10 @@
-"""`tracegrade gate`, and the gate of a run that stops early."""
+"""`tracegrade gate`: decide a release."""
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._util.files import read_toml
-from ..diagnosis.calibration import JudgeCounts, calibration_status, rubrics_of
-from ..diagnosis.card import setting_warnings
-from ..errors import InputError
-from ..metrics.gate.decision import decide
-from ..metrics.gate.evidence import Evidence
-from ..metrics.gate.rules import Rules, flag, rules_from
-from ..runner.order import random_order
-from ..runner.shards import Shard
-from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
-from ..trace import Tally
-from .compare import part_of_run, same_tasks, whole_run_info
-
-GateSpec = StrPath | Mapping[str, Any]
-
-_PATHS = ("baseline", "calibration")
-_MAX_BYTES = 2**20
+from ..runner.gate import GateSpec, load_gate
+from ..store.run import Run, StrPath, read_tallies
 
 
 def gate(run: Run | StrPath, config: GateSpec | None = None, **rules: Any) -> dict[str, Any]:
@@ -35,114 +17,3 @@ def gate(run: Run | StrPath, config: GateSpec | None = None, **rules: Any) -> di
     """
     opened = Run(Path(run))
     return load_gate(config, rules).on(opened)(list(read_tallies(opened)))
-
-
-@dataclass(frozen=True)
-class Gate:
-    rules: Rules
-    baseline: Run | None
-    common_tasks: bool
-    trust_judge: str | None
-    calibration: StrPath | None
-
-    def on(self, run: Run) -> Callable[[Sequence[Tally]], dict[str, Any]]:
-        """The decision for a run's tallies. What does not change with them is read, and refused, now."""
-        evidence, warnings = self._evidence(run)
-        baseline, shard = None, part_of_run(whole_run_info(run))
-        if self.baseline:
-            tasks = read_tasks(run)
-            shared = same_tasks(self.baseline.path, read_tasks(self.baseline), run.path, tasks, self.common_tasks)
-            baseline = _with_tallies_of(self._evidence(self.baseline)[0], self.baseline, shared)
-            differences = setting_warnings(whole_run_info(self.baseline), whole_run_info(run))
-            warnings += [f"Against the baseline, {difference}." for difference in differences]
-            if part := part_of_run(whole_run_info(self.baseline)):
-                warnings.append(f"The baseline is only shard {part} of a run.")
-            if len(shared) < max(len(tasks), len(baseline.tags)):
-                warnings.append(f"{len(shared)} of the baseline's {len(baseline.tags)} tasks are the same in this run.")
-
-        def decision(tallies: Sequence[Tally]) -> dict[str, Any]:
-            decided = decide(self.rules, dataclasses.replace(evidence, tallies=tallies), baseline)
-            if shard:
-                decided = _withheld(decided, shard)
-            return decided | {"run": str(run.path), "warnings": warnings + decided["warnings"]}
-
-        return decision
-
-    def _evidence(self, run: Run) -> tuple[Evidence, list[str]]:
-        info, tags = whole_run_info(run), {task.id: task.tags for task in read_outlines(run)}
-        judge = calibration_status(run, self.calibration, JudgeCounts()) or {}
-        if not judge and info.imported and not info.replayed and rubrics_of(run):
-            judge = {"model": "recorded", "provisional": True}  # the file's own judge
-        provisional = [bool(judge.get(key)) for key in ("provisional", "steps_provisional")]
-        warnings = []
-        if any(provisional) and self.trust_judge == judge["model"]:
-            provisional = [False, False]
-            warnings.append(f"The judge {judge['model']} is not calibrated, and is trusted by name.")
-        elif any(provisional):
-            advice = f"calibrate it, or trust it by name with --trust-judge {judge['model']}"
-            which = "verdicts" if provisional[0] else "step verdicts"
-            warnings.append(f"The judge's {which} are provisional, and can neither pass nor block: {advice}.")
-        order = None if info.order_seed is None else random_order(list(tags), info.trials, info.order_seed)
-        return Evidence(tags, info.trials, [], provisional[0], provisional[1], order, info.gpus), warnings
-
-
-def _withheld(decided: dict[str, Any], shard: Shard) -> dict[str, Any]:
-    """Even where its attempts would settle a rule, one job of a matrix must not speak for the release."""
-    reason = f"this is only shard {shard} of a run: merge the shards, and gate the merged run"
-    rules = [
-        rule | {"verdict": "inconclusive" if rule["blocking"] else "warn", "reason": reason}
-        for rule in decided["rules"]
-    ]
-    return {"verdict": "inconclusive", "rules": rules, "warnings": []}
-
-
-def _with_tallies_of(evidence: Evidence, run: Run, shared: set[str]) -> Evidence:
-    """A task that has changed gets a name of its own, so that nothing is paired with it."""
-
-    def name(task: str) -> str:
-        return task if task in shared else f"{task}\0as it was"
-
-    tallies = list(read_tallies(run))
-    for tally in tallies:
-        tally.task = name(tally.task)
-    tags = {name(task): each for task, each in evidence.tags.items()}
-    return dataclasses.replace(evidence, tags=tags, tallies=tallies, order=None)
-
-
-def load_gate(config: GateSpec | None, overrides: Mapping[str, Any] | None = None) -> Gate:
-    given = {key: value for key, value in (overrides or {}).items() if value is not None}
-    if config is None or isinstance(config, Mapping):
-        return _gate_from(_merged(config or {}, given))
-    path = Path(config)
-    settings = read_toml(path, _MAX_BYTES)
-    settings |= {
-        key: path.parent / settings[key] for key in _PATHS if isinstance(settings.get(key), str) and settings[key]
-    }
-    try:
-        return _gate_from(_merged(settings, given))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _merged(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    merged = {_usual_name(key): value for key, value in settings.items()}
-    for name, value in overrides.items():
-        key = _usual_name(name)
-        both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = _merged(merged[key], value) if both_tables else value
-    return merged
-
-
-def _usual_name(key: str) -> str:
-    return key.removesuffix("_rate") if key in ("min_success_rate", "max_success_rate") else key
-
-
-def _gate_from(settings: dict[str, Any]) -> Gate:
-    common_tasks = flag("common_tasks", settings)
-    settings.pop("common_tasks", None)
-    baseline, calibration, trust_judge = (settings.pop(key, None) for key in (*_PATHS, "trust_judge"))
-    for name, value in (("baseline", baseline), ("calibration", calibration), ("trust_judge", trust_judge)):
-        if not (value is None or (isinstance(value, str | Path | Run) and value)):
-            raise InputError(f"{name} must be text in quotes that is not empty, not {value!r}")
-    rules = rules_from(settings, has_baseline=baseline is not None)
-    return Gate(rules, baseline and Run(baseline), common_tasks, trust_judge, calibration)

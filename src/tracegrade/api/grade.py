@@ -1,24 +1,23 @@
 """`tracegrade grade`."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 from .._util.threads import run_blocking
-from ..agents.recorder import Limits
+from ..agents.limits import Limits, limits_for
 from ..diagnosis.calibration import load_calibration
 from ..environments.memory import Environment
 from ..environments.state import State
 from ..errors import InputError
 from ..formats.replaying import refuse_to_reset
 from ..grading.answer_key import AnswerKey, answer_keys, tools_of
-from ..grading.attempt import grade_attempt, grade_recorded, grade_without_blocking
+from ..grading.attempt import grade_attempt, grade_recorded
 from ..grading.judge.asking import Judge
 from ..models.base import Model
 from ..runner.fingerprint import task_record
-from ..runner.judging import make_judge, name_judge, writing_with
+from ..runner.grading import grade_in_bulk, grade_stored, make_judge, open_writer, record_judge
 from ..runner.restoring import Restorer
-from ..runner.reviewing import grade_in_bulk, review_into
 from ..runner.suites import StrPath, source_from, suite_of
 from ..store.differences import in_brief, task_differences
 from ..store.ownership import Ownership, record_as_own
@@ -65,7 +64,7 @@ def grade(
 
 
 def tool_timeout(info: RunInfo) -> float | None:
-    return Limits(**info.config.get("limits", {})).tool_timeout
+    return limits_for(Limits(**info.config.get("limits", {}))).tool_timeout
 
 
 async def keys_for_run(
@@ -112,7 +111,7 @@ def _fitting_records(
 async def _regrade(
     run: Run, info: RunInfo, suite: Suite | None, judge: Judge | None, calibration: Calibration | None
 ) -> None:
-    async with writing_with(judge, run.path) as writer:
+    async with open_writer(judge, run.path) as writer:
         # Everything waits for one commit, so an interruption leaves the old grades whole.
         with Staged(run.path) as staged:
             staged.extend(writer.calibration(calibration))
@@ -121,7 +120,7 @@ async def _regrade(
             else:
                 await _regrade_imported(info, suite, judge, writer, staged)
             if judge:
-                name_judge(info, judge)
+                record_judge(info, judge)
             staged.extend(writer.info(info))
             writer.commit(staged)
 
@@ -135,12 +134,10 @@ async def _regrade_live(
     info.tools = tools_of(keys.values())
     info.notes = list(dict.fromkeys([*info.notes, *suite.environment.notes]))
 
-    async def graded() -> AsyncIterator[tuple[Trace, Grade]]:
-        for trace in writer.stored_traces():
-            yield await restorer.regraded(trace, partial(grade_without_blocking, key=keys[trace.task]))
-
     if judge or "judge" in info.config or restorer.is_needed or any(key.task.checks for key in keys.values()):
-        await review_into(staged, graded(), judge, writer, suite)
+        await grade_stored(
+            writer.stored_traces(), restorer.grader(keys), writer, staged.extend, judge=judge, suite=suite
+        )
         info.notes = restorer.noted(info.notes)
     else:
         is_plain = all(type(key.task.options.environment or suite.environment) is Environment for key in keys.values())
@@ -157,13 +154,12 @@ async def _regrade_imported(
         staged.extend(writer.state(suite.environment.stored_state(await suite.environment.start_state(None))))
     grade_of = partial(grade_imported, tools=info.tools, suite=suite)
 
-    async def graded() -> AsyncIterator[tuple[Trace, Grade]]:
-        for stored in writer.stored_traces():
-            trace, grade = await restorer.regraded(stored, grade_of) if restorer else (stored, await grade_of(stored))
-            staged.extend(writer.trace(trace) if suite else [])
-            yield trace, grade
+    async def regrade(stored: Trace) -> tuple[Trace, Grade]:
+        trace, grade = await restorer.regraded(stored, grade_of) if restorer else (stored, await grade_of(stored))
+        staged.extend(writer.trace(trace) if suite else [])
+        return trace, grade
 
     if judge or "judge" in info.config or suite:
-        await review_into(staged, graded(), judge, writer, suite)
+        await grade_stored(writer.stored_traces(), regrade, writer, staged.extend, judge=judge, suite=suite)
     else:
         await grade_in_bulk(staged, lambda trace: grade_recorded(trace, info.tools), writer, may_fork=True)

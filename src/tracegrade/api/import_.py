@@ -6,14 +6,14 @@ import itertools
 import os
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from .._util.threads import run_blocking
 from .._util.values import normalise_numbers
-from ..agents.recorder import Limits
+from ..agents.limits import DEFAULT_LIMITS
 from ..errors import InputError
 from ..formats.bfcl import has_own_answers
 from ..formats.bfcl_context import Completer
@@ -25,18 +25,16 @@ from ..formats.replaying import TaskFinder, can_replay, key_for_import, refuse_t
 from ..grading.answer_key import AnswerKey, tools_of
 from ..grading.attempt import grade_recorded, grade_without_blocking
 from ..grading.judge.asking import Judge
-from ..metrics.tally import tally
 from ..models.base import Model
 from ..runner.fingerprint import new_info, record_of, task_record
-from ..runner.judging import make_judge, name_judge, writing_with
-from ..runner.reviewing import review_all
+from ..runner.grading import grade_stored, make_judge, open_writer, record_judge, store_grade
 from ..runner.suites import StrPath, load_suite, source_from
 from ..store.ownership import record_as_own
 from ..store.run import Run
 from ..store.schema import RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
 from ..suite.suite import Suite, suite_for
-from ..trace import Grade, Recorded, ToolInfo, Trace
+from ..trace import Attempt, Grade, Recorded, ToolInfo, Trace
 from ..users.tools import agent_tools
 
 
@@ -130,7 +128,7 @@ class _Import:
             graded: Iterator[tuple[Trace, Grade]] = map(self._spool.get, await self._replay(suite))
         else:
             graded = ((trace, grade_recorded(trace, info.tools)) for trace in self._traces())
-        async with writing_with(judge, out) as writer:
+        async with open_writer(judge, out) as writer:
             environment = suite.environment if suite else None
             state = writer.state(environment.stored_state(await environment.start_state(None))) if environment else []
             writer.create(itertools.chain(state, self._statements(graded, writer)))
@@ -155,7 +153,7 @@ class _Import:
 
     async def _replay(self, suite: Suite) -> list[int]:
         """Where in the spool the graded traces are."""
-        info, timeout = self._info, Limits().tool_timeout
+        info, timeout = self._info, DEFAULT_LIMITS.tool_timeout
         base = await suite.environment.start_state(None)
         keys: dict[str, AnswerKey] = {}
         offsets, left = [], []
@@ -190,7 +188,9 @@ class _Import:
 
     def _statements(self, graded: Iterator[tuple[Trace, Grade]], writer: RunWriter) -> Iterator[Statement]:
         for trace, grade in graded:
-            yield from writer.trace(trace) + writer.grade(grade, tally(trace, grade))
+            statements = writer.trace(trace)
+            store_grade(writer, statements.extend, trace, grade)
+            yield from statements
         records = {task: self._task_record(task, Recorded()) for task in self._collection.unattempted}
         records |= {task: record for task, (_, record) in self._tasks.items()}
         yield from writer.tasks(records[task] for task in sorted(records, key=_numbers_first))
@@ -209,25 +209,26 @@ class _Import:
 async def _judge_all(info: RunInfo, judge: Judge, writer: RunWriter) -> None:
     """Only once the file exists, so that it keeps the verdicts paid for before an interruption."""
 
-    async def graded() -> AsyncIterator[tuple[Trace, Grade]]:
-        for attempt in list(Run(writer.path).attempts()):
-            yield attempt.trace, attempt.grade
+    async def as_stored(attempt: Attempt) -> tuple[Trace, Grade]:
+        return attempt.trace, attempt.grade
 
+    statements: list[Statement] = []
     try:
-        statements = await review_all(graded(), judge, writer)
+        await grade_stored(list(Run(writer.path).attempts()), as_stored, writer, statements.extend, judge=judge)
     except InputError as error:
         advice = f"The import is in {writer.path}; judge it with `tracegrade grade --judge`."
         raise InputError(f"{str(error).rstrip('.')}. {advice}") from None
-    name_judge(info, judge)
+    record_judge(info, judge)
     writer.commit(statements + writer.info(info))
 
 
 async def grade_imported(trace: Trace, tools: Mapping[str, ToolInfo], suite: Suite | None) -> Grade:
+    """Grade by replay in the suite if that is possible, and otherwise by what the trace records."""
     if suite is not None and not can_replay(trace) and not has_own_answers(trace):
         TaskFinder(suite).match(trace)
     if suite is None or not can_replay(trace):
         return grade_recorded(trace, tools)
-    timeout = Limits().tool_timeout
+    timeout = DEFAULT_LIMITS.tool_timeout
     key = await key_for_import(suite, trace, tools, timeout)
     await replay_into(trace, suite_for(suite, key.task), key, timeout)
     return await grade_without_blocking(trace, key)

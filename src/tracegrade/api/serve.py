@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..agents.external.by_hand import ByHand
-from ..agents.recorder import Limits
+from ..agents.limits import Limits
 from ..errors import InputError
 from ..models.base import Model
 from ..runner.suites import StrPath, load_suite

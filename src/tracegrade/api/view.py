@@ -10,7 +10,7 @@ from ..diagnosis.explain.overview import success_by_length
 from ..errors import InputError
 from ..grading.judge.labels import apply_labels
 from ..metrics.outcomes import outcomes_by_task
-from ..metrics.tally import tally
+from ..runner.grading import store_grade
 from ..store.reviews import read_labels
 from ..store.run import Run, decode, read_info, read_tallies, read_task, read_tasks, rows
 from ..store.writer import RunWriter
@@ -74,7 +74,7 @@ def save_label(run: Run, request: LabelRequest) -> None:
             steps = attempt.grade.steps
             steps[subject - 1] = steps[subject - 1].overruled or steps[subject - 1]
             apply_labels(attempt.grade, labels)
-            statements += writer.grade(attempt.grade, tally(attempt.trace, attempt.grade))
+            store_grade(writer, statements.extend, attempt.trace, attempt.grade)
         writer.commit(statements)
 
 

@@ -73,12 +73,13 @@ def run(
     if (requests_per_minute or tokens_per_minute) and not (model or proxy_model or user_model or judge):
         raise InputError("a rate cap holds only for requests that tracegrade makes, and your own agent makes its own")
 
-    from ..agents.recorder import Limits
+    from ..agents.limits import Limits
     from ..api.gate import gate as apply_gate
     from ..api.report import lazy_summary
-    from ..api.run import evaluate, new_run_path
+    from ..api.run import evaluate
     from ..report.progress import ProgressDisplay
     from ..report.terminal import make_console
+    from ..runner.resolve import new_run_path
     from ..runner.suites import load_suite
 
     budgets: dict[str, Any] = {

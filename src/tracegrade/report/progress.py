@@ -8,7 +8,7 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
 from .._util.values import shorten
-from ..runner.scheduler import Progress
+from ..runner.state import Progress
 from .formatting import duration, money
 from .terminal import say
 

@@ -1,4 +1,4 @@
-"""Spreading a pure function over this machine's cores. Forked copies have the suite already, so none is sent."""
+"""Mapping a pure function over this machine's cores. The children are forked, so they have the suite already."""
 
 import contextlib
 import os
@@ -21,9 +21,9 @@ def usable_cores() -> int:
     return min(len(cores(0)), _MOST_CORES) if cores else 1
 
 
-def spread(function: Callable[[T], R], items: Iterable[T], cores: int) -> Generator[R, None, None]:
-    """`map`, in order. What a copy fails at or dies on is done again here, so the failure is raised as it would be."""
-    copies: dict[Connection, int] = {}
+def map_on_cores(function: Callable[[T], R], items: Iterable[T], cores: int) -> Generator[R, None, None]:
+    """`map`, in order. An item that a child fails or dies on is done again here, so that its error is raised here."""
+    children: dict[Connection, int] = {}
     busy: deque[tuple[Connection, T]] = deque()
 
     def result_of(pipe: Connection, item: T) -> Any:
@@ -34,12 +34,12 @@ def spread(function: Callable[[T], R], items: Iterable[T], cores: int) -> Genera
 
     try:
         with contextlib.suppress(OSError):  # with no more processes to be had, fewer will do
-            while cores > 1 and len(copies) < cores:
-                _fork(function, copies)
-        if not copies:
+            while cores > 1 and len(children) < cores:
+                _fork(function, children)
+        if not children:
             yield from map(function, items)
             return
-        idle = list(copies)
+        idle = list(children)
         for item in items:
             results = []
             if not idle:
@@ -52,20 +52,20 @@ def spread(function: Callable[[T], R], items: Iterable[T], cores: int) -> Genera
         while busy:
             yield result_of(*busy.popleft())
     finally:
-        for pipe, process in copies.items():
+        for pipe, process in children.items():
             pipe.close()
             with contextlib.suppress(OSError):
                 os.kill(process, signal.SIGKILL)
                 os.waitpid(process, 0)
 
 
-def _fork(function: Callable[[Any], Any], copies: dict[Connection, int]) -> None:
+def _fork(function: Callable[[Any], Any], children: dict[Connection, int]) -> None:
     ours, theirs = Pipe()
     with theirs, warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of idle tool threads, whose locks a copy never takes
+        warnings.simplefilter("ignore", DeprecationWarning)  # of idle tool threads, whose locks a child never takes
         if (process := os.fork()) == 0:
-            _serve(function, theirs, [ours, *copies])
-    copies[ours] = process
+            _serve(function, theirs, [ours, *children])
+    children[ours] = process
 
 
 def _serve(function: Callable[[Any], Any], pipe: Connection, inherited: list[Connection]) -> NoReturn:

@@ -1,35 +1,30 @@
-"""Playing and grading attempts, apart from storing them, so that either can be done in another process."""
+"""Running and grading single attempts. Storing them is the scheduler's job, so these can run in another process."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
-
-from msgspec import Struct
 
 from ..agents.tool_loop import ToolLoop
 from ..errors import RunPaused
 from ..grading.answer_key import AnswerKey
 from ..grading.attempt import grade_without_blocking
 from ..grading.judge.review import Reviewer, Save
-from ..trace import Grade, Judgement, Label, Trace, Usage
-from .attempt import RunContext, new_trace, run_attempt
+from ..trace import Grade, Trace, Usage
+from .attempt import new_trace, run_attempt
+from .context import RunContext
 from .preflight import Preflight
+from .state import Reviews, Slot
 
-Slot = tuple[str, int]  # a task's id and a trial
 OnSpend = Callable[[Trace, Usage], None]
 
 
-class Reviews(Struct, omit_defaults=True):
-    """What the run file already holds about a slot."""
-
-    judgements: list[Judgement] = []
-    labels: list[Label] = []
-
-
 class AttemptLost(Exception):
-    """The process that was playing it has died, and it should be played again."""
+    """The process that was running the attempt has died, so it must be run again."""
 
 
 class Executor(Protocol):
+    """Runs and grades attempts for the scheduler: `LocalExecutor` in this process, `Pool` on workers."""
+
     @property
     def pause(self) -> RunPaused | None:
         """Why no more attempts should start."""
@@ -38,18 +33,21 @@ class Executor(Protocol):
     def notes(self) -> Sequence[str]: ...
 
     @property
-    def is_unproven(self) -> bool:
+    def awaits_preflight(self) -> bool:
         """Whether a preflight has yet to pass."""
 
-    async def probe(self) -> None: ...
+    async def probe(self) -> None:
+        """Run the full preflight now."""
 
-    async def play(self, slot: Slot, on_spend: OnSpend) -> Trace: ...
+    async def run(self, slot: Slot, on_spend: OnSpend) -> Trace:
+        """Run one attempt. Raises AttemptLost if its process dies."""
 
-    async def grade(self, slot: Slot, trace: Trace, earlier: Reviews, save: Save) -> Grade: ...
+    async def grade(self, slot: Slot, trace: Trace, earlier: Reviews, save: Save) -> Grade:
+        """Grade it, passing each new verdict of the judge to `save`."""
 
 
 class LocalExecutor:
-    """`expects_calls` is as for `Preflight`, or None for no preflight."""
+    """An `Executor` in this process. `expects_calls` is as for `Preflight`, or None for no preflight."""
 
     def __init__(self, context: RunContext, keys: Mapping[str, AnswerKey], expects_calls: bool | None) -> None:
         self._context, self._keys = context, keys
@@ -57,7 +55,7 @@ class LocalExecutor:
         self.preflight: Preflight | None = None
         if expects_calls is not None and isinstance(context.agent, ToolLoop):
             self.preflight = Preflight(context.agent.client, expects_calls=expects_calls)
-            context.agent.ask = self.preflight.next_step
+            self._context = dataclasses.replace(context, agent=ToolLoop(context.agent.label, self.preflight))
 
     @property
     def pause(self) -> RunPaused | None:
@@ -65,17 +63,17 @@ class LocalExecutor:
 
     @property
     def notes(self) -> Sequence[str]:
-        return [*self._context.notes, *(self.preflight.notes if self.preflight else ())]
+        return self._context.notes
 
     @property
-    def is_unproven(self) -> bool:
+    def awaits_preflight(self) -> bool:
         return self.preflight is not None and not self.preflight.passed
 
     async def probe(self) -> None:
         if self.preflight:
             await self.preflight.probe_up_front()
 
-    async def play(self, slot: Slot, on_spend: OnSpend) -> Trace:
+    async def run(self, slot: Slot, on_spend: OnSpend) -> Trace:
         context, key = self._context, self._keys[slot[0]]
         trace = new_trace(context.suite, key.task, slot[1])
         if context.faults:

@@ -10,7 +10,7 @@ import msgspec
 
 from .._util.secrets import masked
 from .._util.values import MISSING, digest, normalise_numbers, split_pointer, untag_enums
-from ..agents.recorder import limits_config
+from ..agents.limits import limits_config
 from ..environments.state import State
 from ..grading.answer_key import AnswerKey
 from ..store.schema import RunInfo, TaskRecord, encode
@@ -19,21 +19,23 @@ from ..suite.suite import Suite
 from ..suite.task import SimulatedUser, checks_spec, conversation_spec
 from ..trace import Change
 from ..users.simulated import GUIDELINES
-from .attempt import RunContext
+from .context import RunContext
 
 _bases: "weakref.WeakKeyDictionary[State, tuple[State | None, str | None]]" = weakref.WeakKeyDictionary()
 
 
 def new_info(suite: str, agent: str, trials: int, **rest: Any) -> RunInfo:
+    """The info of a run that starts now."""
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     return RunInfo(suite, agent, trials, now, version("tracegrade"), **rest)
 
 
-def configuration(context: RunContext, keys: Sequence[AnswerKey], trials: int) -> dict[str, Any]:
+def configuration(context: RunContext, keys: Sequence[AnswerKey]) -> dict[str, Any]:
+    """The settings that can change a result. A resume, a merge and each worker must have the same."""
     suite = context.suite
     config = {
         "suite": suite.name,
-        "trials": trials,
+        "trials": context.config.trials,
         "agent": context.agent.config,
         "limits": limits_config(context.limits, {name for key in keys for name in key.task.options.limits}),
         "policy": suite.policy,
@@ -63,6 +65,7 @@ def _setting(options: TaskOptions) -> list[Any]:
 
 
 def task_record(suite: Suite, key: AnswerKey, base: State) -> TaskRecord:
+    """A task as it is stored, with the digests by which runs are compared. `base` is the suite's start state."""
     task = key.task
     start = base.diff(key.start)
     checks = checks_spec(task) | {
@@ -96,7 +99,7 @@ def task_record(suite: Suite, key: AnswerKey, base: State) -> TaskRecord:
 
 
 def _stored_and_masked(suite: Suite, base: State) -> tuple[State | None, str | None]:
-    """Once for all tasks: the state as stored, if that differs, or else its digest without secrets, if it has any."""
+    """The base state as stored, if that differs, or else its digest without secrets, if it has any. Cached."""
     if base not in _bases:
         if (stored := suite.environment.stored_state(base)) is not base:
             _bases[base] = stored, None
@@ -112,6 +115,7 @@ def _as_stored(change: Change, base: State, start: State) -> Change:
 
 
 def record_of(task: str, spec: dict[str, Any], state: Any) -> TaskRecord:
+    """A task's record, with a digest of each part of `spec` and of its start state."""
     parts = {name: digest(part) for name, part in {**spec, "state": state}.items()}
     return TaskRecord(task, digest(parts), parts, spec=spec)
 

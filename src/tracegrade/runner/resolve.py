@@ -1,67 +1,144 @@
-"""Who plays in a run, from the arguments that name them."""
+"""Turning a `RunConfig` into a `RunContext`. `run`, `fork` and every worker do so here."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+import datetime
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
 
 from ..agents.base import Agent
 from ..agents.function import FunctionAgent
-from ..agents.recorder import Limits
+from ..agents.limits import Limits, limits_for
 from ..agents.tool_loop import ToolLoop
+from ..diagnosis.calibration import load_calibration
 from ..errors import InputError
-from ..models.base import Model, Price
+from ..models.base import Client, Model, Price
 from ..models.connect import connect
-from ..suite.suite import Suite
+from ..suite.faults import as_fault
+from ..suite.suite import Suite, fault_problem, select
 from ..suite.task import SimulatedUser, Task
 from ..users.tools import agent_tools
-from .attempt import RunContext
+from .config import AgentSpec, RunConfig
+from .context import Prefix, RunContext
+from .faults import FaultPlan
+from .gate import load_gate
+from .grading import make_judge
+from .shards import parse_shard
+from .suites import load_suite
 
-AgentSpec = Callable[..., Any] | str | Agent
+_given_out: set[Path] = set()  # new runs' paths: runs that start together must differ before either file exists
 
 
-def make_context(
-    suite: Suite,
-    tasks: Sequence[Task],
-    *,
-    model: Model | str | None,
-    agent: AgentSpec | None,
-    user_model: Model | str | None,
-    limits: Limits | None,
-    price: Price | None,
-) -> RunContext:
-    model, user_model = (Model(each) if isinstance(each, str) else each for each in (model, user_model))
-    agent_session: Agent
+def resolve(config: RunConfig, prefix: Prefix | None = None) -> RunContext:
+    """Load the suite, select its tasks, and make the agent and the clients. Nothing is sent or written yet.
+
+    With a `prefix`, the run is a fork: its one task and its faults are those of the attempt that it continues.
+    """
+    suite = load_suite(config.suite, config.data)
+    tasks = [prefix.key.task] if prefix else select(suite, config.tasks, config.tags)
+    model = as_model(config.model)
+    agent = _make_agent(suite, model, config.agent, config.price)
+    user_client = None if prefix and prefix.is_last_turn else _connect_user(config, tasks)
+    judge = make_judge(config.judge, config.judge_steps)
+    gate = None if config.gate is None else load_gate(config.gate)
+    calibration = gate.calibration if gate and judge and config.calibration is None else config.calibration
+    if config.preflight and model is None:
+        raise InputError("--preflight applies to --model only")
+    context = RunContext(
+        config=config,
+        suite=suite,
+        tasks=tasks,
+        agent=agent,
+        user_client=user_client,
+        judge=judge,
+        limits=config.limits or Limits(),
+        faults=None if prefix else _plan_faults(config, suite, tasks),
+        shard=parse_shard(config.shard),
+        gate=gate,
+        calibration=None if calibration is None else load_calibration(calibration),
+        out=new_run_path(suite.name) if config.out is None else Path(config.out),
+        prefix=prefix,
+    )
+    _check_priced(context)
+    return context
+
+
+def as_model(model: Model | str | None) -> Model | None:
+    """A model's name stands for that model with default settings."""
+    return Model(model) if isinstance(model, str) else model
+
+
+def is_plugin_name(agent: str) -> bool:
+    """Whether this names an installed plug-in's agent, and not a function in a file."""
+    return ".py" not in agent.lower()
+
+
+def same_provider(first: str, second: str) -> bool:
+    """Whether the models of these names may share a server and a key. A key never goes to another provider."""
+    return len({name.partition("/")[0].replace("openai-responses", "openai") for name in (first, second)}) == 1
+
+
+def new_run_path(name: str, folder: Path = Path("runs")) -> Path:
+    """An unused path made of the name and the time."""
+    stem = re.sub(r"[^\w.-]+", "-", name)[:60].strip("-.") + datetime.datetime.now().strftime("-%Y%m%d-%H%M%S")
+    paths = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.db" for number in itertools.count(1))
+    path = next(path for path in paths if not (path.exists() or path.absolute() in _given_out))
+    _given_out.add(path.absolute())
+    return path
+
+
+def _make_agent(suite: Suite, model: Model | None, agent: AgentSpec | None, price: Price | None) -> Agent:
+    made: Agent
     if suite.environment.is_app:
         from ..app.agent import app_agent
 
-        agent_session = app_agent(suite, model, agent, price)
+        made = app_agent(suite, model, agent, price)
     elif model is not None and agent is None:
         model = dataclasses.replace(model, price=price or model.price)
-        agent_session = ToolLoop(model.name, connect(model))
+        made = ToolLoop(model.name, connect(model))
     elif agent is not None and model is None:
-        agent_session = (
-            agent if isinstance(agent, Agent) else FunctionAgent(agent, price, agent_tools(suite.environment.tools))
-        )
+        made = agent if isinstance(agent, Agent) else FunctionAgent(agent, price, agent_tools(suite.environment.tools))
     else:
         raise InputError("give either --model, as in openai/gpt-4.1, or --agent, as in agent.py:agent")
-    if price and agent_session is agent and getattr(agent, "price", None) != price:
+    if price and made is agent and getattr(agent, "price", None) != price:
         raise InputError(f"give the price to {type(agent).__name__} itself")
+    return made
+
+
+def _connect_user(config: RunConfig, tasks: Sequence[Task]) -> Client | None:
     simulated = next((task for task in tasks if isinstance(task.user, SimulatedUser)), None)
-    if simulated and user_model is None:
-        if model is None:
-            raise InputError(f"task {simulated.id!r} has a simulated user: name a model to play it with --user-model")
-        # The same model on the same server, without the settings that are under test.
-        user_model = dataclasses.replace(
-            model, temperature=None, max_tokens=None, reasoning_effort=None, parallel_calls=None, extra_body={}
-        )
-    return RunContext(
-        suite, agent_session, connect(user_model) if simulated and user_model else None, limits or Limits()
+    if simulated is None:
+        return None
+    if user_model := as_model(config.user_model):
+        return connect(user_model)
+    if (model := as_model(config.model)) is None:
+        raise InputError(f"task {simulated.id!r} has a simulated user: name its model with --user-model")
+    # The same model on the same server, without the settings that are under test.
+    untuned = dataclasses.replace(
+        model, temperature=None, max_tokens=None, reasoning_effort=None, parallel_calls=None, extra_body={}
     )
+    return connect(dataclasses.replace(untuned, price=config.price or model.price))
 
 
-def check_priced(context: RunContext, max_run_cost: float | None) -> None:
-    if max_run_cost and context.judge and not context.judge.client.priced:
+def _plan_faults(config: RunConfig, suite: Suite, tasks: Sequence[Task]) -> FaultPlan | None:
+    faults = list(map(as_fault, config.faults))
+    if problem := fault_problem(suite, faults):
+        raise InputError(problem)
+    if faults or any(task.faults for task in tasks):
+        return FaultPlan(faults, config.fault_rate, config.seed, config.trials)
+    if config.fault_rate is not None:
+        raise InputError("--fault-rate needs a fault: give --fault, or faults in a task")
+    return None
+
+
+def _check_priced(context: RunContext) -> None:
+    agent, judge, max_run_cost = context.agent, context.judge, context.config.max_run_cost
+    if max_run_cost and judge and not judge.client.priced:
         raise InputError("no price is known for the judge, so --max-run-cost cannot be held: give --judge-price")
-    is_unpriced = isinstance(context.agent, ToolLoop) and not context.agent.client.priced
-    if is_unpriced and (max_run_cost or context.limits.max_cost):
-        raise InputError(f"no price is known for {context.agent.label}, so a money budget cannot be held: give --price")
+    if (
+        isinstance(agent, ToolLoop)
+        and not agent.client.priced
+        and (max_run_cost or limits_for(context.limits).max_cost)
+    ):
+        raise InputError(f"no price is known for {agent.label}, so a money budget cannot be held: give --price")

@@ -1,6 +1,7 @@
 """Grading and replaying stored attempts as they were before their secrets were redacted."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from .._util.secrets import MARKER, Restored, remember, restore_json, scrub_json
 from ..environments.state import State
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey, play
+from ..grading.attempt import grade_without_blocking
 from ..store.differences import task_differences
 from ..store.ownership import Ownership
 from ..store.run import Run, decode, read_state, rows
@@ -94,6 +96,10 @@ class Restorer:
         kept.unchecked, kept.judgements = grade.unchecked, []
         kept.settle()
         return trace, kept
+
+    def grader(self, keys: Mapping[str, AnswerKey]) -> Callable[[Trace], Awaitable[tuple[Trace, Grade]]]:
+        """`regraded` for the traces of a live run with these answer keys."""
+        return partial(self.regraded, grade_of=lambda trace: grade_without_blocking(trace, keys[trace.task]))
 
     def noted(self, notes: list[str]) -> list[str]:
         """A run's notes after it has been graded again."""

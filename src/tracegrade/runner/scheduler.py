@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 
 from .._util.secrets import scrub
 from ..errors import RunPaused
-from ..metrics.tally import tally
 from ..store.journal import Journal
 from ..store.writer import RunWriter
 from ..trace import Judgement, Tally, Trace, Usage
-from .executor import AttemptLost, Executor, Reviews, Slot
-from .state import Progress as Progress
-from .state import RunState
+from .executor import AttemptLost, Executor
+from .grading import store_grade
+from .state import Progress, Reviews, RunState, Slot
 
 _SPEND_EVERY = 0.1  # seconds; the most spend that a hard kill can leave unrecorded
 _NO_REVIEWS = Reviews()
@@ -25,20 +24,22 @@ class _OverBudget(RunPaused):
 
 @dataclass
 class Scheduler:
+    """Keeps `concurrency` attempts in flight, and stores each one's spend, trace and grade as they come."""
+
     executor: Executor
     writer: RunWriter
-    run_state: RunState
+    state: RunState
     on_progress: Callable[[Progress], None] | None = None
     max_run_cost: float | None = None
     on_tally: Callable[[Tally], None] | None = None  # may raise RunPaused, to start no more attempts
-    has_spent: bool = False  # whether anything happened that is worth a run file
+    has_spent: bool = False  # whether any attempt has spent or finished, so that the run file is worth keeping
     longest_stall: float = 0  # seconds for which the event loop ran nothing else
     _unsaved_spend: dict[Slot, Trace] = field(default_factory=dict)
     _pause: RunPaused | None = None
 
     async def run(self, slots: Iterable[Slot], concurrency: int) -> None:
         """Raises RunPaused, once the attempts in flight have ended, if some could not be started."""
-        waiting, progress = iter(slots), self.run_state.progress
+        waiting, progress = iter(slots), self.state.progress
         self._notify()
         with Journal(self.writer) as journal:
 
@@ -63,37 +64,36 @@ class Scheduler:
             raise self._pause
 
     def _is_paused(self) -> bool:
-        spent = self.run_state.progress.cost or 0
+        spent = self.state.progress.cost or 0
         if self._pause is None and self.max_run_cost is not None and spent >= self.max_run_cost:
             self._pause = _OverBudget()
         return self._pause is not None
 
     async def _attempt(self, slot: Slot, journal: Journal) -> None:
-        run_state, writer = self.run_state, self.writer
+        state, writer = self.state, self.writer
 
         def save(judgement: Judgement) -> None:
             journal.write(writer.judgement(judgement))
 
         try:
-            while (trace := await self._play(slot, journal)) is None:
+            while (trace := await self._run(slot, journal)) is None:
                 if self._is_paused():
                     return
             self._unsaved_spend.pop(slot, None)
             self.has_spent = True
-            replaced = writer.abandon(run_state.errored.pop(slot)) if slot in run_state.errored else []
+            replaced = writer.abandon(state.errored.pop(slot)) if slot in state.errored else []
             await journal.write_durably(replaced + writer.trace(trace))
-            grade = await self.executor.grade(slot, trace, run_state.reviews.pop(slot, _NO_REVIEWS), save)
+            grade = await self.executor.grade(slot, trace, state.reviews.pop(slot, _NO_REVIEWS), save)
         except RunPaused as pause:
             self._pause = pause
             return
-        run_state.progress.spend(grade.judge_usage)
+        state.progress.spend(grade.judge_usage)
         self._pause = self._pause or self.executor.pause
-        counts = tally(trace, grade)
-        journal.write(writer.grade(grade, counts))
-        run_state.count(counts)
+        counts = store_grade(writer, journal.write, trace, grade)
+        state.count(counts)
         if counts.reason:
             counts.reason = scrub(counts.reason)
-        run_state.progress.last = counts
+        state.progress.last = counts
         self._notify()
         try:
             if self.on_tally:
@@ -101,9 +101,9 @@ class Scheduler:
         except RunPaused as pause:
             self._pause = self._pause or pause
 
-    async def _play(self, slot: Slot, journal: Journal) -> Trace | None:
+    async def _run(self, slot: Slot, journal: Journal) -> Trace | None:
         try:
-            return await self.executor.play(slot, self._on_spend)
+            return await self.executor.run(slot, self._on_spend)
         except AttemptLost:
             self._save_spend(journal)
             # Or the next try's spend would take the place of this one's.
@@ -112,11 +112,11 @@ class Scheduler:
 
     def _notify(self) -> None:
         if self.on_progress:
-            self.on_progress(self.run_state.progress)
+            self.on_progress(self.state.progress)
 
     def _on_spend(self, trace: Trace, usage: Usage) -> None:
         self.has_spent = True
-        self.run_state.progress.spend(usage)
+        self.state.progress.spend(usage)
         self._unsaved_spend[trace.task, trace.trial] = trace
 
     async def _save_spend_regularly(self, journal: Journal) -> None:

@@ -1,13 +1,7 @@
 """Which attempts of a run belong to one shard of it.
 
-A shard's file holds the whole run's tasks, trials and configuration, and only its own attempts. To run one:
-
-- `parse_shard` reads `--shard` or `evaluate(shard=)`, and `refuse_gated_shard` checks it against a gate;
-- `Shard.stored` goes into `RunInfo.shard`, and never into `config`, which must be the same in all shards;
-- a resume adds `shard_differences(stored.shard, info.shard)` to the differences that it refuses;
-- `Shard.slots` takes the place of all slots, and `Shard.size` of their count, as in the progress display.
-
-The report, its exit code and the gate read `RunInfo.shard` themselves.
+A shard's file holds the whole run's tasks, trials and configuration, and only its own attempts. The shard is stored in
+`RunInfo.shard`, and never in `config`, which must be the same in all shards.
 """
 
 import re
@@ -15,12 +9,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..store.schema import RunInfo
 
 MAX_SHARDS = 10_000
 
 
 class Shard(NamedTuple):
-    """Attempts are dealt out in turn, by task id and then by trial.
+    """One of N parts of a run. Attempts are assigned round-robin, by task id and then by trial.
 
     So sizes differ by one at most, a slow task is spread over the shards, and the order of the tasks does not matter.
     Stored shards rely on this rule: it cannot change within a format version.
@@ -41,12 +36,12 @@ class Shard(NamedTuple):
 
     def slots(self, tasks: Iterable[str], trials: int) -> Iterator[tuple[str, int]]:
         """This shard's tasks and trials, trial by trial, and within one in the order of `tasks`."""
-        firsts = _first_places(tasks, trials)
+        firsts = _first_positions(tasks, trials)
         for trial in range(trials):
             yield from ((task, trial) for task, first in firsts.items() if (first + trial) % self.of == self.number - 1)
 
 
-def _first_places(tasks: Iterable[str], trials: int) -> dict[str, int]:
+def _first_positions(tasks: Iterable[str], trials: int) -> dict[str, int]:
     places = dict.fromkeys(tasks, 0)
     places.update((task, rank * trials) for rank, task in enumerate(sorted(places)))
     return places
@@ -54,7 +49,7 @@ def _first_places(tasks: Iterable[str], trials: int) -> dict[str, int]:
 
 def shard_numbers(slots: Iterable[tuple[str, int]], tasks: Iterable[str], trials: int, of: int) -> set[int]:
     """The shards that these attempts belong to."""
-    firsts = _first_places(tasks, trials)
+    firsts = _first_positions(tasks, trials)
     return {(firsts[task] + trial) % of + 1 for task, trial in slots}
 
 
@@ -74,11 +69,12 @@ def parse_shard(given: str | tuple[int, int] | None) -> Shard | None:
     return shard
 
 
-def refuse_gated_shard(shard: Shard | None, *, has_gate: bool) -> None:
-    if shard and has_gate:
-        raise InputError("--gate cannot decide on one shard: run the shards, `merge` them, and `gate` the merged run")
-
-
 def shard_differences(old: tuple[int, int] | None, new: tuple[int, int] | None) -> list[str]:
+    """Why a run stored as one shard cannot be resumed as the other, if they differ."""
     was, now = (f"--shard {Shard(*each)}" if each else "no --shard" for each in (old, new))
     return [] if was == now else [f"it was run with {was}, and now has {now}"]
+
+
+def part_of_run(info: RunInfo) -> Shard | None:
+    """The shard that a file holds, unless that is the whole run."""
+    return Shard(*info.shard) if info.shard and info.shard[1] > 1 else None

@@ -5,17 +5,27 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
+from msgspec import Struct
+
 from ..grading.answer_key import AnswerKey
 from ..store.reviews import read_judgements, read_labels
 from ..store.run import Run, read_abandoned
-from ..trace import ERRORED_ENDINGS, Status, Tally, Usage
-from .executor import Reviews, Slot
+from ..trace import ERRORED_ENDINGS, Judgement, Label, Status, Tally, Usage
 from .preflight import needs_tools
+
+Slot = tuple[str, int]  # a task's id and a trial
+
+
+class Reviews(Struct, omit_defaults=True):
+    """The judge's verdicts and the labels that the run file already holds for an attempt."""
+
+    judgements: list[Judgement] = []
+    labels: list[Label] = []
 
 
 @dataclass
 class Progress:
-    """Where a run stands. The counts include what an earlier invocation finished."""
+    """What `on_progress` is given. The counts include attempts that were finished before a resume."""
 
     planned: int
     resumed: int = 0
@@ -33,17 +43,19 @@ class Progress:
 
 
 class RunState:
+    """Which attempts are finished, and what they have spent."""
+
     def __init__(self, keys: Mapping[str, AnswerKey], trials: int, planned: int) -> None:
         self.progress = Progress(planned)
         self.errored: dict[Slot, Tally] = {}  # earlier attempts, until a new one replaces them
-        self.reviews: dict[Slot, Reviews] = defaultdict(Reviews)  # of the slots that are still to be played
+        self.reviews: dict[Slot, Reviews] = defaultdict(Reviews)  # of the slots that are still to be run
         self.has_unpriced_user = False
         self._keys = keys
         self._finished: dict[str, bytearray] = defaultdict(lambda: bytearray(trials))
         self._has_called = self._has_needed_tools = self._has_unknown_cost = False
 
-    def take_over(self, run: Run, tallies: Iterable[Tally]) -> None:
-        """Start from what earlier invocations left."""
+    def load(self, run: Run, tallies: Iterable[Tally]) -> None:
+        """Start from what the run file already holds."""
         for counts in tallies:
             for usage in (counts.usage, counts.user_usage, counts.judge_usage):
                 self.progress.spend(usage)
@@ -63,11 +75,12 @@ class RunState:
                 self.reviews[slot].labels.append(label)
 
     def is_open(self, slot: Slot) -> bool:
-        """Whether earlier invocations left it to be played."""
+        """Whether a resumed run still has to run this attempt."""
         trials = self._finished.get(slot[0])
         return trials is None or not trials[slot[1]]
 
     def count(self, counts: Tally) -> None:
+        """Add a finished attempt."""
         self.progress.statuses[counts.status] += 1
         if counts.usage.cost is None:
             self._has_unknown_cost = True
@@ -84,7 +97,7 @@ class RunState:
 
     @property
     def never_called(self) -> bool:
-        """Whether no attempt made a call, though one that needed to was played out."""
+        """Whether no attempt made a call, though one that needed to ran to its end."""
         return self._has_needed_tools and not self.has_called
 
     @property

@@ -1,4 +1,4 @@
-"""Finding a run's agent and models again."""
+"""Settings that are stored with a run but not compared, and remaking its agent and models from them for a fork."""
 
 import dataclasses
 import json
@@ -14,28 +14,31 @@ from ..errors import InputError
 from ..models.base import Model, Price
 from ..store.ownership import Ownership
 from ..suite.python_files import split_name
+from .config import RunConfig
+from .resolve import is_plugin_name
 
 _MODEL_FIELDS = frozenset(field.name for field in dataclasses.fields(Model)) - {"name"}
 _NOT_RESTORED = {"headers", "price", "api_key_env"}
 _PACING = ("max_retries", "request_timeout", "requests_per_minute", "tokens_per_minute")
+RUN_SETTINGS = ("concurrency", "max_run_cost")  # fields of RunConfig that a fork takes from its run
 _SERVER_FIELDS = ("base_url", "api_key_env", "headers", *_PACING)
 
-Players = dict[str, dict[str, str]]
 
-
-def players_from(
-    agent: object, model: Model | str | None, user_model: Model | str | None, judge: Model | str | None, run: Path
-) -> Players:
-    """What the compared configuration leaves out: the agent's file, and each model's key variable and pacing."""
+def stored_settings(config: RunConfig, run: Path) -> dict[str, dict[str, str]]:
+    """For `RunInfo.players`: the agent's file, each model's key variable and rate settings, and the run's own."""
+    agent, model, user_model, judge = config.agent, config.model, config.user_model, config.judge
     own = model or getattr(getattr(agent, "upstream", None), "_model", None)
     models = {"agent": own, "user": user_model or model, "judge": judge}
-    players = {role: _key_source(each) | _pacing(each) for role, each in models.items()}
-    if isinstance(agent, str):
+    roles = {role: _key_source(each) | _pacing(each) for role, each in models.items()}
+    if isinstance(agent, str) and is_plugin_name(agent):
+        roles["agent"] = {"name": agent}
+    elif isinstance(agent, str):
         path, name = split_name(agent)
-        players["agent"] = {"path": str(path.resolve()), "object": name or "agent"}
+        roles["agent"] = {"path": str(path.resolve()), "object": name or "agent"}
         if path.resolve().anchor == run.resolve().anchor:
-            players["agent"]["relative"] = os.path.relpath(path.resolve(), run.resolve().parent)
-    return {role: source for role, source in players.items() if source}
+            roles["agent"]["relative"] = os.path.relpath(path.resolve(), run.resolve().parent)
+    of_run = {name: str(value) for name in RUN_SETTINGS if (value := getattr(config, name))}
+    return {role: source for role, source in roles.items() if source} | {"run": of_run}
 
 
 def _key_source(model: Model | str | None) -> dict[str, str]:
@@ -52,6 +55,7 @@ def _pacing(model: Model | str | None) -> dict[str, str]:
 
 
 def stored_numbers(source: Mapping[str, str], names: Iterable[str]) -> dict[str, Any]:
+    """Those of the named settings that are stored, as numbers."""
     try:
         return {
             name: int(source[name]) if source[name].isdigit() else float(source[name])
@@ -68,7 +72,11 @@ def with_stored_pacing(model: Model, source: Mapping[str, str]) -> Model:
 
 
 def stored_agent(owner: Ownership) -> str:
+    """The run's agent, as `--agent` names it."""
     source = owner.info.players.get("agent", {})
+    if "name" in source:
+        owner.require(f"the agent that it names ({source['name']}) is not loaded", "give --agent")
+        return source["name"]
     if "path" not in source:
         raise InputError("the run does not name a file that its agent can be loaded from: give --agent or --model")
     return f"{owner.find(source, 'agent', '--agent')}:{source['object']}"
@@ -101,6 +109,7 @@ def stored_model(owner: Ownership, role: str, given: Mapping[str, Any], whose: s
 
 
 def check_settings(settings: Mapping[str, Any], *, has_model: bool) -> None:
+    """Refuse a name that is not a field of `Model`, or that needs a model where there is none."""
     for name in settings:
         if name not in _MODEL_FIELDS:
             raise InputError(f"a model has no setting {name!r}; it has {', '.join(sorted(_MODEL_FIELDS))}")
@@ -109,12 +118,8 @@ def check_settings(settings: Mapping[str, Any], *, has_model: bool) -> None:
 
 
 def server_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that say where and how fast to ask, and not what."""
     return {name: value for name, value in settings.items() if name in _SERVER_FIELDS}
-
-
-def can_share_server(model: Model, other: Model) -> bool:
-    """Not across makers: the other's key would go to a server that it was never meant for."""
-    return model.name.startswith("anthropic/") == other.name.startswith("anthropic/")
 
 
 def _server(url: str) -> str:

@@ -1,16 +1,20 @@
 """What differs between the configurations or the tasks of two runs, in words."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from .._util.secrets import anonymous
 from .._util.values import MISSING, brief, same
-from .schema import TaskRecord, encode
+from ..errors import InputError
+from .run import Run, read_info
+from .schema import RunInfo, TaskRecord, encode
 
 _MOST_NAMED = 8
 
 
 def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    """Each setting that differs, in words. `name` is the dotted path to these values."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             yield from config_differences(old.get(key, MISSING), new.get(key, MISSING), f"{name}.{key}".lstrip("."))
@@ -31,7 +35,7 @@ def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
 
 
 def task_differences(old: Iterable[TaskRecord], new: Iterable[TaskRecord], parts: Sequence[str] = ()) -> Iterator[str]:
-    """`parts` narrows the comparison, and then added tasks do not count."""
+    """Each task that was added, removed or changed. With `parts`, only those count, and added tasks do not."""
     before, after = ({record.id: (record.parts, record.masked) for record in records} for records in (old, new))
     for task in before if parts else {**before, **after}:
         if task not in before or task not in after:
@@ -44,5 +48,29 @@ def task_differences(old: Iterable[TaskRecord], new: Iterable[TaskRecord], parts
 
 
 def in_brief(differences: Sequence[str]) -> str:
+    """The first few differences, and how many more there are."""
     more = len(differences) - _MOST_NAMED
     return "; ".join(differences[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+
+
+def whole_run_info(run: Run) -> RunInfo:
+    """The run's info. A fork is refused."""
+    info = read_info(run)
+    if "fork" in info.config:
+        raise InputError(f"{run.path} is a fork of one attempt, not a whole run, so it cannot be compared or gated")
+    return info
+
+
+def same_tasks(
+    first: Path, old: Sequence[TaskRecord], second: Path, new: Sequence[TaskRecord], allow_others: bool
+) -> set[str]:
+    """The ids of the tasks that are the same in content, never by position or by id alone."""
+    digests = {task.id: task.digest for task in old}
+    shared = {task.id for task in new if digests.get(task.id) == task.digest}
+    differences = list(task_differences(old, new))
+    if differences and not (allow_others and shared):
+        advice = f"--common-tasks compares the {len(shared)} that are the same" if shared else "no task is the same"
+        raise InputError(
+            f"{first} and {second} are not comparable: {in_brief(differences)}. {advice[0].upper()}{advice[1:]}."
+        )
+    return shared

@@ -10,10 +10,10 @@ from ..._util.secrets import scrub
 from ...api import view as viewing
 from ...api.compare import compare
 from ...api.explain import explain
-from ...api.gate import Gate
 from ...api.report import summarize
 from ...environments.memory import Environment
 from ...errors import InputError
+from ...runner.gate import Gate
 from ...runner.suites import StrPath, suite_of
 from ...store.run import Run, read_state, read_tallies
 from ...suite.suite import Suite

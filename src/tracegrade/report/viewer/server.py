@@ -18,9 +18,9 @@ from aiohttp.typedefs import Handler
 from ..._util.secrets import scrub, scrub_json
 from ..._util.threads import run_blocking
 from ...api import view as viewing
-from ...api.gate import Gate, GateSpec, load_gate
 from ...api.view import LabelRequest
 from ...errors import InputError
+from ...runner.gate import Gate, GateSpec, load_gate
 from ...store.run import Run, StrPath
 from ...store.schema import encode
 from ..formatting import printable

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ...api import view as viewing
-from ...api.gate import GateSpec, load_gate
 from ...errors import InputError
+from ...runner.gate import GateSpec, load_gate
 from ...runner.suites import StrPath
 from ...store.run import Run, read_info
 from ...suite.suite import Suite

@@ -15,13 +15,15 @@ from .messages import Raised
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_TO_ANSWER = 60
-_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_CHECKS = 1
 
 
-class Cluster:
+class ClusterLauncher:
+    """Starts one worker beside each Dask worker, also as they join."""
+
     can_grow = True
 
-    def __init__(self, module: str, address: str) -> None:
+    def __init__(self, address: str) -> None:
         try:
             import distributed
         except ImportError:
@@ -29,7 +31,7 @@ class Cluster:
                 "--cluster needs Dask: run pip install '.[distributed]' in a clone of tracegrade"
             ) from None
         self._connect: Callable[..., Any] = distributed.Client
-        self._module, self._address = module, address.strip()
+        self._address = address.strip()
         self._client: Any = None
         self._members: list[str] = []
         self._links: dict[str, _DaskLink] = {}
@@ -44,7 +46,7 @@ class Cluster:
             await self._client
             deadline = time.monotonic() + SECONDS_WITHOUT_WORKERS
             while not await self._look() and time.monotonic() < deadline:
-                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+                await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
         except Exception as error:
             advice = " For tls://, see Dask's distributed.comm.tls settings." * self._address.startswith("tls:")
             said = describe(error.__cause__ or error).rstrip(".")
@@ -59,7 +61,7 @@ class Cluster:
             raise RunPaused(f"the Dask scheduler at {self._address} no longer answers")
         for address in self._members:
             if address not in self._banned and (address not in self._links or self._links[address].is_closed):
-                self._links[address] = _DaskLink(self._client, address, self._module)
+                self._links[address] = _DaskLink(self._client, address)
                 return self._links[address]
         return None
 
@@ -81,7 +83,7 @@ class Cluster:
         """A call to a worker that has left would only fail after Dask's own long wait."""
         with contextlib.suppress(Exception):
             while True:
-                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+                await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
                 for address in self._links.keys() - set(await self._look()):
                     self._links.pop(address).cut()
         for link in self._links.values():
@@ -91,13 +93,13 @@ class Cluster:
 class _DaskLink:
     """No call is repeated: once one fails, the worker counts as gone, so nothing arrives twice or out of order."""
 
-    def __init__(self, client: Any, address: str, module: str) -> None:
+    def __init__(self, client: Any, address: str) -> None:
         self.name = address
         self.is_closed = self._is_cut = False
         self._client, self._id = client, uuid.uuid4().hex
         self._orders: asyncio.Queue[bytes] = asyncio.Queue()
         self._reports: asyncio.Queue[bytes] = asyncio.Queue()
-        self._tasks = [asyncio.create_task(self._send_orders(module))]
+        self._tasks = [asyncio.create_task(self._send_orders())]
 
     def send(self, data: bytes) -> None:
         self._orders.put_nowait(data)
@@ -125,9 +127,9 @@ class _DaskLink:
         async with asyncio.timeout(seconds):
             return (await self._client.run(function, self._id, *arguments, workers=[self.name]))[self.name]
 
-    async def _start(self, module: str) -> None:
+    async def _start(self) -> None:
         try:
-            await self._call(relay.start_tracegrade_worker, module)
+            await self._call(relay.start_tracegrade_worker)
         except Exception as error:
             if not isinstance(error, OSError):  # Dask passes a failed import on as a bare Exception
                 problem = f"it needs the same tracegrade as this process ({error})"
@@ -135,9 +137,9 @@ class _DaskLink:
                 self._reports.put_nowait(encode(Raised(None, "input", problem)) + b"\n")
             raise
 
-    async def _send_orders(self, module: str) -> None:
+    async def _send_orders(self) -> None:
         try:
-            await self._start(module)
+            await self._start()
             self._tasks.append(asyncio.create_task(self._fetch_reports()))
             while True:
                 batch = [await self._orders.get()]

@@ -1,10 +1,9 @@
-"""Where workers come from, and the line to one that is a process on this machine."""
+"""Starting workers, and the connection to one that is a process on this machine."""
 
 import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, cast
 
@@ -18,6 +17,8 @@ _MOST_SECONDS_STOPPED = 5  # by a signal
 
 
 class Link(Protocol):
+    """The connection to one worker."""
+
     name: str
 
     def send(self, data: bytes) -> None: ...
@@ -32,7 +33,9 @@ class Link(Protocol):
         """End the worker, if it is still there."""
 
 
-class Site(Protocol):
+class Launcher(Protocol):
+    """Starts workers, on this machine or on a cluster."""
+
     can_grow: bool  # whether workers may join beyond those that `open` counted
 
     async def open(self) -> int:
@@ -47,17 +50,10 @@ class Site(Protocol):
     async def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
-class WorkerConfig:
-    site: Site
-    recipe: bytes
-    files: Mapping[str, str]
-    has_rate_caps: bool
-
-
 @dataclass
-class ThisMachine:
-    module: str  # the workers' program
+class LocalLauncher:
+    """Starts up to `count` workers as child processes."""
+
     count: int
     can_grow: bool = False
     _is_banned: bool = False
@@ -66,7 +62,7 @@ class ThisMachine:
         return self.count
 
     async def launch(self) -> Link | None:
-        return None if self._is_banned else await start_process(self.module)
+        return None if self._is_banned else await start_process()
 
     def ban(self, link: Link) -> None:
         self._is_banned = True
@@ -75,9 +71,10 @@ class ThisMachine:
         pass
 
 
-async def start_process(module: str) -> "ProcessLink":
+async def start_process() -> "ProcessLink":
+    """Start a worker on this machine."""
     # With this process's import path. In a session of its own, so that Ctrl-C reaches only the writer.
-    code = f"import sys; sys.path[:] = sys.argv[2:]; import {module} as program; program.main()"
+    code = "import sys; sys.path[:] = sys.argv[2:]; from tracegrade.runner.workers.worker import main; main()"
     words = [sys.executable, "-c", code, "tracegrade-worker", *map(str, sys.path)]
     group = ProcessGroup(SECONDS_TO_CLEAN_UP + 1)
     try:
@@ -96,7 +93,7 @@ class ProcessLink(asyncio.SubprocessProtocol):
     def __init__(self, group: ProcessGroup) -> None:
         self._group = group
         self._arrived: list[bytes] = []
-        self._has_news, self._has_exited = asyncio.Event(), asyncio.Event()
+        self._has_data, self._has_exited = asyncio.Event(), asyncio.Event()
         self._is_over = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -109,7 +106,7 @@ class ProcessLink(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self._arrived.append(data)
-        self._has_news.set()
+        self._has_data.set()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
@@ -125,13 +122,13 @@ class ProcessLink(asyncio.SubprocessProtocol):
         if not self._input.is_closing():
             self._input.write(data)
 
-    async def wait_for_news(self) -> None:
+    async def wait_for_data(self) -> None:
         while not (self._arrived or self._is_over):
-            self._has_news.clear()
-            await self._has_news.wait()
+            self._has_data.clear()
+            await self._has_data.wait()
 
     async def receive(self) -> bytes:
-        await self.wait_for_news()
+        await self.wait_for_data()
         arrived, self._arrived = self._arrived, []
         return b"".join(arrived)
 
@@ -154,4 +151,4 @@ class ProcessLink(asyncio.SubprocessProtocol):
 
     def _end(self) -> None:
         self._is_over = True
-        self._has_news.set()
+        self._has_data.set()

@@ -10,25 +10,28 @@ from collections.abc import Sequence
 from ...errors import InputError, RunPaused
 from ...grading.judge.review import Save
 from ...trace import NO_USAGE, Grade, Trace, total_usage
-from ..executor import AttemptLost, OnSpend, Reviews, Slot
+from ..executor import AttemptLost, OnSpend
 from ..preflight import HEAD_START
+from ..state import Reviews, Slot
 from . import messages as m
 from .remote import Remote, WorkerGone
 from .supervisor import Supervisor
 
-_LOSSES_IN_COMPANY = 2  # then an attempt gets a worker to itself, so that it can take no others with it
+_LOSSES_BEFORE_ISOLATION = 2  # then an attempt gets a worker to itself, so that it can take no others with it
 _MOST_LOSSES = 6
-_DEADLY = f"its worker died {_MOST_LOSSES} times, {_MOST_LOSSES - _LOSSES_IN_COMPANY} of them with no other attempt"
-_FREEZING = "its worker kept freezing, even with no other attempt"
+_KEPT_DYING = (
+    f"its worker died {_MOST_LOSSES} times, {_MOST_LOSSES - _LOSSES_BEFORE_ISOLATION} of them with no other attempt"
+)
+_KEPT_FREEZING = "its worker kept freezing, even with no other attempt"
 
 
 class Pool:
-    """A `Executor` over workers."""
+    """An `Executor` that runs attempts on workers."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self.pause: RunPaused | None = None
         self._supervisor = supervisor
-        self._holders: dict[Slot, Remote] = {}  # between playing and grading
+        self._holders: dict[Slot, Remote] = {}  # between running and grading
         self._places = itertools.count()
         self._losses: Counter[Slot] = Counter()
         self._froze: set[Slot] = set()
@@ -41,8 +44,8 @@ class Pool:
         return [*self._supervisor.notes, *([died] if deaths else [])]
 
     @property
-    def is_unproven(self) -> bool:
-        return not self._supervisor.is_proven
+    def awaits_preflight(self) -> bool:
+        return not self._supervisor.preflight_passed
 
     async def probe(self) -> None:
         for _ in range(_MOST_LOSSES):
@@ -56,9 +59,9 @@ class Pool:
                 self._release(remote, alone=False)
         raise RunPaused("workers keep dying in the preflight")
 
-    async def play(self, slot: Slot, on_spend: OnSpend) -> Trace:
+    async def run(self, slot: Slot, on_spend: OnSpend) -> Trace:
         if self._losses[slot] >= _MOST_LOSSES:
-            why = _FREEZING if slot in self._froze else _DEADLY
+            why = _KEPT_FREEZING if slot in self._froze else _KEPT_DYING
             return Trace(*slot, usage=NO_USAGE, ending="infrastructure_error", error=why)
         spent = Trace(*slot)
 
@@ -68,12 +71,12 @@ class Pool:
             on_spend(spent, report.usage)
 
         is_first = await self._wait_for_preflight()
-        alone = self._losses[slot] >= _LOSSES_IN_COMPANY
+        alone = self._losses[slot] >= _LOSSES_BEFORE_ISOLATION
         remote = await self._take(alone=alone)
         try:
-            trace = (await remote.ask(lambda ticket: m.Play(ticket, slot), listen)).trace
+            trace = (await remote.ask(lambda ticket: m.RunAttempt(ticket, slot), listen)).trace
         except WorkerGone:
-            self._losses[slot] += _LOSSES_IN_COMPANY if remote.is_frozen else 1  # a freeze takes long to tell
+            self._losses[slot] += _LOSSES_BEFORE_ISOLATION if remote.is_frozen else 1  # a freeze takes long to tell
             if remote.is_frozen:
                 self._froze.add(slot)
             raise AttemptLost from None
@@ -102,10 +105,10 @@ class Pool:
 
         holder = self._holders.pop(slot, None)
         for losses in range(self._losses.pop(slot, 0), _MOST_LOSSES):
-            alone, sent = losses >= _LOSSES_IN_COMPANY, None if holder else trace
+            alone, sent = losses >= _LOSSES_BEFORE_ISOLATION, None if holder else trace
             remote, holder = holder or await self._take(alone=alone), None
             try:
-                done = await remote.ask(lambda ticket: m.Mark(ticket, slot, reviews, sent), listen)  # noqa: B023
+                done = await remote.ask(lambda ticket: m.GradeAttempt(ticket, slot, reviews, sent), listen)  # noqa: B023
             except WorkerGone:
                 continue
             finally:
@@ -114,16 +117,16 @@ class Pool:
                 self.pause = RunPaused(done.pause)
             assert done.grade is not None
             return done.grade
-        return Grade("errored", error=_DEADLY, judge_usage=total_usage(each.usage for each in reviews.judgements))
+        return Grade("errored", error=_KEPT_DYING, judge_usage=total_usage(each.usage for each in reviews.judgements))
 
     async def _wait_for_preflight(self) -> bool:
-        """Gives whether this attempt is the one that goes ahead."""
-        if self._supervisor.is_proven:
+        """Wait while the first attempt has its head start. Returns whether this is that attempt."""
+        if self._supervisor.preflight_passed:
             return False
         if self._others_may_start is None:
             self._others_may_start = time.monotonic() + HEAD_START
             return True
-        while not self._supervisor.is_proven and (seconds := self._others_may_start - time.monotonic()) > 0:
+        while not self._supervisor.preflight_passed and (seconds := self._others_may_start - time.monotonic()) > 0:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await self._supervisor.wait_for_change()
@@ -141,7 +144,7 @@ class Pool:
             if not remote.is_gone:
                 if not remote.has_worked:
                     remote.has_worked = True
-                    remote.tell(m.Turn(next(self._places)))
+                    remote.tell(m.Position(next(self._places)))
                 return remote
 
     def _release(self, remote: Remote, *, alone: bool) -> None:

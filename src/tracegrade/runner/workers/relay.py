@@ -8,7 +8,7 @@ import logging
 
 from .links import ProcessLink, start_process
 
-LEASE = 10  # seconds without a word from the writer, after which it is taken for dead
+LEASE = 10  # seconds without a message from the writer, after which it is taken for dead
 LONGEST_POLL = 2
 _GATHERING = 0.01  # seconds; each message through the scheduler costs a connection, so reports go in batches
 
@@ -38,9 +38,9 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return record.levelno > logging.INFO or "'relay_" not in record.getMessage()
 
 
-async def start_tracegrade_worker(id: str, module: str) -> None:
+async def start_tracegrade_worker(id: str) -> None:
     logging.getLogger("distributed.worker").addFilter(_is_worth_logging)
-    _relays[id] = _Relay(id, await start_process(module))
+    _relays[id] = _Relay(id, await start_process())
 
 
 async def relay_orders(id: str, data: bytes) -> None:
@@ -55,7 +55,7 @@ async def relay_reports(id: str) -> bytes | None:
     relay.renew()
     try:
         async with asyncio.timeout(LONGEST_POLL):
-            await relay.link.wait_for_news()
+            await relay.link.wait_for_data()
     except TimeoutError:
         return None
     await asyncio.sleep(_GATHERING)

@@ -19,13 +19,17 @@ _RAISED = {"input": InputError, "pause": RunPaused, "crash": RuntimeError}
 
 
 class WorkerGone(Exception):
+    """The worker died or froze before it answered."""
+
     pass
 
 
 class Remote:
+    """Sends orders to one worker, and matches its reports to them."""
+
     def __init__(self, link: Link) -> None:
         self.link = link
-        self.load = 0  # attempts that it is playing or grading
+        self.load = 0  # attempts that it is running or grading
         self.is_reserved = False  # for one attempt alone
         self.has_worked = self.is_gone = False
         self.status = m.Status([], 0)
@@ -42,7 +46,7 @@ class Remote:
         self._outbox.append(encode(order) + b"\n")
 
     async def ask(self, order: Callable[[int], m.Order], listener: Listener = lambda report: None) -> m.Done:
-        """`order` takes the ticket."""
+        """Send an order and wait for its answer. `order` makes it from a ticket."""
         if self.is_gone:
             raise WorkerGone
         ticket = next(self._tickets)
@@ -59,7 +63,7 @@ class Remote:
             raise _RAISED[answer.kind](answer.text)
         return answer
 
-    async def news(self) -> AsyncIterator[m.Ready | m.Proven | m.Raised]:
+    async def read_reports(self) -> AsyncIterator[m.Ready | m.PreflightPassed | m.Raised]:
         """Delivers answers until the worker is gone, and yields the reports that answer nothing."""
         decode, unfinished = msgspec.json.Decoder(m.Report).decode, bytearray()
         is_first = True
@@ -78,7 +82,7 @@ class Remote:
                     self._longest_attempt = report.longest_attempt or math.inf
                 if isinstance(report, m.Status):
                     self.status = report
-                elif isinstance(report, m.Ready | m.Proven) or report.ticket is None:
+                elif isinstance(report, m.Ready | m.PreflightPassed) or report.ticket is None:
                     yield report
                 elif report.ticket in self._open:
                     future, listener = self._open[report.ticket]
@@ -95,7 +99,7 @@ class Remote:
             self.link.kill()
 
     def give_up(self) -> None:
-        """Nothing that it says from now on is read, so no attempt can be stored twice."""
+        """Fail its open orders. Nothing that it sends from now on is read, so no attempt can be stored twice."""
         self.is_gone = True
         for future, _ in self._open.values():
             if not future.done():

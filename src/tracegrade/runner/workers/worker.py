@@ -1,81 +1,73 @@
-"""A worker's side: make the context, then play and grade what the writer orders until it says no more."""
+"""A worker process: it resolves the run's config, then runs and grades the attempts that the writer orders."""
 
 import asyncio
 import contextlib
 import os
+import pickle
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
-from typing import NamedTuple
 
 import msgspec
 
 from ..._util.secrets import remember, scrub_json
 from ..._util.threads import run_blocking
-from ...agents.recorder import limits_for
+from ...agents.limits import limits_for
 from ...errors import InputError, RunPaused
 from ...grading.answer_key import answer_keys
 from ...models.pace import take_turns
 from ...store.schema import encode
-from ...suite.task import Task
 from ...trace import Trace, Usage
-from ..attempt import RunContext
-from ..executor import LocalExecutor, Slot
+from ..context import RunContext
+from ..executor import LocalExecutor
 from ..fingerprint import configuration, task_record
+from ..resolve import resolve
+from ..state import Slot
 from . import messages as m
-from .identity import identity_of
+from .config import WorkerConfig, loading
 from .links import SECONDS_TO_CLEAN_UP
 
 _TICK = 0.1  # seconds
 _SECONDS_BETWEEN_NOTES = 2
 
-is_loading = False  # whether this process is a worker that is running the suite's or the agent's file
 
-
-class Assignment(NamedTuple):
-    context: RunContext
-    tasks: Sequence[Task]
-    trials: int
-    files: Mapping[str, str]
-
-
-def serve(prepare: Callable[[bytes, int], Assignment]) -> None:
-    """Never returns. `prepare` takes the recipe and the number of workers."""
-    global is_loading
+def main() -> None:
+    """The program that a worker runs. Never returns."""
     worker = _Worker()
     try:
         setup = msgspec.json.decode(worker.orders.readline(), type=m.Setup)
         threading.Thread(target=worker.listen, daemon=True).start()
         if setup.version != (own := version("tracegrade")):
             raise InputError(f"it has tracegrade {own}, and the run is made with {setup.version}")
-        is_loading = True
-        assignment = prepare(setup.recipe, setup.workers)
-        is_loading = False
-        run_blocking(worker.work(assignment, setup))
+        config: WorkerConfig = pickle.loads(setup.config)
+        loading.set()
+        context = resolve(config.load(setup.workers))
+        loading.clear()
+        run_blocking(worker.work(context, config.file_digests(), setup))
     except Exception as error:
         worker.send(_raised(None, error))
-    worker.leave_soon()
+    worker.exit_soon()
     sys.exit()
 
 
 class _Worker:
     def __init__(self) -> None:
-        # The suite's code may print, or read its input, without disturbing the line.
+        # The suite's code may print, or read its input, without disturbing the messages.
         self.orders, self._reports = os.fdopen(os.dup(0), "rb"), os.dup(1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
         self._main: asyncio.Task[None] | None = None
         self._jobs: set[asyncio.Task[None]] = set()
-        self._played: dict[Slot, Trace] = {}  # until the writer has stored them
-        self._is_proven = False
+        self._ungraded: dict[Slot, Trace] = {}  # until the writer has stored them
+        self._preflight_passed = False
         self._longest_stall = 0.0
 
     def send(self, report: m.Report) -> None:
-        """Unbuffered, so that what was said before a kill arrives."""
+        """Unbuffered, so that what was sent before a kill arrives."""
         line = memoryview(scrub_json(encode(report).decode()).encode() + b"\n")
         with contextlib.suppress(OSError):  # the writer is gone, as `listen` finds too
             while line:
@@ -89,32 +81,32 @@ class _Worker:
                 self._main.get_loop().call_soon_threadsafe(self._take, decode(line))
         if self._main is None:
             os._exit(0)
-        self.leave_soon()
+        self.exit_soon()
         with contextlib.suppress(RuntimeError):
             self._main.get_loop().call_soon_threadsafe(self._finished.set)
 
-    def leave_soon(self) -> None:
-        """Even if the user's code hangs."""
+    def exit_soon(self) -> None:
+        """Exit in a few seconds, even if the user's code hangs."""
         timer = threading.Timer(SECONDS_TO_CLEAN_UP, os._exit, [0])
         timer.daemon = True
         timer.start()
 
-    async def work(self, assignment: Assignment, setup: m.Setup) -> None:
-        context, tasks, trials, files = assignment
+    async def work(self, context: RunContext, files: Mapping[str, str], setup: m.Setup) -> None:
+        tasks = context.tasks
         remember(context.secrets)
         self._finished = asyncio.Event()
         self._workers = setup.workers
         self._main = asyncio.current_task()
         try:
-            keys = await answer_keys(context.suite, tasks, context.limits.tool_timeout)
+            keys = await answer_keys(context.suite, tasks, limits_for(context.limits).tool_timeout)
             base = await context.suite.environment.start_state(None)
             records = [task_record(context.suite, key, base) for key in keys.values()]
-            config = configuration(context, list(keys.values()), trials)
+            config = configuration(context, list(keys.values()))
             self._executor = LocalExecutor(context, keys, setup.expects_calls)
             self._jobs.add(asyncio.create_task(self._report_regularly()))
             seconds = [limits_for(context.limits, task.options.limits).max_seconds or 0 for task in tasks]
             longest = max(seconds) if all(seconds) else None
-            self.send(m.Ready(identity_of(config, records, files), longest))
+            self.send(m.Ready(m.identity_of(config, records, files), longest))
             await self._finished.wait()
             self.send(self._status())
         finally:
@@ -126,36 +118,36 @@ class _Worker:
     def _take(self, order: m.Order) -> None:
         if isinstance(order, m.Finish):
             self._finished.set()
-        elif isinstance(order, m.Turn):
-            take_turns(order.place, self._workers)
-        elif isinstance(order, m.Proven):
-            self._is_proven = True
+        elif isinstance(order, m.Position):
+            take_turns(order.number, self._workers)
+        elif isinstance(order, m.PreflightPassed):
+            self._preflight_passed = True
             if self._executor.preflight:
                 self._executor.preflight.passed = True
         elif not self._finished.is_set():
             self._jobs.add(job := asyncio.create_task(self._answer(order)))
             job.add_done_callback(self._jobs.discard)
 
-    async def _answer(self, order: m.Probe | m.Play | m.Mark) -> None:
+    async def _answer(self, order: m.Probe | m.RunAttempt | m.GradeAttempt) -> None:
         executor, ticket = self._executor, order.ticket
 
         def on_spend(trace: Trace, usage: Usage) -> None:
-            self._tell_if_proven()
+            self._report_preflight()
             self.send(m.Spent(ticket, usage, trace.usage + trace.user_usage))
 
         try:
-            if isinstance(order, m.Play):
-                self._played[order.slot] = await executor.play(order.slot, on_spend)
-                self.send(m.Done(ticket, trace=self._played[order.slot]))
-            elif isinstance(order, m.Mark):
-                trace = order.trace or self._played.pop(order.slot)
+            if isinstance(order, m.RunAttempt):
+                self._ungraded[order.slot] = await executor.run(order.slot, on_spend)
+                self.send(m.Done(ticket, trace=self._ungraded[order.slot]))
+            elif isinstance(order, m.GradeAttempt):
+                trace = order.trace or self._ungraded.pop(order.slot)
                 grade = await executor.grade(
                     order.slot, trace, order.earlier, lambda judgement: self.send(m.Judged(ticket, judgement))
                 )
                 self.send(m.Done(ticket, grade=grade, pause=str(executor.pause) if executor.pause else None))
             else:
                 await executor.probe()
-                self._tell_if_proven()
+                self._report_preflight()
                 self.send(m.Done(ticket))
         except Exception as error:
             self.send(_raised(ticket, error))
@@ -164,10 +156,10 @@ class _Worker:
                 self.send(_raised(ticket, error))
             raise
 
-    def _tell_if_proven(self) -> None:
-        if not (self._is_proven or self._executor.is_unproven):
-            self._is_proven = True
-            self.send(m.Proven())
+    def _report_preflight(self) -> None:
+        if not (self._preflight_passed or self._executor.awaits_preflight):
+            self._preflight_passed = True
+            self.send(m.PreflightPassed())
 
     def _status(self) -> m.Status:
         return m.Status(list(self._executor.notes), self._longest_stall)

@@ -1,0 +1,215 @@
+"""A whole run: make or reopen its file, find what is left to do, and do it."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+
+import msgspec
+
+from .._util.secrets import remember, scrub, scrub_json
+from ..agents.limits import limits_for
+from ..agents.tool_loop import ToolLoop
+from ..errors import InputError, RunPaused
+from ..grading.answer_key import AnswerKey, answer_keys, tools_of
+from ..store.differences import config_differences, in_brief, task_differences
+from ..store.ownership import Ownership, record_as_own
+from ..store.run import Run, read_info, read_tallies, read_tasks
+from ..store.schema import STOPPED, RunInfo, TaskRecord, encode
+from ..store.writer import RunWriter, Statement, refuse_existing
+from ..users.tools import agent_tools
+from .config import RunConfig
+from .context import RunContext
+from .executor import LocalExecutor
+from .fingerprint import configuration, new_info, task_record
+from .gate import GateWatcher, Settled, random_order
+from .grading import grade_stored
+from .preflight import NO_CALLS, SMALL_RUN, needs_tools
+from .restoring import Restorer
+from .scheduler import Scheduler
+from .shards import shard_differences
+from .state import RunState, Slot
+from .stored_settings import stored_settings
+from .suites import source_from
+from .workers.config import worker_config_for
+from .workers.links import Launcher, LocalLauncher
+from .workers.pool import Pool
+from .workers.supervisor import Supervisor
+
+
+async def execute_run(context: RunContext) -> Run:
+    """Run and grade every attempt that the run file lacks. Closes the context."""
+    config, prefix, out = context.config, context.prefix, context.out
+    remember(context.secrets)
+    try:
+        supervisor = Supervisor(worker_config_for(context), _launcher(config)) if config.uses_workers else None
+        if not config.resume:
+            refuse_existing(out, ", or finish it with --resume")
+        timeout = limits_for(context.limits).tool_timeout
+        keys = {prefix.key.task.id: prefix.key} if prefix else await answer_keys(context.suite, context.tasks, timeout)
+        with RunWriter(out) as writer:
+            is_new = not (config.resume and out.exists())
+            owner = (prefix.original if prefix else None) if is_new else Ownership(Run(out))
+            info, base = _new_info(context, keys), await context.suite.environment.start_state(None)
+            records: Iterable[TaskRecord] = (task_record(context.suite, key, base) for key in keys.values())
+            if supervisor:
+                records = list(records)  # otherwise they are read once, and need not all be held
+                supervisor.expect(info.config, records)
+            if is_new:
+                state = writer.state(context.suite.environment.stored_state(base))
+                calibration = writer.calibration(context.calibration)
+                writer.create(chain(writer.info(info), writer.tasks(records), state, calibration))
+            else:
+                _refuse_changes(Run(out), info, records)
+                await _grade_unfinished(context, keys, writer)
+            record_as_own(run := Run(out), owner, finished=False)
+            try:
+                await _run_remaining(context, keys, writer, supervisor, is_new=is_new)
+            finally:
+                record_as_own(run, owner)
+    except InputError as error:
+        raise InputError(scrub(str(error))) from None
+    finally:
+        await context.close()
+    return Run(out)
+
+
+def _launcher(config: RunConfig) -> Launcher:
+    if config.cluster is None:
+        return LocalLauncher(config.workers)
+    from .workers.cluster import ClusterLauncher
+
+    return ClusterLauncher(config.cluster)
+
+
+def _new_info(context: RunContext, keys: Mapping[str, AnswerKey]) -> RunInfo:
+    config, suite, prefix = context.config, context.suite, context.prefix
+    imported = list(prefix.original.info.imported) if prefix else []
+    return new_info(
+        suite.name,
+        context.agent.label,
+        config.trials,
+        config=configuration(context, list(keys.values())),
+        tools=tools_of(keys.values()),
+        tool_schemas=[tool.schema for tool in agent_tools(suite.environment.tools).values()],
+        source=source_from(suite, context.out),
+        players=stored_settings(config, context.out),
+        imported=imported,
+        replayed=bool(imported),
+        notes=list(prefix.notes) if prefix else [],
+        gpus=config.gpus,
+        order_seed=config.seed if context.gate else None,
+        shard=context.shard.stored if context.shard else None,
+    )
+
+
+async def _grade_unfinished(context: RunContext, keys: Mapping[str, AnswerKey], writer: RunWriter) -> None:
+    """A stored trace that was never graded, or whose check or judge failed, needs grading, not another attempt."""
+    restorer = Restorer(Run(context.out), context.suite)
+    writer.commit(writer.abandon_in_flight() + writer.calibration(context.calibration))
+    unfinished = "status IS NULL OR status = 'errored' OR json_extract(tally, '$.judge_failed')"
+    if context.judge:  # `grade` may since have graded such a trace without the judge
+        unfinished += " OR json_extract(tally, '$.unchecked')"
+    statements: list[Statement] = []
+    await grade_stored(
+        writer.stored_traces(unfinished),
+        restorer.grader(keys),
+        writer,
+        statements.extend,
+        judge=context.judge,
+        suite=context.suite,
+        concurrency=context.config.concurrency,
+    )
+    writer.commit(statements)
+
+
+def _refuse_changes(run: Run, info: RunInfo, records: Iterable[TaskRecord]) -> None:
+    stored = read_info(run)
+    if stored.imported:
+        raise InputError(f"{run.path} was imported, so it cannot be resumed")
+    config = msgspec.json.decode(scrub_json(encode(info.config).decode()))
+    differences = [*config_differences(stored.config, config), *task_differences(read_tasks(run), records)]
+    differences += shard_differences(stored.shard, info.shard)
+    if differences:
+        raise InputError(f"{run.path} cannot be resumed with a changed configuration: {in_brief(differences)}")
+
+
+async def _run_remaining(
+    context: RunContext,
+    keys: Mapping[str, AnswerKey],
+    writer: RunWriter,
+    supervisor: Supervisor | None,
+    *,
+    is_new: bool,
+) -> None:
+    config, run, shard = context.config, Run(context.out), context.shard
+    state = RunState(keys, config.trials, shard.size(len(keys), config.trials) if shard else len(keys) * config.trials)
+    progress = state.progress
+    earlier = list(read_tallies(run)) if context.gate else None
+    state.load(run, read_tallies(run) if earlier is None else earlier)
+    expects_calls = None
+    if config.preflight is not False and isinstance(context.agent, ToolLoop):
+        is_large = len(keys) * config.trials > SMALL_RUN and any(map(needs_tools, keys.values()))
+        expects_calls = is_large and not state.has_called
+    left = progress.planned - progress.done
+    supervisor = supervisor if left else None
+    executor = Pool(supervisor) if supervisor else LocalExecutor(context, keys, expects_calls)
+    scheduler = Scheduler(executor, writer, state, config.on_progress, config.max_run_cost)
+    notes = []
+    is_settled = False
+    try:
+        if context.gate:
+            watcher = GateWatcher(context.gate.on(run), earlier or (), progress.planned)
+            scheduler.on_tally = watcher.add
+            watcher.check()
+        most_workers = min(config.concurrency, left)
+        async with supervisor.running(most_workers, expects_calls) if supervisor else contextlib.nullcontext():
+            if config.preflight:
+                await executor.probe()
+            slots = filter(state.is_open, _slots(context, list(keys), read_info(run).order_seed))
+            await scheduler.run(slots, config.concurrency if context.suite.environment.isolated else 1)
+    except Settled:
+        is_settled = progress.done < progress.planned
+        cut = f"the run was cut short at {progress.done} of {progress.planned} attempts, once its gate was settled"
+        notes += [f"{STOPPED}{cut}. Its figures are rough; --resume without --gate finishes it."] * is_settled
+    except RunPaused as pause:
+        advice = "" if context.prefix else " Finish the run with --resume."
+        notes.append(f"{STOPPED}{str(pause).rstrip('.')}.{advice}")
+    except InputError as error:
+        if is_new and (not scheduler.has_spent or executor.awaits_preflight):
+            writer.discard()  # it holds nothing, and would be in the way of the corrected command
+            raise
+        advice = "" if context.prefix else "; use --resume"
+        raise InputError(f"{str(error).rstrip('.')}. Finished attempts are in {context.out}{advice}.") from None
+    notes += _warnings(context, state, (supervisor or scheduler).longest_stall)
+    if isinstance(context.agent, ToolLoop) and not context.prefix and state.never_called:
+        notes.insert(0, NO_CALLS)
+    info = read_info(run)
+    kept = [note for note in info.notes if not note.startswith((STOPPED, NO_CALLS))]
+    info.notes = list(dict.fromkeys([*kept, *context.notes, *executor.notes, *notes]))
+    info.cut_short = is_settled
+    writer.commit(writer.info(info))
+
+
+def _warnings(context: RunContext, state: RunState, longest_stall: float) -> Iterator[str]:
+    """What makes the run's times or spend less certain."""
+    limits, max_run_cost = limits_for(context.limits), context.config.max_run_cost
+    if longest_stall > min(5, (limits.max_seconds or 10) / 2):
+        whose = "A worker's" if context.config.uses_workers else "All"
+        yield (
+            f"{whose} attempts stood still for {longest_stall:.1f} s, which counts in their time. "
+            "An async tool or agent may be blocking: a plain function runs in a thread of its own."
+        )
+    if (max_run_cost or limits.max_cost) and state.has_unknown_cost:
+        yield "Some attempts' cost is unknown, so the money budget could not be held to for them."
+    if max_run_cost and state.has_unpriced_user:
+        yield "The simulated user's cost is unknown, so --max-run-cost leaves it out."
+
+
+def _slots(context: RunContext, tasks: Sequence[str], order_seed: int | None) -> Iterable[Slot]:
+    trials = context.config.trials
+    if context.shard:
+        return context.shard.slots(tasks, trials)
+    if order_seed is not None:
+        return random_order(tasks, trials, order_seed)
+    # Without a gate, trial by trial, so that an interrupted run has whole trials and not whole tasks.
+    return ((task, trial) for trial in range(trials) for task in tasks)

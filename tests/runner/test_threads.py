@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
+from tracegrade._util.deadlines import Deadline
 from tracegrade._util.threads import in_thread, run_blocking
-from tracegrade.environments.deadlines import Limit
 
 
 def test_jobs_that_wait_for_each_other_each_get_a_thread():
@@ -34,13 +34,14 @@ def test_quick_jobs_pass_a_hung_one_from_several_loops_at_once():
     assert totals == [1225] * 80
 
 
-def test_a_timer_that_is_set_late_keeps_its_time():
+def test_a_timer_that_is_set_late_keeps_its_time(monkeypatch):
+    monkeypatch.setattr("tracegrade._util.deadlines._TIMER_DELAY", 0.05)
+
     async def main():
         before = asyncio.get_running_loop().time()
-        with pytest.raises(TimeoutError):
-            async with asyncio.Timeout(None) as deadline:
-                Limit(deadline, 0.2)
-                await asyncio.sleep(60)
+        with pytest.raises(TimeoutError), Deadline(0.2):
+            await asyncio.sleep(60)
+        assert not asyncio.current_task().cancelling()
         assert asyncio.get_running_loop().time() - before >= 0.19
 
     run_blocking(main())

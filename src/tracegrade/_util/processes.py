@@ -87,6 +87,11 @@ class _Reaper:
         return ours
 
 
+def kill_group(leader: int) -> None:
+    """Kill a process group, if it is still there."""
+    _signal(leader, [], signal.SIGKILL)
+
+
 def _marked(mark: str) -> list[int]:
     found, variable = [], f"{_MARK}={mark}".encode()
     for process in Path("/proc").glob("[0-9]*"):

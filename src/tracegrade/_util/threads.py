@@ -173,7 +173,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     return _run(coroutine)
 
 
-class _DaemonExecutor(ThreadPoolExecutor):
+class DaemonExecutor(ThreadPoolExecutor):
     """What `asyncio.to_thread` uses in users' async code."""
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
@@ -209,7 +209,7 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
     """`asyncio.run` that does not wait for ever on tasks and threads that users' code left behind."""
     runner = asyncio.Runner()
     loop = runner.get_loop()
-    loop.set_default_executor(_DaemonExecutor())
+    loop.set_default_executor(DaemonExecutor())
     try:
         with _fewer_collections():
             return runner.run(coroutine)

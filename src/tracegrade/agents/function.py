@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._util.activity import share
+from .._util.background import FRAMEWORK_LOOP
 from .._util.secrets import scrub
 from .._util.threads import call_user_code, in_thread
 from ..environments.tools import Tool, code_digest
@@ -20,7 +21,6 @@ from ..trace import Usage
 from .base import Agent, AgentSession
 from .conversation import Conversation, chat_messages
 from .frameworks.adapter import Adapter
-from .frameworks.lasting_loop import lasting_loop
 from .recorder import AttemptOver, Recorder
 from .sources import sources_of_file, sources_of_object
 from .stepping import Stepper
@@ -73,7 +73,7 @@ class FunctionAgent(Agent):
 
     def join(self, recorder: Recorder) -> AgentSession:
         if isinstance(self.function, Adapter):
-            share(lasting_loop())
+            share(FRAMEWORK_LOOP.loop)
         return _Session(self, recorder)
 
     def _identify(self, adapter: Adapter, tools: Mapping[str, Tool], *, is_named: bool) -> None:

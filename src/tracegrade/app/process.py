@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import signal
 import socket
 import subprocess
 from abc import ABC, abstractmethod
@@ -11,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._util.processes import ProcessGroup
+from .._util.json_text import decode, encode
+from .._util.processes import ProcessGroup, kill_group
 from ..agents.external.contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, Request, read_answer
 from ..agents.external.process import run_process
 from ..errors import InputError
-from ..models.encoding import decode, encode
 
 START_SECONDS = 300
 
@@ -131,7 +130,7 @@ class PythonProcess(AppProcess):
 
     async def end_attempt(self) -> None:
         if self._fork:
-            _kill_group(self._fork)
+            kill_group(self._fork)
             with contextlib.suppress(AgentFailed, TimeoutError):
                 async with asyncio.timeout(_STOP_SECONDS):
                     while True:
@@ -142,7 +141,7 @@ class PythonProcess(AppProcess):
     def close(self) -> None:
         process, self._process = self._process, None
         if self._fork:
-            _kill_group(self._fork)
+            kill_group(self._fork)
         self._is_forked, self._fork, self._warmed = False, None, 0
         if process:
             self._group.end()
@@ -217,8 +216,3 @@ class PythonProcess(AppProcess):
 
 def _ended(code: int) -> str:
     return f"the app exited with code {code}" if code >= 0 else f"the app was ended by signal {-code}"
-
-
-def _kill_group(leader: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)

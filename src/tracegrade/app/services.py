@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from .._util.json_text import decode
 from .._util.threads import call_user_code
 from .._util.values import digest
 from ..environments.remote.openapi_document import Document, Unusable, load_document
 from ..environments.state import State
 from ..environments.tools import code_digest
 from ..errors import InfrastructureError, InputError, describe
-from ..models.encoding import decode
 
 F = TypeVar("F", bound=Callable[..., Any])
 

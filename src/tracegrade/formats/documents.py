@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from .._util.values import MAX_DEPTH
+from .._util.json_text import parse_json as parse_json
 from ..errors import InputError
 from .streams import as_utf8, chunks_of, decompressed
 
@@ -79,31 +79,3 @@ def within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
         if size > MAX_BYTES:
             raise InputError(f"it holds more than the limit of {MAX_BYTES // 2**20} MiB; split it")
         yield chunk
-
-
-def parse_json(text: str | bytes) -> Any:
-    """Raises ValueError for broken JSON, and for JSON nested beyond the limit."""
-    too_deep = ValueError(f"nested more than {MAX_DEPTH} levels deep")
-    try:
-        document = json.loads(text)
-    except RecursionError:
-        raise too_deep from None
-    level = [document]
-    for _ in range(MAX_DEPTH + 1):
-        level = [item for value in level if isinstance(value, dict | list) for item in _items(value)]
-        if not level:
-            return _storable(document)
-    raise too_deep
-
-
-def _items(container: dict[str, Any] | list[Any]) -> Any:
-    return container.values() if isinstance(container, dict) else container
-
-
-def _storable(document: Any) -> Any:
-    """Models sometimes write half of a surrogate pair, which UTF-8 cannot hold. It becomes a question mark."""
-    try:
-        msgspec.json.encode(document)
-    except UnicodeEncodeError:
-        return json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
-    return document

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from .._util.json_text import parse_json
 from ..errors import InputError
 from ..trace import Usage
 from .base import Format, Imported, Source
-from .documents import parse_json, shaped, within
+from .documents import shaped, within
 from .otel.attempts import import_work
 from .otel.conventions import CALL_ID, TOOL_NAME, reply_in, set_call
 from .otel.messages import decoded, first, messages_in, schemas_in

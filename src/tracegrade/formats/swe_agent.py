@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from .._util.json_text import parse_json
 from ..trace import Recorded, Usage
 from .base import Format, Imported, Source
-from .documents import parse_json, shaped
+from .documents import shaped
 from .tau_messages import Amount, Count, ToolCall
 from .transcript import Transcript, text_of
 

@@ -4,10 +4,11 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, field
 
+from .._util.json_text import parse_json
 from .._util.values import normalise_numbers, shorten
 from ..trace import Ending, ExpectedCall, Recorded, Trace, Usage
 from .base import Imported
-from .documents import parse_json, shaped, within
+from .documents import shaped, within
 from .tau_messages import ChatMessage, Count, ToolCall, events_of
 from .tau_scoring import STATE_DIFFERS, crash_ending, is_success, never_said, outcome_notes, short_reward
 from .tau_tools import TAU_BENCH_TOOLS, domain_of

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from .._util.json_text import parse_json
 from .._util.values import normalise_numbers
 from ..errors import InputError
 from ..trace import Call, CallError, Event, Message, Step, Usage
-from .documents import parse_json
 
 Count = Annotated[int, Meta(ge=0, le=10**12)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+from .._util.json_text import encode
 from ..trace import Call, Step
-from .encoding import encode
 from .history import History
 
 

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from .._util.json_text import encode
 from ..errors import InputError
 from ..trace import Event, Step, Usage
 from .base import ContextOverflow, Model, OnWait, Rejected, WhileQueued
-from .encoding import encode
 from .endpoint import Endpoint, Provider
 from .history import History
 from .http import Transport

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
+from .._util.json_text import encode
 from ..trace import Call, Event, Message, Step
 from .base import SMALLEST_WINDOW
-from .encoding import encode
 
 # Text runs to 3 or 4 characters a token, not counting spaces.
 _MOST_CHARACTERS_PER_TOKEN = 10

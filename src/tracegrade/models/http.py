@@ -9,13 +9,13 @@ from typing import Any
 
 import aiohttp
 
+from .._util.deadlines import Deadline
+from .._util.json_text import decode, encode
 from .._util.values import shorten
 from ..errors import InfrastructureError, InputError, RunPaused
 from ..trace import Step, Usage
 from .admission import FEW_FILES, Admission, admission_for
 from .base import TOOLS_ADVICE, ContextOverflow, GarbledReply, Model, OnWait, Rejected, WhileQueued
-from .deadlines import Deadlines
-from .encoding import decode, encode
 from .endpoint import Endpoint
 from .failures import Failure, classify
 from .retries import Patience, Tries
@@ -45,7 +45,6 @@ class Transport:
         self._endpoint, self._model, self._note = endpoint, model, note
         self._patience = Patience(model.max_retries)
         self._timeout = model.request_timeout
-        self._deadlines = Deadlines(model.request_timeout)
         self._session: aiohttp.ClientSession | None = None
         self._admission: Admission | None = None
         self._counts_streams = False
@@ -85,7 +84,6 @@ class Transport:
 
     async def close(self) -> None:
         session, self._session, self._admission = self._session, None, None
-        self._deadlines.close()
         if session is not None:
             await session.close()
 
@@ -104,23 +102,17 @@ class Transport:
 
     async def _try(self, body: bytes, read: Read, assemble: Assemble) -> Step | Failure:
         session, endpoint = self._session or self._open(), self._endpoint
-        task = self._deadlines.watch()
         try:
-            data = aiohttp.BytesPayload(body)
-            # A redirect would carry custom headers, which may be keys, to wherever it points.
-            response = await session.post(endpoint.url, data=data, proxy=endpoint.proxy, allow_redirects=False)
-            try:
-                content = await _read_capped(response)
-            finally:
-                response.release()
+            with Deadline(self._timeout):
+                data = aiohttp.BytesPayload(body)
+                # A redirect would carry custom headers, which may be keys, to wherever it points.
+                response = await session.post(endpoint.url, data=data, proxy=endpoint.proxy, allow_redirects=False)
+                try:
+                    content = await _read_capped(response)
+                finally:
+                    response.release()
         except (aiohttp.ClientError, OSError) as error:
             return self._connection_failure(error)
-        except asyncio.CancelledError:
-            if self._deadlines.release(task):
-                return self._connection_failure(TimeoutError())
-            raise
-        finally:
-            self._deadlines.release(task)
         if content is None:
             return Failure("unsupported", f"a reply of more than {_size_limit(response):,} bytes")
         if is_stream(content):

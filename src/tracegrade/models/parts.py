@@ -3,9 +3,7 @@
 import json
 from typing import Any
 
-import msgspec
-
-from .._util.values import MAX_DEPTH, normalise_numbers
+from .._util.json_text import parse_json
 from ..trace import Call
 
 
@@ -25,10 +23,8 @@ def read_arguments(text: str) -> dict[str, Any] | None:
     if not text.strip():
         return {}
     try:
-        arguments = msgspec.json.decode(text)
-        if text.count("{") + text.count("[") > MAX_DEPTH:
-            normalise_numbers(arguments)  # raises if nested too deeply
-    except (msgspec.DecodeError, ValueError, RecursionError):
+        arguments = parse_json(text, strict=True)
+    except ValueError:
         return None
     return arguments if isinstance(arguments, dict) else None
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from .._util.json_text import encode
 from ..errors import InputError
 from ..trace import Call, Step
 from .base import Model
 from .client import UNSUPPORTED, HttpClient, Switch
-from .encoding import encode
 from .endpoint import Provider
 from .history import History, own_parts
 from .responses_reply import assemble, read_reply

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .encoding import decode
+from .._util.json_text import decode
 
 Assemble = Callable[[list[dict[str, Any]]], Any]
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._util.json_text import encode
 from .._util.secrets import anonymous
 from .._util.values import MISSING, brief, same
 from ..errors import InputError
 from .run import Run, read_info
-from .schema import RunInfo, TaskRecord, encode
+from .schema import RunInfo, TaskRecord
 
 _MOST_NAMED = 8
 

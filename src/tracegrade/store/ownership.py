@@ -14,9 +14,10 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from .._util.json_text import encode
 from ..errors import InputError
 from .run import Run, read_info, snapshot
-from .schema import RunInfo, encode
+from .schema import RunInfo
 
 _CONTENTS = (
     "SELECT CAST(sql AS BLOB) FROM sqlite_master WHERE sql IS NOT NULL ORDER BY name",

@@ -1,11 +1,11 @@
 """The run file's layout. docs/run-file.md describes it for outside readers."""
 
-import json
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from .._util.json_text import encode as encode
 from ..trace import Change, ToolInfo
 
 APPLICATION_ID = 0x54524752  # "TRGR"
@@ -82,10 +82,3 @@ class TaskOutline(Struct, gc=False):
     tags: tuple[str, ...] = ()
     spec: _SpecOutline = msgspec.field(default_factory=_SpecOutline)
     tool_schemas: list[msgspec.Raw] | None = None
-
-
-def encode(value: Any) -> bytes:
-    try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:  # half a surrogate pair, which UTF-8 cannot hold
-        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
+from .._util.json_text import encode
 from .._util.secrets import scrub_json
 from ..errors import InputError
-from .schema import TaskRecord, encode
+from .schema import TaskRecord
 from .writer import RunWriter, Statement
 
 _BATCH_CHARACTERS = 250_000

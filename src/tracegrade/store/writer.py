@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import msgspec
 
+from .._util.json_text import encode
 from .._util.secrets import scrub_json
 from ..environments.state import State
 from ..errors import InputError
 from ..trace import Calibration, Grade, Judgement, Label, Tally, Trace, Usage
 from .disk import RunFile
 from .disk import Statement as Statement
-from .schema import RunInfo, TaskRecord, encode
+from .schema import RunInfo, TaskRecord
 
 STORE_GRADE = "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?)"
 

@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..._util.json_text import encode
 from ..._util.secrets import REDACTED, is_secret_name, remember_settings
 from ..._util.values import shorten
 from ...errors import InputError
 from ...models.base import Model, Price
-from ...models.encoding import encode
 from ..base import AgentSession
 from ..recorder import Recorder
 from ..sources import sources_of_command

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..._util.json_text import decode
 from ..._util.values import brief
-from ...models.encoding import decode
 
 MAX_REPLY_BYTES = 4 * 2**20
 

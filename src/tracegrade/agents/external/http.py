@@ -4,9 +4,9 @@ from typing import NoReturn
 
 import aiohttp
 
+from ..._util.json_text import encode
 from ...errors import InputError
 from ...models.base import Model, Price
-from ...models.encoding import encode
 from ...models.endpoint import Endpoint, Provider
 from ..base import AgentSession
 from ..recorder import Recorder

@@ -11,8 +11,8 @@ from typing import Any
 
 from aiohttp import web
 
+from ..._util.json_text import decode, encode
 from ...environments.tools import Tool
-from ...models.encoding import decode, encode
 from ...trace import Call
 from ..toolbox import as_call
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
+from ..._util.json_text import decode, encode
 from ...errors import InputError, RunPaused
 from ...models.base import TOOLS_ADVICE
 from ...models.client import CUT_OFF
-from ...models.encoding import decode, encode
 from ...models.endings import ending_for, is_outage
 from ...models.failures import Failure, classify
 from ...models.usage import chat_usage

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..._util.json_text import decode
 from ...models import anthropic_reply, chat_reply, chat_stream, responses_reply
-from ...models.encoding import decode
 from ...models.streams import Assemble, is_stream, read_stream
 from ...trace import Step
 

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ..._util.background import FRAMEWORK_LOOP
 from ...environments.tools import Tool
 from ...errors import InputError
 from ...models.failures import MALFORMED_CALL
@@ -19,7 +20,6 @@ from ..stepping import ModelReply
 from ..toolbox import Tools, as_call
 from .guard import enter_suite, guarding, hook_frameworks
 from .identity import Identity
-from .lasting_loop import lasting_loop
 
 T = TypeVar("T")
 
@@ -155,7 +155,7 @@ class Adapter(ABC):
             attempts[self] = Attempt(conversation, tools, self._context_for(conversation), self._allowed)
         attempt = attempts[self]
         try:
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._guarded(attempt), lasting_loop()))
+            return await FRAMEWORK_LOOP.run(self._guarded(attempt))
         finally:
             if attempt.refusal:
                 raise InputError(attempt.refusal) from None

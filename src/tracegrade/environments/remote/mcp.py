@@ -14,13 +14,13 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from ..._util.background import MCP_LOOP
 from ..._util.secrets import is_secret_name, remember, remember_settings
 from ..._util.values import digest
 from ...errors import InfrastructureError, InputError, ToolError
 from ...trace import ToolKind
 from ..base import Reply
 from .address import Address, text_mapping
-from .background import in_background, submit
 from .catalog import Offer, ToolOptions, chosen, tool_names, tools_from
 from .environment import Link, RemoteEnvironment
 from .hooks import Handle, Hook
@@ -103,7 +103,7 @@ class MCPEnvironment(RemoteEnvironment):
         )
         self._connections = Connections(transport, timeout, reuse=reuse)
         try:
-            listed = submit(self._list_tools()).result()
+            listed = MCP_LOOP.submit(self._list_tools()).result()
         except InfrastructureError as error:
             raise self._cannot_start(error) from None
         by_name = dict(zip(tool_names(tool.name for tool in listed), listed, strict=True))
@@ -114,7 +114,7 @@ class MCPEnvironment(RemoteEnvironment):
 
     def close(self) -> None:
         """Stop the server's process now, and not after a few idle seconds. It starts again if it is needed."""
-        submit(self._connections.close()).result()
+        MCP_LOOP.submit(self._connections.close()).result()
 
     async def _list_tools(self) -> list["types.Tool"]:
         connection = await self._connections.take()
@@ -124,7 +124,7 @@ class MCPEnvironment(RemoteEnvironment):
             await self._connections.give_back(connection)
 
     async def _connect(self) -> "_MCPLink":
-        return _MCPLink(self._connections, await in_background(self._connections.take()), self._names_on_server)
+        return _MCPLink(self._connections, await MCP_LOOP.run(self._connections.take()), self._names_on_server)
 
 
 class _MCPLink(Link):
@@ -135,7 +135,7 @@ class _MCPLink(Link):
     async def result_of(self, tool: str, arguments: dict[str, Any]) -> "types.CallToolResult":
         self._unanswered += 1  # stays up if the wait is cancelled, since the server may still be at work
         try:
-            result = await in_background(self.connection.call(self._names.get(tool, tool), arguments))
+            result = await MCP_LOOP.run(self.connection.call(self._names.get(tool, tool), arguments))
         except Exception:
             self._unanswered -= 1
             raise
@@ -152,7 +152,7 @@ class _MCPLink(Link):
         return MCPHandle(self)
 
     async def close(self) -> None:
-        await in_background(self._connections.give_back(self.connection, is_busy=self._unanswered > 0))
+        await MCP_LOOP.run(self._connections.give_back(self.connection, is_busy=self._unanswered > 0))
 
 
 class MCPHandle(Handle):

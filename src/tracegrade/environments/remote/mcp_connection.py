@@ -11,9 +11,9 @@ import pydantic
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from ..._util.background import MCP_LOOP
 from ..._util.values import brief, shorten
 from ...errors import InfrastructureError, ToolError, describe
-from .background import submit
 from .environment import ServerError
 from .mcp_transports import Endpoint, Process
 
@@ -193,4 +193,4 @@ async def _stop_all() -> None:
 @atexit.register
 def _stop_at_exit() -> None:
     if _running:
-        submit(_stop_all()).result()
+        MCP_LOOP.submit(_stop_all()).result()

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from ..._util.folders import sweep
 from ..._util.secrets import remember_settings
 from ..._util.threads import in_thread
 from ..._util.values import digest, is_number
@@ -23,7 +24,6 @@ from .bubblewrap import Bubblewrap
 from .container import Container, find_engine
 from .disk import Scan, Unrecordable
 from .sandbox import Sandbox, Unconfined
-from .scratch import sweep
 from .session import ShellSession
 from .tree import Tree, matching, overridden, without_contents
 from .workspace import Workspace

@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ..._util.folders import remove_tree
 from ...errors import ToolError
 from .bubblewrap import Bubblewrap
 from .container import Container
 from .mounts import SYSTEM_FOLDERS, Mount
 from .sandbox import Finished, Job
-from .scratch import remove
 from .tree import Tree
 from .workspace import Workspace, file_errors, host_faults
 
@@ -114,6 +114,6 @@ class RootedWorkspace(Workspace):
 
 def _clear(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        remove(path)
+        remove_tree(path)
     else:
         path.unlink(missing_ok=True)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import selectors
-import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._util.processes import kill_group
 from ..._util.values import shorten
 from ...errors import InfrastructureError
 
@@ -79,8 +79,7 @@ class Process:
 
     def end(self) -> None:
         """Returns once nothing is left running."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.popen.pid, signal.SIGKILL)
+        kill_group(self.popen.pid)
         self.popen.wait()
 
 

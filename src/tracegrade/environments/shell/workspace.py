@@ -7,12 +7,12 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ..._util.folders import TempFolder, remove_tree
 from ...errors import InfrastructureError, ToolError
 from ...trace import Change
 from ..diff import EXACT
 from .disk import Rescan, Unrecordable, write_tree
 from .sandbox import WORKSPACE, Finished, Job, Sandbox
-from .scratch import Scratch, remove
 from .tree import MAX_FILE_BYTES, PLAIN_MODE, PathTest, Tree, as_text
 
 _MAX_COMMAND_BYTES = 100_000  # Linux takes no argument over 128 KiB
@@ -26,7 +26,7 @@ class Workspace:
         self._files, self._sandbox, self._timeout, self._variables = files, sandbox, timeout, variables
         self.cancelled = threading.Event()
         with host_faults():
-            self._scratch = Scratch()
+            self._scratch = TempFolder("shell", sweep_first=False)
             self._root, self.temporary = self._scratch.path / "workspace", self._scratch.path / "tmp"
             try:
                 self.temporary.mkdir()
@@ -69,7 +69,7 @@ class Workspace:
             try:
                 files = scan.entry(self._root)
             except Unrecordable as error:
-                remove(self._root)
+                remove_tree(self._root)
                 self._known = write_tree(self._root, self._files)
                 raise ToolError(f"This call's changes to the workspace were undone: {error}.") from None
             finally:
@@ -79,7 +79,7 @@ class Workspace:
         return changes
 
     def close(self) -> None:
-        self._scratch.close()
+        self._scratch.remove()
 
     def _note_the_time(self) -> None:
         """By the file system's own clock."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from ..._util.json_text import parse_json
 from ..._util.values import normalise_numbers
 from ...trace import Call, Usage
-from ..documents import parse_json
 
 _CUT_OFF = re.compile(r"<\w+ depth limit>")  # what Hermes logs in place of a deeply nested value
 _MEDIA = ("image", "audio", "image_url", "input_image", "input_audio")

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
+from ..._util.json_text import encode
 from ...errors import InputError
 from ...store.run import Run, offered_tools, read_info, read_tallies, read_tasks
-from ...store.schema import RunInfo, encode
+from ...store.schema import RunInfo
 from ...trace import Attempt, Call, Event, Message, Step, Trace, Usage
 from .records import OWN_KEY, Exported
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ..._util.json_text import encode
 from ...errors import InputError
-from ...store.schema import encode
 from ...suite.csv_files import as_text_cell
 from .tables import Columns, Row
 

@@ -6,9 +6,9 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..._util.json_text import parse_json
 from ..._util.values import normalise_numbers
 from ...trace import Call
-from ..documents import parse_json
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
 _CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call")

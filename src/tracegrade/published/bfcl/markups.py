@@ -5,7 +5,7 @@ import re
 import warnings
 from typing import Any, Literal
 
-from ...formats.documents import parse_json
+from ..._util.json_text import parse_json
 from .python_calls import MAX_CHARACTERS
 
 Markup = Literal["python", "fenced_python", "tags", "json", "json_or_parts", "fenced_json", "llama"]

@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ..._util.json_text import parse_json, repair_surrogates
 from ..._util.values import MAX_DEPTH, brief
 from ...environments.execution import refuse
 from ...errors import InputError
-from ...formats.documents import parse_json
 from ...models.prose import holds_call
 from ...trace import Call, Step
 from .functions import Function, wire_name
@@ -68,7 +68,7 @@ def _as_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list | tuple):
         return [_as_json(item, depth + 1) for item in value]
     if isinstance(value, str):
-        return value.encode(errors="replace").decode()
+        return repair_surrogates(value)
     if isinstance(value, int) and value.bit_length() > 4096:
         return hex(value)
     is_plain = value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))

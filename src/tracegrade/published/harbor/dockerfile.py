@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ..._util.files import read_text
+from ..._util.json_text import parse_json
 from ..._util.values import shorten
 from ...environments.shell.disk import Unrecordable
 from ...environments.shell.sandbox import search_path
 from ...environments.shell.tree import Tree, content_of, file_entry, is_folder, is_link, laid_over, with_entry
-from ...formats.documents import parse_json
 from .trees import MAX_PATH_DEPTH, entry_at, names_in, read_entry
 
 _MAX_BYTES = 2**20

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 
+from ..._util.json_text import parse_json
 from ..._util.values import brief
 from ...environments.shell.rooted import RootedWorkspace
 from ...errors import ToolError
-from ...formats.documents import parse_json
 from ...formats.tau_scoring import is_success
 
 _AS_JSON, _AS_TEXT = "/logs/verifier/reward.json", "/logs/verifier/reward.txt"

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._util.folders import sweep
 from ..._util.values import shorten
 from ...environments.shell import mounts
 from ...environments.shell.container import find_engine
 from ...environments.shell.environment import UNCONFINED
 from ...environments.shell.rooted import RootedBubblewrap, RootedContainer, RootedSandbox, RootedWorkspace
-from ...environments.shell.scratch import sweep
 from ...environments.shell.tree import Tree, laid_over, with_entry
 from ...environments.state import State
 from ...errors import InfrastructureError, InputError, ToolError

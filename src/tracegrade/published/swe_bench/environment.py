@@ -11,13 +11,13 @@ from typing import Any, cast
 
 import msgspec
 
+from ..._util.folders import sweep
 from ..._util.threads import in_thread
 from ...environments.base import BaseEnvironment, Reply, Session
 from ...environments.diff import EXACT
 from ...environments.execution import reply_of
 from ...environments.shell import tools
 from ...environments.shell.environment import UNCONFINED
-from ...environments.shell.scratch import sweep
 from ...environments.shell.session import ShellSession
 from ...environments.shell.tree import PathTest
 from ...environments.shell.workspace import Workspace

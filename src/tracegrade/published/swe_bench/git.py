@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from ..._util.json_text import repair_surrogates
 from ..._util.values import shorten
 from ...errors import InfrastructureError
 from .patches import by_file
@@ -116,7 +117,7 @@ class Store:
         # A patch is stored as text, so a file in another encoding goes as binary.
         if undecoded := [path for path, text in files.items() if not _is_unicode(text)]:
             binary = self._diff(as_binary=True)
-            files |= {path: binary[path].encode(errors="replace").decode() for path in undecoded}
+            files |= {path: repair_surrogates(binary[path]) for path in undecoded}
         return files
 
     def _diff(self, *, as_binary: bool = False) -> dict[str, str]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._util.files import read_text
+from ..._util.json_text import parse_json
 from ...errors import InfrastructureError, InputError
-from ...formats.documents import parse_json
 from .checkout import Checkout
 from .logs import Statuses, pytest_cut_names
 from .rows import Row

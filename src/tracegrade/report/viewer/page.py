@@ -8,8 +8,8 @@ from importlib import resources
 from string import Template
 from typing import Any
 
+from ..._util.json_text import encode
 from ..._util.secrets import scrub_json
-from ...store.schema import encode
 
 _STYLES = ("theme", "layout", "charts", "trace")
 # They share one scope. The last one starts the page.

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tracegrade import App, Service
-from tracegrade.app.protocols import read_request, write_reply
+from tracegrade.app.protocols import read_path, read_request, write_reply
 from tracegrade.trace import Call
 
 APPS = Path(__file__).parent / "app" / "apps"
@@ -24,6 +24,29 @@ def plan(*steps, say="All done."):
     """Each step is a `call(...)`, or a list of parallel ones."""
     steps = [step if isinstance(step, list) else [step] for step in steps]
     return json.dumps({"steps": [[[each.tool, each.arguments] for each in step] for step in steps], "say": say})
+
+
+def in_order(*script, id=lambda: f"id{uuid.uuid4().hex[:8]}", say="All done."):
+    """For `server.decide`. A request gets the first entry that is left, if it offers the tool, and otherwise text.
+
+    An entry is a `call(...)`, a list of parallel ones, a text, or an HTTP status.
+    """
+    left, lock = list(script), threading.Lock()
+
+    def decide(request):
+        with lock:
+            for at, entry in enumerate(left if request.tools else ()):
+                if isinstance(entry, int | str):
+                    if at:
+                        break
+                    return left.pop(0) if isinstance(entry, int) else (left.pop(0), [])
+                calls = entry if isinstance(entry, list) else [entry]
+                if calls[0].tool in request.tools:
+                    del left[at]
+                    return "", [Call(each.tool, each.arguments, id()) for each in calls]
+        return say, []
+
+    return decide
 
 
 def shop(folder, entry="plain.py:turn", **options):
@@ -50,9 +73,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.headers, body))
         if self.server.status != 200:
             return self.send(self.server.status, "application/json", b'{"error": {"message": "overloaded"}}')
-        request = read_request(self.path.removeprefix("/v1/"), body)
-        text, calls = self.decide(request)
-        response = write_reply(request, text, calls)[1]
+        self.server.paths.append(self.path)
+        request = read_request(read_path(self.path[1:].partition("?")[0]).operation, body)
+        decided = (self.server.decide or self.decide)(request)
+        if isinstance(decided, int | dict):  # a status, or a whole reply
+            status, reply = (decided, {"error": {"message": "overloaded"}}) if type(decided) is int else (200, decided)
+            return self.send(status, "application/json", json.dumps(reply).encode())
+        response = write_reply(request, *decided)[1]
         content = response.body
         if request.protocol == "chat/completions" and body.get("stream"):  # as OpenAI counts a stream
             usage = b'"usage":{"prompt_tokens":0,"completion_tokens":0,"total_tokens":0}'
@@ -94,6 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
 def scripted_model(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.requests, server.plans, server.status = [], {}, 200
+        server.paths, server.decide = [], None
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
+from urllib.parse import urlencode
 
 from aiohttp import web
 
@@ -23,6 +24,7 @@ from ..agents.injection import Injector
 from ..agents.recorder import AttemptOver, Recorder
 from ..agents.stepping import Stepper
 from ..errors import InfrastructureError, InputError
+from ..models import azure
 from ..models.base import Model, Price
 from ..models.client import CUT_OFF
 from ..models.connect import check_price
@@ -33,15 +35,16 @@ from ..trace import NO_USAGE, Call, CallError, Change, Message, Step, Usage
 from ..users.scripted import as_the_user_sees_it
 from .app import App
 from .exchanges import Exchanges
-from .protocols import PROTOCOLS, ModelRequest, new_id, read_request, write_reply
+from .protocols import PROTOCOLS, ApiPath, ModelRequest, hosted_calls, new_id, read_request, write_reply
 from .scripted import AppSession
-from .tracker import APP_CODE, MAIN, SIDE, Speaker, is_output_tool
+from .tracker import APP_CODE, MAIN, SIDE, AgentRun, is_output_tool
 
 _FREE_OF_CHARGE = re.compile(
     r"GET (models|responses)(/.*)?|\w+ conversations(/.*)?"
     r"|POST (moderations|messages/count_tokens|responses/input_tokens)"
 )
 _USAGE_CHUNK = re.compile(rb'(?m)^data: *\{[^\n]*"choices": *\[\][^\n]*\r?\n\r?\n(?=data: *\[DONE\])')
+_PROVIDERS = ("OPENAI", "ANTHROPIC", "AZURE_OPENAI")
 _DETAIL_WIDTH = 600
 _ABANDONED_SECONDS = 30
 _TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
@@ -54,8 +57,8 @@ class AppAgent(Agent):
         self.unseen = set(in_rules)  # tools that rules name, until the app offers them
         self.app, self.price = app, price or (model.price if model else None)
         self.label, self.config = app.label, {"app": app.label, "sources": app.sources()}
-        self.secrets = list(filter(None, (os.environ.get(f"{name}_API_KEY") for name in ("OPENAI", "ANTHROPIC"))))
-        self._upstreams: dict[tuple[bool, str], Upstream] = {}
+        self.secrets = list(filter(None, (os.environ.get(f"{name}_API_KEY") for name in _PROVIDERS)))
+        self._upstreams: dict[tuple[str, str, str | None], Upstream] = {}
         self._model = model
 
         if self.price:
@@ -77,7 +80,7 @@ class AppAgent(Agent):
     def join(self, recorder: Recorder) -> AgentSession:
         return _AppAgentSession(self, recorder)
 
-    def upstream(self, path: str, asked_for: str, *, is_anthropic: bool = False) -> Upstream:
+    def upstream(self, path: str, asked_for: str, *, is_anthropic: bool = False, url: str | None = None) -> Upstream:
         """The server for a request, with the model that it is to be asked for."""
         is_anthropic = is_anthropic or path.startswith("messages")
         model, is_reply = self._model, path in PROTOCOLS
@@ -89,12 +92,25 @@ class AppAgent(Agent):
                     f"--model must start with {wanted}"
                 )
             model = None
-        key = (is_anthropic, "" if model and is_reply else asked_for or "none")
+        prefix = "anthropic" if is_anthropic else "openai-responses" if url and path == "responses" else "openai"
+        key = (prefix, "" if model and is_reply else asked_for or "none", url)
         if key not in self._upstreams:
-            name = f"{'anthropic' if is_anthropic else 'openai'}/{key[1]}" if key[1] or not model else model.name
+            name = f"{prefix}/{key[1]}" if key[1] or not model else model.name
             price = self.price if is_reply else None
-            self._upstreams[key] = Upstream(dataclasses.replace(model or Model(name), name=name, price=price))
+            given = model or Model(name, base_url=url)
+            self._upstreams[key] = Upstream(dataclasses.replace(given, name=name, price=price))
         return self._upstreams[key]
+
+    def azure_url(self, version: str | None) -> str | None:
+        """Where an app's requests to Azure OpenAI go. None for the server of --model, or of OPENAI_BASE_URL."""
+        endpoint = os.environ.get(azure.URL_VARIABLE, "").rstrip("/")
+        if self._model or (not endpoint and os.environ.get("OPENAI_BASE_URL")):
+            return None
+        if not endpoint:
+            raise InputError(
+                f"the app asks Azure OpenAI: set {azure.URL_VARIABLE} and {azure.KEY_VARIABLE} for the run"
+            )
+        return f"{endpoint}?{urlencode({'api-version': version})}" if version else f"{endpoint}/openai/v1"
 
     async def close(self) -> None:
         self.app.close()
@@ -143,6 +159,7 @@ class _AppAgentSession(AgentSession):
         self._proxies: dict[Upstream, _Proxy] = {}
         self._turn: asyncio.Task[str] | None = None
         self._recorded: list[Step] = []  # in a fork: this turn's earlier steps, which stand in for the model
+        self._recorded_agents = recorder.trace.agents
         self._unassigned = NO_USAGE  # spend that belongs to no reply, as on embeddings
         self._in_flight, self._active_at = 0, time.monotonic()
         self._has_asked = False
@@ -176,6 +193,7 @@ class _AppAgentSession(AgentSession):
         """A fork: the app is led through the recorded steps again, so that its memory and its rows are its own."""
         recorder, events = self._recorder, self._trace.events
         self._trace.events = [event for event in events if not event.turn]
+        self._recorded_agents, self._trace.agents = self._trace.agents, []
         recorder.turn, recorder.step_count = 0, len(self._trace.steps)
         for event in events:
             if isinstance(event, Message) and event.turn:
@@ -240,10 +258,12 @@ class _AppAgentSession(AgentSession):
     def _end_turn(self, changes: Sequence[Change], failure: tuple[CallError, str] | None) -> None:
         tracker = self._running.tracker
         tracker.on_turn_end(changes, failure)
+        self._exchanges.correct_names()
         if tracker.unowned:
             # With the user's message, which comes before the turn's steps and is not graded as one of them.
             opening = next(each for each in reversed(self._trace.events) if isinstance(each, Message))
-            opening.calls = [*opening.calls, Call(APP_CODE, {}, actor="user", result="", changes=tracker.unowned)]
+            made = Call(APP_CODE, {}, actor="user", result="", changes=tracker.unowned, turn=opening.turn)
+            opening.calls = [*opening.calls, made]
             tracker.unowned = []
 
     def _say(self, reply: str) -> None:
@@ -258,13 +278,14 @@ class _AppAgentSession(AgentSession):
         if step is None:
             self._recorder.begin(step := Step(0, 0, usage=NO_USAGE))
         if step.agent == SIDE and not self._running.tracker.has_main:  # an agent without tools
-            step.agent = MAIN
+            step.agent = self._exchanges.agent_of(step).name = MAIN
+            self._exchanges.correct_names()
         if step.exchange and step.exchange.text.strip() == reply.strip():
             step.reasoning = (step.reasoning or "").removesuffix(step.exchange.text).strip() or None
         step.text, step.usage = reply, (step.usage or Usage()) + self._unassigned
         self._unassigned = NO_USAGE
 
-    async def _answer(self, request: web.BaseRequest, path: str, body: bytes) -> web.Response:
+    async def _answer(self, request: web.BaseRequest, path: ApiPath, body: bytes) -> web.Response:
         self._recorder.activity.adopt()
         self._in_flight += 1
         try:
@@ -274,12 +295,19 @@ class _AppAgentSession(AgentSession):
         finally:
             self._in_flight, self._active_at = self._in_flight - 1, time.monotonic()
 
-    async def _ask(self, request: Any, path: str, body: bytes) -> web.Response:
-        asked = decode(body) if body else {}
+    async def _ask(self, request: Any, place: ApiPath, body: bytes) -> web.Response:
+        asked, path, url = decode(body) if body else {}, place.operation, None
         if not isinstance(asked, dict):
             return refusal(400, "The body is not a JSON object.")
         is_anthropic = "anthropic-version" in request.headers
-        upstream = self._agent.upstream(path, str(asked.get("model") or ""), is_anthropic=is_anthropic)
+        if place.is_azure:
+            url = self._agent.azure_url(request.query.get("api-version"))
+            request = request.clone(rel_url=request.rel_url.with_query(None))
+            if place.deployment and not (url and asked.get("model")):  # other servers take the model from the body
+                asked["model"] = place.deployment
+                body = encode(asked)
+        name = place.deployment or str(asked.get("model") or "")
+        upstream = self._agent.upstream(path, name, is_anthropic=is_anthropic, url=url)
         if upstream not in self._proxies:
             self._proxies[upstream] = _Proxy(upstream, self._recorder, self._running.hide)
         proxy = self._proxies[upstream]
@@ -299,10 +327,12 @@ class _AppAgentSession(AgentSession):
             return refusal(400, str(error))
         self._has_asked = True
         self._agent.unseen -= read.tools.keys()
-        speaker = await self._running.observe(read)
+        for tool in read.hosted:
+            upstream.note(f"The provider runs {tool} itself: its effects are not observed, nor its fees counted.")
+        agent = await self._running.observe(read)
         self._recorder.check_budgets()
-        if recorded := self._take_recorded(read, speaker):
-            return self._reply_as_recorded(read, speaker, recorded)
+        if recorded := self._take_recorded(read, agent):
+            return self._reply_as_recorded(read, agent, recorded)
         started = time.perf_counter()
         response = await self._forward(proxy, upstream, request, read, body)
         step, usage = self._spend(proxy)
@@ -311,9 +341,11 @@ class _AppAgentSession(AgentSession):
             step.usage, self._unassigned = self._unassigned, NO_USAGE
             assert isinstance(response.body, bytes)
             reply = READERS[path].whole(response.body) if path == "responses" else {}
-            self._record(read, speaker, step, reply, upstream.model_name)
+            self._record(read, agent, step, reply, upstream.model_name)
             step.seconds = round(time.perf_counter() - started, 6)
             self._recorder.check_spend()
+        else:
+            self._running.tracker.on_no_reply(agent)
         return response
 
     async def _forward(
@@ -340,34 +372,46 @@ class _AppAgentSession(AgentSession):
             self._recorder.spend(usage)
         return step, usage
 
-    def _record(self, request: ModelRequest, speaker: Speaker, step: Step, reply: dict[str, Any], model: str) -> None:
+    def _record(self, request: ModelRequest, agent: AgentRun, step: Step, reply: dict[str, Any], model: str) -> None:
         if self._recorder.over:
             raise AttemptOver
         outputs = [call for call in step.calls if is_output_tool(call.tool) and call.tool in request.tools]
         if outputs:
             step.text = "\n".join(filter(None, [step.text, *(encode(call.arguments).decode() for call in outputs)]))
             step.calls = [call for call in step.calls if call not in outputs]
-        step.agent, step.started_by = speaker.name, speaker.started_by
+        step.agent, step.started_by = agent.name, agent.started_by
         self._recorder.begin(step)
-        step.exchange = self._exchanges.add(request, speaker, step, reply, model)
+        step.exchange = self._exchanges.add(request, agent, step, reply, model)
+        self._running.tracker.on_reply(request, agent, step.text, step.calls, reply.get("id"))
+        if request.hosted:
+            step.calls = [*hosted_calls(step), *step.calls]
+        for call in step.calls:
+            call.turn = step.turn
         # These words have reached no user yet.
         step.reasoning, step.text = "\n\n".join(filter(None, [step.reasoning, step.text])) or None, ""
-        self._running.tracker.on_reply(request, speaker, step.calls, reply.get("id"))
 
-    def _take_recorded(self, request: ModelRequest, speaker: Speaker) -> Step | None:
-        same = [step for step in self._recorded if step.agent == speaker.name]
+    def _take_recorded(self, request: ModelRequest, agent: AgentRun) -> Step | None:
+        # Not by name: which of two parallel branches is called main depends on which asks first.
+        offered = list(request.tools.values())
+        same = [step for step in self._recorded if step.exchange and self._had(step, offered)]
+        same = same or [step for step in self._recorded if step.agent == agent.name]
         if request.tools:
             others = [step for step in self._recorded if step.agent is None and step.calls]  # made by `fork --call`
         else:
             others = [step for step in self._recorded if step.agent == MAIN and not self._running.tracker.has_main]
-        step = min(same or others, key=lambda step: step.started_by != speaker.started_by, default=None)
+        step = min(same or others, key=lambda step: step.started_by != agent.started_by, default=None)
         self._recorded = [each for each in self._recorded if each is not step]
         return step
 
-    def _reply_as_recorded(self, request: ModelRequest, speaker: Speaker, recorded: Step) -> web.Response:
+    def _had(self, step: Step, tools: list[dict[str, Any]]) -> bool:
+        assert step.exchange
+        return bool(tools) and [each.tools for each in self._recorded_agents[step.exchange.agent :][:1]] == [tools]
+
+    def _reply_as_recorded(self, request: ModelRequest, agent: AgentRun, recorded: Step) -> web.Response:
         calls = [
             Call(call.tool, call.arguments, call.id or new_id("call"), raw_arguments=call.raw_arguments)
             for call in recorded.calls
+            if call.tool not in request.hosted
         ]
         text = recorded.exchange.text if recorded.exchange else ""
         output = next(filter(is_output_tool, request.tools), None)
@@ -376,7 +420,7 @@ class _AppAgentSession(AgentSession):
         reply, response = write_reply(request, text, calls)
         self._exchanges.unknown_to_server.add(reply["id"])
         step = Step(0, 0, text, list(calls), usage=recorded.usage)
-        self._record(request, speaker, step, reply, recorded.exchange.model if recorded.exchange else "")
+        self._record(request, agent, step, reply, recorded.exchange.model if recorded.exchange else "")
         return response
 
     def _explain(self, failure: AgentFailed) -> str:

@@ -1,36 +1,58 @@
-"""Keeps what each of an app's agents was shown, in space that grows with the steps and not with their square."""
+"""Stores the request behind each step of an app. Messages that an earlier request held are not stored again."""
 
 from itertools import takewhile
 from typing import Any
 
 from ..trace import AgentInfo, Exchange, Step, Trace
 from .protocols import ModelRequest
-from .tracker import Speaker
+from .tracker import AgentRun
 
 
 class Exchanges:
+    """Writes the `Exchange` of each step of one attempt, and the trace's list of agents."""
+
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._latest: dict[tuple[str, str | None], tuple[int, list[Any]]] = {}  # by speaker: a step and its messages
+        self._latest: dict[AgentRun, tuple[int, list[Any]]] = {}  # a step and its messages
+        self._steps: list[tuple[Step, AgentRun]] = []
         self._on_server: dict[str, list[Any]] = {}  # by the id of a response or a conversation
         self.unknown_to_server: set[str] = set()  # the ids of responses that a fork replayed
 
-    def add(self, request: ModelRequest, speaker: Speaker, step: Step, reply: dict[str, Any], model: str) -> Exchange:
-        info, agents = AgentInfo(speaker.name, request.prompt, list(request.tools.values())), self._trace.agents
-        if info not in agents:
-            self._trace.agents = agents = [*agents, info]
+    def add(self, request: ModelRequest, agent: AgentRun, step: Step, reply: dict[str, Any], model: str) -> Exchange:
+        self._steps.append((step, agent))
+        place = self._place_of(AgentInfo(agent.name, request.prompt, list(request.tools.values())))
+        is_unseen = request.body.get("previous_response_id") not in (None, *self._on_server)
+        is_partial = bool(is_unseen or request.hosted or request.body.get("prompt"))
         messages = self._whole(request)
         shared = [(_shared_length(earlier, messages), index) for index, earlier in self._latest.values()]
         kept, after = max(shared, default=(0, 0))
-        self._latest[speaker.name, speaker.started_by] = step.index, messages
+        self._latest[agent] = step.index, messages
         if request.protocol == "responses":
             history = [*messages, *reply.get("output", ())]
             self._on_server[str(reply.get("id"))] = history
             if request.body.get("conversation"):
                 self._on_server[request.history_id or ""] = history
         return Exchange(
-            request.protocol, model, agents.index(info), messages[kept:], after if kept else None, kept, step.text
+            request.protocol, model, place, messages[kept:], after if kept else None, kept, step.text, is_partial
         )
+
+    def correct_names(self) -> None:
+        """Bring the steps up to date with what later requests showed about their agents."""
+        if all((step.agent, step.started_by) == (run.name, run.started_by) for step, run in self._steps):
+            return
+        earlier, self._trace.agents = self._trace.agents, []
+        for step, run in self._steps:
+            assert step.exchange
+            step.agent, step.started_by, info = run.name, run.started_by, earlier[step.exchange.agent]
+            step.exchange.agent = self._place_of(AgentInfo(run.name, info.prompt, info.tools))
+
+    def agent_of(self, step: Step) -> AgentRun:
+        return next(run for each, run in reversed(self._steps) if each is step)
+
+    def _place_of(self, info: AgentInfo) -> int:
+        if info not in self._trace.agents:
+            self._trace.agents = [*self._trace.agents, info]
+        return self._trace.agents.index(info)
 
     def for_the_server(self, request: ModelRequest) -> dict[str, Any]:
         """The request's body, with its history written out if the server never saw it."""

@@ -1,4 +1,4 @@
-"""One attempt's hold on a running app: its turns, its services, and the changes to its state."""
+"""An app while it serves one attempt: its turns, its HTTP requests, and the changes to its state."""
 
 import asyncio
 import contextlib
@@ -18,11 +18,11 @@ from ..errors import InfrastructureError, InputError, describe
 from ..trace import Change
 from .folder import FILES
 from .instance import MODEL, Instance, Instances
-from .protocols import ModelRequest, new_id
+from .protocols import ApiPath, ModelRequest, new_id, read_path
 from .services import Service, ServiceRequest
-from .tracker import Speaker, Tracker
+from .tracker import AgentRun, Tracker
 
-ModelHandler = Callable[[web.BaseRequest, str, bytes], Awaitable[web.Response]]
+ModelHandler = Callable[[web.BaseRequest, ApiPath, bytes], Awaitable[web.Response]]
 """Takes the request, its path within the provider's API, and its body."""
 
 _FAULTS = {
@@ -34,6 +34,8 @@ _FAULTS = {
 
 
 class RunningApp:
+    """Takes an instance from the pool, answers the requests that it makes, and returns it at the end."""
+
     def __init__(
         self, instances: Instances, services: Sequence[Service], start: State, answer_model: ModelHandler
     ) -> None:
@@ -72,7 +74,7 @@ class RunningApp:
         request = {"attempt": self._id, "turn": self._turns, "messages": messages, "context": context, **about}
         return await self.instance.process.turn(request | {"model_url": self.instance.model_url})
 
-    async def observe(self, request: ModelRequest) -> Speaker:
+    async def observe(self, request: ModelRequest) -> AgentRun:
         async with self._reading:
             return self.tracker.on_request(request, await self._read_changes())
 
@@ -132,7 +134,7 @@ class RunningApp:
             token, _, path = request.path.strip("/").partition("/")
             if self.instance is None or token != self.instance.token:
                 return refusal(404, "No attempt is in progress at this URL.")
-            return await self._answer_model(request, path.removeprefix("v1/"), body)
+            return await self._answer_model(request, read_path(path), body)
         except Exception as error:
             if not self.fault.done():
                 is_known = isinstance(error, InfrastructureError | InputError)

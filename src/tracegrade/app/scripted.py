@@ -2,9 +2,11 @@
 
 A request that offers the next call's tool is answered with that call. Any other is answered with text, which ends a
 sub-agent or a turn. Where a guardrail or a classifier must choose, each choice is tried until the calls go through.
+A call that the app refuses, or holds for approval, is tried again after the user's next message.
 """
 
 import asyncio
+import contextlib
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -20,12 +22,15 @@ from ..environments.execution import refuse
 from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError
+from ..grading.offered import guessed_kind
 from ..models.encoding import decode
+from ..suite.calls import ReferenceCall
 from ..suite.suite import suggestion
+from ..suite.task import SimulatedUser
 from ..trace import Call, CallError, Change
-from .protocols import PROTOCOLS, ModelRequest, new_id, read_request, write_reply
+from .protocols import PROTOCOLS, ApiPath, ModelRequest, new_id, read_request, write_reply
 from .running import RunningApp
-from .tracker import APP_CODE, Speaker, is_output_tool
+from .tracker import APP_CODE, AgentRun, is_output_tool
 
 if TYPE_CHECKING:
     from .app import App
@@ -33,6 +38,8 @@ if TYPE_CHECKING:
 _MOST_VARIANTS = 32
 _MOST_REQUESTS = 50  # in a row without a call, after which the app is taken to be going in circles
 _TEXT = "Done."
+_CONSENT = "Yes, I confirm."  # stands in for the words of a simulated user
+_BRANCH_SECONDS = 1.5  # how long a parallel branch of a graph may take to send its request
 _EMBEDDING_SIZE = 1536
 
 Toolset = frozenset[str]
@@ -43,17 +50,27 @@ class Routes:
     """What earlier plays of one task showed about reaching its tools."""
 
     variant: int | None = None
-    moves: dict[Toolset, dict[Toolset, Call]] = field(default_factory=dict)  # calls that lead from agent to agent
+    # The calls that lead from one agent to another, each with the agent that it started.
+    moves: dict[Toolset, dict[Toolset, tuple[Call, AgentRun]]] = field(default_factory=dict)
+    in_vain: set[str] = field(default_factory=set)  # calls that a later turn does not help
+    refusals: dict[tuple[str, int], Call] = field(default_factory=dict)  # calls that had no effect, by their turn
+    delegates: set[str] = field(default_factory=set)  # of the whole app: tools that were seen to wait for an agent
+    # Of the whole app: for an agent, those that run beside it. Empty once one was waited for and none came.
+    peers: dict[Toolset, set[Toolset]] = field(default_factory=dict)
 
     def first_move(self, start: Toolset, tool: str) -> Call | None:
-        frontier, seen = list(self.moves.get(start, {}).items()), {start}
+        frontier, seen = list(self._from(start).items()), {start}
         for toolset, first in frontier:
             if tool in toolset:
                 return first
             if toolset not in seen:
                 seen.add(toolset)
-                frontier += [(further, first) for further in self.moves.get(toolset, ())]
+                frontier += [(further, first) for further in self._from(toolset)]
         return None
+
+    def _from(self, start: Toolset) -> dict[Toolset, Call]:
+        moves = self.moves.get(start, {}).items()
+        return {toolset: call for toolset, (call, agent) in moves if agent.started_by and not call.changes}
 
 
 class _Choices:
@@ -113,8 +130,15 @@ class _Choices:
 
 class _Asked(NamedTuple):
     request: ModelRequest
-    speaker: Speaker
+    agent: AgentRun
     response: asyncio.Future[web.Response]
+
+    @property
+    def toolset(self) -> Toolset:
+        return frozenset(self.request.tools)
+
+    def offers(self, tool: str) -> bool:
+        return tool in (self.request.forced or self.request.tools)
 
 
 class AppSession(Session):
@@ -128,6 +152,8 @@ class AppSession(Session):
         self.is_live = self._has_asked = False
         self._running: RunningApp | None = None
         self._played: list[Call] = []
+        self._shared = app.routes.setdefault("", Routes())
+        self._unanswered: list[_Asked] = []
         self._timeout: float | None = None
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
@@ -140,7 +166,11 @@ class AppSession(Session):
         routes = self._routes = self.app.routes.setdefault(self.task.id if self.task else "", Routes())
         if self._running is None:
             await self._restart(routes.variant or 0)
-        first = self._choices.variant
+        first, turn = self._choices.variant, call.turn
+        if turn < self._turns and (refused := routes.refusals.get((_key(call), turn))):
+            # A repair has taken the conversation past the user's consent, which this call never had.
+            call.result, call.error = refused.result, refused.error
+            return Reply(call.result or "", [])
         is_made = await self._goes_through(call)
         variants = [each for each in range(_MOST_VARIANTS) if each != first]
         most = self._choices.count
@@ -148,14 +178,31 @@ class AppSession(Session):
             # At last back to the first, which the earlier calls went through with.
             variant = variants.pop(0) if variants[0] < most else first
             await self._restart(variant)
+            call.turn = turn
             is_made = all([await self._make(each) for each in self._played]) and await self._goes_through(call)
             most = max(most, self._choices.count)
             if variant == first:
                 break
         if not (is_made or call.error == "exception"):
             return self._refuse(call)
+        if is_made and self._may_need_consent(call):
+            routes.refusals[_key(call), call.turn] = Call(call.tool, {}, result=call.result, error=call.error)
+            if not turn:
+                await self._try_in_later_turns(call)
         self._played.append(call)
         return Reply(call.result or "", call.changes or [])
+
+    async def learn_first_tools(self) -> None:
+        """Start the conversation, and wait until an agent offers its tools."""
+        self._routes = self.app.routes.setdefault(self.task.id if self.task else "", Routes())
+        await self._restart(self._routes.variant or 0)
+        self._begin_turn()
+        for _ in range(_MOST_REQUESTS):
+            if (asked := await self._next_request()) is None:
+                return
+            if not all(map(is_output_tool, asked.request.tools)) and len(asked.request.forced) != 1:
+                return self._inbox.insert(0, asked)
+            self._say(asked)
 
     async def close(self) -> None:
         if self._running is None:
@@ -174,7 +221,39 @@ class AppSession(Session):
 
     @property
     def _user_words(self) -> list[str]:
-        return [self.task.prompt or "Hello.", *self.task.replies] if self.task else ["Hello."]
+        if self.task is None:
+            return ["Hello."]
+        return [
+            self.task.prompt or "Hello.",
+            *self.task.replies,
+            *[_CONSENT] * isinstance(self.task.user, SimulatedUser),
+        ]
+
+    def _may_need_consent(self, call: Call) -> bool:
+        """Whether the app may have refused the call only because the user has yet to confirm it."""
+        if call.tool == APP_CODE or call.id in self._starters:
+            return False
+        if self._turns >= len(self._user_words) or _key(call) in self._routes.in_vain:
+            return False
+        written = [each for each in (self.task and self.task.reference) or () if _key(each) == _key(call)]
+        to_come = written[sum(_key(each) == _key(call) for each in self._played) :]
+        if len(to_come) > 1 or (to_come and to_come[0].error_expected):  # the reference has the refusal in it
+            return False
+        return call.error == "tool_error" or not (call.error or call.changes or guessed_kind(call.tool) == "read")
+
+    async def _try_in_later_turns(self, call: Call) -> None:
+        turn, had_failed, changes = call.turn, bool(call.error), list(call.changes or ())
+        while self._turns < len(self._user_words):
+            call.turn = self._turns + 1
+            if await self._make(call) and not call.error and (had_failed or call.changes):
+                call.changes = [*changes, *(call.changes or ())]
+                return
+            changes += call.changes or ()
+        self._routes.in_vain.add(_key(call))
+        await self._restart(self._choices.variant)
+        call.turn = turn
+        for each in [*self._played, call]:
+            await self._make(each)
 
     async def _restart(self, variant: int) -> None:
         await self._stop()
@@ -184,6 +263,8 @@ class AppSession(Session):
         self._turn: asyncio.Task[str] | None = None
         self._turns, self._messages = 0, list[dict[str, str]]()
         self._holder: Call | None = None
+        self._starters: set[str | None] = set()  # the ids of calls that started an agent
+        self._finished: set[Toolset] = set()  # the agents that were told to stop in this turn
         self._failure, self._is_well = "", False
         self._running = self.app.running(self.start, self._answer)
         self._running.fault.add_done_callback(lambda _: self._arrived.set())
@@ -211,11 +292,11 @@ class AppSession(Session):
         """False if no agent offers its tool in what is left of the conversation."""
         assert self._running
         call.result, call.error, call.changes = "", None, []
-        if call.tool == APP_CODE:  # opens a turn
-            await self._finish_turn()
+        if call.tool == APP_CODE:
+            await self._go_to_turn(call.turn or self._turns + 1)
             self._holder = call
-            self._begin_turn()
             return True
+        await self._go_to_turn(call.turn)
         # After the user's last words the agent gets one more turn, if it has acted at all.
         turns_left = max(len(self._user_words) - self._turns, 1 if self._played or not self._turns else 0)
         moves: set[Toolset] = set()
@@ -225,44 +306,96 @@ class AppSession(Session):
                     break
                 turns_left -= 1
                 self._begin_turn()
-            if (asked := await self._next_request()) is None:
+            if (asked := await self._next_request(wanted=call.tool)) is None:
                 continue
-            toolset = frozenset(asked.request.tools)
-            if call.tool in toolset and (call.tool in asked.request.forced or not asked.request.forced):
+            if asked.offers(call.tool):
+                call.turn = self._turns
                 await self._call(asked, call)
+                await self._resume_if_paused(call)
                 return True
             # A replay may lack the hand-off that its next call needs.
-            if toolset not in moves and (move := self._routes.first_move(toolset, call.tool)):
-                moves.add(toolset)
+            if asked.toolset not in moves and (move := self._routes.first_move(asked.toolset, call.tool)):
+                moves.add(asked.toolset)
                 await self._call(asked, Call(move.tool, move.arguments))
-            else:
+            elif not await self._wait_for_peer(asked, call.tool):
                 self._say(asked)
         return False
+
+    async def _go_to_turn(self, number: int) -> None:
+        while self._turns < number:
+            await self._finish_turn()
+            self._begin_turn()
+
+    async def _resume_if_paused(self, call: Call) -> None:
+        """An app that stops for approval runs the call when the user has answered."""
+        assert self._running
+        if self._turn is None and self._running.tracker.is_paused(call) and self._turns < len(self._user_words):
+            self._begin_turn()
+            if asked := await self._next_request(call):
+                self._inbox.insert(0, asked)
+
+    async def _wait_for_peer(self, asked: _Asked, tool: str) -> bool:
+        """Before an agent is told to stop: has a parallel branch sent a request since? Then this one waits its turn."""
+        peers = self._shared.peers
+        if not asked.toolset or (asked.agent.started_by and not asked.agent.is_guess) or self._inbox:
+            return False
+        known = peers.get(asked.toolset)
+        if known is not None and not any(tool in each for each in known - self._finished):
+            return False
+        self._inbox.append(asked)
+        peers.setdefault(asked.toolset, set())
+        if not await self._another_request_comes():
+            self._inbox.clear()
+            return False
+        self._inbox.reverse()
+        return True
+
+    async def _another_request_comes(self) -> bool:
+        count = len(self._inbox)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_BRANCH_SECONDS):
+                while len(self._inbox) == count:
+                    self._arrived.clear()
+                    await self._arrived.wait()
+        return len(self._inbox) > count
 
     async def _call(self, asked: _Asked, call: Call) -> None:
         """Returns once the call has its result, or has started an agent that waits for an answer."""
         assert self._running
+        if call.tool in asked.request.hosted:  # the provider would have run it, unseen by the app
+            return self._inbox.insert(0, asked)
         tracker, given_id = self._running.tracker, call.id
         call.id = new_id("call") if not given_id or given_id in asked.request.results else given_id
         self._choices.on_call()
         self._reply(asked, "", [call])
+        others: list[_Asked] = []  # of parallel branches
         for _ in range(_MOST_REQUESTS):
             if (following := await self._next_request(call)) is None:
                 break
-            if following.speaker.started_by == call.id and following.speaker.parent:
+            is_started = following.agent.started_by == call.id
+            if is_started and following.agent.is_guess and call.tool not in self._shared.delegates:
+                is_started = not (self._inbox or await self._another_request_comes())
+                if is_started:
+                    self._shared.delegates.add(call.tool)
+            if is_started and following.agent.parent:
                 self.app.learn_delegation(call, following.request)
             if tracker.is_open(call) and not following.request.tools:
                 self._say(following)
                 continue
-            self._inbox.insert(0, following)
-            before, after = frozenset(asked.request.tools), frozenset(following.request.tools)
-            if following.speaker.started_by == call.id and not call.changes:
-                self._routes.moves.setdefault(before, {}).setdefault(after, Call(call.tool, call.arguments))
-            break
+            others.append(following)
+            if is_started:
+                self._starters.add(call.id)
+                self._routes.moves.setdefault(asked.toolset, {})[following.toolset] = call, following.agent
+            if is_started or not tracker.is_open(call):
+                break
+        if self._turn:
+            self._inbox[:0] = others[::-1]
         self._keep_unowned(tracker.unowned, call)
 
     def _say(self, asked: _Asked) -> None:
+        assert self._running
         request, choices = asked.request, self._choices
+        self._finished.add(asked.toolset)
         key = (frozenset(request.tools), request.output_name, json.dumps(request.output_schema))
         words = f"{request.prompt}\n{request.user_text}"
         given = next((phrase for phrase in self.app.answers if phrase in words), None)
@@ -274,6 +407,7 @@ class AppSession(Session):
             schema = request.tools[outputs[0]]["function"]["parameters"]
             value = value if isinstance(value, dict) else choices.example(schema, schema, (key,))
             call = Call(outputs[0], value or {}, new_id("call"))
+            self._running.tracker.on_reply(request, asked.agent, "", [])
             asked.response.set_result(write_reply(request, "", [call])[1])
             return
         if value is None and request.output_schema:
@@ -283,7 +417,7 @@ class AppSession(Session):
     def _reply(self, asked: _Asked, text: str, calls: list[Call]) -> None:
         assert self._running
         reply, response = write_reply(asked.request, text, calls)
-        self._running.tracker.on_reply(asked.request, asked.speaker, calls, reply["id"])
+        self._running.tracker.on_reply(asked.request, asked.agent, text, calls, reply["id"])
         asked.response.set_result(response)
 
     def _begin_turn(self) -> None:
@@ -293,6 +427,7 @@ class AppSession(Session):
         )
         self._turns += 1
         self._choices.on_turn()
+        self._finished.clear()
         about = {"task": self.task.id if self.task else "", "trial": 0}
         self._turn = asyncio.create_task(self._running.turn(list(self._messages), self.task_context(), **about))
         self._turn.add_done_callback(lambda _: self._arrived.set())
@@ -305,8 +440,8 @@ class AppSession(Session):
         self._is_well = False
         raise InfrastructureError(f"the app asked its scripted model {_MOST_REQUESTS} times without ending its turn")
 
-    async def _next_request(self, running_call: Call | None = None) -> _Asked | None:
-        """None once the turn has ended."""
+    async def _next_request(self, running_call: Call | None = None, wanted: str = "") -> _Asked | None:
+        """By preference one that offers the `wanted` tool. None once the turn has ended."""
         assert self._running and self._turn
         running, turn, self._is_well = self._running, self._turn, False
         try:
@@ -324,7 +459,7 @@ class AppSession(Session):
             raise running.fault.result()
         if self._inbox and not turn.done():
             self._is_well = True
-            return self._inbox.pop(0)
+            return self._inbox.pop(next((at for at, each in enumerate(self._inbox) if each.offers(wanted)), 0))
         self._turn = None
         while self._inbox:  # the app no longer waits for these
             self._inbox.pop().response.set_result(refusal(410, "The turn is over."))
@@ -363,8 +498,8 @@ class AppSession(Session):
             why = "; the agent that has it had already finished or handed off"
         return refuse(call, "unknown_tool", f"The app did not offer {call.tool} at this point{why}")
 
-    async def _answer(self, _: web.BaseRequest, path: str, body: bytes) -> web.Response:
-        running, asked = self._running, decode(body)
+    async def _answer(self, _: web.BaseRequest, place: ApiPath, body: bytes) -> web.Response:
+        running, asked, path = self._running, decode(body), place.operation
         if running is None:
             return refusal(410, "The attempt is over.")
         if path not in PROTOCOLS or not isinstance(asked, dict):
@@ -380,8 +515,19 @@ class AppSession(Session):
         self.app.learn_tools(request)
         waiting = _Asked(request, await running.observe(request), asyncio.get_running_loop().create_future())
         self._inbox.append(waiting)
+        self._unanswered.append(waiting)
+        if len(branches := {each.toolset for each in self._unanswered if each.toolset}) > 1:
+            for toolset in branches:
+                self._shared.peers.setdefault(toolset, set()).update(branches - {toolset})
         self._arrived.set()
-        return await waiting.response
+        try:
+            return await waiting.response
+        finally:
+            self._unanswered = [each for each in self._unanswered if each is not waiting]
+
+
+def _key(call: Call | ReferenceCall) -> str:
+    return f"{call.tool} {sorted(call.arguments.items())!r}"
 
 
 def _answer_aside(path: str, asked: dict[str, Any]) -> web.Response:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -12,8 +12,9 @@ from .._util.values import Tokens, join_pointer, scalars, split_pointer
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
 from ..grading.offered import Offered, guessed_kind, reports_error
+from ..models.parts import read_arguments
 from ..trace import Call, CallError, Change, FaultKind
-from .protocols import ModelRequest, ToolResult
+from .protocols import ModelRequest, ToolResult, new_id, text_of
 
 MAIN, SIDE = "main", "side request"
 APP_CODE = "(app code)"  # the call that holds what the app changed outside any tool
@@ -26,25 +27,33 @@ _FRAMEWORK_ERROR = re.compile(
     r"|(Fix the errors and try again|Please fix your mistakes)\.\s*\Z"
 )
 _WORD = re.compile(r"[\w@#-]+(?:\.[\w@#-]+)*")
-
-
-@dataclass(frozen=True)
-class Speaker:
-    """One run of one of the app's agents."""
-
-    name: str
-    started_by: str | None = None  # a call's id
-    parent: "_Made | None" = None  # the call that waits for it; None after a hand-off at the top
+_NUMBER = re.compile(r"\d+")
+_SUMMARY_LENGTH = 20  # a shorter reply could be in a later request by chance
+_DROPPED = ToolResult("Error: the app asked its model again, without a result for this call.", is_error=True)
 
 
 @dataclass(eq=False)
-class _Made:
+class AgentRun:
+    """One run of one of the app's agents. A later request may correct who started it, and with that its name."""
+
+    name: str
+    started_by: str | None = None  # a call's id
+    parent: "_Pending | None" = None  # the call that waits for it; None after a hand-off at the top
+    is_guess: bool = False  # only timing ties it to its parent, so it may be a parallel branch of a graph
+    last_text: str = ""
+
+
+@dataclass(eq=False)
+class _Pending:
+    """A call that the model has asked for."""
+
     call: Call
+    sent_id: str  # as the app got it: it may be empty, or not unique
     order: int
-    speaker: Speaker
+    agent: AgentRun
     request: ModelRequest
     at: float = field(default_factory=time.perf_counter)
-    children: int = 0
+    children: list[AgentRun] = field(default_factory=list)
     fault: FaultKind | None = None  # injected at a service while it ran
 
 
@@ -54,14 +63,19 @@ def is_output_tool(name: str) -> bool:
 
 
 class Tracker:
+    """Follows one attempt. It fills in the result, error and changes of each call that it is given."""
+
     def __init__(self, state: State) -> None:
         self._state = state
-        self._open: list[_Made] = []  # calls without a result so far
-        self._count = 0
-        self._names: dict[frozenset[str], str] = {}  # of agents, by their tools
-        self._by_history: dict[str, Speaker] = {}
-        self._last_writer: _Made | None = None  # in this turn
-        self._writers: dict[Tokens, _Made] = {}  # the latest, by row
+        self._open: list[_Pending] = []  # calls without a result so far
+        self._paused: list[_Pending] = []  # open when the last turn ended, as when the app waits for an approval
+        self._ids: set[str] = set()
+        self._names: dict[frozenset[str] | str, str] = {}  # of agents, by their tools and by their prompts
+        self._by_history: dict[str, AgentRun] = {}
+        self._latest: dict[AgentRun, ModelRequest] = {}  # in this turn
+        self._waiting: set[AgentRun] = set()  # for the model's reply
+        self._last_writer: _Pending | None = None  # in this turn
+        self._writers: dict[Tokens, _Pending] = {}  # the latest, by row
         self.unowned: list[Change] = []  # made outside any call, and before any write of this turn
 
     @property
@@ -69,108 +83,216 @@ class Tracker:
         return MAIN in self._names.values()
 
     def is_open(self, call: Call) -> bool:
-        return any(made.call is call for made in self._open)
+        return any(pending.call is call for pending in self._open)
 
-    def on_request(self, request: ModelRequest, changes: Sequence[Change]) -> Speaker:
-        answered = [made for made in self._open if self._take_result(made, request.results)]
+    def is_paused(self, call: Call) -> bool:
+        return any(pending.call is call for pending in self._paused)
+
+    def on_request(self, request: ModelRequest, changes: Sequence[Change]) -> AgentRun:
+        answered = self._answered(request)
+        for pending in [each for each in self._paused if each in answered]:
+            self._paused.remove(pending)
+            self._open.append(pending)
+            pending.at, pending.agent.is_guess = time.perf_counter(), False
         self._assign(changes)
-        for made in answered:
-            self._close(made, request.results[made.call.id])
-        speaker = self._continued(request, answered) if answered else self._started(request)
-        if request.tools:
-            self._names.setdefault(frozenset(request.tools), speaker.name)
-        return speaker
+        for pending, result in answered.items():
+            self._correct_parent(pending.agent, pending.request)
+            self._correct_children(pending, result, request)
+            self._close(pending, result)
+        agent = self._continued(request, list(answered)) if answered else self._repeated(request)
+        agent = agent or self._started(request)
+        if request.tools and not agent.is_guess:
+            self._learn_name(request, agent.name)
+        self._latest[agent] = request
+        self._waiting.add(agent)
+        return agent
 
-    def on_reply(self, request: ModelRequest, speaker: Speaker, calls: Iterable[Call], reply_id: object) -> None:
+    def on_reply(
+        self, request: ModelRequest, agent: AgentRun, text: str, calls: Iterable[Call], reply_id: object = None
+    ) -> None:
+        self._correct_parent(agent, request)
+        self._waiting.discard(agent)
+        agent.last_text = text
         for key in filter(None, (request.history_id, reply_id)):
-            self._by_history[str(key)] = speaker
+            self._by_history[str(key)] = agent
         for call in calls:
-            self._count += 1
+            sent_id = call.id
+            if not sent_id or sent_id in self._ids:  # `Step.started_by` must name one call
+                call.id = new_id("call")
+            self._ids.add(call.id)
             call.result, call.error, call.changes = "", None, []
-            self._open.append(_Made(call, self._count, speaker, request))
+            self._open.append(_Pending(call, sent_id, len(self._ids), agent, request))
+
+    def on_no_reply(self, agent: AgentRun) -> None:
+        """The request failed, and the app may send it again."""
+        self._waiting.discard(agent)
 
     def on_turn_end(self, changes: Sequence[Change], failure: tuple[CallError, str] | None = None) -> None:
-        """Calls that are still open ended the turn, as with `return_direct`, or met the failure."""
+        """Calls that are still open ended the turn, as with `return_direct`, or met the failure, or are paused."""
         self._assign(changes)
-        for made in self._open[::-1]:
-            self._close(made, ToolResult("", f"Error: {failure[1]}" if failure else "", bool(failure)))
-            if failure and made.call.error == "tool_error":
-                made.call.error = failure[0]
-        self._last_writer, self._writers = None, {}
+        self._paused = [] if failure else [each for each in self._open if not each.call.changes]
+        for pending in self._open[::-1]:
+            self._close(pending, ToolResult(f"Error: {failure[1]}" if failure else "", bool(failure)))
+            if failure and pending.call.error == "tool_error":
+                pending.call.error = failure[0]
+        self._last_writer, self._writers, self._latest, self._waiting = None, {}, {}, set()
 
     def on_fault(self, kind: FaultKind) -> None:
-        for made in self._running():
-            made.fault = kind
+        for pending in self._running():
+            pending.fault = kind
 
-    def _running(self) -> list[_Made]:
-        waiting = {made.speaker.parent for made in self._open}
-        return [made for made in self._open if made not in waiting]
+    def _running(self) -> list[_Pending]:
+        waiting = {pending.agent.parent for pending in self._open if not pending.agent.is_guess}
+        return [pending for pending in self._open if pending not in waiting]
 
-    def _take_result(self, made: _Made, results: Mapping[str, ToolResult]) -> bool:
-        call = made.call
-        if not call.id:  # the server gave none, so the app made one up
-            seen = {*made.request.results, *(other.call.id for other in self._open)}
-            call.id = next((id for id, result in results.items() if id not in seen and result.tool == call.tool), "")
-        return call.id in results
+    def _answered(self, request: ModelRequest) -> dict[_Pending, ToolResult]:
+        """Servers leave ids out or use them again, and apps replace them, so the call itself is compared too."""
+        answered: dict[_Pending, ToolResult] = {}
+        left = [each for each in (*self._open, *self._paused) if not _is_same(each.request, request)]
+        sent = {pending.sent_id for pending in left}
+        earlier = [result for id, result in request.results.items() if id in sent and result not in request.latest]
+        for result in (*request.latest, *earlier):
+            arguments = read_arguments(result.arguments) if isinstance(result.arguments, str) else result.arguments
+            fits = {}
+            for pending in left:
+                has_id, is_alike = bool(result.id) and result.id == pending.sent_id, arguments == pending.call.arguments
+                if result.tool not in ("", pending.call.tool) or pending in answered:
+                    continue
+                if result in earlier:
+                    is_answer = has_id and result.id not in pending.request.results
+                else:
+                    is_new = not result.id or result.id not in self._ids | pending.request.results.keys()
+                    is_answer = has_id or (is_new and (is_alike or not pending.sent_id))
+                if is_answer:
+                    is_own = request.messages[:1] == pending.request.messages[:1]
+                    fits[pending] = (has_id, is_alike, is_own, request.prompt == pending.request.prompt)
+            if fits:
+                answered[max(fits, key=fits.__getitem__)] = result
+        return answered
 
-    def _close(self, made: _Made, result: ToolResult) -> None:
-        for child in [each for each in self._open if each.speaker.parent is made]:
-            self._close(child, ToolResult("", "", False))
-        if made not in self._open:
+    def _close(self, pending: _Pending, result: ToolResult) -> None:
+        for child in [each for each in self._open if each.agent.parent is pending and not each.agent.is_guess]:
+            self._close(child, ToolResult(""))
+        if pending not in self._open:
             return
-        self._open.remove(made)
-        call, tool = made.call, made.request.tools.get(made.call.tool)
-        call.result, call.seconds = result.text, round(time.perf_counter() - made.at, 6)
+        self._open.remove(pending)
+        call, tool = pending.call, pending.request.tools.get(pending.call.tool)
+        call.result, call.seconds = result.text, round(time.perf_counter() - pending.at, 6)
         if tool is None:
             call.error = "unknown_tool"
         elif result.is_error or reports_error(result.text) or _FRAMEWORK_ERROR.search(result.text):
             is_malformed = call.raw_arguments is not None or Offered([tool]).violation(call)
             call.error = "invalid_arguments" if is_malformed and not call.changes else "tool_error"
-            call.injected = made.fault if call.error == "tool_error" else None
+            call.injected = pending.fault if call.error == "tool_error" else None
 
-    def _continued(self, request: ModelRequest, answered: Sequence[_Made]) -> Speaker:
-        made = next((each for each in answered if _HAND_OFF.match(each.call.tool)), answered[-1])
+    def _continued(self, request: ModelRequest, answered: Sequence[_Pending]) -> AgentRun:
+        pending = next((each for each in answered if _HAND_OFF.match(each.call.tool)), answered[-1])
         # A new prompt alone, or new tools alone, is one agent that adapts them as it goes.
-        differences = (request.prompt != made.request.prompt, request.tools.keys() != made.request.tools.keys())
-        is_hand_off = any(differences) if _HAND_OFF.match(made.call.tool) else all(differences)
-        return replace(self._agent_of(made, request), parent=made.speaker.parent) if is_hand_off else made.speaker
+        differences = [new != old for new, old in zip(_identity(request), _identity(pending.request), strict=True)]
+        is_hand_off = any(differences) if _HAND_OFF.match(pending.call.tool) else all(differences)
+        return self._agent_of(pending, request, pending.agent.parent) if is_hand_off else pending.agent
 
-    def _started(self, request: ModelRequest) -> Speaker:
-        """The speaker of a request that answers no call."""
-        if request.history_id in self._by_history:
-            return self._by_history[request.history_id or ""]
-        if (made := self._caller_of(request)) is None:
-            if not request.tools:
-                return Speaker(SIDE)
-            other = f"agent {len(set(self._names.values())) + 1}"
-            is_side = len(request.tools) == len(request.forced) == 1  # a classifier whose answer is a call
-            return Speaker(
-                self._names.get(frozenset(request.tools)) or (SIDE if is_side else other if self.has_main else MAIN)
-            )
-        if _HAND_OFF.match(made.call.tool) and request.tools:  # one that passes on no history
-            self._close(made, ToolResult("", "", False))
-            return replace(self._agent_of(made, request), parent=made.speaker.parent)
-        made.children += 1
-        return self._agent_of(made, request)
+    def _repeated(self, request: ModelRequest) -> AgentRun | None:
+        """The agent that asks again with no result to show: after an error, or a reply that the app rejected."""
+        for agent, earlier in reversed(self._latest.items()):
+            is_over = agent.parent is not None and agent.parent not in self._open and not agent.is_guess
+            if is_over or agent in self._waiting or _identity(earlier) != _identity(request):
+                continue
+            if request.messages[:1] != earlier.messages[:1] and request.history_id not in self._by_history:
+                continue
+            if agent.parent and len(request.messages) == 1 and self._has_idle_twin(agent.parent):
+                continue
+            for pending in [each for each in self._open if each.agent is agent]:
+                if request.user_text != earlier.user_text:  # the result came as a user's message
+                    self._close(pending, ToolResult(request.user_text))
+                else:
+                    self._close(pending, ToolResult("") if pending.call.changes else _DROPPED)
+            return agent
+        return None
 
-    def _agent_of(self, made: _Made, request: ModelRequest) -> Speaker:
-        name = self._names.get(frozenset(request.tools)) or _HAND_OFF.sub("", made.call.tool, 1)
-        return Speaker(name, made.call.id, made)
+    def _has_idle_twin(self, caller: _Pending) -> bool:
+        return any(each.call.tool == caller.call.tool and not each.children for each in self._open)
 
-    def _caller_of(self, request: ModelRequest) -> _Made | None:
+    def _started(self, request: ModelRequest) -> AgentRun:
+        """The agent of a request that follows no other."""
+        known = self._by_history.get(request.history_id or "")
+        if known and (known.parent is None or known.parent in self._open):
+            return known
+        if (pending := self._caller_of(request)) is None:
+            return AgentRun(self._top_name(request))
+        if _HAND_OFF.match(pending.call.tool) and request.tools:  # one that passes on no history
+            self._close(pending, ToolResult(""))
+            return self._agent_of(pending, request, pending.agent.parent)
+        agent = self._agent_of(pending, request, pending)
+        agent.is_guess = bool(request.tools) and not _quoted(pending, request)
+        pending.children.append(agent)
+        return agent
+
+    def _top_name(self, request: ModelRequest) -> str:
+        """The name of an agent that no call started."""
+        if not request.tools or (len(request.tools) == len(request.forced) == 1 and not self._name_of(request)):
+            return SIDE  # the second is a classifier whose answer is a call
+        if name := self._name_of(request):
+            return name
+        taken = {tool for key in self._names if isinstance(key, frozenset) for tool in key}
+        own = next((tool for tool in request.tools if tool not in taken), next(iter(request.tools)))
+        return f"agent with {own}" if self.has_main else MAIN
+
+    def _name_of(self, request: ModelRequest) -> str | None:
+        return next((self._names[key] for key in _identity(request) if key in self._names), None)
+
+    def _learn_name(self, request: ModelRequest, name: str) -> None:
+        for key in filter(None, _identity(request)):
+            self._names.setdefault(key, name)
+
+    def _agent_of(self, starter: _Pending, request: ModelRequest, parent: _Pending | None) -> AgentRun:
+        tools, prompt = _identity(request)
+        known = self._names.get(tools)
+        if known == starter.agent.name and prompt != _identity(starter.request)[1]:
+            known = None  # another agent with the same tools
+        return AgentRun(known or _HAND_OFF.sub("", starter.call.tool, 1), starter.call.id, parent)
+
+    def _caller_of(self, request: ModelRequest) -> _Pending | None:
         """The open call whose arguments the request quotes most; among equals, one that has started nothing yet."""
-        text = f"{request.prompt}\n{request.user_text}"
 
-        def quoted(made: _Made) -> int:
-            return sum(len(word) for word in map(str, scalars(made.call.arguments)) if word in text)
+        def may_have_started(pending: _Pending) -> bool:
+            call, is_same_message = pending.call, request.user_text == pending.request.user_text
+            if pending.agent.name == SIDE:
+                return False
+            if _quoted(pending, request) or (request.tools and _HAND_OFF.match(call.tool)):
+                return True
+            # A guardrail beside the agent, or a parallel branch, is given the user's own message.
+            if not request.tools:
+                return not is_same_message
+            is_twin = _identity(request) == _identity(pending.request)
+            return not (is_twin or (is_same_message and (call.arguments or guessed_kind(call.tool))))
 
-        # A guardrail that runs beside the agent has no tools, and is given the user's own message.
-        candidates = [
-            made
-            for made in self._open
-            if made.speaker.name != SIDE and (request.tools or request.user_text != made.request.user_text)
-        ]
-        return max(candidates, key=lambda made: (quoted(made), -made.children, -made.order), default=None)
+        def rank(pending: _Pending) -> tuple[int, ...]:
+            mentioned = sum(len(word) for word in _arguments_in(pending, request))
+            return _quoted(pending, request), mentioned, -len(pending.children), -pending.order
+
+        return max(filter(may_have_started, self._open), key=rank, default=None)
+
+    def _correct_parent(self, agent: AgentRun, request: ModelRequest) -> None:
+        """An agent that is still at work after its supposed caller has returned is a parallel branch."""
+        if agent.is_guess and agent.parent not in self._open:
+            self._detach(agent, request)
+
+    def _correct_children(self, pending: _Pending, result: ToolResult, request: ModelRequest) -> None:
+        """A sub-agent's reply goes into its caller's result. A summary's goes into the history, a branch's elsewhere."""
+        for child in pending.children:
+            text, own = child.last_text.strip(), self._latest.get(child)
+            words = set(_WORD.findall(text))
+            if own is None or len(text) < _SUMMARY_LENGTH or 2 * len(words & _words([result.text])) >= len(words):
+                continue
+            history = [request.prompt, *(text_of(each.get("content")) for each in request.messages[:2])]
+            if child.is_guess or (not own.tools and any(text in each for each in history)):
+                self._detach(child, own)
+
+    def _detach(self, agent: AgentRun, request: ModelRequest) -> None:
+        agent.name, agent.started_by, agent.parent, agent.is_guess = self._top_name(request), None, None, False
+        if request.tools:
+            self._learn_name(request, agent.name)
 
     def _assign(self, changes: Sequence[Change]) -> None:
         if not changes:
@@ -185,12 +307,12 @@ class Tracker:
         for change in changes:
             rows.setdefault(self._row_of(change, before), []).append(change)
         owners = dict.fromkeys(rows, running[0]) if len(running) == 1 else self._owners(rows, running, before)
-        for row, made in owners.items():
+        for row, pending in owners.items():
             # Changes apply in the order of the calls, so none may go before an earlier change that it builds on.
             earlier = [self._writers.get(row[:length]) for length in range(1, len(row) + 1)]
-            owners[row] = max([made, *filter(None, earlier)], key=lambda each: each.order)
+            owners[row] = max([pending, *filter(None, earlier)], key=lambda each: each.order)
         placed: dict[Tokens, list[int]] = {}
-        for row, made in sorted(owners.items(), key=lambda pair: pair[1].order):
+        for row, pending in sorted(owners.items(), key=lambda pair: pair[1].order):
             own = rows[row]
             if len(running) > 1 and _is_list(before, row[:-1]):
                 # Appended by parallel calls in any order: each goes in among those that precede it in the trace.
@@ -199,10 +321,10 @@ class Tracker:
                 place = (*row[:-1], str(first + sum(other < index for other in others)))
                 others.append(index)
                 own = [msgspec.structs.replace(own[0], path=join_pointer(place))]
-            made.call.changes = [*(made.call.changes or ()), *own]
-            self._writers[row[:-1] if _is_list(before, row[:-1]) else row] = made
-            if self._last_writer is None or made.order > self._last_writer.order:
-                self._last_writer = made
+            pending.call.changes = [*(pending.call.changes or ()), *own]
+            self._writers[row[:-1] if _is_list(before, row[:-1]) else row] = pending
+            if self._last_writer is None or pending.order > self._last_writer.order:
+                self._last_writer = pending
 
     def _row_of(self, change: Change, before: State) -> Tokens:
         """What changes as one: a table's row, an item appended to a list, or a list that changed in another way."""
@@ -216,23 +338,46 @@ class Tracker:
         return path[:2]
 
     def _owners(
-        self, rows: Mapping[Tokens, list[Change]], running: Sequence[_Made], before: State
-    ) -> dict[Tokens, _Made]:
+        self, rows: Mapping[Tokens, list[Change]], running: Sequence[_Pending], before: State
+    ) -> dict[Tokens, _Pending]:
         """Calls that ran at once are not seen apart, so each row goes to the call with which it shares most values."""
         words = {
             row: _words([row[-1:] if len(row) == 2 else [], before.get(row), self._state.get(row)]) for row in rows
         }
-        known = {made: _words([made.call.arguments]) for made in running}
-        writers = [made for made in running if guessed_kind(made.call.tool) != "read"] or list(running)
-        owners: dict[Tokens, _Made] = {}
+        known = {pending: _words([pending.call.arguments]) for pending in running}
+        writers = [pending for pending in running if guessed_kind(pending.call.tool) != "read"] or list(running)
+        owners: dict[Tokens, _Pending] = {}
         while left := [row for row in rows if row not in owners]:
-            scores = {row: sorted((len(words[row] & known[made]) for made in writers), reverse=True) for row in left}
+            scores = {
+                row: sorted((len(words[row] & known[pending]) for pending in writers), reverse=True) for row in left
+            }
             clear = [row for row in left if len(writers) == 1 or scores[row][0] > scores[row][1]]
             for row in clear or left:
-                owners[row] = max(writers, key=lambda made: len(words[row] & known[made]))
+                owners[row] = max(writers, key=lambda pending: len(words[row] & known[pending]))
             for row in clear:  # its ids lead to the rows that refer to it
                 known[owners[row]] |= words[row]
         return {row: owners[row] for row in rows}
+
+
+def _identity(request: ModelRequest) -> tuple[frozenset[str], str]:
+    """What tells agents apart: their tools, and their prompts but for numbers such as the time."""
+    return frozenset(request.tools), _NUMBER.sub("0", request.prompt)
+
+
+def _is_same(first: ModelRequest, second: ModelRequest) -> bool:
+    return first.messages == second.messages and first.history_id == second.history_id
+
+
+def _arguments_in(pending: _Pending, request: ModelRequest) -> list[str]:
+    text = f"{request.prompt}\n{request.user_text}"
+    return [word for word in map(str, scalars(pending.call.arguments)) if word in text]
+
+
+def _quoted(pending: _Pending, request: ModelRequest) -> int:
+    """How many characters of a call's arguments are in a request, and can have come from nowhere else."""
+    known = f"{pending.request.prompt}\n{pending.request.user_text}"
+    words = _arguments_in(pending, request)
+    return sum(len(word) for word in words if word == request.user_text or (len(word) > 3 and word not in known))
 
 
 def _is_list(state: State, path: Tokens) -> bool:

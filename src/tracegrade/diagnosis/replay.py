@@ -17,7 +17,7 @@ Varying = Collection[tuple[int, str]]  # positions of calls, each with "reply" o
 
 def unrun_copy(call: Call) -> Call:
     """The same call, not yet run."""
-    return Call(call.tool, call.arguments, call.id, call.actor)
+    return Call(call.tool, call.arguments, call.id, call.actor, turn=call.turn)
 
 
 def calls_to_replay(trace: Trace, before_step: int | None = None) -> list[tuple[int, Call]]:

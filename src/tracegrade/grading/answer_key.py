@@ -253,7 +253,7 @@ async def replay(
 ) -> tuple[list[Call], State]:
     """Make calls again in a fresh session, passing on the ids that they are given this time."""
     if not passes_on_ids(earlier):
-        calls = [Call(call.tool, call.arguments, call.id, call.actor) for call in earlier]
+        calls = [Call(call.tool, call.arguments, call.id, call.actor, turn=call.turn) for call in earlier]
         return calls, await play(suite, task, start, calls, timeout)
     async with fresh_session(suite, task, start) as session:
         calls = await replay_in(session, earlier, renaming_for(start), _timeout_of(task, timeout))

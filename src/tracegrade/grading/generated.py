@@ -231,7 +231,7 @@ class Renaming:
 
     def applied(self, call: Call) -> Call:
         """The call as it is made in the other run, not yet run."""
-        return Call(call.tool, self.arguments(call.tool, call.arguments), call.id, call.actor)
+        return Call(call.tool, self.arguments(call.tool, call.arguments), call.id, call.actor, turn=call.turn)
 
     def arguments(self, tool: str, arguments: Any) -> Any:
         return self._renamed(arguments, "", tool) if self else arguments

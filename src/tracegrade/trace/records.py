@@ -76,6 +76,7 @@ class Call(Struct, omit_defaults=True):
     seconds: float | None = None
     injected: FaultKind | None = None  # the error is a fault that the run put in on purpose
     lost_writes: bool = False  # its tool crashed or timed out, and `changes` may lack some of what it was writing
+    turn: int = 0  # in an app: the turn in which it was made, where a replay makes it too
 
     @property
     def reached_the_tool(self) -> bool:
@@ -117,6 +118,7 @@ class Exchange(Struct, omit_defaults=True):
     after: int | None = None
     kept: int = 0
     text: str = ""  # the model's words, whether or not they reached the user
+    is_partial: bool = False  # the provider added to it: a stored prompt, history that we never saw, or its own tools
 
 
 class Step(Struct, tag="step", omit_defaults=True):

@@ -108,7 +108,7 @@ def test_a_reference_plays_where_the_user_must_confirm(run, out, habit, amount):
 
 def test_a_refused_call_that_is_never_repeated_is_replayed_as_refused(run, out):
     assert run("refuses", [refund()], [refund()], replies=["Yes."]).status == "failed"
-    assert [tool for _, tool in repairs(run, out)] == ["refund"]
+    assert repairs(run, out) == [("insert", "refund")]
 
 
 def test_a_reference_may_hold_the_refusal(run):

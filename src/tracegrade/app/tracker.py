@@ -279,7 +279,7 @@ class Tracker:
             self._detach(agent, request)
 
     def _correct_children(self, pending: _Pending, result: ToolResult, request: ModelRequest) -> None:
-        """A sub-agent's reply goes into its caller's result. A summary's goes into the history, a branch's elsewhere."""
+        """A sub-agent's reply goes into its caller's result. That of a summary, or of a branch, does not."""
         for child in pending.children:
             text, own = child.last_text.strip(), self._latest.get(child)
             words = set(_WORD.findall(text))

@@ -135,9 +135,15 @@ class FailedAttempt:
             position
             for position, item in enumerate(self.items[:end])
             if item.call.reached_the_tool and not (answered_only and item.call.error and not item.call.changes)
+            if not self.came_too_early(item.call)
         ]
         pairs = match_calls([self.items[at].call for at in ran], self.key.guide.reference or [], self.key.guide)
         return {ran[at]: index for at, index in pairs.items()}
+
+    def came_too_early(self, call: Call) -> bool:
+        """Whether an app refused a write that it takes only in a later turn, as when the user must confirm it."""
+        later = (each for each in self.reference if each.tool == call.tool and each.turn > call.turn > 0)
+        return not call.changes and any(each.changes for each in later)
 
     @cached_property
     def reference(self) -> list[Call]:

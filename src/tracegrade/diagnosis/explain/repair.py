@@ -177,7 +177,7 @@ def _toward_missing_writes(case: FailedAttempt, position: int, went_through: boo
         if wanted.tool == call.tool:
             # A try that changed nothing was a try at the write most like it, and at no other.
             is_a_try = not call.injected and distance(call, wanted) == min(distance(call, each) for each in same_tool)
-            if went_through or is_a_try:
+            if (went_through or is_a_try) and not case.came_too_early(call):
                 free_text = case.key.guide.tools.get(call.tool, NO_INFO).free_text
                 own_words = {
                     name: call.arguments[name] for name in free_text if isinstance(call.arguments.get(name), str)

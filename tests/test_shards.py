@@ -16,8 +16,7 @@ from tracegrade import InputError, compare, evaluate, gate, grade, merge, summar
 from tracegrade.report.ci import run_junit
 from tracegrade.runner.preflight import NO_CALLS
 from tracegrade.runner.shards import Shard, parse_shard, shard_numbers
-from tracegrade.store.reviews import read_calibration, read_judgements, read_labels
-from tracegrade.store.run import read_info
+from tracegrade.store.run import read_calibration, read_info, read_judgements, read_labels
 from tracegrade.store.writer import RunWriter
 from tracegrade.trace import Label
 

@@ -20,7 +20,7 @@ _NAMESPACE = ["unshare", "--mount", "--map-root-user"]
 _WITH_TABLE = """
 import pathlib, sys
 from tracegrade.cli import main
-from tracegrade.store import mounts
+from tracegrade.store import disk as mounts
 mounts._MOUNT_TABLE = pathlib.Path(sys.argv.pop(1))
 main()
 """

@@ -17,7 +17,7 @@ from tracegrade.grading import solutions
 from tracegrade.grading.answer_key import answer_keys
 from tracegrade.grading.in_a_row import execute_in_a_row
 from tracegrade.runner import cores, grading
-from tracegrade.store import staging
+from tracegrade.store import writer as staging
 from tracegrade.suite.checks import has_phrase
 from tracegrade.trace import Call
 

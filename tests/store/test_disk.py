@@ -16,7 +16,8 @@ from shop import make_shop, refund_task, scripted
 
 from tracegrade import InputError, Suite, evaluate, summarize
 from tracegrade._util.secrets import remember
-from tracegrade.store import disk, mounts
+from tracegrade.store import disk
+from tracegrade.store import disk as mounts
 from tracegrade.store.journal import Journal
 from tracegrade.store.locking import RunLock
 from tracegrade.store.opening import connect

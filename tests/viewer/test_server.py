@@ -11,7 +11,7 @@ from grids import run_grid
 from viewing import viewing
 
 from tracegrade import InputError, evaluate, html_report, open_run, show, view
-from tracegrade.store.reviews import read_labels
+from tracegrade.store.run import read_labels
 from tracegrade.store.writer import RunWriter
 
 LABEL = {"task": "t", "trial": 0, "subject": 1, "met": False}

@@ -16,8 +16,7 @@ from ..metrics.outcomes import outcomes_by_task, success_rate
 from ..runner.config import check_counts
 from ..runner.grading import store_grade
 from ..runner.suites import StrPath
-from ..store.reviews import read_calibration, read_labels
-from ..store.run import Run, read_info, read_tallies
+from ..store.run import Run, read_calibration, read_info, read_labels, read_tallies
 from ..store.writer import RunWriter
 from ..suite.csv_files import as_text_cell
 from ..suite.records import Misread

@@ -16,8 +16,8 @@ from ..drafting.task_files import task_file, task_spec
 from ..drafting.tickets import drafts_of_tickets
 from ..errors import InfrastructureError, InputError
 from ..runner.suites import StrPath, built_in, suite_of
-from ..store.differences import in_brief
-from ..store.new_files import appearing_whole, refuse_taken
+from ..store.differences import join_differences
+from ..store.new_files import create_atomically, require_new
 from ..store.run import Run, read_info
 from ..suite.loading import Stage, load_stage, setting_of
 from ..suite.python_files import split_name
@@ -46,7 +46,7 @@ def draft(
     source, out = Path(source), Path(out)
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"a draft is written as YAML, so --out must end in .yaml, unlike {out}")
-    refuse_taken(out)
+    require_new(out)
     left_out: Counter[str] = Counter()
     used: dict[str, str] = {}
     if _is_run(source):
@@ -68,13 +68,13 @@ def draft(
     except InfrastructureError as error:
         raise InputError(f"the environment cannot be started: {error}") from None
     if not drafts:
-        reasons = in_brief([f"{reason} ({times:,})" for reason, times in left_out.most_common()])
+        reasons = join_differences([f"{reason} ({times:,})" for reason, times in left_out.most_common()])
         raise InputError(f"{source} gives no task: {f'all were left out: {reasons}' if reasons else 'it is empty'}")
     policies = {each.policy for each in drafts}
     has_policy = "policy" in settings or bool(stage and stage.settings.get("policy"))
     if not has_policy and len(policies) == 1 and drafts[0].policy:
         settings["policy"] = drafts[0].policy
-    with appearing_whole(out) as path:
+    with create_atomically(out) as path:
         path.write_text(task_file(settings, drafts), encoding="utf-8")
     skeletons = sum(each.is_skeleton for each in drafts)
     return {
@@ -144,6 +144,6 @@ def _notes(drafts: Sequence[Draft], *, has_stage: bool, policies_differ: bool) -
     if unscored := sum(each.calls is not None and not each.passed for each in drafts):
         yield f"Tasks from unscored attempts: {unscored:,}. They expect what the agent did, which may be wrong."
     if conflicts := conflicting_ids(drafts):
-        yield f"These tasks ask the same as another and expect something else: {in_brief(conflicts)}."
+        yield f"These tasks ask the same as another and expect something else: {join_differences(conflicts)}."
     if policies_differ:
         yield "The attempts had different system prompts, so none was kept: add `policy`."

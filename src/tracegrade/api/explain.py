@@ -20,7 +20,7 @@ from ..metrics.tally import tally
 from ..runner.grading import reviewer_of
 from ..runner.restoring import Restorer
 from ..runner.suites import StrPath, suite_of
-from ..store.differences import in_brief, task_differences
+from ..store.differences import join_differences, task_differences
 from ..store.run import Run, read_info, read_tallies, read_task, read_tasks
 from ..store.schema import RunInfo
 from ..suite.suite import Suite
@@ -104,7 +104,7 @@ async def _unchanged_keys(run: Run, info: RunInfo, suite: Suite, restorer: Resto
     keys, records = await keys_for_run(run, info, suite, restorer)
     if differences := list(task_differences(read_tasks(run), records)):
         raise InputError(
-            f"{run.path} was graded by other checks ({in_brief(differences)}): run `tracegrade grade` first"
+            f"{run.path} was graded by other checks ({join_differences(differences)}): run `tracegrade grade` first"
         )
     return keys
 

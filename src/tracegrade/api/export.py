@@ -13,7 +13,7 @@ from ..formats.exporting.preferences import preference_lines
 from ..formats.exporting.tables import TABLES
 from ..formats.exporting.writers import write_csv, write_json_lines, write_parquet
 from ..runner.suites import StrPath
-from ..store.new_files import appearing_whole
+from ..store.new_files import create_atomically
 from ..store.run import Run, read_info
 from ..suite.suite import Suite
 from .explain import explain
@@ -65,7 +65,7 @@ def export(
     table = (table or "attempts") if format in _FLAT else None
     left_out: Counter[str] = Counter()
     notes: list[str] = []
-    with appearing_whole(out) as path:
+    with create_atomically(out) as path:
         if table:
             written = _write_table(opened, format, table, path)
         elif format == "chat":

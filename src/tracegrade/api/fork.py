@@ -32,7 +32,7 @@ from ..runner.stored_settings import (
     with_stored_pacing,
 )
 from ..runner.suites import StrPath, suite_of
-from ..store.differences import config_differences, in_brief, task_differences
+from ..store.differences import config_differences, join_differences, task_differences
 from ..store.ownership import Ownership
 from ..store.run import Run, read_info, read_tallies, read_task
 from ..store.schema import RunInfo
@@ -189,7 +189,7 @@ async def _prepare(
         records = [restorer.task(stored, task_record(suite, each, base)) for each in keys.values()]
         restorer.require_secrets_of_tasks()
         if differences := list(task_differences([stored], records, parts=("prompt", "state"))):
-            raise InputError(f"the attempt does not fit the suite as it is now: {in_brief(differences)}")
+            raise InputError(f"the attempt does not fit the suite as it is now: {join_differences(differences)}")
         key = keys[trace.task]
     missing = await restorer.restore(original, key, timeout)
     trace = original.trace
@@ -299,7 +299,7 @@ def _changes(info: RunInfo, trace: Trace, at: int, context: RunContext, key: Ans
     if context.agent.label != info.agent:
         changed = [f"the agent was {info.agent}", *(each for each in changed if not each.startswith(_OF_THE_AGENT))]
     if changed:
-        yield f"Unlike the original: {in_brief(changed)}."
+        yield f"Unlike the original: {join_differences(changed)}."
     is_new_policy = (policy_of(trace.events) or None) != (context.suite.policy or None)
     if is_new_policy and info.imported and policy_of(trace.events) is None:
         yield "The imported trace holds no policy; the suite's is used."

@@ -19,12 +19,11 @@ from ..runner.fingerprint import task_record
 from ..runner.grading import grade_in_bulk, grade_stored, make_judge, open_writer, record_judge
 from ..runner.restoring import Restorer
 from ..runner.suites import StrPath, source_from, suite_of
-from ..store.differences import in_brief, task_differences
+from ..store.differences import join_differences, task_differences
 from ..store.ownership import Ownership, record_as_own
 from ..store.run import Run, decode, rows
 from ..store.schema import RunInfo, TaskRecord
-from ..store.staging import Staged, task_update
-from ..store.writer import RunWriter
+from ..store.writer import RunWriter, StagedStatements, task_update
 from ..suite.suite import Suite
 from ..trace import Calibration, Grade, Trace
 from .import_ import grade_imported
@@ -105,7 +104,7 @@ def _fitting_records(
         yield from (restorer.task(stored, record) for record in now)
     if differences:
         restorer.require_secrets_of_tasks()
-        raise InputError(f"the traces in {run.path} do not fit the suite as it is now: {in_brief(differences)}")
+        raise InputError(f"the traces in {run.path} do not fit the suite as it is now: {join_differences(differences)}")
 
 
 async def _regrade(
@@ -113,7 +112,7 @@ async def _regrade(
 ) -> None:
     async with open_writer(judge, run.path) as writer:
         # Everything waits for one commit, so an interruption leaves the old grades whole.
-        with Staged(run.path) as staged:
+        with StagedStatements(run.path) as staged:
             staged.extend(writer.calibration(calibration))
             if suite and not info.imported:
                 await _regrade_live(run, info, suite, judge, writer, staged)
@@ -126,7 +125,7 @@ async def _regrade(
 
 
 async def _regrade_live(
-    run: Run, info: RunInfo, suite: Suite, judge: Judge | None, writer: RunWriter, staged: Staged
+    run: Run, info: RunInfo, suite: Suite, judge: Judge | None, writer: RunWriter, staged: StagedStatements
 ) -> None:
     restorer = Restorer(run, suite)
     keys, base = await _keys_and_base(run, info, suite, restorer)
@@ -145,7 +144,7 @@ async def _regrade_live(
 
 
 async def _regrade_imported(
-    info: RunInfo, suite: Suite | None, judge: Judge | None, writer: RunWriter, staged: Staged
+    info: RunInfo, suite: Suite | None, judge: Judge | None, writer: RunWriter, staged: StagedStatements
 ) -> None:
     refuse_to_reset(suite)
     restorer = Restorer(Run(writer.path), suite) if suite and info.replayed else None

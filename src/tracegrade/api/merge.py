@@ -11,10 +11,9 @@ import msgspec
 from ..errors import InputError
 from ..runner.preflight import NO_CALLS
 from ..runner.shards import shard_numbers
-from ..store.differences import config_differences, in_brief, task_differences
+from ..store.differences import config_differences, join_differences, task_differences
 from ..store.ownership import Ownership, record_as_own
-from ..store.reviews import read_calibration
-from ..store.run import Run, StrPath, decode, read_tasks, rows, snapshot
+from ..store.run import Run, StrPath, decode, read_calibration, read_tasks, rows, snapshot
 from ..store.schema import STOPPED, RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
 from ..trace import Grade, Judgement, Label, Tally, Trace, Usage
@@ -94,7 +93,7 @@ def _refuse_differences(first: _Part, tasks: Sequence[TaskRecord], other: _Part)
     if differences:
         raise InputError(
             f"{first.path} and {other.path} are not shards of one run. From the first to the second: "
-            f"{in_brief(differences)}"
+            f"{join_differences(differences)}"
         )
 
 

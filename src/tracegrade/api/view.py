@@ -11,8 +11,7 @@ from ..errors import InputError
 from ..grading.judge.labels import apply_labels
 from ..metrics.outcomes import outcomes_by_task
 from ..runner.grading import store_grade
-from ..store.reviews import read_labels
-from ..store.run import Run, decode, read_info, read_tallies, read_task, read_tasks, rows
+from ..store.run import Run, decode, read_info, read_labels, read_tallies, read_task, read_tasks, rows
 from ..store.writer import RunWriter
 from ..trace import ERRORED_ENDINGS, PASSING, Attempt, Label, Subject, Trace, Verdict
 from .show import show

@@ -9,9 +9,8 @@ import msgspec
 from .._util.files import read_text
 from ..errors import InputError
 from ..metrics.agreement import Judged, agreement, corrected_success
-from ..store.differences import config_differences, in_brief
-from ..store.reviews import read_calibration
-from ..store.run import Run, StrPath, read_info, read_outlines, read_tallies
+from ..store.differences import config_differences, join_differences
+from ..store.run import Run, StrPath, read_calibration, read_info, read_outlines, read_tallies
 from ..trace import Calibration, Tally
 
 
@@ -53,7 +52,7 @@ def calibration_status(
         new_rubric = [f"the rubric of task {task!r} is new or has changed" for task in changed]
         for kind, lapses in (("criteria", changes + new_rubric), ("steps", changes)):
             if lapses:
-                reasons[kind] = f"its calibration has lapsed: {in_brief(lapses)}"
+                reasons[kind] = f"its calibration has lapsed: {join_differences(lapses)}"
             elif (found := agreement(getattr(known, kind)))["labels"]:
                 measures[kind], shortfalls = found, "; ".join(found["shortfalls"])
                 reasons[kind] = f"its calibration falls short: {shortfalls}" if shortfalls else None

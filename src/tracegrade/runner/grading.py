@@ -12,11 +12,9 @@ from ..grading.judge.asking import Judge
 from ..grading.judge.review import Reviewer
 from ..metrics.tally import tally
 from ..models.base import Model
-from ..store.reviews import read_judgements, read_labels
-from ..store.run import Run, decode, read_info
+from ..store.run import Run, decode, read_info, read_judgements, read_labels
 from ..store.schema import RunInfo
-from ..store.staging import Staged, count_traces, trace_batches
-from ..store.writer import RunWriter, Statement
+from ..store.writer import RunWriter, StagedStatements, Statement, count_traces, trace_batches
 from ..suite.suite import Suite
 from ..trace import Grade, Tally, Trace
 from .cores import map_on_cores, usable_cores
@@ -106,7 +104,7 @@ async def grade_stored(
 
 
 async def grade_in_bulk(
-    staged: Staged, grade_of: Callable[[Trace], Grade], writer: RunWriter, *, may_fork: bool
+    staged: StagedStatements, grade_of: Callable[[Trace], Grade], writer: RunWriter, *, may_fork: bool
 ) -> None:
     """A quicker `grade_stored`, for a run with no judge and grades that need no I/O. It may use several cores."""
     run = Run(writer.path)

@@ -11,7 +11,7 @@ from ..agents.limits import limits_for
 from ..agents.tool_loop import ToolLoop
 from ..errors import InputError, RunPaused
 from ..grading.answer_key import AnswerKey, answer_keys, tools_of
-from ..store.differences import config_differences, in_brief, task_differences
+from ..store.differences import config_differences, join_differences, task_differences
 from ..store.ownership import Ownership, record_as_own
 from ..store.run import Run, read_info, read_tallies, read_tasks
 from ..store.schema import STOPPED, RunInfo, TaskRecord, encode
@@ -130,7 +130,7 @@ def _refuse_changes(run: Run, info: RunInfo, records: Iterable[TaskRecord]) -> N
     differences = [*config_differences(stored.config, config), *task_differences(read_tasks(run), records)]
     differences += shard_differences(stored.shard, info.shard)
     if differences:
-        raise InputError(f"{run.path} cannot be resumed with a changed configuration: {in_brief(differences)}")
+        raise InputError(f"{run.path} cannot be resumed with a changed configuration: {join_differences(differences)}")
 
 
 async def _run_remaining(

@@ -8,8 +8,7 @@ from typing import get_args
 from msgspec import Struct
 
 from ..grading.answer_key import AnswerKey
-from ..store.reviews import read_judgements, read_labels
-from ..store.run import Run, read_abandoned
+from ..store.run import Run, read_abandoned, read_judgements, read_labels
 from ..trace import ERRORED_ENDINGS, Judgement, Label, Status, Tally, Usage
 from .preflight import needs_tools
 

@@ -1,1 +1,6 @@
-"""The run file."""
+"""The run file, one SQLite database for each run.
+
+`run` reads it and `writer` writes it; during a run, `journal` does the commits in a thread. `schema` has the tables.
+`opening`, `disk` and `locking` deal with the file system, and `ownership` with whether a run may name code to load.
+Import from those modules: a report should not have to load the writer.
+"""

@@ -48,7 +48,7 @@ def task_differences(old: Iterable[TaskRecord], new: Iterable[TaskRecord], parts
             yield f"task {task!r} changed its {' and '.join(changed)}"
 
 
-def in_brief(differences: Sequence[str]) -> str:
+def join_differences(differences: Sequence[str]) -> str:
     """The first few differences, and how many more there are."""
     more = len(differences) - _MOST_NAMED
     return "; ".join(differences[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
@@ -71,7 +71,6 @@ def same_tasks(
     differences = list(task_differences(old, new))
     if differences and not (allow_others and shared):
         advice = f"--common-tasks compares the {len(shared)} that are the same" if shared else "no task is the same"
-        raise InputError(
-            f"{first} and {second} are not comparable: {in_brief(differences)}. {advice[0].upper()}{advice[1:]}."
-        )
+        found = join_differences(differences)
+        raise InputError(f"{first} and {second} are not comparable: {found}. {advice[0].upper()}{advice[1:]}.")
     return shared

@@ -1,11 +1,15 @@
-"""A run file on its disk: who may write it, how a commit is made to last, and what is said when it cannot be."""
+"""The run file on disk: exclusive access, durable commits, network file systems, and errors in writing."""
 
 import contextlib
 import logging
 import os
+import re
 import sqlite3
+import subprocess
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +17,18 @@ import msgspec
 
 from ..errors import InputError
 from .locking import RunLock
-from .mounts import network_mount
 from .opening import connect, primary_code
 from .schema import SCHEMA
+
+_MOUNT_TABLE = Path("/proc/self/mountinfo")
+
+_WITH_SHARED_LOCKS = frozenset(
+    {"nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "afs", "ceph", "lustre", "gpfs", "beegfs", "wekafs", "panfs"}
+    | {"gfs2", "ocfs2", "glusterfs", "fuse.glusterfs", "fuse.ceph-fuse", "fuse.juicefs"}
+)
+_WITH_LOCAL_LOCKS = frozenset({"9p", "virtiofs", "vboxsf", "drvfs", "webdav", "fuse", "macfuse", "osxfuse"})
+_LOCAL_FUSE = frozenset({"fuse.fuse-overlayfs", "fuse.gocryptfs", "fuse.encfs", "fuse.mergerfs"})
+_NO_LOCKS = frozenset({"nolock", "nolocks", "locallocks", "local_lock=all", "local_lock=flock", "localflock", "nobrl"})
 
 Statement = tuple[str, Sequence[Any]]
 
@@ -28,26 +41,83 @@ _CAUSES = {
 }
 
 
+@dataclass(frozen=True)
+class Mount:
+    """An entry in the system's mount table."""
+
+    point: Path
+    kind: str
+    options: frozenset[str] = frozenset()
+
+    @property
+    def is_network(self) -> bool:
+        """FUSE counts unless it is known to be local, since nothing tells what is behind it."""
+        is_fuse = self.kind.startswith("fuse.") and self.kind not in _LOCAL_FUSE
+        return is_fuse or self.kind in _WITH_SHARED_LOCKS or self.kind in _WITH_LOCAL_LOCKS
+
+    @property
+    def shares_locks(self) -> bool:
+        """Whether a lock taken here is seen by the other machines."""
+        return self.kind in _WITH_SHARED_LOCKS and not self.options & _NO_LOCKS
+
+
+def network_mount(path: Path) -> Mount | None:
+    """The network file system that a path is on, if any."""
+    place = path.resolve()
+    if place.drive.startswith("\\\\"):  # Windows resolves a mapped drive to its share
+        return Mount(Path(place.anchor), "smbfs")
+    # The deepest mount holds the path. Of two at one point, as with an automounter, the later hides the earlier.
+    above = [mount for mount in reversed(_mounts()) if place.is_relative_to(mount.point)]
+    holding = max(above, key=lambda mount: len(mount.point.parts), default=None)
+    return holding if holding and holding.is_network else None
+
+
+def _mounts() -> list[Mount]:
+    try:
+        if sys.platform == "darwin":
+            return parse_bsd(subprocess.run(["/sbin/mount"], capture_output=True, text=True, timeout=5).stdout)
+        return parse_linux(_MOUNT_TABLE.read_text(errors="surrogateescape"))
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+
+
+def parse_linux(table: str) -> list[Mount]:
+    rows = re.findall(r"^(?:\S+ ){4}(\S+) (\S+) (?:\S+ )*?- (\S+) \S* (\S*)$", table, re.MULTILINE)
+    return [
+        Mount(Path(_unescaped(point)), kind, frozenset(f"{options},{more}".split(",")))
+        for point, options, kind, more in rows
+    ]
+
+
+def parse_bsd(table: str) -> list[Mount]:
+    rows = re.findall(r" on (/.*) \((\w+)(.*)\)$", table, re.MULTILINE)
+    return [Mount(Path(point), kind, frozenset(options.split(", ")[1:])) for point, kind, options in rows]
+
+
+def _unescaped(point: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point)
+
+
 class NoSpaceError(InputError):
-    """A write failed in a way that more room may mend."""
+    """A write failed in a way that more disk space may fix."""
 
 
 class RunFile:
-    """Any thread may commit, one at a time."""
+    """The lock on a run file and the connection that writes it. Any thread may commit, one at a time."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._real = path.resolve()
         self._network = network_mount(path)
-        self.lock = RunLock(path, seen_everywhere=self._network is None or self._network.shares_locks)
+        self.lock = RunLock(path, is_shared=self._network is None or self._network.shares_locks)
         self._connection: sqlite3.Connection | None = None
         self._opened: os.stat_result | None = None
-        self._is_ours = False
+        self._is_open = False
         self._in_use = threading.RLock()
         self._log = Path(f"{self._real}-wal")
         self._log_limit = _LONG_LOG
 
-    def take(self) -> None:
+    def open(self) -> None:
         try:
             self._real.parent.mkdir(parents=True, exist_ok=True)
             if self._real.is_file() and not (os.access(self._real, os.W_OK) and os.access(self._real.parent, os.W_OK)):
@@ -60,7 +130,7 @@ class RunFile:
         except OSError as error:
             cause = f"{error.filename} is not a folder" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(f"{self.path} cannot be written: {cause or error}") from None
-        self._is_ours = True
+        self._is_open = True
         if self._network:
             logging.getLogger("tracegrade").warning(
                 "%s is on a network file system (%s), so it is written with a rollback journal, which is slower.%s",
@@ -69,12 +139,12 @@ class RunFile:
                 "" if self._network.shares_locks else " Open it on no other machine meanwhile: locks are not shared.",
             )
 
-    def leave(self) -> None:
+    def close(self) -> None:
         with self._in_use:
-            self._is_ours = False
+            self._is_open = False
             try:
                 self.lock.free_space()
-                self._close()
+                self._disconnect()
             finally:
                 self.lock.release()
 
@@ -84,7 +154,7 @@ class RunFile:
         self._remove_logs()  # one left by a killed run whose file was deleted would be replayed into this one
         try:
             with (
-                self.failing_clearly("No run file was made."),
+                self.explain_errors("No run file was made."),
                 contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as new,
             ):
                 new.executescript(f"PRAGMA journal_mode = MEMORY; BEGIN; {SCHEMA} COMMIT;")
@@ -96,19 +166,19 @@ class RunFile:
 
     def discard(self) -> None:
         with self._in_use:
-            self._close()
+            self._disconnect()
             self._real.unlink(missing_ok=True)
             self._remove_logs()
 
     def commit(self, statements: Iterable[Statement]) -> None:
-        with self._in_use, self.failing_clearly():
+        with self._in_use, self.explain_errors():
             connection = self.connection()
-            self._check_still_ours()
+            self._check_not_replaced()
             _run_all(connection, statements)
             self._shorten_log(connection)
 
     def connection(self) -> sqlite3.Connection:
-        if not self._is_ours:
+        if not self._is_open:
             raise InputError(f"{self.path} is no longer open for writing")
         if self._connection is None:
             if self._network:  # a write-ahead log is indexed in shared memory, which machines cannot share
@@ -130,7 +200,7 @@ class RunFile:
         return self._connection
 
     @contextlib.contextmanager
-    def failing_clearly(self, outcome: str = "What it already held is kept.") -> Iterator[None]:
+    def explain_errors(self, outcome: str = "What it already held is kept.") -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, msgspec.DecodeError) as error:
@@ -138,7 +208,7 @@ class RunFile:
             kind = NoSpaceError if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) else InputError
             raise kind(f"{self.path} cannot be written: {_CAUSES.get(code, error)}. {outcome}") from None
 
-    def _check_still_ours(self) -> None:
+    def _check_not_replaced(self) -> None:
         """SQLite would go on writing to a file that nobody can open any more."""
         try:
             if self._opened and os.path.samestat(self._opened, self._real.stat()):
@@ -150,7 +220,7 @@ class RunFile:
         raise InputError(f"{self.path} was deleted, moved or replaced while it was being written")
 
     def _shorten_log(self, connection: sqlite3.Connection) -> None:
-        """Readers that overlap keep the log from starting over, so wait for a gap; less often if none comes."""
+        """Truncate a write-ahead log that overlapping readers have let grow. Try less often if they block that too."""
         with contextlib.suppress(OSError, sqlite3.Error):
             if (size := self._log.stat().st_size) > self._log_limit:
                 connection.execute("PRAGMA busy_timeout = 5000")
@@ -162,7 +232,7 @@ class RunFile:
             elif size < _LONG_LOG:
                 self._log_limit = _LONG_LOG
 
-    def _close(self) -> None:
+    def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection is None:
             return
@@ -186,7 +256,7 @@ def _run_all(connection: sqlite3.Connection, statements: Iterable[Statement]) ->
 
 
 def _sync_folder(folder: Path) -> None:
-    """Makes a new name outlast a power cut, where the system can."""
+    """Make a rename survive a power cut, where the system allows it."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -15,14 +15,18 @@ _RESERVE_BYTES = 8 * 2**20
 
 
 class RunLock:
-    """`RUN.lock`. It names its holder's machine, and can hold some disk space back."""
+    """The file `RUN.lock`. It names its holder's machine, and can reserve disk space for the last commits.
 
-    def __init__(self, run: Path, *, seen_everywhere: bool = True) -> None:
+    Args:
+        is_shared: whether all machines that can open the run see the lock.
+    """
+
+    def __init__(self, run: Path, *, is_shared: bool = True) -> None:
         self._run = run
         self._path = Path(f"{run.resolve()}.lock")  # one lock, by whichever link the run is reached
-        self._seen_everywhere = seen_everywhere
+        self._is_shared = is_shared
         self._descriptor: int | None = None
-        self._mark = f"{socket.gethostname()}\n".encode()
+        self._host = f"{socket.gethostname()}\n".encode()
         self._has_reserve = False
 
     def acquire(self) -> None:
@@ -30,9 +34,9 @@ class RunLock:
             descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
             try:
                 self._lock(descriptor)
-                # The last holder may have unlinked the file since it was opened, and a lock on that one bars nobody.
+                # The last holder may have unlinked the file since it was opened, which makes a lock on it useless.
                 if self._is_in_place(descriptor):
-                    self._sign(descriptor)
+                    self._write_host(descriptor)
                     self._descriptor = descriptor
                     _held.add(self)
             finally:
@@ -42,20 +46,20 @@ class RunLock:
     def renew(self) -> None:
         """Take the lock again if its file was deleted, which fails if another process has got in since."""
         if self._descriptor is not None and not self._is_in_place(self._descriptor):
-            self.let_go()
+            self.close()
         self.acquire()
 
     def release(self) -> None:
         if self._descriptor is None:
             return
         if sys.platform == "win32":  # which unlinks a file only when nobody has it open
-            self.let_go()
+            self.close()
         with contextlib.suppress(OSError):
             if self._descriptor is None or self._is_in_place(self._descriptor):
                 self._path.unlink()
-        self.let_go()
+        self.close()
 
-    def let_go(self) -> None:
+    def close(self) -> None:
         descriptor, self._descriptor, self._has_reserve = self._descriptor, None, False
         if descriptor is not None:
             os.close(descriptor)
@@ -68,11 +72,11 @@ class RunLock:
                 os.posix_fallocate(self._descriptor, 0, size)
 
     def free_space(self) -> bool:
-        """Whether there was a reserve to give back."""
+        """Give back the reserved space, and say whether there was any."""
         had_reserve, self._has_reserve = self._has_reserve, False
         if had_reserve and self._descriptor is not None:
             with contextlib.suppress(OSError):
-                os.ftruncate(self._descriptor, len(self._mark))
+                os.ftruncate(self._descriptor, len(self._host))
         return had_reserve
 
     def _lock(self, descriptor: int) -> None:
@@ -99,9 +103,9 @@ class RunLock:
         except FileNotFoundError:
             return False
 
-    def _sign(self, descriptor: int) -> None:
-        machine, is_whole, _ = os.read(descriptor, 256).partition(b"\n")
-        if not self._seen_everywhere and is_whole and machine + b"\n" != self._mark:
+    def _write_host(self, descriptor: int) -> None:
+        machine, is_complete, _ = os.read(descriptor, 256).partition(b"\n")
+        if not self._is_shared and is_complete and machine + b"\n" != self._host:
             raise InputError(
                 f"{self._run} may be being written by another process, on {machine.decode(errors='replace')}: this "
                 f"file system does not share locks between machines. If that process has ended, delete {self._path}"
@@ -109,19 +113,19 @@ class RunLock:
         with contextlib.suppress(OSError):  # on a full disk, the run file's own error says more
             os.ftruncate(descriptor, 0)
             os.lseek(descriptor, 0, os.SEEK_SET)
-            os.write(descriptor, self._mark)
-            if not self._seen_everywhere:
+            os.write(descriptor, self._host)
+            if not self._is_shared:
                 os.fsync(descriptor)
 
 
 _held: "weakref.WeakSet[RunLock]" = weakref.WeakSet()
 
 
-def _let_go_in_child() -> None:
+def _close_in_child() -> None:
     """A forked child that outlives a killed run would keep it locked."""
     for lock in _held:
-        lock.let_go()
+        lock.close()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go_in_child)
+    os.register_at_fork(after_in_child=_close_in_child)

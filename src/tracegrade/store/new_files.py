@@ -1,4 +1,4 @@
-"""Writing a file or folder that appears whole or not at all, and replaces nothing."""
+"""Creating an output file or folder atomically, without replacing anything."""
 
 import os
 import tempfile
@@ -9,21 +9,21 @@ from pathlib import Path
 from ..errors import InputError
 
 
-def refuse_taken(path: Path) -> None:
+def require_new(path: Path) -> None:
     if os.path.lexists(path):
         raise InputError(f"{path} already exists, and is never overwritten: choose another --out")
 
 
 @contextmanager
-def appearing_whole(path: Path) -> Iterator[Path]:
-    """Gives a place to write to, which becomes `path` if all goes well."""
-    refuse_taken(path)
+def create_atomically(path: Path) -> Iterator[Path]:
+    """Give a temporary path to write to, and rename it to `path` on success."""
+    require_new(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tracegrade-", dir=path.parent) as folder:
             unfinished = Path(folder, path.name)
             yield unfinished
-            refuse_taken(path)
+            require_new(path)
             unfinished.rename(path)
     except OSError as error:
         cause = f"{error.filename} is not a folder" if isinstance(error, FileExistsError) else error.strerror

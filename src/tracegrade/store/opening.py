@@ -29,7 +29,7 @@ def connect(path: Path, *, writable: bool = False, alone: bool = False) -> sqlit
         is_folder = os.path.isdir(path)  # noqa: PTH112
         raise InputError(f"{path}: {'this is a folder, not a run file' if is_folder else 'no such run file'}")
     if writable:
-        return _open(path, path, "rw", alone)  # the writer words SQLite's errors itself
+        return _open(path, path, "rw", alone)  # the writer explains SQLite's errors itself
     try:
         return _open_to_read(path)
     except sqlite3.Error as error:
@@ -37,6 +37,7 @@ def connect(path: Path, *, writable: bool = False, alone: bool = False) -> sqlit
 
 
 def primary_code(error: BaseException) -> int:
+    """SQLite's primary result code for an error, or 0."""
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
@@ -49,7 +50,7 @@ def _open_to_read(path: Path) -> sqlite3.Connection:
                 raise
             if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:
                 with contextlib.suppress(sqlite3.Error):
-                    _open(path, path, "rw").close()  # which undoes the half that a kill left
+                    _open(path, path, "rw").close()  # which rolls back the transaction that a kill left unfinished
     with _copying:
         return _open(_recovered_copy(path), path, "ro")
 
@@ -68,7 +69,7 @@ def _open(file: Path, name: Path, mode: str, alone: bool = False) -> sqlite3.Con
 
 
 def _recovered_copy(path: Path) -> Path:
-    """A temporary copy with its log worked in, kept until the original changes or the process ends."""
+    """A temporary copy with its log applied, kept until the original changes or the process ends."""
     real = path.resolve()
     try:
         version = _version(real)

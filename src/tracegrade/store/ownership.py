@@ -28,7 +28,7 @@ _CONTENTS = (
 
 
 class Ownership:
-    """Ask before the run is changed. What it allows is read from `info`, which is what was checked."""
+    """Whether a run is the user's own. Create it before changing the run, and read settings only from its `info`."""
 
     def __init__(self, run: Run) -> None:
         self._run, self.info = run, read_info(run)
@@ -54,7 +54,7 @@ class Ownership:
         if beside != original.resolve() and beside.exists():
             # A copy of one's own run may come back with other code beside it.
             if _folder_id(beside) not in (self._folders or ()):
-                raise InputError(f"the run was made with {original}, and now lies by {beside}: choose with {option}")
+                raise InputError(f"the run was made with {original}, and is now next to {beside}: choose with {option}")
             return beside
         if not original.exists():
             raise InputError(f"the run's {what} is no longer at {original}: say where it is with {option}")
@@ -62,7 +62,7 @@ class Ownership:
 
 
 def record_as_own(run: Run, before: Ownership | None = None, *, finished: bool = True) -> None:
-    """For a new run, or with what was known `before` a change: changing another's run does not make it one's own."""
+    """Record a new run as the user's own, or a changed one if it was theirs `before` the change."""
     if before and not before.is_own:
         return
     with contextlib.suppress(OSError, InputError, sqlite3.Error):  # the run is whole without its record

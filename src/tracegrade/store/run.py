@@ -13,7 +13,7 @@ import msgspec
 from .._util.secrets import scrub_json
 from .._util.values import split_pointer
 from ..errors import InputError
-from ..trace import NO_USAGE, Attempt, Change, Grade, Judgement, Status, Tally, Trace, Usage
+from ..trace import NO_USAGE, Attempt, Calibration, Change, Grade, Judgement, Label, Status, Tally, Trace, Usage
 from .opening import connect
 from .schema import RunInfo, TaskOutline, TaskRecord
 
@@ -91,7 +91,7 @@ def rows(run: Run, query: str, *values: Any) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def snapshot(run: Run) -> Iterator[sqlite3.Connection]:
-    """All queries see the run at one moment, even while it is being written."""
+    """A connection whose queries all see the run at one moment, even while it is being written."""
     with contextlib.closing(connect(run.path)) as connection:
         try:
             connection.execute("BEGIN")
@@ -137,7 +137,7 @@ def read_outlines(run: Run) -> Iterator[TaskOutline]:
 
 
 def offered_tools(run: Run) -> Callable[[Trace], list[dict[str, Any]]]:
-    """Finds the schemas of the tools that were on offer in an attempt."""
+    """A function that gives the schemas of the tools that the agent had in an attempt."""
     shared = read_info(run).tool_schemas
     own = {task.id: task.tool_schemas for task in read_tasks(run) if task.tool_schemas is not None}
     return lambda trace: (trace.recorded and trace.recorded.schemas) or own.get(trace.task, shared)
@@ -157,12 +157,12 @@ def read_tallies(run: Run) -> Iterator[Tally]:
 
 
 def read_statuses(run: Run, task: str) -> dict[int, Status]:
-    """Of a task's graded attempts, by trial."""
+    """The statuses of a task's graded attempts, by trial."""
     return dict(rows(run, "SELECT trial, status FROM grades WHERE task = ? ORDER BY trial", read_task(run, task).id))
 
 
 def read_abandoned(run: Run) -> list[tuple[Usage, bool]]:
-    """The spend that no grade holds, by attempt, and whether that attempt has been, or is being, run again."""
+    """The spend of each attempt that has no grade, and whether that attempt has been, or is being, run again."""
     query = "SELECT usage, 1 FROM abandoned UNION ALL SELECT usage, 0 FROM in_flight"
     with snapshot(run) as file:
         cut_off = [(decode(run, usage, Usage), bool(again)) for usage, again in file.execute(query)]
@@ -170,14 +170,14 @@ def read_abandoned(run: Run) -> list[tuple[Usage, bool]]:
 
 
 class _Spent(msgspec.Struct):
-    """Of a `Trace`."""
+    """The part of a stored `Trace` that holds its spend."""
 
     usage: Usage = Usage()
     user_usage: Usage = NO_USAGE
 
 
 def _ungraded_spend(run: Run, file: sqlite3.Connection) -> list[Usage]:
-    """Of the traces that a stopped run had stored and not yet graded, with what their judge had been paid."""
+    """The spend, the judge's included, of attempts that a stopped run had stored and not yet graded."""
     if file.execute("SELECT (SELECT count(*) FROM traces) = (SELECT count(*) FROM grades)").fetchone()[0]:
         return []
     spend = {}
@@ -189,3 +189,17 @@ def _ungraded_spend(run: Run, file: sqlite3.Connection) -> list[Usage]:
         if (task, trial) in spend:
             spend[task, trial] += decode(run, text, Judgement).usage
     return list(spend.values())
+
+
+def read_judgements(run: Run) -> Iterator[Judgement]:
+    for (record,) in rows(run, "SELECT record FROM judgements ORDER BY rowid"):
+        yield decode(run, record, Judgement)
+
+
+def read_labels(run: Run) -> list[Label]:
+    return [decode(run, record, Label) for (record,) in rows(run, "SELECT record FROM labels")]
+
+
+def read_calibration(run: Run) -> Calibration | None:
+    stored = list(rows(run, "SELECT value FROM meta WHERE key = 'calibration'"))
+    return decode(run, stored[0][0], Calibration) if stored else None

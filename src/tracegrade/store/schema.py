@@ -35,6 +35,8 @@ STOPPED = "Stopped early: "  # begins the notes that a resume drops
 
 
 class RunInfo(Struct, omit_defaults=True):
+    """A run's settings and origin, as stored."""
+
     suite: str
     agent: str
     trials: int
@@ -55,6 +57,8 @@ class RunInfo(Struct, omit_defaults=True):
 
 
 class TaskRecord(Struct, omit_defaults=True):
+    """A task as stored, with the digests by which runs are compared."""
+
     id: str
     digest: str
     parts: dict[str, str]  # a digest each of prompt, state, reference and checks

@@ -1,5 +1,8 @@
-"""Writing a run file. One process at a time owns it."""
+"""Writing a run file: the statements that store each record, and staging many of them for one commit."""
 
+import contextlib
+import pickle
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -17,23 +20,29 @@ from .schema import RunInfo, TaskRecord
 
 STORE_GRADE = "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?)"
 
+_BATCH_CHARACTERS = 250_000
+_MAX_IN_MEMORY = 64
+
 
 class RunWriter:
-    """Holds the lock from `with` on. Methods that return statements only build them; `commit` runs them."""
+    """Writes one run file, and holds its lock inside `with`.
+
+    Methods that return statements only build them; `commit` runs them.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.file = RunFile(path)
 
     def __enter__(self) -> Self:
-        self.file.take()
+        self.file.open()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.file.leave()
+        self.file.close()
 
     def create(self, statements: Iterable[Statement]) -> None:
-        """Make a new run file. It appears whole or not at all."""
+        """Create the run file atomically."""
         refuse_existing(self.path)
         self.file.create(statements)
 
@@ -41,12 +50,12 @@ class RunWriter:
         self.file.discard()
 
     def commit(self, statements: Iterable[Statement]) -> None:
-        """All or nothing, and on the disk when this returns."""
+        """Run the statements in one transaction, which is on disk when this returns."""
         self.file.commit(statements)
 
     def stored_traces(self, where: str = "1") -> Iterator[Trace]:
         """Traces joined with their grades, if any. Safe to use while their grades are being replaced."""
-        with self.file.failing_clearly():
+        with self.file.explain_errors():
             connection = self.file.connection()
             query = f"SELECT traces.rowid FROM traces LEFT JOIN grades USING (task, trial) WHERE {where}"
             for (rowid,) in connection.execute(query).fetchall():
@@ -92,12 +101,12 @@ class RunWriter:
         return [("INSERT OR REPLACE INTO in_flight VALUES (?, ?, ?)", (task, trial, self._json(usage)))]
 
     def abandon_in_flight(self, slot: tuple[str, int] | None = None) -> list[Statement]:
-        """Of one task and trial, or of all."""
+        """Count the spend of an unfinished attempt as abandoned: that of one task and trial, or of all."""
         rows, key = ("in_flight WHERE task = ? AND trial = ?", slot) if slot else ("in_flight", ())
         return [(f"INSERT INTO abandoned SELECT *, NULL FROM {rows}", key), (f"DELETE FROM {rows}", key)]
 
     def abandon(self, errored: Tally) -> list[Statement]:
-        """Set an errored attempt aside, with its trace and its spend, for the one that takes its place."""
+        """Move an errored attempt, with its trace and spend, out of the way of its rerun."""
         key, where = (errored.task, errored.trial), "WHERE task = ? AND trial = ?"
         usage = self._json(errored.usage + errored.user_usage)
         return [
@@ -112,3 +121,68 @@ class RunWriter:
 def refuse_existing(path: Path, advice: str = "") -> None:
     if path.exists():
         raise InputError(f"{path} already exists, and a run is never overwritten: choose another --out{advice}")
+
+
+class StagedStatements:
+    """Statements that wait for one commit, as when all grades are replaced. They spill into an unnamed file."""
+
+    def __init__(self, run: Path) -> None:
+        self._run = run
+        self._held: list[Statement] = []
+
+    def __enter__(self) -> Self:
+        with self._explain_errors():
+            # On the run's own disk, since the system's temporary folder is often kept in memory.
+            self._file = tempfile.TemporaryFile(prefix=".tracegrade-", dir=self._run.resolve().parent)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def extend(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            self._held.append(statement)
+            if len(self._held) >= _MAX_IN_MEMORY:
+                with self._explain_errors():
+                    pickle.dump(self._held, self._file)
+                self._held = []
+
+    def __iter__(self) -> Iterator[Statement]:
+        with self._explain_errors():
+            end = self._file.tell()
+            self._file.seek(0)
+            while self._file.tell() < end:
+                yield from pickle.load(self._file)
+        yield from self._held
+
+    @contextlib.contextmanager
+    def _explain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = error.strerror or error
+            raise InputError(f"{self._run} cannot be written: {cause}. What it already held is kept.") from None
+
+
+def count_traces(writer: RunWriter) -> int:
+    with writer.file.explain_errors():
+        return int(writer.file.connection().execute("SELECT count(*) FROM traces").fetchone()[0])
+
+
+def trace_batches(writer: RunWriter) -> Iterator[list[str]]:
+    """The traces as stored, task by task. Nothing may be committed until the last has been taken."""
+    batch, size = [], 0
+    with writer.file.explain_errors():
+        for (text,) in writer.file.connection().execute("SELECT trace FROM traces ORDER BY task, trial"):
+            batch.append(text)
+            if (size := size + len(text)) >= _BATCH_CHARACTERS:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def task_update(record: TaskRecord) -> Statement:
+    text = scrub_json(encode(record).decode())
+    return "UPDATE tasks SET digest = ?, record = ? WHERE id = ?", (record.digest, text, record.id)

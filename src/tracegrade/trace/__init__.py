@@ -3,17 +3,21 @@
 from .grades import (
     PASSING,
     Attempt,
+    Calibration,
     CallGrade,
     CheckResult,
+    Confusion,
     Grade,
+    Judgement,
+    Label,
+    Ruling,
     Source,
     Status,
     StepGrade,
+    Subject,
     Tally,
     Verdict,
 )
-from .judgements import Judgement, Ruling, Subject
-from .labels import Calibration, Confusion, Label
 from .records import (
     ERRORED_ENDINGS,
     RECORDED_UNMET,

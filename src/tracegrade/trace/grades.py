@@ -1,12 +1,13 @@
-"""What the graders say about a trace."""
+"""What graders, judges and people's labels say about a trace."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from .judgements import Judgement
 from .records import Ending, Trace
 from .usage import NO_USAGE, Usage
+
+Subject = str | int  # a criterion's text, or a step's number
 
 Status = Literal["passed", "failed", "errored", "unscored"]
 Source = Literal["rule", "reference", "judge", "label"]
@@ -24,6 +25,27 @@ Verdict = Literal[
     "ungraded",
 ]
 PASSING: frozenset[Verdict] = frozenset({"useful", "valid", "recovered"})
+
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+
+
+class Ruling(Struct):
+    subject: Subject
+    met: bool
+    reason: str
+
+
+class Judgement(Struct, omit_defaults=True):
+    """One question to a judge: a ruling on each subject, or else an error."""
+
+    task: str
+    trial: int
+    kind: Literal["criteria", "steps", "own"]  # "own" is a published suite's question, whose answer is the last reply
+    key: str  # a digest of the judge's settings, the prompt, the subjects and the transcript
+    rulings: list[Ruling] = []
+    error: str | None = None
+    replies: list[str] = []  # as they came, the unreadable ones too
+    usage: Usage = NO_USAGE
 
 
 class CallGrade(Struct, omit_defaults=True):
@@ -157,3 +179,30 @@ class Tally(Struct, omit_defaults=True):
     def __post_init__(self) -> None:
         if self.unchecked and self.status == "passed":  # as in Grade.settle
             self.status = "unscored"
+
+
+class Label(Struct, frozen=True, omit_defaults=True):
+    task: str
+    trial: int
+    subject: Subject
+    met: bool
+    verdict: Verdict | None = None  # for a step, where the label says more than pass or fail
+
+
+class Confusion(Struct, frozen=True, forbid_unknown_fields=True):
+    """A judge's verdicts against labels. Positive is "met"."""
+
+    true_positives: Count
+    false_negatives: Count
+    false_positives: Count
+    true_negatives: Count
+
+
+class Calibration(Struct):
+    """It holds counts and no conclusion, so whoever reads it applies the thresholds."""
+
+    calibration_version: Literal[1]
+    judge: dict[str, Any]  # the model, its sampling settings and the prompt's digest
+    rubrics: list[list[str]]
+    criteria: Confusion
+    steps: Confusion

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from ...errors import InputError, RunPaused
-from ...store.differences import in_brief
+from ...store.differences import join_differences
 from ...store.schema import TaskRecord
 from . import messages as m
 from .config import WorkerConfig
@@ -154,7 +154,7 @@ class Supervisor:
         if isinstance(report, m.Raised):
             return report.text.strip().splitlines()[-1] if report.kind == "crash" else report.text
         found = m.identity_differences(self._identity, report.identity)
-        return f"it differs from this process: {in_brief(found)}" if found else None
+        return f"it differs from this process: {join_differences(found)}" if found else None
 
     def _admit(self, remote: Remote) -> None:
         self._failed_starts = 0

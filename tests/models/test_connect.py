@@ -2,13 +2,12 @@ import base64
 import json
 import subprocess
 import sys
-from collections import defaultdict
 
 import pytest
 from mock_server import MockServer, completion, in_order
 from models.talk import ask, client_of, error, talk
 
-from tracegrade.cli._options import agent_options, judge_options
+from tracegrade.cli._options import AgentOptions, JudgeOptions, ModelOptions, agent_arguments, judge_arguments
 from tracegrade.errors import InfrastructureError, InputError
 from tracegrade.models.base import Model, Price
 from tracegrade.models.chat import OPENAI
@@ -165,6 +164,7 @@ def test_a_key_goes_to_its_issuer_or_where_it_is_named(monkeypatch, key, setting
 @pytest.mark.parametrize(("other", "shares"), [("openai-responses/m", True), ("anthropic/m", False)])
 def test_a_judge_or_user_shares_the_agents_server_only_within_a_provider(other, shares):
     server = {"base_url": LOCAL, "api_key_env": "MINE", "header": ["X-Key: 1"]}
-    given = defaultdict(lambda: None, model="openai/m", judge=other, user_model=other, **server)
-    for model in (judge_options(given)["judge"], agent_options(given)["user_model"]):
+    agents, settings = AgentOptions(model="openai/m", user_model=other), ModelOptions(**server)
+    judge = judge_arguments(JudgeOptions(other), agents, settings)["judge"]
+    for model in (judge, agent_arguments(agents, settings)["user_model"]):
         assert list(map(bool, (model.base_url, model.api_key_env, model.headers))) == [shares] * 3

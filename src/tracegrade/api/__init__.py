@@ -1,1 +1,1 @@
-"""A Python function for each command."""
+"""The library: a module for each command, with the functions behind it. The top-level package exports them."""

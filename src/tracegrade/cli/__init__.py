@@ -1,4 +1,4 @@
-"""The command line: parse arguments, call the library, print."""
+"""The command line: a module for each command, which parses its arguments, calls `api` and prints."""
 
 from .app import main
 

@@ -25,14 +25,15 @@ _ROWS_AT_ONCE = 200
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
+    """Print to standard error, without control characters."""
     from ..report.formatting import printable
 
     print(printable(message), file=sys.stderr)
 
 
 def print_json(document: Mapping[str, Any]) -> None:
-    """A run's `by_task` is written in portions, as it may be far larger than the rest."""
+    """A run's `by_task` is written in chunks, as it may be far larger than the rest."""
     from .._util.secrets import scrub_json
 
     if "by_task" not in document:
@@ -49,9 +50,9 @@ def _indented_list(rows: Iterable[Any]) -> Iterator[str]:
     import msgspec
 
     rest, opening = iter(rows), "["
-    while portion := list(islice(rest, _ROWS_AT_ONCE)):
+    while chunk := list(islice(rest, _ROWS_AT_ONCE)):
         # In a list of its own, for the right indent. With one, the standard library is ten times slower.
-        text = msgspec.json.format(msgspec.json.encode([portion])).decode()
+        text = msgspec.json.format(msgspec.json.encode([chunk])).decode()
         if not text.isascii():  # escaped, so that it is JSON in any encoding
             text = _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
         yield opening + text[len("[\n  [") : -len("\n  ]\n]")]
@@ -60,7 +61,7 @@ def _indented_list(rows: Iterable[Any]) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Reading a large run makes millions of objects and no cycles, so looking for cycles only takes time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -75,6 +76,7 @@ def collector_paused() -> Iterator[None]:
 def print_document(
     document: Mapping[str, Any], blocks: Callable[[Mapping[str, Any]], Any], *, as_json: bool, markdown: bool = False
 ) -> None:
+    """Print a result as JSON, as Markdown or for the terminal. `blocks` lays it out for the last two."""
     if as_json and markdown:
         raise InputError("choose one of --json and --markdown")
     if as_json:
@@ -90,7 +92,7 @@ def print_document(
 
 
 def write_junit(path: Path, xml: str) -> None:
-    """An earlier report is replaced, but a slip of the hand must not replace a run."""
+    """An earlier report is replaced, but a mistyped name must not overwrite a run."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             if b"<" not in file.read(16):
@@ -100,24 +102,26 @@ def write_junit(path: Path, xml: str) -> None:
 
 
 @contextlib.contextmanager
-def users_prints_on_stderr() -> Iterator[None]:
+def stdout_to_stderr() -> Iterator[None]:
     """Standard output is for the result alone, whatever a suite or an agent prints."""
     with contextlib.redirect_stdout(sys.stderr):
         yield
 
 
 def command_line(*words: object) -> str:
+    """A tracegrade command, quoted for a shell."""
     return shlex.join(["tracegrade", *map(str, words)])
 
 
 def exit_with(decision: Mapping[str, Any]) -> None:
+    """Exit with the code for a gate's verdict."""
     raise typer.Exit({"pass": 0, "fail": FAILED, "inconclusive": INCONCLUSIVE}[decision["verdict"]])
 
 
 def finish_with_report(
-    summary: Mapping[str, Any], *, as_json: bool, must_be_whole: bool, decision: Mapping[str, Any] | None = None
+    summary: Mapping[str, Any], *, as_json: bool, require_complete: bool, decision: Mapping[str, Any] | None = None
 ) -> None:
-    """Print the short report of a run that was just written, and exit with 3 if attempts are left open."""
+    """Print the short report of a run that was just written, and exit with 3 if attempts errored or are missing."""
     if as_json:
         print_json({**summary, "gate": decision} if decision else summary)
     else:
@@ -140,6 +144,6 @@ def finish_with_report(
             print_blocks(console, gate_blocks(decision))
     if decision:
         exit_with(decision)
-    missing = summary.get("shard", summary)["missing"]  # a shard answers for its own attempts only
-    if summary["attempts"]["errored"] or (must_be_whole and missing):
+    missing = summary.get("shard", summary)["missing"]  # a shard counts its own attempts only
+    if summary["attempts"]["errored"] or (require_complete and missing):
         raise typer.Exit(INCONCLUSIVE)

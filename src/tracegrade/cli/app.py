@@ -12,7 +12,8 @@ from typing import Annotated
 import typer
 
 from ..errors import InputError
-from ._output import BAD_INPUT, INTERRUPTED, collector_paused, complain
+from ._options import with_option_groups
+from ._output import BAD_INPUT, INTERRUPTED, gc_paused, print_error
 from .audit import audit
 from .calibrate import calibrate
 from .compare import compare
@@ -55,8 +56,8 @@ _COMMANDS: list[Callable[..., None]] = [
     report,
     show,
     grade,
-    collector_paused()(compare),
-    collector_paused()(gate),
+    gc_paused()(compare),
+    gc_paused()(gate),
     explain,
     fork,
     audit,
@@ -67,7 +68,8 @@ _COMMANDS: list[Callable[..., None]] = [
     export,
 ]
 for command in _COMMANDS:
-    app.command(command.__name__.rstrip("_"))(command)
+    summary = (command.__doc__ or "").partition("\n")[0]  # given, or the list of commands would cut it short
+    app.command(command.__name__.rstrip("_"), short_help=summary)(with_option_groups(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -88,6 +90,7 @@ def tracegrade(
 
 
 def main() -> None:
+    """The entry point. Sets up signals and streams, and runs the command."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -99,7 +102,7 @@ def main() -> None:
     try:
         _dispatch()
     except SystemExit as leaving:
-        # Python waits for threads that an agent left hanging. The result is out, so they get a moment and no more.
+        # Python waits for threads that an agent left hanging. The result is out, so they get only a few seconds.
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         last_resort = threading.Timer(_SECONDS_TO_EXIT, os._exit, [leaving.code or 0])
@@ -112,10 +115,10 @@ def _dispatch() -> None:
     try:
         app(prog_name="tracegrade")
     except InputError as error:
-        complain(f"Error: {error}")
+        print_error(f"Error: {error}")
         sys.exit(BAD_INPUT)
     except OSError as error:
-        complain(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+        print_error(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
         sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
@@ -124,11 +127,11 @@ def _dispatch() -> None:
 def _print_crash(kind: type[BaseException], error: BaseException, frames: object) -> None:
     import traceback
 
-    complain("".join(traceback.format_exception(error)).rstrip())
+    print_error("".join(traceback.format_exception(error)).rstrip())
 
 
 def _unless_interrupted(event: "sys.UnraisableHookArgs") -> None:
-    """A second Ctrl-C may land in a finaliser, where Python would print it as a fault."""
+    """A second Ctrl-C may land in a finaliser, where Python would print it as an error."""
     if event.exc_type is not KeyboardInterrupt:
         sys.__unraisablehook__(event)
 

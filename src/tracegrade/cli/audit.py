@@ -5,21 +5,21 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from . import _options as options
-from ._output import FAILED, INCONCLUSIVE, print_json, users_prints_on_stderr
+from ._output import FAILED, INCONCLUSIVE, print_json, stdout_to_stderr
 
 
 def audit(
     suite: Annotated[str, Argument(metavar="SUITE", help="A suite's file or name.", show_default=False)],
     data: options.Data = None,
-    task: Annotated[list[str] | None, Option(metavar="ID", help="Only this task; repeatable, may hold *.")] = None,
+    task: Annotated[list[str] | None, Option(metavar="ID", help="Only this task id or pattern; repeatable.")] = None,
     tag: Annotated[list[str] | None, Option(metavar="NAME", help="Only tasks with this tag; repeatable.")] = None,
     unconfined: options.Unconfined = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Look for faults in a suite, with no model: exit 1 if there are any, 3 if tasks could not be run."""
+    """Look for mistakes in a suite, without a model: exit 1 if there are any, 3 if tasks could not be run."""
     from ..api import audit as api
 
-    with users_prints_on_stderr():
+    with stdout_to_stderr():
         document = api.audit(suite, data=data, tasks=task or (), tags=tag or ())
     if as_json:
         print_json(document)

@@ -13,8 +13,10 @@ from ._output import command_line, print_json
 def calibrate(
     run: options.RunFile,
     sample: Annotated[Path | None, Option(metavar="FILE.csv", help="Write a sample for people to label.")] = None,
-    size: Annotated[int | None, Option(metavar="N", help="Criteria to draw, and as many steps. [default: 100]")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Decides which are drawn. [default: 0]")] = None,
+    size: Annotated[
+        int | None, Option(metavar="N", help="How many criteria to sample, and how many steps. [default: 100]")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The seed for the sample. [default: 0]")] = None,
     labels: Annotated[Path | None, Option(metavar="FILE.csv", help="Read labels, and store them in the run.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE.json", help="Write the calibration, for later runs.")] = None,
     as_json: options.AsJson = False,
@@ -24,11 +26,11 @@ def calibrate(
     from ..report.calibration import calibration_blocks, sample_blocks
     from ..report.terminal import make_console, print_blocks
 
-    drawing = {name: value for name, value in (("size", size), ("seed", seed)) if value is not None}
+    sampling = {name: value for name, value in (("size", size), ("seed", seed)) if value is not None}
     if sample and not (labels or out):
-        result = api.sample_for_labels(run, sample, **drawing)
+        result = api.sample_for_labels(run, sample, **sampling)
         blocks = sample_blocks(result, command_line("calibrate", run, "--labels", sample))
-    elif not (sample or drawing):
+    elif not (sample or sampling):
         result = api.calibrate(run, labels, out=out)
         blocks = calibration_blocks(result)
     else:

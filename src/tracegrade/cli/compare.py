@@ -16,7 +16,7 @@ def compare(
     as_json: options.AsJson = False,
     markdown: options.AsMarkdown = False,
 ) -> None:
-    """Set runs against each other, task by task."""
+    """Compare runs of one suite, task by task."""
     from ..api import compare as api
     from ..report.comparison import comparison_blocks
 

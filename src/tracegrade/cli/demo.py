@@ -11,11 +11,11 @@ from ._output import command_line, print_json
 
 def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="Where the runs go. [default: in runs/]")] = None,
-    trials: Annotated[int, Option(metavar="N", help="Passes over all tasks.")] = 5,
-    seed: Annotated[int, Option(metavar="N", help="The seed of the scripted agents' slips.")] = 0,
+    trials: Annotated[int, Option(metavar="N", help="Attempts at each task.")] = 5,
+    seed: Annotated[int, Option(metavar="N", help="The seed for the scripted agents' mistakes.")] = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """See both grades on a support desk, with two scripted agents and no key."""
+    """Grade two scripted agents on a sample suite. Needs no API key."""
     from ..api.demo import run_demo
     from ..api.explain import explain
     from ..api.report import summarize
@@ -43,6 +43,8 @@ def demo(
             text("\n2. The step grade: a well-formed refund, accepted by the tool, on a failed task\n", "bold")
         )
         print_attempt(console, example)
+        console.print(text("\n3. Where that attempt broke, shown by replaying it with a repair\n", "bold"))
+        console.print(text(explained(explain(steady, example["task"], example["trial"])["attempts"][0])))
     console.print(text("\nTry next", "bold"))
     for words in (
         ("report", runs["erratic"].path),
@@ -52,9 +54,6 @@ def demo(
         ("init", "my-suite"),
     ):
         say(console, f"  {command_line(*words)}")
-    if example:
-        console.print(text("\n3. Where that attempt broke, shown by replaying it with a repair\n", "bold"))
-        console.print(text(explained(explain(steady, example["task"], example["trial"])["attempts"][0])))
 
 
 def _has_accepted_wrong_refund(attempt: dict[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from ..errors import InputError
 from . import _options as options
-from ._output import print_document, users_prints_on_stderr
+from ._output import print_document, stdout_to_stderr
 
 
 def draft(
@@ -35,6 +35,6 @@ def draft(
         if not name or key in columns:
             raise InputError(f"--column is written KEY=COLUMN, as in prompt=Description, once for each key: {each!r}")
         columns[key] = name
-    with users_prints_on_stderr():
+    with stdout_to_stderr():
         document = api.draft(source, out, suite=suite, data=data, columns=columns, skip_bad=skip_bad)
     print_document(document, draft_blocks, as_json=as_json)

@@ -5,26 +5,26 @@ from typing import Annotated
 from typer import Argument, Option
 
 from . import _options as options
-from ._output import print_json, users_prints_on_stderr
+from ._output import print_json, stdout_to_stderr
 
 
 def explain(
     run: options.RunFile,
     task: Annotated[str | None, Argument(metavar="[TASK]", help="Only this task.", show_default=False)] = None,
-    trial: Annotated[int | None, Option(metavar="N", help="Only this trial of it.")] = None,
-    everything: Annotated[bool, Option("--all", help="Every attempt, not a few for each cause.")] = False,
-    budget: Annotated[int, Option(metavar="N", help="The most replays to search with, per attempt.")] = 1000,
-    suite: Annotated[str | None, Option(metavar="FILE", help="The suite. [default: the run's own]")] = None,
+    trial: Annotated[int | None, Option(metavar="N", help="Only this trial of that task.")] = None,
+    everything: Annotated[bool, Option("--all", help="Show every failed attempt, not a few for each cause.")] = False,
+    budget: Annotated[int, Option(metavar="N", help="The most replays to spend on one attempt.")] = 1000,
+    suite: options.SuiteOfRun = None,
     data: options.Data = None,
     unconfined: options.Unconfined = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show by replay where each failed attempt broke, and what to mend first."""
+    """Show by replay where each failed attempt broke, and what to fix first."""
     from ..api import explain as api
     from ..report.diagnosis import explanation_blocks
     from ..report.terminal import make_console, print_blocks
 
-    with users_prints_on_stderr():
+    with stdout_to_stderr():
         document = api.explain(run, task, trial, suite=suite, data=data, budget=budget)
     if as_json:
         print_json(document)

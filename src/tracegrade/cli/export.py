@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from . import _options as options
-from ._output import print_document, users_prints_on_stderr
+from ._output import print_document, stdout_to_stderr
 
 
 def export(
@@ -26,7 +26,7 @@ def export(
         int | None, Option(metavar="N", help="For swe-bench: the trial whose patches are written. [default: 0]")
     ] = None,
     suite: Annotated[
-        str | None, Option("--suite", metavar="SUITE", help="For preferences. [default: the run's own]")
+        str | None, Option("--suite", metavar="SUITE", help="For preferences: the suite. [default: the run's own]")
     ] = None,
     data: options.Data = None,
     as_json: options.AsJson = False,
@@ -35,6 +35,6 @@ def export(
     from ..api import export as api
     from ..report.exports import export_blocks
 
-    with users_prints_on_stderr():
+    with stdout_to_stderr():
         document = api.export(run, out, format=format, table=table, trial=trial, suite=suite, data=data)
     print_document(document, export_blocks, as_json=as_json)

@@ -10,20 +10,30 @@ from ..errors import InputError
 from . import _options as options
 from ._output import exit_with, print_document, write_junit
 
-Limits = list[str] | None
+Repeated = list[str] | None
 
 
 def gate(
     run: options.RunFile,
     config: Annotated[Path | None, Option("--config", "--gate", metavar="FILE", help="Rules in TOML.")] = None,
-    min_success: Annotated[float | None, Option(metavar="X", help="The least success rate, as in 0.8.")] = None,
-    floors: Annotated[Limits, Option("--min", metavar="METRIC[:TAG]=X", help="A floor; repeatable.")] = None,
-    ceilings: Annotated[Limits, Option("--max", metavar="METRIC[:TAG]=X", help="A ceiling; repeatable.")] = None,
-    must_pass: Annotated[Limits, Option(metavar="ID", help="A task or pattern that must always pass.")] = None,
-    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run not to fall behind.")] = None,
-    max_regression: Annotated[float | None, Option(metavar="X", help="The margin, as in 0.02. [default: 0]")] = None,
+    min_success: Annotated[
+        float | None, Option(metavar="X", help="The lowest success rate that passes, as in 0.8.")
+    ] = None,
+    floors: Annotated[
+        Repeated, Option("--min", metavar="METRIC[:TAG]=X", help="A metric's minimum; repeatable.")
+    ] = None,
+    ceilings: Annotated[
+        Repeated, Option("--max", metavar="METRIC[:TAG]=X", help="A metric's maximum; repeatable.")
+    ] = None,
+    must_pass: Annotated[Repeated, Option(metavar="ID", help="A task or pattern that must always pass.")] = None,
+    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run that this one must not be worse than.")] = None,
+    max_regression: Annotated[
+        float | None, Option(metavar="X", help="How much worse it may be, as in 0.02. [default: 0]")
+    ] = None,
     common_tasks: options.CommonTasks = False,
-    blocking: Annotated[Limits, Option(metavar="METRIC", help="A step metric whose rules block.")] = None,
+    blocking: Annotated[
+        Repeated, Option(metavar="METRIC", help="Let this step metric's rules fail the gate, not just warn.")
+    ] = None,
     confident: Annotated[bool, Option("--confident", help="Decide on the 95% interval, not the estimate.")] = False,
     calibration: options.Calibration = None,
     trust_judge: Annotated[str | None, Option(metavar="MODEL", help="Let this uncalibrated judge decide.")] = None,
@@ -31,7 +41,7 @@ def gate(
     as_json: options.AsJson = False,
     markdown: options.AsMarkdown = False,
 ) -> None:
-    """Decide a release: exit 0 to ship, 1 not to, 3 if the run cannot tell."""
+    """Decide a release: exit 0 to ship, 1 not to, 3 if the run is inconclusive."""
     from ..api import gate as api
     from ..report.ci import gate_blocks, gate_junit
 
@@ -47,7 +57,7 @@ def gate(
     exit_with(decision)
 
 
-def _limits(by_side: Mapping[str, Limits]) -> dict[str, Any]:
+def _limits(by_side: Mapping[str, Repeated]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for side, texts in by_side.items():
         for text in texts or ():

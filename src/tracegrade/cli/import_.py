@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from . import _options as options
-from ._output import finish_with_report, users_prints_on_stderr
+from ._output import finish_with_report, stdout_to_stderr
 
 
 def import_(
@@ -14,24 +14,22 @@ def import_(
         list[Path], Argument(metavar="FILE...", help="Files, folders, or - for stdin.", show_default=False)
     ],
     out: Annotated[Path, Option(metavar="RUN", help="The run file to make.", show_default=False)],
+    *,
     suite: Annotated[str | None, Option(metavar="NAME", help="Replay the calls in this suite's environment.")] = None,
     data: options.Data = None,
     unconfined: options.Unconfined = False,
     outcomes: Annotated[Path | None, Option(metavar="TABLE", help="CSV or JSON Lines: task, trial, result.")] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out bad records, and count them.")] = False,
-    judge: options.Judge = None,
-    judge_base_url: options.JudgeBaseUrl = None,
-    judge_api_key_env: options.JudgeKeyVariable = None,
-    judge_price: options.JudgePrices = None,
-    judge_steps: options.JudgeSteps = False,
+    judging: options.JudgeOptions,
+    verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Grade traces that other tools wrote. The format is told by content."""
-    judging = options.judge_options(locals())
-
+    """Grade traces that other tools wrote. The format is detected from the content."""
     from ..api.import_ import import_traces
     from ..api.report import summarize
 
-    with users_prints_on_stderr():
-        stored = import_traces(files, out, suite=suite, data=data, outcomes=outcomes, skip_bad=skip_bad, **judging)
-    finish_with_report(summarize(stored), as_json=as_json, must_be_whole=False)
+    with stdout_to_stderr():
+        stored = import_traces(
+            files, out, suite=suite, data=data, outcomes=outcomes, skip_bad=skip_bad, **options.judge_arguments(judging)
+        )
+    finish_with_report(summarize(stored), as_json=as_json, require_complete=False)

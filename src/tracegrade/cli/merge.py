@@ -19,4 +19,4 @@ def merge(
     from ..api.report import lazy_summary
 
     merged = api.merge(*runs, out=out)
-    finish_with_report(lazy_summary(merged, brief=not as_json), as_json=as_json, must_be_whole=True)
+    finish_with_report(lazy_summary(merged, brief=not as_json), as_json=as_json, require_complete=True)

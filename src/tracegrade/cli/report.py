@@ -7,7 +7,7 @@ from typer import Option
 
 from ..errors import InputError
 from . import _options as options
-from ._output import collector_paused, complain, print_document, users_prints_on_stderr, write_junit
+from ._output import gc_paused, print_document, print_error, stdout_to_stderr, write_junit
 
 
 def report(
@@ -15,9 +15,9 @@ def report(
     as_json: options.AsJson = False,
     markdown: options.AsMarkdown = False,
     junit: options.Junit = None,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Also write one page that works offline.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained HTML report.")] = None,
     gate: options.GateFile = None,
-    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run for the page to compare with.")] = None,
+    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run to compare with in the HTML report.")] = None,
     no_explain: options.NoExplain = False,
     suite: options.SuiteToExplain = None,
     data: options.Data = None,
@@ -30,7 +30,7 @@ def report(
 
     if not html and (gate or baseline or no_explain or suite or data):
         raise InputError("--gate, --baseline, --suite, --data and --no-explain apply to --html only")
-    with collector_paused():
+    with gc_paused():
         summary = lazy_summary(run, gpus=gpus, calibration=calibration, brief=not as_json)
     if junit:
         from ..report.ci import run_junit
@@ -39,7 +39,7 @@ def report(
     if html:
         from ..report.viewer.single_file import html_report
 
-        with users_prints_on_stderr():
+        with stdout_to_stderr():
             page = html_report(
                 run,
                 html,
@@ -51,10 +51,10 @@ def report(
                 gpus=gpus,
                 calibration=calibration,
             )
-    with collector_paused():
+    with gc_paused():
         print_document(summary, report_blocks, as_json=as_json, markdown=markdown)
     if html:
         if page["not_explained"]:
-            complain(f"The page explains no failure: {page['not_explained']}")
+            print_error(f"The page explains no failure: {page['not_explained']}")
         left_out = len(page["left_out"])
-        complain(f"Wrote {html}" + f", without {left_out:,} of the traces; the page lists them" * bool(left_out))
+        print_error(f"Wrote {html}" + f", without {left_out:,} of the traces; the page lists them" * bool(left_out))

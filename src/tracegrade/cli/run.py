@@ -1,76 +1,87 @@
 """`tracegrade run`."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from ..errors import InputError
 from . import _options as options
-from ._output import INTERRUPTED, complain, finish_with_report, users_prints_on_stderr
+from ._output import INTERRUPTED, finish_with_report, print_error, stdout_to_stderr
 
 _FAULT_HELP = "Inject error, timeout, rate_limit or lost_reply into the Nth call; repeatable."
 _SUITE_HELP = "file.py, file.py:name, a task file, demo, or a name that `suites` lists."
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    """Options that go to the field of `RunConfig` with the same name."""
+
+    out: Annotated[Path | None, Option(metavar="RUN", help="The run file. [default: a new one in runs/]")] = None
+    resume: Annotated[bool, Option("--resume", help="Finish the missing and errored attempts of --out.")] = False
+    gate: Annotated[
+        Path | None, Option(metavar="FILE", help="Gate rules in TOML; the run stops once their verdict is settled.")
+    ] = None
+    trials: Annotated[int, Option(metavar="N", help="Attempts at each task.")] = 3
+    concurrency: Annotated[int, Option(metavar="N", help="Attempts in flight at once.")] = 8
+    workers: Annotated[int, Option(metavar="N", help="Run attempts in this many processes.")] = 1
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run attempts on the Dask cluster at this address.")
+    ] = None
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run only the Ith of N parts; see `merge`.")] = None
+    tasks: Annotated[
+        list[str] | None, Option("--task", metavar="ID", help="Only this task id or pattern; repeatable.")
+    ] = None
+    tags: Annotated[list[str] | None, Option("--tag", metavar="NAME", help="Only tasks with this tag; repeatable.")] = (
+        None
+    )
+    data: options.Data = None
+    max_run_cost: Annotated[
+        float | None, Option(metavar="USD", help="Start no more attempts once the run has spent this.")
+    ] = None
+    faults: Annotated[list[str] | None, Option("--fault", metavar="KIND[:TOOL][@N]", help=_FAULT_HELP)] = None
+    fault_rate: Annotated[float | None, Option(metavar="X", help="The share of trials that get faults.")] = None
+    seed: Annotated[int, Option(metavar="N", help="The seed for injected faults and for a gated run's order.")] = 0
+    preflight: Annotated[
+        bool | None,
+        Option("--preflight/--no-preflight", help="Test the model first. [default: if its first reply calls no tool]"),
+    ] = None
+    calibration: options.Calibration = None
+    gpus: options.Gpus = None
+
+
+@dataclass(frozen=True)
+class LimitOptions:
+    """The fields of `Limits`."""
+
+    max_steps: Annotated[int | None, Option(metavar="N", help="The most steps in an attempt. [default: 100]")] = None
+    max_seconds: Annotated[
+        float | None, Option(metavar="SECONDS", help="The time limit of an attempt. [default: 1800]")
+    ] = None
+    max_cost: Annotated[float | None, Option(metavar="USD", help="The most that one attempt may spend.")] = None
+    tool_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="The time limit of a tool call. [default: 120]")
+    ] = None
+
+
 def run(
     suite: Annotated[str, Argument(metavar="SUITE", help=_SUITE_HELP, show_default=False)],
-    model: options.ModelName = None,
-    agent: options.Agent = None,
-    agent_command: options.AgentCommand = None,
-    agent_url: options.AgentUrl = None,
-    proxy_model: options.ProxyModel = None,
-    out: Annotated[Path | None, Option(metavar="RUN", help="The run file. [default: a new one in runs/]")] = None,
-    resume: Annotated[bool, Option("--resume", help="Finish the missing and errored attempts of --out.")] = False,
-    gate: Annotated[Path | None, Option(metavar="FILE", help="Gate rules; stop once they are settled.")] = None,
-    trials: Annotated[int, Option(metavar="N", help="Passes over all tasks.")] = 3,
-    concurrency: options.Concurrency = 8,
-    workers: Annotated[int, Option(metavar="N", help="Processes that share those attempts.")] = 1,
-    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do.")] = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Only the Ith of N parts; see `merge`.")] = None,
-    task: Annotated[list[str] | None, Option(metavar="ID", help="Only this id or pattern; repeatable.")] = None,
-    tag: Annotated[list[str] | None, Option(metavar="NAME", help="Only tasks with this tag; repeatable.")] = None,
-    data: options.Data = None,
-    max_steps: Annotated[int | None, Option(metavar="N", help="An attempt's steps. [default: 100]")] = None,
-    max_seconds: Annotated[float | None, Option(metavar="SECONDS", help="An attempt's time. [default: 1800]")] = None,
-    max_cost: Annotated[float | None, Option(metavar="USD", help="An attempt's budget of money.")] = None,
-    max_run_cost: Annotated[float | None, Option(metavar="USD", help="Start no attempt after this spend.")] = None,
-    tool_timeout: Annotated[float | None, Option(metavar="SECONDS", help="One call's time. [default: 120]")] = None,
-    fault: Annotated[list[str] | None, Option(metavar="KIND[:TOOL][@N]", help=_FAULT_HELP)] = None,
-    fault_rate: Annotated[float | None, Option(metavar="X", help="The share of trials that get faults.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Decides where faults fall, and a gated run's order.")] = 0,
-    base_url: options.BaseUrl = None,
-    api_key_env: options.KeyVariable = None,
-    temperature: options.Temperature = None,
-    max_tokens: options.MaxTokens = None,
-    max_tokens_field: options.MaxTokensField = None,
-    reasoning_effort: options.Effort = None,
-    parallel_calls: options.ParallelCalls = None,
-    stream: options.Stream = None,
-    preflight: options.Preflight = None,
-    extra_body: options.ExtraBody = None,
-    header: options.Headers = None,
-    price: options.Prices = None,
-    max_retries: options.MaxRetries = None,
-    request_timeout: options.RequestTimeout = None,
-    requests_per_minute: options.RequestRate = None,
-    tokens_per_minute: options.TokenRate = None,
-    user_model: options.UserModel = None,
-    user_base_url: options.UserBaseUrl = None,
-    user_api_key_env: options.UserKeyVariable = None,
-    judge: options.Judge = None,
-    judge_base_url: options.JudgeBaseUrl = None,
-    judge_api_key_env: options.JudgeKeyVariable = None,
-    judge_price: options.JudgePrices = None,
-    judge_steps: options.JudgeSteps = False,
-    calibration: options.Calibration = None,
-    gpus: options.Gpus = None,
+    agents: options.AgentOptions,
+    given: RunOptions,
+    budgets: LimitOptions,
+    settings: options.ModelOptions,
+    judging: options.JudgeOptions,
     unconfined: options.Unconfined = False,
+    verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Run a suite with a model or your own agent, and grade every attempt."""
-    players = options.agent_options(locals()) | options.judge_options(locals())
-    if (requests_per_minute or tokens_per_minute) and not (model or proxy_model or user_model or judge):
+    if not agents.model and (stray := list(settings.sampling)):
+        raise InputError(f"--{stray[0].replace('_', '-')} applies to --model only")
+    arguments = options.agent_arguments(agents, settings) | options.judge_arguments(judging, agents, settings)
+    has_model = agents.model or agents.proxy_model or agents.user_model or judging.judge
+    if (settings.requests_per_minute or settings.tokens_per_minute) and not has_model:
         raise InputError("a rate cap holds only for requests that tracegrade makes, and your own agent makes its own")
 
     from ..agents.limits import Limits
@@ -82,51 +93,22 @@ def run(
     from ..runner.resolve import new_run_path
     from ..runner.suites import load_suite
 
-    budgets: dict[str, Any] = {
-        "max_steps": max_steps,
-        "max_seconds": max_seconds,
-        "max_cost": max_cost,
-        "tool_timeout": tool_timeout,
-    }
-    limits = Limits(**{name: value for name, value in budgets.items() if value is not None})
-    with users_prints_on_stderr():
-        loaded = load_suite(suite, data)
-        if loaded.environment.is_app and (base_url or api_key_env or header) and not model:
+    arguments |= options.without_none(**vars(given), limits=Limits(**options.without_none(**vars(budgets))))
+    with stdout_to_stderr():
+        loaded = load_suite(suite, given.data)
+        if loaded.environment.is_app and settings.server and not agents.model:
             raise InputError(
                 "an App's requests go to OPENAI_BASE_URL or ANTHROPIC_BASE_URL, with those providers' keys: "
                 "set the variables, or add --model to use --base-url, --api-key-env or --header"
             )
-        out = out if out or resume else new_run_path(loaded.name)
+        out = arguments["out"] = given.out if given.out or given.resume else new_run_path(loaded.name)
         try:
             with ProgressDisplay(make_console(stderr=True)) as display:
-                stored = evaluate(
-                    loaded,
-                    **players,
-                    trials=trials,
-                    concurrency=concurrency,
-                    workers=workers,
-                    cluster=cluster,
-                    shard=shard,
-                    data=data,
-                    tasks=task or (),
-                    tags=tag or (),
-                    limits=limits,
-                    faults=fault or (),
-                    fault_rate=fault_rate,
-                    seed=seed,
-                    max_run_cost=max_run_cost,
-                    gpus=gpus,
-                    calibration=calibration,
-                    out=out,
-                    resume=resume,
-                    preflight=preflight,
-                    gate=gate,
-                    on_progress=display,
-                )
+                stored = evaluate(loaded, **arguments, on_progress=display)
         except KeyboardInterrupt:
-            kept = f" Finished attempts are kept: add --out {out} --resume to go on." if out and out.exists() else ""
-            complain(f"Interrupted.{kept}")
+            kept = f" Finished attempts are kept: add --out {out} --resume to continue." if out and out.exists() else ""
+            print_error(f"Interrupted.{kept}")
             raise Exit(INTERRUPTED) from None
-    decision = apply_gate(stored, gate) if gate else None
+    decision = apply_gate(stored, given.gate) if given.gate else None
     summary = lazy_summary(stored, brief=not as_json)
-    finish_with_report(summary, as_json=as_json, must_be_whole=True, decision=decision)
+    finish_with_report(summary, as_json=as_json, require_complete=True, decision=decision)

@@ -11,22 +11,25 @@ from typer import Argument, Exit, Option
 
 from ..errors import InputError
 from . import _options as options
-from ._output import INCONCLUSIVE, print_json, users_prints_on_stderr
+from ._output import INCONCLUSIVE, print_json, stdout_to_stderr
 
 
 def serve(
-    suite: Annotated[str, Argument(metavar="SUITE", help="As for run.", show_default=False)],
+    suite: Annotated[str, Argument(metavar="SUITE", help="A suite's file or name.", show_default=False)],
     task: Annotated[str, Argument(metavar="TASK", help="A task's id.", show_default=False)],
-    port: Annotated[int, Option(metavar="N", help="On 127.0.0.1. [default: a free one]", show_default=False)] = 0,
+    port: Annotated[
+        int, Option(metavar="N", help="The port on 127.0.0.1. [default: a free one]", show_default=False)
+    ] = 0,
     out: Annotated[Path | None, Option(metavar="RUN", help="Keep the attempt in this run file.")] = None,
     data: options.Data = None,
-    user_model: Annotated[str | None, Option(metavar="PREFIX/NAME", help="Plays a simulated user.")] = None,
-    user_base_url: Annotated[str | None, Option(metavar="URL", help="Its server.")] = None,
+    user_model: Annotated[str | None, Option(metavar="PREFIX/NAME", help="The model of a simulated user.")] = None,
+    user_base_url: Annotated[str | None, Option(metavar="URL", help="The server of --user-model.")] = None,
     user_api_key_env: options.UserKeyVariable = None,
     unconfined: options.Unconfined = False,
+    verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Offer one task's tools over MCP, to try by hand, and grade the attempt."""
+    """Serve one task's tools over MCP, to try by hand, and grade the attempt."""
     from ..api import serve as api
     from ..models.base import Model
     from ..report.attempt import print_attempt
@@ -36,7 +39,7 @@ def serve(
         raise InputError("--user-base-url and --user-api-key-env need --user-model")
     user = Model(user_model, base_url=user_base_url, api_key_env=user_api_key_env) if user_model else None
     terminal = _Terminal()
-    with users_prints_on_stderr():
+    with stdout_to_stderr():
         attempt = api.serve(
             suite, task, terminal.take_turn, on_call=terminal.show_call, port=port, user_model=user, out=out, data=data
         )
@@ -53,6 +56,8 @@ def serve(
 
 
 class _Terminal:
+    """Shows the conversation, and reads the person's replies from standard input."""
+
     def __init__(self) -> None:
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._is_reading = False

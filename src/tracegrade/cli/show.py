@@ -12,7 +12,7 @@ def show(
     run: options.RunFile,
     task: Annotated[str, Argument(metavar="TASK", help="A task's id.", show_default=False)],
     trial: Annotated[int | None, Option(metavar="N", help="The trial, from 0. [default: the first]")] = None,
-    full: Annotated[bool, Option("--full", help="Shorten nothing, and show reasoning.")] = False,
+    full: Annotated[bool, Option("--full", help="Print long values in full, and the model's reasoning.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Print one trace: steps, verdicts, state changes and checks."""

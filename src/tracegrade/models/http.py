@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import logging
 import random
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import aiohttp
 
 from .._util.deadlines import Deadline
 from .._util.json_text import decode, encode
+from .._util.logs import logger
 from .._util.values import shorten
 from ..errors import InfrastructureError, InputError, RunPaused
 from ..trace import Step, Usage
@@ -55,8 +57,11 @@ class Transport:
     ) -> Step:
         """The step that `read` makes out of the decoded body. A streamed body goes through `assemble` first."""
         admission, tries = self._admission or self._join(), Tries()
+        is_logged = logger.isEnabledFor(logging.DEBUG)
         while True:
             ticket = await admission.enter(len(body), while_queued)
+            if is_logged:
+                logger.debug("POST %s for %s, %d bytes", self._endpoint.public_url, self._model.name, len(body))
             try:
                 outcome = await self._try(body, read, assemble)
             except BaseException:
@@ -69,16 +74,21 @@ class Transport:
                 admission.count(ticket, outcome.usage or _UNKNOWN, outcome)
                 if admission.is_short_of_files:
                     self._note(FEW_FILES)
+                if is_logged:
+                    _log_reply(outcome, time.monotonic() - ticket.sent_at)
                 return outcome
             admission.leave(ticket, status=outcome.status)
             self._answered |= outcome.from_api
             seconds = time.monotonic() - ticket.sent_at
+            if is_logged:
+                logger.debug("request failed after %.2f s: %s", seconds, self._explain(outcome))
             self._raise_if_final(outcome, tries.failures, seconds)
             self._patience.failed(tries, outcome)
             pause = _pause(outcome, self._patience.doublings(tries))
             tries.paused += pause
             if tries.paused > TOTAL_PAUSE or not self._patience.allows_another(tries, outcome):
                 raise self._last_word(outcome, tries.failures)
+            logger.info("retry %d in %.2f s, after %s", tries.failures, pause, outcome.summary)
             on_wait(seconds + pause)
             await asyncio.sleep(pause)
 
@@ -190,6 +200,12 @@ class Transport:
         detail = shorten(self._endpoint.scrub(failure.detail), 600)  # in this order, or half a key could stay
         detail = "".join(filter(str.isprintable, detail))
         return f"{self._endpoint.public_url}: {failure.summary}" + (f": {detail}" if detail else "")
+
+
+def _log_reply(step: Step, seconds: float) -> None:
+    tokens = (step.usage or _UNKNOWN).tokens
+    content = "calls " + ", ".join(call.tool for call in step.calls) if step.calls else "text"
+    logger.debug("reply in %.2f s, %s tokens: %s", seconds, "unknown" if tokens is None else tokens, content)
 
 
 def _pause(failure: Failure, doublings: int) -> float:

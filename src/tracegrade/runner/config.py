@@ -29,11 +29,12 @@ class RunConfig:
     """The options of a run, as the user gave them. `resolve` turns them into a `RunContext`.
 
     Args:
-        suite: a `Suite`, or what `load_suite` takes, with `data` for a published one.
+        suite: a `Suite`, or what `load_suite` takes.
         model: a `Model`, or its name, as in "openai/gpt-4.1", to run in the built-in tool loop.
         agent: `def agent(conversation, tools) -> str`, "file.py:function", a `CommandAgent` or an `HttpAgent`.
         user_model: the model of simulated users; by default the agent's own model.
-        judge: decides each task's `rubric`; with `judge_steps`, it also grades the agent's messages.
+        judge: the model that grades each task's `rubric`.
+        judge_steps: have the judge grade the agent's messages too.
         calibration: a file that `calibrate` wrote for this judge.
         trials: attempts at each task.
         concurrency: attempts in flight at once, over all workers.
@@ -53,6 +54,7 @@ class RunConfig:
         resume: finish the missing and errored attempts of `out`.
         preflight: whether to probe the model before the run; by default only if its first reply calls no tool.
         gate: a gate file or dict. The attempts then run in a random order, and stop once its verdict is settled.
+        data: the folder of a published suite's data.
         on_progress: called at the start and after each attempt.
     """
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+from .._util.logs import current_attempt, logger
 from ..agents.tool_loop import ToolLoop
 from ..errors import RunPaused
 from ..grading.answer_key import AnswerKey
@@ -75,6 +76,8 @@ class LocalExecutor:
 
     async def run(self, slot: Slot, on_spend: OnSpend) -> Trace:
         context, key = self._context, self._keys[slot[0]]
+        current_attempt.set(slot)
+        logger.debug("started")
         trace = new_trace(context.suite, key.task, slot[1])
         if context.faults:
             trace.faults = list(map(str, context.faults.for_attempt(key, trace.trial)))
@@ -84,6 +87,7 @@ class LocalExecutor:
         return trace
 
     async def grade(self, slot: Slot, trace: Trace, earlier: Reviews, save: Save) -> Grade:
+        current_attempt.set(slot)
         grade = await grade_without_blocking(trace, self._keys[slot[0]])
         judge = self._context.judge
         if not (judge or earlier.judgements or earlier.labels or trace.recorded):

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+from .._util.logs import current_attempt
 from .._util.secrets import remember, scrub
 from ..errors import InputError
 from ..grading.judge.asking import Judge
@@ -90,6 +91,7 @@ async def grade_stored(
                 if (attempt := next(waiting, None)) is None:
                     return
                 trace, grade = await grade_of(attempt)
+            current_attempt.set((trace.task, trace.trial))
             await reviewer.review(trace, grade, lambda judgement: writer.commit(writer.judgement(judgement)))
             store_grade(writer, write, trace, grade)
             await asyncio.sleep(0)  # or Ctrl-C would have no effect until the end

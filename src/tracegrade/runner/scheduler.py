@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from .._util.logs import logger
 from .._util.secrets import scrub
 from ..errors import RunPaused
 from ..store.journal import Journal
@@ -93,6 +94,7 @@ class Scheduler:
         state.count(counts)
         if counts.reason:
             counts.reason = scrub(counts.reason)
+        logger.debug("%s%s", counts.status, f": {counts.reason}" if counts.reason else "", extra={"attempt": slot})
         state.progress.last = counts
         self._notify()
         try:
@@ -105,6 +107,7 @@ class Scheduler:
         try:
             return await self.executor.run(slot, self._on_spend)
         except AttemptLost:
+            logger.info("its worker was lost, so it starts again", extra={"attempt": slot})
             self._save_spend(journal)
             # Or the next try's spend would take the place of this one's.
             journal.write(self.writer.abandon_in_flight(slot))

@@ -4,6 +4,7 @@ A stream is held until it is whole: a client may run a call as soon as it has re
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from ..._util.json_text import decode, encode
+from ..._util.logs import logger
 from ...errors import InputError, RunPaused
 from ...models.base import TOOLS_ADVICE
 from ...models.client import CUT_OFF
@@ -109,7 +111,16 @@ class ModelProxy:
 
     async def _send(self, request: web.Request, path: str, body: bytes) -> Delivery | Failure:
         query = request.rel_url.raw_query_string
-        return await self._upstream.send(request.method, path, query, request.headers, body)
+        sending = self._upstream.send(request.method, path, query, request.headers, body)
+        if not logger.isEnabledFor(logging.DEBUG):
+            return await sending
+        # All attempts share the server, so its tasks do not know the current one.
+        whose, started = {"attempt": (self._recorder.trace.task, self._recorder.trace.trial)}, time.monotonic()
+        logger.debug("%s %s through the proxy, %d bytes", request.method, path, len(body), extra=whose)
+        outcome = await sending
+        result = outcome.summary if isinstance(outcome, Failure) else f"HTTP {outcome.status}"
+        logger.debug("%s in %.2f s", result, time.monotonic() - started, extra=whose)
+        return outcome
 
     async def _watch(self, work: Coroutine[Any, Any, T]) -> T:
         sending = asyncio.create_task(work)

@@ -24,6 +24,7 @@ class Setup(Struct):
     config: bytes  # a pickled WorkerConfig
     workers: int  # among how many the rate caps are shared
     expects_calls: bool | None
+    log_level: int
 
 
 class Identity(Struct):
@@ -116,8 +117,15 @@ class Status(Struct, tag=True):
     longest_stall: float
 
 
+class Logged(Struct, tag=True):
+    """A log message, which the writer passes to its own handlers."""
+
+    level: int
+    text: str
+
+
 Order = Position | Probe | RunAttempt | GradeAttempt | PreflightPassed | Finish
-Report = Ready | PreflightPassed | Spent | Judged | Done | Raised | Status
+Report = Ready | PreflightPassed | Spent | Judged | Done | Raised | Status | Logged
 
 
 def identity_of(config: Mapping[str, Any], records: Iterable[TaskRecord], files: Mapping[str, str]) -> Identity:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
+from ..._util.logs import logger
 from ...errors import InputError, RunPaused
 from ...store.schema import encode
 from . import messages as m
@@ -82,6 +83,8 @@ class Remote:
                     self._longest_attempt = report.longest_attempt or math.inf
                 if isinstance(report, m.Status):
                     self.status = report
+                elif isinstance(report, m.Logged):
+                    logger.log(report.level, "%s (%s)", report.text, self.link.name, extra={"attempt": None})
                 elif isinstance(report, m.Ready | m.PreflightPassed) or report.ticket is None:
                     yield report
                 elif report.ticket in self._open:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from importlib.metadata import version
 from typing import Any
 
+from ..._util.logs import logger
 from ...errors import InputError, RunPaused
 from ...store.differences import join_differences
 from ...store.schema import TaskRecord
@@ -63,7 +64,8 @@ class Supervisor:
         count = min(await launcher.open(), most)
         # The shares of a rate cap are fixed, so then a newcomer can only take the place of one that has left.
         self._most_workers = most if launcher.can_grow and not self._config.has_rate_caps else count
-        self._setup = m.Setup(version("tracegrade"), pickle.dumps(self._config), count, expects_calls)
+        log_level = logger.getEffectiveLevel() or 1  # 0 would defer to the worker's own root logger
+        self._setup = m.Setup(version("tracegrade"), pickle.dumps(self._config), count, expects_calls, log_level)
         self._monitor = asyncio.create_task(self._monitor_workers())
         while not self._has_begun:
             await self.wait_for_change()

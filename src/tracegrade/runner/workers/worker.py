@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import pickle
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 
 import msgspec
 
+from ..._util.logs import logging_to
 from ..._util.secrets import remember, scrub_json
 from ..._util.threads import run_blocking
 from ...agents.limits import limits_for
@@ -46,11 +48,21 @@ def main() -> None:
         loading.set()
         context = resolve(config.load(setup.workers))
         loading.clear()
-        run_blocking(worker.work(context, config.file_digests(), setup))
+        with logging_to(_LogForwarder(worker.send), setup.log_level):
+            run_blocking(worker.work(context, config.file_digests(), setup))
     except Exception as error:
         worker.send(_raised(None, error))
     worker.exit_soon()
     sys.exit()
+
+
+class _LogForwarder(logging.Handler):
+    def __init__(self, send: Callable[[m.Report], None]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send(m.Logged(record.levelno, record.getMessage()))
 
 
 class _Worker:

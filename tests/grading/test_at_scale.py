@@ -17,7 +17,7 @@ from tracegrade.grading import solutions
 from tracegrade.grading.answer_key import answer_keys
 from tracegrade.grading.in_a_row import execute_in_a_row
 from tracegrade.runner import cores, grading
-from tracegrade.store import writer as staging
+from tracegrade.store import writer
 from tracegrade.suite.checks import has_phrase
 from tracegrade.trace import Call
 
@@ -49,8 +49,8 @@ def stored(path):
 
 @pytest.fixture
 def run(out, monkeypatch):
-    monkeypatch.setattr(staging, "_BATCH_CHARACTERS", 3000)
-    monkeypatch.setattr(staging, "_MOST_HELD", 7)
+    monkeypatch.setattr(writer, "_BATCH_CHARACTERS", 3000)
+    monkeypatch.setattr(writer, "_MAX_IN_MEMORY", 7)
     return evaluate(refunds(), agent=slipping, trials=10, out=out).path
 
 

@@ -25,7 +25,7 @@ _WAITING = ("asyncio", "anyio", "selectors", "threading", "concurrent", "context
 _SAMPLE_SECONDS = 0.02
 
 _current: contextvars.ContextVar["Activity | None"] = contextvars.ContextVar("activity", default=None)
-_owners: "weakref.WeakKeyDictionary[asyncio.Task[Any], Activity]" = weakref.WeakKeyDictionary()
+_OWNER = "_tracegrade_activity"  # an attribute of tasks: each request starts one, and a weak dictionary costs more
 
 
 class Activity:
@@ -55,11 +55,11 @@ class Activity:
 
     def release(self, task: "asyncio.Task[Any]") -> None:
         """Stop counting a task, until it is added again."""
-        _owners.pop(task, None)
+        setattr(task, _OWNER, None)
 
     def network_waits(self) -> set[FrameType]:
         """The reads and connects that are pending. A frame stays the same only until something arrives."""
-        stacks = [_stack_of(task) for ref in self._tasks if (task := ref()) and _owners.get(task) is self]
+        stacks = [_stack_of(task) for ref in self._tasks if (task := ref()) and _owner_of(task) is self]
         threads = sys._current_frames() if self._threads else {}
         for ident in threads.keys() & self._threads.copy():
             stacks.append([frame for frame, _ in traceback.walk_stack(threads[ident])][::-1])
@@ -69,7 +69,7 @@ class Activity:
         return {wait for stack in stacks if is_network_wait(stack) and (wait := _innermost(stack))}
 
     def add(self, task: "asyncio.Task[Any]") -> None:
-        _owners[task] = self
+        setattr(task, _OWNER, self)
         if len(self._tasks) % 1024 == 1023:
             self._tasks = [ref for ref in self._tasks if ref()]
         self._tasks.append(weakref.ref(task))
@@ -97,15 +97,14 @@ def share(loop: asyncio.AbstractEventLoop) -> None:
         _sampler.further = (*_sampler.further, loop)
 
 
-def unblocked_time() -> float:
-    """A clock that stands still while any task holds a shared event loop."""
-    return time.monotonic() - _sampler.busy
-
-
 def is_network_wait(stack: Sequence[FrameType]) -> bool:
     """Whether a stack, outermost frame first, ends in a network client."""
     frame = _innermost(stack)
     return frame is not None and _is_in(frame, _NETWORK) and not _module(frame).startswith("aiohttp.web")
+
+
+def _owner_of(task: "asyncio.Task[Any]") -> Activity | None:
+    return getattr(task, _OWNER, None)
 
 
 def _innermost(stack: Sequence[FrameType]) -> FrameType | None:
@@ -182,7 +181,7 @@ class _Sampler:
     def _count(self, seconds: float) -> None:
         if running := [task for loop in (*self._loops, *self.further) if (task := asyncio.current_task(loop))]:
             self.busy += seconds
-            for activity in filter(None, set(map(_owners.get, running))):
+            for activity in filter(None, set(map(_owner_of, running))):
                 activity._not_blocked += seconds
 
 

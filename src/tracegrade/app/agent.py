@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
+from .._util.json_text import decode, encode
 from .._util.secrets import scrub
 from .._util.values import shorten
 from ..agents.base import Agent, AgentSession
@@ -28,7 +29,6 @@ from ..models import azure
 from ..models.base import Model, Price
 from ..models.client import CUT_OFF
 from ..models.connect import check_price
-from ..models.encoding import decode, encode
 from ..suite.faults import as_fault
 from ..suite.suite import Suite
 from ..trace import NO_USAGE, Call, CallError, Change, Message, Step, Usage

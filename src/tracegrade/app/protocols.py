@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from ..models.encoding import encode
+from .._util.json_text import encode
 from ..models.parts import read_arguments
 from ..trace import Call, Step
 

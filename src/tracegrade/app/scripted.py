@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiohttp import web
 
+from .._util.json_text import decode
 from ..agents.external.contract import AgentFailed
 from ..agents.external.server import refusal
 from ..environments.base import Reply, Session
@@ -23,7 +24,6 @@ from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError
 from ..grading.offered import guessed_kind
-from ..models.encoding import decode
 from ..suite.calls import ReferenceCall
 from ..suite.suite import suggestion
 from ..suite.task import SimulatedUser

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
+from .._util.deadlines import Deadline
 from .._util.values import normalise_numbers
 from ..errors import InfrastructureError, ToolError, describe
 from ..models.endings import find_outage
 from ..trace import Call, CallError, Change
 from .base import Reply, Session
-from .deadlines import Limit
 from .tools import Tool
 
 
@@ -55,14 +55,9 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
     if tool.context:
         arguments[tool.context] = session.context_for(tool)
     started = time.perf_counter()
-    deadline = asyncio.Timeout(None)
     try:
-        async with deadline:
-            limit = Limit(deadline, timeout)
-            try:
-                reply = await session.invoke(tool, arguments)
-            finally:
-                limit.cancel()
+        with Deadline(timeout) as deadline:
+            reply = await session.invoke(tool, arguments)
     except ToolError as error:
         raise_if_outage(error)
         reply = refuse(call, "tool_error", str(error))
@@ -71,11 +66,11 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
     except BaseException as error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise
-        if not deadline.expired():
+        if not deadline.expired:
             raise_if_outage(error)
             reply = refuse(call, "exception", describe(error))
         else:
-            reply = time_out(call, timeout, is_outage=session.silence_is_outage or limit.was_silent)
+            reply = time_out(call, timeout, is_outage=session.silence_is_outage or deadline.was_silent)
     finally:
         call.seconds = round(time.perf_counter() - started, 6)
     if call.error:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from .._util.json_text import parse_json as parse_json
+from .._util.json_text import parse_json
 from ..errors import InputError
 from .streams import as_utf8, chunks_of, decompressed
 

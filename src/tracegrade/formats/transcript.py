@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._util.json_text import parse_json
 from .._util.values import normalise_numbers
 from ..errors import InputError
 from ..grading.offered import reports_error
 from ..models.usage import chat_usage
 from ..trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
 from .base import Imported
-from .documents import parse_json, shaped
+from .documents import shaped
 from .tau_messages import Count
 from .tau_scoring import is_success
 

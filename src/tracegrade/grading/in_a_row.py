@@ -1,16 +1,15 @@
 """Running calls that are known beforehand, with one visit to a thread for many: a visit costs more than most tools."""
 
-import asyncio
 import contextlib
 import inspect
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._util.deadlines import Deadline
 from .._util.threads import in_thread, is_async
 from .._util.values import MISSING, normalise_numbers
 from ..environments.base import Reply, Session
-from ..environments.deadlines import Limit
 from ..environments.diff import EXACT
 from ..environments.execution import execute, reply_of, time_out
 from ..environments.memory import MemorySession
@@ -28,15 +27,10 @@ async def execute_in_a_row(
     """To the same effect as `execute` on each call in turn."""
     at = 0
     while at < len(calls):
-        visit, limit = _Visit(session), None
+        visit, deadline = _Visit(session), Deadline(timeout and timeout + _VISIT_SECONDS)
         if _plain_tool(session, tools, calls[at]):
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.Timeout(None) as deadline:
-                    limit = Limit(deadline, timeout and timeout + _VISIT_SECONDS)
-                    try:
-                        await in_thread(visit.run, tools, calls[at:])
-                    finally:
-                        limit.cancel()
+            with contextlib.suppress(TimeoutError), deadline:
+                await in_thread(visit.run, tools, calls[at:])
         done, unfinished = visit.done[:], visit.unfinished  # a copy, since an abandoned thread may add to the list
         for call, (reply, session.state, seconds) in zip(calls[at:], done, strict=False):
             call.result, call.changes, call.seconds = reply.text, reply.changes, round(seconds, 6)
@@ -46,7 +40,7 @@ async def execute_in_a_row(
             if unfinished.error is not None or unfinished.value is not MISSING:
                 await execute(unfinished, tools, calls[at], timeout)
             else:
-                time_out(calls[at], timeout, is_outage=bool(limit and limit.was_silent))
+                time_out(calls[at], timeout, is_outage=deadline.was_silent)
                 calls[at].changes = session.record_failed(unfinished.objects)
             at += 1
         elif not done:

@@ -8,12 +8,13 @@ from typing import Any
 
 import msgspec
 
+from .._util.json_text import encode
 from .._util.secrets import masked
 from .._util.values import MISSING, digest, normalise_numbers, split_pointer, untag_enums
 from ..agents.limits import limits_config
 from ..environments.state import State
 from ..grading.answer_key import AnswerKey
-from ..store.schema import RunInfo, TaskRecord, encode
+from ..store.schema import RunInfo, TaskRecord
 from ..suite.options import TaskOptions
 from ..suite.suite import Suite
 from ..suite.task import SimulatedUser, checks_spec, conversation_spec

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from .._util.json_text import encode
 from .._util.secrets import MARKER, Restored, remember, restore_json, scrub_json
 from ..environments.state import State
 from ..errors import InputError
@@ -14,7 +15,7 @@ from ..grading.attempt import grade_without_blocking
 from ..store.differences import task_differences
 from ..store.ownership import Ownership
 from ..store.run import Run, decode, read_state, rows
-from ..store.schema import TaskRecord, encode
+from ..store.schema import TaskRecord
 from ..suite.suite import Suite, suite_for
 from ..trace import Attempt, Call, Grade, Trace
 

@@ -6,6 +6,7 @@ from itertools import chain
 
 import msgspec
 
+from .._util.json_text import encode
 from .._util.secrets import remember, scrub, scrub_json
 from ..agents.limits import limits_for
 from ..agents.tool_loop import ToolLoop
@@ -14,7 +15,7 @@ from ..grading.answer_key import AnswerKey, answer_keys, tools_of
 from ..store.differences import config_differences, join_differences, task_differences
 from ..store.ownership import Ownership, record_as_own
 from ..store.run import Run, read_info, read_tallies, read_tasks
-from ..store.schema import STOPPED, RunInfo, TaskRecord, encode
+from ..store.schema import STOPPED, RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
 from ..users.tools import agent_tools
 from .config import RunConfig

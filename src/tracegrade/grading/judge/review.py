@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from ..._util.json_text import repair_surrogates
 from ..._util.secrets import anonymous, scrub, scrub_json
 from ..._util.values import digest
 from ...errors import InputError, describe
@@ -94,7 +95,7 @@ class Reviewer:
         asked = [{"id": id} if kind == "steps" else {"id": id, "text": text} for id, text in subjects.items()]
         data = json.dumps({kind: asked, "transcript": transcript(trace)}, ensure_ascii=False)
         # As the run file holds it: no key goes to the judge, and a stored trace finds its verdicts again.
-        data = scrub_json(data.encode(errors="replace").decode())
+        data = scrub_json(repair_surrogates(data))
         key = digest([judge_settings(self._config), json.loads(anonymous(data))])
         judgement = Judgement(trace.task, trace.trial, kind, key)
 
@@ -123,7 +124,7 @@ class Reviewer:
                 except ValueError as error:
                     raise Unreadable(str(error)) from None
 
-            texts = [scrub(text.encode(errors="replace").decode()) for text in (instructions, data)]
+            texts = [scrub(repair_surrogates(text)) for text in (instructions, data)]
             key = digest([judge_settings(self._config or {}), *map(anonymous, texts)])
             question = Judgement(trace.task, trace.trial, "own", key)
             judgement = await self._stored_or_asked(question, texts[0], texts[1], check, save)

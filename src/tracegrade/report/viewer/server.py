@@ -15,6 +15,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from ..._util.json_text import encode
 from ..._util.secrets import scrub, scrub_json
 from ..._util.threads import run_blocking
 from ...api import view as viewing
@@ -22,7 +23,6 @@ from ...api.view import LabelRequest
 from ...errors import InputError
 from ...runner.gate import Gate, GateSpec, load_gate
 from ...store.run import Run, StrPath
-from ...store.schema import encode
 from ..formatting import printable
 from . import documents
 from .page import render_page

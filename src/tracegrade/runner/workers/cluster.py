@@ -7,8 +7,8 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from ..._util.json_text import encode
 from ...errors import InputError, RunPaused, describe
-from ...store.schema import encode
 from . import relay
 from .links import SECONDS_TO_CLEAN_UP, SECONDS_WITHOUT_WORKERS, Link
 from .messages import Raised

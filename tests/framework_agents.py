@@ -21,7 +21,7 @@ from tracegrade import (
 SUITE = EXAMPLES / "memory/suite.py"
 POLICY = "You work at a shop's refund desk."
 MODEL, KEY = "gpt-4.1-mini", "sk-test-0123456789abcdef"
-LOOK, REFUND = scripted_model.look("A1"), scripted_model.refund("A1", 25)
+LOOK, REFUND = ("get_order", {"order_id": "A1"}), ("issue_refund", {"order_id": "A1", "amount": 25})
 
 
 def issue_refund(order_id: str, amount: float) -> str:

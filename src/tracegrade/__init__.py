@@ -77,6 +77,7 @@ if TYPE_CHECKING:
     from .suite.suite import Suite as Suite
     from .suite.task import SimulatedUser as SimulatedUser
     from .suite.task import Task as Task
+    from .testing import ScriptedModel as ScriptedModel
 
 # Imported on first use, so that a command pays only for what it needs.
 _NAMES_BY_MODULE = {
@@ -129,6 +130,7 @@ _NAMES_BY_MODULE = {
     "suite.shell": ["ShellEnvironment"],
     "suite.suite": ["Suite"],
     "suite.task": ["SimulatedUser", "Task"],
+    "testing": ["ScriptedModel"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

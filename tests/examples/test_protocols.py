@@ -1,13 +1,13 @@
 """The scripted model gives the same grades through every protocol, streamed or not."""
 
 import itertools
-import runpy
 
 import pytest
 from mock_server import MockServer
 from models.replies import NAMES, REPLY, streamed
 from models.sdk_types import protocol_of, validate
 from parity import EXAMPLES, assert_same_grades
+from scripted_model import SCRIPTS
 
 from tracegrade import Model, Price, evaluate, fork, summarize_fork
 
@@ -17,8 +17,6 @@ THOUGHT = {
     "anthropic": {"type": "thinking", "thinking": "", "signature": "signed"},
 }
 
-next_reply = runpy.run_path(str(EXAMPLES / "scripted_model.py"))["next_reply"]
-
 
 def scripted(request):
     protocol, history = protocol_of(request), request.get("messages") or request["input"]
@@ -27,8 +25,8 @@ def scripted(request):
         each.get("role") == "assistant" or each.get("type") in ("function_call", "reasoning") for each in history
     ]
     replies_so_far = sum(now and not before for before, now in itertools.pairwise(is_models))
-    reply = next_reply(first, replies_so_far, [tool.get("function", tool)["name"] for tool in request["tools"]])
-    parts = {"text" if isinstance(reply, str) else "calls": reply}
+    reply = SCRIPTS[first][min(replies_so_far, len(SCRIPTS[first]) - 1)]
+    parts = {"text": reply} if isinstance(reply, str) else {"calls": [(each.tool, each.arguments) for each in reply]}
     body = REPLY[protocol](**parts, **({"before": [THOUGHT[protocol]]} if protocol in THOUGHT else {}))
     return streamed(body) if request.get("stream") else body
 

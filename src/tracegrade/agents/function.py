@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .._util import plugins
 from .._util.activity import share
 from .._util.background import FRAMEWORK_LOOP
 from .._util.secrets import scrub
@@ -26,18 +27,29 @@ from .sources import sources_of_file, sources_of_object
 from .stepping import Stepper
 from .toolbox import Tools
 
+AGENTS = plugins.Registry("agent", {}, plugins.function)
+
 _ADAPTERS = {"agents": "from_openai_agents", "langgraph": "from_langgraph", "pydantic_ai": "from_pydantic_ai"}
 _stopping: set[asyncio.Task[Any]] = set()  # an agent that will not stop would otherwise be collected in mid-run
+
+
+def is_agent_name(spec: str) -> bool:
+    """Whether `--agent` names an installed plug-in, not a file."""
+    return split_name(spec)[0].suffix != ".py"
 
 
 class FunctionAgent(Agent):
     def __init__(
         self, function: Callable[..., Any] | str, price: Price | None = None, tools: Mapping[str, Tool] | None = None
     ) -> None:
-        if isinstance(function, str):
+        if isinstance(function, str) and is_agent_name(function):
+            if function not in AGENTS:
+                installed = f"; the installed agents are {', '.join(AGENTS.names())}" * bool(AGENTS.names())
+                raise InputError(f"an agent is given as file.py:function, not {function!r}{installed}")
+            self.label, self.function = function, AGENTS.load(function)
+            sources = [] if isinstance(self.function, Adapter) else sources_of_object(self.function)
+        elif isinstance(function, str):
             path, name = split_name(function)
-            if path.suffix != ".py":
-                raise InputError(f"an agent is given as file.py:function, not {function!r}")
             self.label = f"{path.name}:{name or 'agent'}"
             self.function = find_named(load_module(path), name or "agent")
             sources = sources_of_file(path, name or "agent")
@@ -61,6 +73,8 @@ class FunctionAgent(Agent):
             "code": code_digest(self.function, with_values=False),
             "sources": sources,
         }
+        if isinstance(function, str) and is_agent_name(function):
+            self.config["package"] = AGENTS.package(function)
         if isinstance(self.function, Adapter):
             self._identify(self.function, tools or {}, is_named=isinstance(function, str))
         if price:

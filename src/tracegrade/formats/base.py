@@ -18,8 +18,8 @@ class Imported:
     suite: str  # what was run, such as "tau2-retail"
     agent: str | None
     traces: list[Trace]
-    tools: dict[str, ToolInfo]
-    trials: int  # as planned, which may be more than the file holds
+    tools: dict[str, ToolInfo] = field(default_factory=dict)
+    trials: int = 1  # as planned, which may be more than the file holds
     unattempted: list[str] = field(default_factory=list)  # tasks that were planned and never started
     user: str | None = None  # the model that played the user
     notes: list[str] = field(default_factory=list)  # what the reader should know about the file
@@ -60,6 +60,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Format:
+    """A trace format that `import` can recognise and read. `read` raises InputError for a bad document."""
+
     looks_like: str  # for the message about a file that fits no format
     recognises: Callable[[Any], bool]  # cheap, and never raises
     read: Callable[[Any, Source], Imported]

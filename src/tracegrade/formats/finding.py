@@ -11,7 +11,7 @@ from ..errors import InputError
 from .archives import ZIP_MAGIC, unpack
 from .base import Source
 from .documents import file_chunks, within
-from .reading import FORMATS, Record, UnknownFormat, read_records
+from .reading import Record, UnknownFormat, formats, read_records
 from .streams import chunks_of, decompressed, peeked
 
 _ENDINGS = re.compile(r"(\.(jsonl?|ndjson|traj|eval|zip|gz|xz|bz2|zst))+$", re.IGNORECASE)
@@ -64,7 +64,7 @@ class Finder:
         folder = origin.path
         assert folder is not None
         try:
-            for each in FORMATS:
+            for each in formats():
                 if each.claims_folder and each.read_folder and each.claims_folder(folder):
                     whole = Origin(origin.shown, origin.name or folder.name, folder, origin.was_named)
                     try:

@@ -5,7 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
+from .._util.plugins import Registry
 from ..errors import InputError
+from ..trace import Message, Trace
 from . import bfcl, chat, documents, harbor, inspect_logs, langfuse, responses, swe_agent, tau2, tau_bench
 from .atif import reading as atif
 from .atof import reading as atof
@@ -14,26 +18,82 @@ from .documents import decode_json, file_chunks, within, within_limit
 from .otel import reading as otel
 from .streams import as_utf8, decompressed, lines_of
 
-# The first that recognises a document reads it.
-FORMATS = (
-    Format(
+
+def _guarded(name: str, found: Any) -> Format:
+    """A plug-in's format, wrapped so that its mistakes cost only the files that it claims."""
+    if not isinstance(found, Format):
+        raise TypeError(f"its entry point must name a tracegrade.extend.Format, not a {type(found).__name__}")
+
+    def test(function: Callable[[Any], bool]) -> Callable[[Any], bool]:
+        def guarded(given: Any) -> bool:
+            try:
+                return function(given)
+            except Exception:  # as when it looks for its keys in another format's list
+                return False
+
+        return guarded
+
+    def reader(function: Callable[..., Imported]) -> Callable[..., Imported]:
+        def guarded(*given: Any) -> Imported:
+            with FORMATS.blamed(name):
+                imported = function(*given)
+                # Through JSON, so that a value of the wrong type is refused now, and not when the run is read.
+                imported.traces = msgspec.json.decode(msgspec.json.encode(imported.traces), type=list[Trace])
+            for trace in imported.traces:
+                _number_events(trace)
+            return imported
+
+        return guarded
+
+    claims, read = found.claims_folder and test(found.claims_folder), found.read_folder and reader(found.read_folder)
+    return Format(found.looks_like, test(found.recognises), reader(found.read), found.per_line, claims, read)
+
+
+def _number_events(trace: Trace) -> None:
+    """Steps count from 1, and a turn starts when the user speaks after a step. A call without an id gets one."""
+    turn = answered = 0
+    for event in trace.events:
+        if isinstance(event, Message):
+            turn += event.role == "user" and answered == turn
+        else:
+            answered = turn
+        event.turn = turn
+    for index, step in enumerate(trace.steps, 1):
+        step.index = index
+        for number, call in enumerate(step.calls, 1):
+            call.id = call.id or f"call_{index}_{number}"
+
+
+_SPECIFIC = {
+    "tau-bench": Format(
         "tau-bench results (a list of attempts with task_id and traj)",
         tau_bench.recognises,
         lambda document, _: tau_bench.read(document),
     ),
-    Format("tau2-bench results (an object with simulations)", tau2.recognises, lambda document, _: tau2.read(document)),
-    atif.FORMAT,
-    atof.FORMAT,
-    harbor.FORMAT,
-    inspect_logs.FORMAT,
-    langfuse.FORMAT,
-    otel.FORMAT,
-    swe_agent.FORMAT,
-    bfcl.ANSWERS,
-    bfcl.RESULTS,
-    responses.FORMAT,
-    chat.FORMAT,  # last: other formats hold messages too
-)
+    "tau2": Format(
+        "tau2-bench results (an object with simulations)", tau2.recognises, lambda document, _: tau2.read(document)
+    ),
+    "atif": atif.FORMAT,
+    "atof": atof.FORMAT,
+    "harbor": harbor.FORMAT,
+    "inspect": inspect_logs.FORMAT,
+    "langfuse": langfuse.FORMAT,
+    "otel": otel.FORMAT,
+    "swe-agent": swe_agent.FORMAT,
+    "bfcl-answers": bfcl.ANSWERS,
+    "bfcl-results": bfcl.RESULTS,
+}
+_GENERAL = {"responses": responses.FORMAT, "chat": chat.FORMAT}  # other formats hold messages too
+FORMATS: Registry[Format] = Registry("format", _SPECIFIC | _GENERAL, _guarded)
+
+
+def formats() -> Iterator[Format]:
+    """In the order in which they are tried. Plug-ins are looked for only if no specific format fits."""
+    yield from _SPECIFIC.values()
+    yield from FORMATS.installed().values()
+    yield from _GENERAL.values()
+
+
 _LINES_TO_TELL = 8
 
 
@@ -130,15 +190,15 @@ def _parsed(line: bytes | None) -> Any:
 
 
 def _format_of(document: Any) -> Format | None:
-    return next((each for each in FORMATS if each.recognises(document)), None)
+    return next((each for each in formats() if each.recognises(document)), None)
 
 
 def _line_format(document: Any) -> Format | None:
-    return next((each for each in FORMATS if each.per_line and each.recognises(document)), None)
+    return next((each for each in formats() if each.per_line and each.recognises(document)), None)
 
 
 def _unknown() -> str:
-    return f"not a known trace format; expected {' or '.join(each.looks_like for each in FORMATS)}"
+    return f"not a known trace format; expected {' or '.join(each.looks_like for each in formats())}"
 
 
 def _documents(chunks: Iterator[bytes], file: str, on_bad: OnBad) -> Iterator[tuple[int, str, Any]]:

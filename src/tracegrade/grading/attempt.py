@@ -88,6 +88,8 @@ def _graded(trace: Trace, key: AnswerKey, checks: list[CheckResult], problem: st
     rubric = [] if trace.ending in ERRORED_ENDINGS else list(key.task.rubric)
     grade = _with_steps(trace, guide, status, checks, state_passed, rubric)
     grade.error = problem
+    for declared in key.task.checks:  # the score of a check that gave no answer is unknown, not left out of the mean
+        grade.scores |= dict.fromkeys(declared.min_scores)
     for check in checks:
         if check.scores or check.unchecked:
             grade.scores |= check.scores

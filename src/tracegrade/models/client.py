@@ -152,7 +152,7 @@ class HttpClient(ABC, Generic[H]):
         step, reply = read
         step.usage = usage = self._usage(reply)
         if self._reached_cap(usage) or step.stop_reason in CUT_OFF:
-            _mark_truncated(step)
+            mark_truncated(step)
         return step
 
     def _adapt(self, refusal: str, sent: frozenset[str]) -> bool:
@@ -270,7 +270,7 @@ def _given_twice(name: str) -> InputError:
     return InputError(f"{name!r} is given both in extra_body and as a setting of its own. Drop one.")
 
 
-def _mark_truncated(step: Step) -> None:
+def mark_truncated(step: Step) -> None:
     step.stop_reason = "truncated"
     step.flags.append("truncated")
     if step.calls:

@@ -3,13 +3,37 @@
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from importlib import import_module
 from typing import Any
 
+from .._util.plugins import Registry
 from .._util.values import is_number
 from ..errors import InputError
 from .base import Client, Model, Price
+
+
+def _lazily(module: str, client: str) -> Callable[[Model, str], Client]:
+    """The clients import aiohttp, which commands without a model do not need."""
+    return lambda model, name: getattr(import_module(module, __package__), client)(model, name)
+
+
+def _provider(name: str, found: Any) -> Callable[[Model, str], Client]:
+    if not (isinstance(found, type) and hasattr(found, "thread")):
+        raise TypeError("its entry point must name a subclass of tracegrade.extend.Provider")
+    return found
+
+
+PROVIDERS = Registry(
+    "provider",
+    {
+        "openai": _lazily(".chat", "ChatClient"),
+        "openai-responses": _lazily(".responses", "ResponsesClient"),
+        "anthropic": _lazily(".anthropic", "AnthropicClient"),
+    },
+    _provider,
+)
 
 
 def connect(model: Model) -> Client:
@@ -19,24 +43,17 @@ def connect(model: Model) -> Client:
         InputError: a setting is wrong, or the key is missing.
     """
     prefix, _, name = model.name.partition("/")
-    if prefix not in ("openai", "openai-responses", "anthropic"):
+    if prefix not in PROVIDERS:
+        others = ", ".join(f"{each}/" for each in PROVIDERS.names() if each != "openai")
         raise InputError(
             f"The model {model.name!r} has no known protocol prefix. "
-            f"For OpenAI or any compatible server, write 'openai/{model.name or 'NAME'}'. "
-            "The others are openai-responses/ and anthropic/."
+            f"For OpenAI or any compatible server, write 'openai/{model.name or 'NAME'}'. The others are {others}."
         )
     if not name.strip():
         raise InputError(f"The model {model.name!r} has no name after its prefix, as in 'openai/gpt-4.1'.")
     _check_settings(model)
-
-    # These import aiohttp, which commands without a model do not need.
-    from .anthropic import AnthropicClient
-    from .chat import ChatClient
-    from .responses import ResponsesClient
-
-    if prefix == "anthropic":
-        return AnthropicClient(model, name)
-    return ChatClient(model, name) if prefix == "openai" else ResponsesClient(model, name)
+    with PROVIDERS.blamed(prefix):
+        return PROVIDERS.load(prefix)(model, name)
 
 
 def check_price(price: Price) -> None:

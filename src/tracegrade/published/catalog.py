@@ -1,25 +1,41 @@
-"""The published suites, by name."""
+"""The suites that have a name: the published ones, and those that plug-ins add."""
 
+import inspect
 import os
+import pkgutil
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+from .._util import plugins
 from ..errors import InputError
-from ..suite.suite import Suite, suggestion
+from ..suite.suite import Suite, suggestion, validate
 from .downloads import Unavailable
-from .entry import Entry
+from .entry import SuiteCard
 
 _FAMILIES = ("tau2", "bfcl", "harbor", "swe_bench", "pinchbench", "gaia2")
 
-PUBLISHED: dict[str, Entry] = {
+PUBLISHED: dict[str, SuiteCard] = {
     entry.name: entry for family in _FAMILIES for entry in import_module(f".{family}.cards", __package__).ENTRIES
 }
 
 
-def entry_named(name: str) -> Entry:
-    if name not in PUBLISHED:
-        raise InputError(f"there is no published suite {name!r}{suggestion(name, PUBLISHED)}")
-    return PUBLISHED[name]
+def _card(name: str, found: Any) -> SuiteCard:
+    if isinstance(found, SuiteCard):
+        return replace(found, name=name)
+    loader, package = plugins.function(name, found), SUITES.package(name)
+    title = (inspect.getdoc(loader) or name).partition("\n")[0]
+    return SuiteCard(name=name, loader=loader, title=title, source=f"the package {package}", finds_data=True)
+
+
+SUITES: plugins.Registry[SuiteCard] = plugins.Registry("suite", PUBLISHED, _card)
+
+
+def entry_named(name: str) -> SuiteCard:
+    if name not in SUITES:
+        raise InputError(f"there is no published suite {name!r}{suggestion(name, SUITES.names())}")
+    return SUITES.load(name)
 
 
 def load_published(name: str, data: Path | None) -> Suite:
@@ -34,6 +50,10 @@ def load_published(name: str, data: Path | None) -> Suite:
             raise InputError(f"{error}. Without the download, {name} needs --data DIR: {entry.data}") from None
     if data is None and not entry.finds_data:
         raise InputError(f"{name} needs --data DIR: {entry.data}")
-    module, _, function = entry.loader.partition(":")
-    suite: Suite = getattr(import_module(f".{module}", __package__), function)(data)
+    with SUITES.blamed(name):
+        suite = (pkgutil.resolve_name(entry.loader) if isinstance(entry.loader, str) else entry.loader)(data)
+        if not isinstance(suite, Suite):
+            raise TypeError(f"it returned a {type(suite).__name__}, not a Suite")
+    if name not in PUBLISHED:  # those are sound, and some build a task's tools only on use
+        validate(suite)
     return suite

@@ -1,22 +1,41 @@
-"""A published suite's card: what is known of it before any data is read."""
+"""`SuiteCard`: what is known of a named suite before any data is read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+from ..suite.suite import Suite
 from .downloads import Download
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class SuiteCard:
+    """A suite that `run NAME` can load, and what `suites` prints about it.
+
+    Args:
+        loader: a function from the `--data` path to the `Suite`, or "module:function" to import it on use.
+        title: its authors' name for it, with the version.
+        source: where it is published.
+        tasks: how many there are, in words: "50", or "any number".
+        verification: what decides the outcome.
+        data: what `--data` names, to follow "--data is".
+        needs: what it needs besides the data and a model.
+        weaknesses: a sentence each.
+        idle_floor: how many tasks an agent that does nothing passes, and of how many.
+        download: where the data comes from without `--data`.
+        finds_data: `--data` is optional, and without it the loader gets None.
+    """
+
     name: str
-    title: str  # upstream's name for it, with the version that was checked
-    source: str  # upstream's address
-    measures: str
-    tasks: str  # how many upstream has, in words: "50", or "any number"
-    verification: str  # what decides the outcome
-    data: str  # what --data names, to follow "--data is"
-    needs: tuple[str, ...] = ()  # besides the data and a model
-    weaknesses: tuple[str, ...] = ()  # a sentence each
-    idle_floor: tuple[int, int] | None = None  # tasks that an idle agent passes, of those tried; None if not measured
-    loader: str  # "module:function" below this package, imported on use. It takes the data's path and gives a Suite
-    download: Download | None = None  # where the data comes from without --data
-    finds_data: bool = False  # without --data the loader gets None, and looks in an installed package
+    loader: str | Callable[[Path | None], Suite]
+    title: str
+    source: str = "not stated"
+    measures: str = "not stated"
+    tasks: str = "not stated"
+    verification: str = "not stated"
+    data: str = "not stated"
+    needs: tuple[str, ...] = ()
+    weaknesses: tuple[str, ...] = ()
+    idle_floor: tuple[int, int] | None = None
+    download: Download | None = None
+    finds_data: bool = False

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from ..errors import InputError
-from ..published.catalog import PUBLISHED, load_published
+from ..published.catalog import PUBLISHED, SUITES, load_published
 from ..store.ownership import Ownership
 from ..store.run import Run, read_info
-from ..suite.loading import load_suite_file
+from ..suite.loading import ENVIRONMENTS, load_suite_file
 from ..suite.python_files import split_name
 from ..suite.suite import Suite, validate
 
@@ -24,7 +24,7 @@ def load_suite(suite: Suite | StrPath, data: StrPath | None = None) -> Suite:
         return suite
     spec = os.fspath(suite)
     path, name = split_name(spec)
-    if spec in PUBLISHED:
+    if spec != DEMO and not path.suffix and spec in SUITES:
         loaded = load_published(spec, None if data is None else Path(data))
         loaded.source = {"name": spec} | ({} if data is None else {"path": str(Path(data).resolve())})
     elif spec == DEMO:
@@ -33,17 +33,20 @@ def load_suite(suite: Suite | StrPath, data: StrPath | None = None) -> Suite:
         loaded = support_desk()
         loaded.source = {"name": spec}
     elif not path.suffix and not path.exists():
-        names = ", ".join([DEMO, *PUBLISHED])
+        names = ", ".join([DEMO, *SUITES.names()])
         raise InputError(f"{spec} is neither a file nor the name of a suite; the names are {names}")
     else:
-        loaded = load_suite_file(spec, lambda name, folder: built_in(name, data or folder))
+        loaded = load_suite_file(spec, built_in, None if data is None else Path(data))
         loaded.source = {"path": str(path.resolve())} | ({"object": name} if name else {})
     return loaded
 
 
-def built_in(name: str, data: StrPath | None) -> Suite:
-    if name not in (DEMO, *PUBLISHED):
-        names = ", ".join([DEMO, *PUBLISHED])
+def built_in(name: str, data: StrPath | None) -> Suite | None:
+    """The suite that a task file names as its environment. None if that is the name of a plug-in's environment."""
+    if name not in (DEMO, *PUBLISHED) and name in ENVIRONMENTS:
+        return None
+    if name != DEMO and name not in SUITES:
+        names = ", ".join([DEMO, *SUITES.names(), *ENVIRONMENTS.names()])
         raise InputError(f"{name} is neither a Python file, as in env.py or env.py:name, nor one of {names}")
     return load_suite(name, data)
 

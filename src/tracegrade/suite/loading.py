@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Final, NamedTuple
 
+from .._util import plugins
 from .._util.files import is_file, read_text
 from .._util.values import brief
 from ..environments.base import BaseEnvironment
@@ -49,7 +50,9 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-ByName = Callable[[str, Path | None], Suite]  # a built-in suite, from its name and its data folder
+ByName = Callable[[str, Path | None], Suite | None]  # a named suite, or None for one of ENVIRONMENTS
+
+ENVIRONMENTS = plugins.Registry("environment", {}, plugins.function)
 
 
 class Stage(NamedTuple):
@@ -60,10 +63,10 @@ class Stage(NamedTuple):
     namespace: Mapping[str, Any]  # where checks are looked up
 
 
-def load_suite_file(spec: str, by_name: ByName | None = None) -> Suite:
+def load_suite_file(spec: str, by_name: ByName | None = None, data: Path | None = None) -> Suite:
     """The suite in `file.py`, `file.py:name` or a task file, checked against its tools."""
     path, name = split_name(spec)
-    return _python_suite(path, name) if path.suffix == ".py" else _task_file_suite(path, by_name)
+    return _python_suite(path, name) if path.suffix == ".py" else _task_file_suite(path, by_name, data)
 
 
 def load_stage(spec: str, data: Path | None, by_name: ByName | None) -> Stage:
@@ -71,9 +74,17 @@ def load_stage(spec: str, data: Path | None, by_name: ByName | None) -> Stage:
     path, name = split_name(spec)
     if by_name and not path.suffix:
         suite = by_name(spec, data)
-        return Stage(suite.environment, _settings_of(suite), {})
+        return Stage(suite.environment, _settings_of(suite), {}) if suite else _installed_environment(spec, data)
     module = load_module(path)
     return Stage(*_environment_in(module, name), vars(module))
+
+
+def _installed_environment(name: str, data: Path | None) -> Stage:
+    make = ENVIRONMENTS.load(name)
+    with ENVIRONMENTS.blamed(name):
+        if not isinstance(environment := make(data), BaseEnvironment):
+            raise TypeError(f"it returned a {type(environment).__name__}, not an environment")
+    return Stage(environment, {}, vars(sys.modules[make.__module__]))
 
 
 def setting_of(path: Path) -> tuple[str, Path | None, dict[str, Any], dict[str, Any]]:
@@ -108,13 +119,13 @@ def _python_suite(path: Path, name: str | None) -> Suite:
     return _validated(suite, str(path))
 
 
-def _task_file_suite(path: Path, by_name: ByName | None) -> Suite:
+def _task_file_suite(path: Path, by_name: ByName | None, data: Path | None) -> Suite:
     with _in_file(path):
         record, contents = _read(path)
-        spec, data = _environment_of(path, record, contents)
+        spec, own_data = _environment_of(path, record, contents)
         file = split_name(spec)[0]
         with nullcontext() if file.suffix else at_line(record.line_of("environment"), "environment: "):
-            environment, settings, namespace = load_stage(spec, data, by_name)
+            environment, settings, namespace = load_stage(spec, data or own_data, by_name)
         tasks = _tasks(path, contents["tasks"], namespace)
     settings |= {key: contents[key] for key in _SETTINGS if key in contents}
     suite = Suite(contents.get("name", path.stem), environment, tasks, **settings)

@@ -43,6 +43,8 @@ class Upstream:
             raise InputError(f"the proxy changes no request, so {[*given, 'extra_body'][0]} is for the agent to set")
         client = connect(model)
         prefix, _, self.model_name = model.name.partition("/")
+        if prefix not in _PROVIDERS:
+            raise InputError(f"the proxy forwards HTTP requests, so it cannot serve {model.name}, a plug-in's model")
         self.label, self.secrets = model.name, client.secrets
         self.config = {name: value for name, value in client.config.items() if name not in _AGENTS_OWN_SETTINGS}
         self.endpoint = Endpoint(model, _PROVIDERS[prefix])

@@ -1,6 +1,6 @@
 """The cards of BFCL's suites."""
 
-from ..entry import Entry
+from ..entry import SuiteCard
 
 SINGLE_TURN, MULTI_TURN = "bfcl", "bfcl-multi-turn"
 INSTALL = "Install it with `pip install --no-deps bfcl-eval==2026.3.23 mpmath`"
@@ -9,7 +9,7 @@ _SOURCE = "https://github.com/ShishirPatil/gorilla"
 _DATA = "the folder bfcl_eval/data, or a checkout or package folder above it"
 
 ENTRIES = (
-    Entry(
+    SuiteCard(
         name=SINGLE_TURN,
         title="Berkeley Function Calling Leaderboard v4, Python single-turn categories (bfcl-eval 2026.3.23)",
         source=_SOURCE,
@@ -25,10 +25,10 @@ ENTRIES = (
             "The success rate weighs tasks alike, which the leaderboard's overall score does not: compare by tag.",
         ),
         idle_floor=(1124, 3491),
-        loader="bfcl.single_turn:load",
+        loader="tracegrade.published.bfcl.single_turn:load",
         finds_data=True,
     ),
-    Entry(
+    SuiteCard(
         name=MULTI_TURN,
         title="Berkeley Function Calling Leaderboard v4, multi-turn categories (bfcl-eval 2026.3.23)",
         source=_SOURCE,
@@ -42,7 +42,7 @@ ENTRIES = (
             "The reference's look-ups must be made too, so another route to the same state can fail.",
         ),
         idle_floor=(0, 800),
-        loader="bfcl.multi_turn:load",
+        loader="tracegrade.published.bfcl.multi_turn:load",
         finds_data=True,
     ),
 )

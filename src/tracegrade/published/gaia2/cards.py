@@ -1,9 +1,9 @@
 """The card of Gaia2."""
 
-from ..entry import Entry
+from ..entry import SuiteCard
 
 ENTRIES = (
-    Entry(
+    SuiteCard(
         name="gaia2",
         title="Gaia2, on meta-agents-research-environments 1.2.0",
         source="https://github.com/facebookresearch/meta-agents-research-environments",
@@ -22,6 +22,6 @@ ENTRIES = (
             "The agent-to-agent and noise capabilities are not run, so there is no official overall score.",
             "Writes must equal the oracle's in number, so a mistake that is mended still fails.",
         ),
-        loader="gaia2.suite:load",
+        loader="tracegrade.published.gaia2.suite:load",
     ),
 )

@@ -1,6 +1,6 @@
 """The cards of the suites in Harbor's format."""
 
-from ..entry import Entry
+from ..entry import SuiteCard
 
 _VERIFICATION = "the reward that the task's tests/test.sh writes, run on the files that the agent left"
 _NEEDS = ("Linux with bubblewrap", "Podman or Docker and the image, for a task that installs anything")
@@ -10,7 +10,7 @@ _SANDBOX = (
 )
 
 ENTRIES = (
-    Entry(
+    SuiteCard(
         name="terminal-bench",
         title="Terminal-Bench 2",
         source="https://github.com/laude-institute/terminal-bench-2",
@@ -25,9 +25,9 @@ ENTRIES = (
             *_SANDBOX,
             "The solutions and tests are public, so a model may have been trained on them.",
         ),
-        loader="harbor.suite:load_terminal_bench",
+        loader="tracegrade.published.harbor.suite:load_terminal_bench",
     ),
-    Entry(
+    SuiteCard(
         name="harbor",
         title="Task folders in the format of Harbor 0.26",
         source="https://github.com/harbor-framework/harbor",
@@ -37,6 +37,6 @@ ENTRIES = (
         data="a task's folder, with task.toml, or a folder of them",
         needs=_NEEDS,
         weaknesses=_SANDBOX,
-        loader="harbor.suite:load_harbor",
+        loader="tracegrade.published.harbor.suite:load_harbor",
     ),
 )

@@ -1,9 +1,9 @@
 """PinchBench's card."""
 
-from ..entry import Entry
+from ..entry import SuiteCard
 
 ENTRIES = (
-    Entry(
+    SuiteCard(
         name="pinchbench",
         title="PinchBench, as of March 2026",
         source="https://github.com/pinchbench/skill",
@@ -17,6 +17,6 @@ ENTRIES = (
             "Some graders look for keywords or tool names, and the calendar task's depends on the day of grading.",
             "Four tasks expect web search or an image model, which the sandbox does not have.",
         ),
-        loader="pinchbench.suite:load",
+        loader="tracegrade.published.pinchbench.suite:load",
     ),
 )

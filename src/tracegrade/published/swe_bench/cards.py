@@ -1,6 +1,6 @@
 """The cards of SWE-bench's variants."""
 
-from ..entry import Entry
+from ..entry import SuiteCard
 
 _ROWS = "a JSON Lines or Parquet file of its rows, or a folder that holds one, with repositories.yaml beside it"
 _NEEDS = (
@@ -11,7 +11,7 @@ _MEASURES = "resolving real issues of software projects by changing their code"
 _FORGERY = "Code under test runs in the tests' process, so code that is written to deceive can forge their result."
 
 ENTRIES = (
-    Entry(
+    SuiteCard(
         name="swe-bench-verified",
         title="SWE-bench Verified (rules of swebench 5.0.2)",
         source="https://github.com/SWE-bench/SWE-bench",
@@ -26,9 +26,9 @@ ENTRIES = (
             "Tests that need the network cannot pass in the sandbox; their instances end as errored.",
             _FORGERY,
         ),
-        loader="swe_bench.loading:load_verified",
+        loader="tracegrade.published.swe_bench.loading:load_verified",
     ),
-    Entry(
+    SuiteCard(
         name="swe-bench-pro",
         title="SWE-bench Pro, public set",
         source="https://github.com/scaleapi/SWE-bench_Pro-os",
@@ -41,9 +41,9 @@ ENTRIES = (
             "Scripts that install packages, or write outside the checkout and /tmp, cannot do so in the sandbox.",
             _FORGERY,
         ),
-        loader="swe_bench.loading:load_pro",
+        loader="tracegrade.published.swe_bench.loading:load_pro",
     ),
-    Entry(
+    SuiteCard(
         name="swe-bench-live",
         title="SWE-bench-Live, Linux instances",
         source="https://github.com/microsoft/SWE-bench-Live",
@@ -57,6 +57,6 @@ ENTRIES = (
             "The set changes over time, so scores compare only on the same rows.",
             _FORGERY,
         ),
-        loader="swe_bench.loading:load_live",
+        loader="tracegrade.published.swe_bench.loading:load_live",
     ),
 )

@@ -1,0 +1,1 @@
+"""An example plug-in for tracegrade. Its pyproject.toml registers each part."""

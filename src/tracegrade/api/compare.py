@@ -5,6 +5,7 @@ from typing import Any
 
 from ..diagnosis.calibration import JudgeCounts, calibration_status
 from ..diagnosis.card import TaskStats, changes_under_test, setting_warnings
+from ..diagnosis.prompts import prompt_changes
 from ..errors import InputError
 from ..metrics.comparison import compare_pairs, compare_scores, frontier
 from ..metrics.summary import RollUp, batches
@@ -53,6 +54,9 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         row["cost_per_attempt"] = cost / attempts if attempts and cost is not None else None
         row["scores"] = summary.get("scores", {})
         row["changes"] = changes_under_test(infos[0], info)
+        is_app = run is not opened[0] and "app" in (info.config.get("agent") or {})
+        in_order = [task.id for task in records[0] if task.id in shared] if is_app else []
+        row["prompt_changes"] = prompt_changes(opened[0], run, in_order)
         rows.append(row | {"card": task_stats.card(summary), "judge": calibration_status(run, calibration, judged)})
         warnings += [f"{run.path}: {warning}." for warning in (*setting_warnings(infos[0], info), *_gaps(rows[-1]))]
         if shard := part_of_run(info):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..diagnosis.calibration import calibration_status
 from ..errors import InputError
-from ..formats.exporting.chat import Json, chat_lines
+from ..formats.exporting.chat import SIDE_REQUESTS, Json, chat_lines
 from ..formats.exporting.predictions import write_predictions
 from ..formats.exporting.preferences import preference_lines
 from ..formats.exporting.tables import TABLES
@@ -72,6 +72,8 @@ def export(
             is_provisional = bool((judge := calibration_status(opened)) and judge["provisional"])
             lines = chat_lines(opened, left_out, judge_is_provisional=is_provisional)
             written = write_json_lines(_noting_missing_tools(lines, notes), path)
+            if side := left_out.pop(SIDE_REQUESTS, 0):
+                notes.append(f"Side requests, such as a guardrail's, are not graded and were left out: {side:,}.")
         elif format == "preferences":
             lines = preference_lines(opened, explain(opened, suite=suite, data=data)["attempts"], left_out)
             written = write_json_lines(_noting_missing_tools(lines, notes), path)
@@ -123,7 +125,8 @@ def _write_traces(run: Run, format: str, path: Path) -> int:
 def _noting_missing_tools(lines: Iterable[Json], notes: list[str]) -> Iterator[Json]:
     missing = 0
     for line in lines:
-        missing += "tools" not in line.get("input", line)
+        given = line.get("input", line)
+        missing += "tools" not in given and (given is not line or any("tool_calls" in m for m in line["messages"]))
         yield line
     if missing:
         notes.append(

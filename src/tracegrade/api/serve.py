@@ -7,6 +7,7 @@ from typing import Any
 
 from ..agents.external.by_hand import ByHand
 from ..agents.limits import Limits
+from ..app.by_hand import AppByHand
 from ..errors import InputError
 from ..models.base import Model
 from ..runner.suites import StrPath, load_suite
@@ -54,7 +55,7 @@ def serve(
     with tempfile.TemporaryDirectory(prefix="tracegrade-serve-") as folder:
         run = evaluate(
             loaded,
-            agent=ByHand(on_turn, announce, port),
+            agent=(AppByHand if loaded.environment.is_app else ByHand)(on_turn, announce, port),
             user_model=user_model,
             tasks=[task],
             trials=1,

@@ -75,7 +75,7 @@ def messages_of(trace: Trace, step: Step) -> list[Any]:
     while exchange:
         parts.append(exchange.messages[: None if wanted is None else max(0, wanted - exchange.kept)])
         wanted = exchange.kept if wanted is None else min(wanted, exchange.kept)
-        exchange = by_index[exchange.after].exchange if exchange.after else None
+        exchange = by_index.pop(exchange.after).exchange if exchange.after in by_index else None
     return [message for part in reversed(parts) for message in part]
 
 

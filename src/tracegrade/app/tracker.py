@@ -57,6 +57,11 @@ class _Pending:
     fault: FaultKind | None = None  # injected at a service while it ran
 
 
+def is_hand_off(tool: str) -> bool:
+    """Whether a tool has the name that frameworks give to a hand-off."""
+    return bool(_HAND_OFF.match(tool))
+
+
 def is_output_tool(name: str) -> bool:
     """Frameworks take a structured answer as a call of a tool that never runs."""
     return name.startswith("final_result") or name in ("final_answer", "json_tool_call")

@@ -18,6 +18,8 @@ _RANGES = {"reward": (-1e300, 1e300), "scores": (-1e300, 1e300), "started_at": _
 def check_exported(trace: Trace) -> None:
     """Its figures go into the run as they stand, so they must be ones that a run can have."""
     _check_numbers(trace, "trace")
+    if any(step.exchange and step.exchange.agent >= len(trace.agents) for step in trace.steps):
+        raise InputError("one of its steps names an agent that it does not list")
     if trace.recorded is None:
         return
     try:

@@ -39,7 +39,15 @@ class Notes:
     warn: bool = False
 
 
-Block = Heading | Table | Notes
+@dataclass
+class Diff:
+    """Lines that start with "- " or "+ ", under lines that say where they are."""
+
+    title: str
+    lines: list[str]
+
+
+Block = Heading | Table | Notes | Diff
 
 
 def escape(text: str) -> str:
@@ -59,6 +67,10 @@ def to_markdown(blocks: Iterable[Block]) -> str:
             rule = ["---:" if index in block.numeric else "---" for index in range(len(block.columns))]
             lines = [map(escape, block.columns), rule, *(map(escape, row) for row in block.rows)]
             paragraphs += ["\n".join(f"| {' | '.join(cells)} |" for cells in lines), escape(block.footer)]
+        elif isinstance(block, Diff):
+            body = "\n".join(" ".join(printable(line).splitlines()) for line in block.lines)
+            fence = "`" * max([2, *map(len, re.findall("`+", body))]) + "`"
+            paragraphs.append(f"{fence}diff\n{body}\n{fence}")
         else:
             paragraphs.append("\n".join(f"- {escape(item)}" for item in block.items))
     return "\n\n".join(filter(None, paragraphs)) + "\n"

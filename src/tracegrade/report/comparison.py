@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from .blocks import Block, Heading, Notes, Table
+from .blocks import Block, Diff, Heading, Notes, Table
 from .formatting import Json, count, money, number, percent, some_of
 from .summary import spread
+
+_MOST_PROMPT_CHANGES = 20
 
 
 def comparison_blocks(document: Json) -> list[Block]:
@@ -23,7 +25,21 @@ def comparison_blocks(document: Json) -> list[Block]:
     if document["scores"]:
         blocks.append(_score_differences(names, document["scores"]))
     changes = [f"{name}: {some_of(run['changes'], 6)}" for name, run in zip(names, runs, strict=True) if run["changes"]]
-    return [*blocks, Notes("Changed from A", changes)] if changes else blocks
+    blocks += [Notes("Changed from A", changes)] * bool(changes)
+    for name, run in zip(names, runs, strict=True):
+        if run["prompt_changes"]:
+            blocks.append(Diff(f"Prompts and tools, from A to {name}", list(_prompt_lines(run["prompt_changes"]))))
+    return blocks
+
+
+def _prompt_lines(changes: list[Json]) -> Iterator[str]:
+    for change in changes[:_MOST_PROMPT_CHANGES]:
+        place = ", ".join(filter(None, [change["agent"], change["tool"], change["part"]]))
+        yield f"@@ {place} ({count(change['tasks'], 'task')}) @@"
+        yield from (f"- {line}" for line in change["removed"])
+        yield from (f"+ {line}" for line in change["added"])
+    if more := len(changes[_MOST_PROMPT_CHANGES:]):
+        yield f"and {count(more, 'more change')}, which --json lists"
 
 
 def _points(value: float | None) -> str:

@@ -11,7 +11,7 @@ from rich.segment import Segment, Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from .blocks import Block, Heading, Notes, Table
+from .blocks import Block, Diff, Heading, Notes, Table
 from .formatting import printable
 
 _PIPE_WIDTH = 120
@@ -65,6 +65,9 @@ def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
             console.print(text(block.title, "bold yellow" if isinstance(block, Notes) and block.warn else "bold"))
         if isinstance(block, Notes):
             print_trimmed(console, _list(block))
+        elif isinstance(block, Diff):
+            for line in block.lines:
+                say(console, f"  {line}", {"-": "red", "+": "green"}.get(line[0], "dim"))
         elif block.labelled and len(block.rows) > _LONG_TABLE:
             _print_long(console, block)
         else:

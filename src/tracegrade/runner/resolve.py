@@ -90,7 +90,9 @@ def new_run_path(name: str, folder: Path = Path("runs")) -> Path:
 
 def _make_agent(suite: Suite, model: Model | None, agent: AgentSpec | None, price: Price | None) -> Agent:
     made: Agent
-    if suite.environment.is_app:
+    if suite.environment.is_app and isinstance(agent, Agent) and agent.config.get("by_hand"):
+        made = agent
+    elif suite.environment.is_app:
         from ..app.agent import app_agent
 
         made = app_agent(suite, model, agent, price)

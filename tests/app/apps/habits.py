@@ -21,9 +21,8 @@ class Desk:
         self.has_consent = self.messages[-1]["content"].startswith("Yes")
 
     def ask(self, messages, tools=(), role="front"):
-        prompt = (
-            f"You are the {role} desk. It is 09:{next(CLOCK):02}. You serve {self.name}. {os.environ.get('RULE', '')}"
-        )
+        rule = os.environ.get("RULE", "").format(name=self.name)
+        prompt = f"You are the {role} desk. It is 09:00:{next(CLOCK):02} here. You serve {self.name}.\n{rule}"
         body = {"model": "gpt-4.1", "messages": [{"role": "system", "content": prompt}, *messages]}
         body |= {"tools": list(map(schema, tools))} if tools else {}
         url = URL
@@ -67,7 +66,7 @@ class Desk:
                 messages = [{"role": "user", "content": f"So far: {summary['content']}"}]
             elif self.habit == "observations":
                 message, results = message | {"tool_calls": None}, [results[0] | {"role": "user"}]
-            messages = [*messages, message, *results]
+            messages = results if self.habit == "cuts" else [*messages, message, *results]
 
     def reply(self):
         def ask_clerk(request: str) -> str:

@@ -17,10 +17,10 @@ class ByHand(ExternalAgent):
         self.on_turn, self.on_call = on_turn, on_call
 
     def join(self, recorder: Recorder) -> AgentSession:
-        return _Person(self, recorder)
+        return ByHandSession(self, recorder)
 
 
-class _Person(ExternalSession):
+class ByHandSession(ExternalSession):
     def __init__(self, agent: ByHand, recorder: Recorder) -> None:
         super().__init__(agent, recorder)
         self._on_turn, self._on_call = agent.on_turn, agent.on_call

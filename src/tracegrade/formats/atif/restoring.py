@@ -1,5 +1,6 @@
 """Reading tracegrade's own ATIF exports, which carry the whole trace and its grade."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ...errors import InputError
@@ -14,8 +15,9 @@ from .records import OWN_KEY, Entry, Exported, Trajectory
 def restore(trajectory: Trajectory) -> Imported:
     with within(f"extra.{OWN_KEY}"):
         exported = shaped(at(trajectory.extra, OWN_KEY), Exported)
-        events = [_event(entry) for entry in trajectory.steps if not _is_placeholder(entry)]
-        trace = shaped({**exported.trace, "events": events}, Trace)
+        trace = shaped({**exported.trace, "events": list(_events(trajectory))}, Trace)
+        if trajectory.subagent_trajectories:
+            trace.events.sort(key=lambda event: (event.turn, event.turn and getattr(event, "index", 0)))
         if not 0 <= trace.trial < exported.trials:
             raise InputError(f"it is trial {trace.trial} of a run of {exported.trials} trials")
         trace.recorded = trace.recorded or Recorded()
@@ -33,12 +35,18 @@ def restore(trajectory: Trajectory) -> Imported:
     )
 
 
+def _events(trajectory: Trajectory) -> Iterator[dict[str, Any]]:
+    yield from (_event(entry) for entry in trajectory.steps if not _is_placeholder(entry))
+    for each in trajectory.subagent_trajectories or ():
+        yield from _events(each)
+
+
 def _is_placeholder(entry: Entry) -> bool:
     return entry.extra == {OWN_KEY: None}
 
 
 def _event(entry: Entry) -> dict[str, Any]:
-    fields = {**_own(entry.extra), "text": text_of(entry.message)}
+    fields = {"text": text_of(entry.message), **_own(entry.extra)}
     if entry.source != "agent":
         return {**fields, "type": "message", "role": entry.source}
     results = {result.source_call_id: text_of(result.content) for result in entry.results}
@@ -51,7 +59,7 @@ def _event(entry: Entry) -> dict[str, Any]:
         }
         for call in entry.tool_calls or ()
     ]
-    return {**fields, "type": "step", "reasoning": entry.reasoning_content, "calls": calls}
+    return {"reasoning": entry.reasoning_content, **fields, "type": "step", "calls": calls}
 
 
 def _own(extra: Any) -> dict[str, Any]:

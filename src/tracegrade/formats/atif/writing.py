@@ -1,7 +1,9 @@
 """Writing a run as ATIF, a document for each attempt."""
 
+import contextlib
 import hashlib
 import re
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,8 @@ from typing import Any
 import msgspec
 
 from ..._util.json_text import encode
+from ...app.conversations import NotWhole, as_chat, sub_agents_of, words_of
+from ...app.exchanges import messages_of
 from ...errors import InputError
 from ...store.run import Run, offered_tools, read_info, read_tallies, read_tasks
 from ...store.schema import RunInfo
@@ -57,8 +61,12 @@ def _exported(attempt: Attempt, info: RunInfo, tags: list[str], unattempted: lis
 def _document(
     trace: Trace, info: RunInfo, name: str, exported: Exported, schemas: list[dict[str, Any]]
 ) -> dict[str, Any]:
+    sub_agents = sub_agents_of(trace)
+    nested = {step.index for steps in sub_agents.values() for step in steps}
+    events = [event for event in trace.events if not (isinstance(event, Step) and event.index in nested)]
     # ATIF demands a step, and an attempt whose set-up failed has none.
-    steps = list(map(_step, trace.events)) or [{"source": "system", "message": "", "extra": {OWN_KEY: None}}]
+    steps = _steps(trace, events, sub_agents) or [_context("system", "")]
+    schemas = _schemas(trace, events) or schemas
     if trace.started_at is not None:
         steps[0]["timestamp"] = datetime.fromtimestamp(trace.started_at, UTC).isoformat()
     settings = info.config.get("agent")
@@ -71,23 +79,87 @@ def _document(
         "agent": _present(name=info.agent, version="unknown", model_name=model, tool_definitions=schemas or None),
         "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
         "final_metrics": {**totals, "total_steps": len(steps)},
+        **_sub_trajectories(trace, events, sub_agents),
         "extra": {OWN_KEY: exported},
     }
 
 
-def _step(event: Event) -> dict[str, Any]:
+def _sub_trajectories(trace: Trace, events: Sequence[Event], sub_agents: dict[str, list[Step]]) -> dict[str, Any]:
+    """Of the sub-agents that these events started, in an app."""
+    found = []
+    for id in (call.id for event in events for call in event.calls if call.id in sub_agents):
+        own, opening = sub_agents[id], []
+        with contextlib.suppress(NotWhole):
+            given = as_chat(messages_of(trace, own[0]))
+            opening = [_context("user", each["content"]) for each in given if each["role"] == "user"]
+        steps = _steps(trace, own, sub_agents, opening)
+        agent = _present(name=own[0].agent, version="unknown", tool_definitions=_schemas(trace, own) or None)
+        found.append(
+            {
+                "schema_version": SCHEMA_VERSION,
+                "trajectory_id": id,
+                "agent": agent,
+                "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
+                **_sub_trajectories(trace, own, sub_agents),
+            }
+        )
+    return {"subagent_trajectories": found} if found else {}
+
+
+def _steps(
+    trace: Trace, events: Sequence[Event], sub_agents: Collection[str], opening: Sequence[dict[str, Any]] = ()
+) -> list[dict[str, Any]]:
+    """In an app, with a system step at the start and wherever the prompt changes."""
+    prompts = [_prompt(trace, event) for event in events]
+    prompt = next(filter(None, prompts), "")
+    steps = [*[_context("system", prompt)] * bool(prompt), *opening]
+    for event, own in zip(events, prompts, strict=True):
+        if own and own != prompt:
+            steps.append(_context("system", prompt := own))
+        steps.append(_step(event, sub_agents))
+    return steps
+
+
+def _prompt(trace: Trace, event: Event) -> str:
+    return trace.agents[event.exchange.agent].prompt if isinstance(event, Step) and event.exchange else ""
+
+
+def _schemas(trace: Trace, events: Sequence[Event]) -> list[dict[str, Any]]:
+    agents = (trace.agents[each.exchange.agent] for each in events if isinstance(each, Step) and each.exchange)
+    return list({tool["function"]["name"]: tool for agent in agents for tool in agent.tools}.values())
+
+
+def _context(source: str, text: str) -> dict[str, Any]:
+    """A step that is no event of the trace, and that an import passes over."""
+    return {"source": source, "message": text, "extra": {OWN_KEY: None}}
+
+
+def _step(event: Event, sub_agents: Collection[str]) -> dict[str, Any]:
     if isinstance(event, Message):  # ATIF allows calls on the agent's steps only, so the user's stay in `extra`
         return {"source": event.role, "message": event.text, "extra": {OWN_KEY: _fields(event, but=("role", "text"))}}
     calls = dict(zip(_call_ids(event), event.calls, strict=True))
-    results = [{"source_call_id": id, "content": call.result} for id, call in calls.items() if call.result is not None]
+    results = [
+        _present(
+            source_call_id=id,
+            content=call.result,
+            subagent_trajectory_ref=[{"trajectory_id": call.id}] if call.id in sub_agents else None,
+        )
+        for id, call in calls.items()
+        if call.result is not None
+    ]
+    own = _fields(event, but=("text", "reasoning", "calls"))
+    if event.exchange:  # the model's words, which the user may not have seen
+        own |= {"text": event.text, "reasoning": event.reasoning}
+    text, reasoning = words_of(event)
     return _present(
         source="agent",
-        message=event.text,
-        reasoning_content=event.reasoning,
+        message=text,
+        model_name=event.exchange.model if event.exchange else None,
+        reasoning_content=reasoning,
         tool_calls=[_call(id, call) for id, call in calls.items()] or None,
         observation={"results": results} if results else None,
         metrics=_metrics(event.usage or Usage()) or None,
-        extra={OWN_KEY: _fields(event, but=("text", "reasoning", "calls"))},
+        extra={OWN_KEY: own},
     )
 
 

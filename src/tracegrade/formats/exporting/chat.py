@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from ...app.conversations import NotWhole, conversations_of
+from ...app.tracker import SIDE
 from ...metrics.tally import tally
 from ...store.run import Run, offered_tools
 from ...trace import PASSING, Attempt, Call, Event, Message, Step, Trace
@@ -13,6 +15,7 @@ Json = dict[str, Any]
 
 CONTAMINATED = "may have seen the answers"
 UNANSWERED = "a call has no recorded result"
+SIDE_REQUESTS = "side requests"  # a key of `left_out` that counts requests, not attempts
 
 
 def chat_lines(run: Run, left_out: Counter[str], *, judge_is_provisional: bool) -> Iterator[Json]:
@@ -22,10 +25,31 @@ def chat_lines(run: Run, left_out: Counter[str], *, judge_is_provisional: bool) 
             left_out[reason] += 1
             continue
         trace = attempt.trace
+        if trace.agents:
+            yield from _app_lines(attempt, left_out)
+            continue
         *before, last = _until_last_step(trace)
         assert isinstance(last, Step)
         messages = messages_of([*before, last], _not_to_learn(attempt))
         yield {"messages": messages[: len(messages) - len(last.calls)], **tools_field(tools_in(trace))}
+
+
+def _app_lines(attempt: Attempt, left_out: Counter[str]) -> Iterator[Json]:
+    """A line for each conversation of each agent. What another agent or the app's code wrote in it has no weight."""
+    try:
+        conversations, failed = conversations_of(attempt.trace), _not_to_learn(attempt)
+    except NotWhole as reason:
+        left_out[str(reason)] += 1
+        return
+    left_out.update(SIDE_REQUESTS for step in attempt.trace.steps if step.agent == SIDE)
+    for each in conversations:
+        written = [at for at in each.steps if each.messages[at]["content"] or "tool_calls" in each.messages[at]]
+        if learnt := [at for at in written if each.steps[at].index not in failed]:
+            messages = [
+                message | {"weight": 0} if message["role"] == "assistant" and at not in learnt else message
+                for at, message in enumerate(each.messages[: learnt[-1] + 1])
+            ]
+            yield {"messages": messages, **tools_field(each.agent.tools)}
 
 
 def _why_unfit(attempt: Attempt, judge_is_provisional: bool) -> str | None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..._util.values import scalars
+from ...app.conversations import NotWhole, shown_at
 from ...store.run import Run, offered_tools
 from ...trace import Attempt, Call, Step, Trace
 from .chat import CONTAMINATED, UNANSWERED, Json, assistant_message, has_unanswered, messages_of, tools_field
@@ -27,7 +28,7 @@ def preference_lines(run: Run, explanations: Iterable[Json], left_out: Counter[s
         try:
             attempt = run.attempt(explanation["task"], explanation["trial"])
             yield _pair(attempt, explanation, tools_in(attempt.trace))
-        except _NoPair as reason:
+        except (_NoPair, NotWhole) as reason:
             left_out[str(reason)] += 1
 
 
@@ -38,19 +39,24 @@ def _pair(attempt: Attempt, explanation: Json, schemas: list[Json]) -> Json:
     if not explanation["edits"]:
         raise _NoPair(_WITHOUT_REPAIR.get(explanation["failure"], "no repair was found"))
     step = next((step for step in trace.steps if step.index == explanation["broke_at"]), None)
-    if step is None or not (step.calls or step.text.strip()):
+    if step is None or not (step.calls or (step.exchange or step).text.strip()):
         raise _NoPair("the agent said and did nothing where it broke")
     before = trace.events[: trace.events.index(step)]
     if has_unanswered(before):
         raise _NoPair(UNANSWERED)
-    context, repaired = messages_of(before), _repaired(trace, step, explanation["edits"])
+    context = shown_at(trace, step) if trace.agents else messages_of(before)
+    repaired, text = _repaired(trace, step, explanation["edits"]), step.text
+    if step.exchange:
+        schemas, text = trace.agents[step.exchange.agent].tools, step.exchange.text
+        if not {call.tool for call in repaired} <= {schema["function"]["name"] for schema in schemas}:
+            raise _NoPair("the repair calls a tool that belongs to another of the app's agents")
     if _guesses(repaired, step.calls, context):
         raise _NoPair("the repair uses a value that the agent had not been shown")
     return {
         "input": {"messages": context, **tools_field(schemas)},
         "preferred_output": [assistant_message(step.index, "", repaired)],
         # Words beside a call are left out of both sides: the repair has none, and their absence is not the lesson.
-        "non_preferred_output": [assistant_message(step.index, "" if step.calls else step.text, step.calls)],
+        "non_preferred_output": [assistant_message(step.index, "" if step.calls else text, step.calls)],
     }
 
 

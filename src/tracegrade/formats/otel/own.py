@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
 
 from ...errors import InputError
 from ...trace import (
     ERRORED_ENDINGS,
     NO_USAGE,
+    AgentInfo,
     Call,
     CallError,
     Ending,
     Event,
+    Exchange,
     FaultKind,
     Message,
     Recorded,
@@ -33,7 +36,7 @@ from .spans import Span
 Count = Annotated[int, Meta(ge=0, le=10**6)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 _PREFIX = "tracegrade."
-_JSON = ("usage", "user_usage", "recorded", "tools")
+_JSON = ("usage", "user_usage", "recorded", "tools", "agents", "app")
 
 
 class _Run(Struct):
@@ -59,6 +62,15 @@ class _Attempt(Struct):
     retries: Count = 0
     faults: list[str] = []
     recorded: Recorded | None = None
+    agents: list[AgentInfo] = []
+
+
+class _AppStep(Struct):
+    agent: str | None
+    started_by: str | None
+    exchange: Exchange
+    text: str
+    reasoning: str | None
 
 
 class _Event(Struct):
@@ -71,6 +83,7 @@ class _Event(Struct):
     usage: Usage | None = None
     seconds: Seconds | None = None
     flags: list[str] = []
+    app: _AppStep | None = None
 
 
 class _Call(Struct):
@@ -80,6 +93,7 @@ class _Call(Struct):
     raw_arguments: str | None = None
     error: CallError | None = None
     injected: FaultKind | None = None
+    turn: Count = 0
     seconds: Seconds | None = None
 
 
@@ -149,6 +163,7 @@ def _trace(root: Span, spans: list[Span]) -> Trace:
         told.retries,
         told.faults,
         None if recorded == Recorded() else recorded,
+        agents=told.agents,
     )
 
 
@@ -157,9 +172,10 @@ def _event(span: Span, told: _Event) -> Event:
         return Message(told.role, told.text, told.turn, [], told.is_last)
     work = work_of(span)
     reply = work.reply
-    return Step(
+    step = Step(
         told.step, told.turn, reply.text, [], reply.reasoning or None, told.usage, told.seconds, work.stop, told.flags
     )
+    return replace(step, **asdict(told.app)) if told.app else step
 
 
 def _call(span: Span, told: _Call) -> Call:
@@ -174,4 +190,5 @@ def _call(span: Span, told: _Call) -> Call:
         told.error,
         seconds=told.seconds,
         injected=told.injected,
+        turn=told.turn,
     )

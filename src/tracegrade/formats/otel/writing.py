@@ -1,5 +1,6 @@
 """A run as one OTLP JSON export request, in the GenAI semantic conventions."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterator
 from datetime import datetime
@@ -7,6 +8,7 @@ from typing import Any, TextIO
 
 import msgspec
 
+from ...app.conversations import NotWhole, as_chat, words_of
 from ...store.run import Run, offered_tools, read_info
 from ...store.schema import RunInfo
 from ...trace import Attempt, Call, CallGrade, Message, Step, StepGrade, Usage
@@ -47,6 +49,7 @@ class _AttemptSpans:
         self.id = hashlib.sha256(msgspec.json.encode([info.created_at, info.agent, self.trace])).hexdigest()[:32]
         self.start = _nanoseconds(self.trace.started_at or datetime.fromisoformat(info.created_at).timestamp())
         self.clock = self.start
+        self.places: dict[str | None, str] = {}  # of calls, by id, for the spans of the agents that they start
 
     def all(self) -> Iterator[dict[str, Any]]:
         grades = iter(self.grade.steps)
@@ -84,6 +87,7 @@ class _AttemptSpans:
             "tracegrade.seconds": trace.seconds,
             "tracegrade.started_at": trace.started_at,
             "tracegrade.retries": trace.retries or None,
+            "tracegrade.agents": _json(trace.agents) if trace.agents else None,
             "tracegrade.faults": trace.faults or None,
             "tracegrade.recorded": recorded and _json(msgspec.structs.replace(recorded, schemas=[])),
             "error.type": None if trace.ending == "finished" else trace.ending,
@@ -92,7 +96,8 @@ class _AttemptSpans:
         return self._span("root", f"invoke_agent {self.info.agent}", values, self.start, end)
 
     def _step(self, position: int, step: Step, grade: StepGrade, unseen: list[dict[str, Any]]) -> dict[str, Any]:
-        texts = (("reasoning", step.reasoning), ("text", step.text))
+        said, reasoning = words_of(step)
+        texts = (("reasoning", reasoning), ("text", said))
         parts: list[dict[str, Any]] = [{"type": kind, "content": text} for kind, text in texts if text]
         for call in step.calls:
             arguments = call.arguments if call.raw_arguments is None else call.raw_arguments
@@ -110,8 +115,28 @@ class _AttemptSpans:
             "tracegrade.turn": step.turn,
             "tracegrade.flags": step.flags or None,
             **_verdict(grade),
+            **self._of_an_app(step),
         }
-        return self._next(f"{position}", f"chat {self.info.agent}", values, step.seconds) | {"kind": _CLIENT}
+        span = self._next(f"{position}", f"chat {values['gen_ai.request.model']}", values, step.seconds)
+        self.places |= {call.id: f"{position}.{number}" for number, call in enumerate(step.calls) if step.exchange}
+        return span | {"kind": _CLIENT, "parentSpanId": self._span_id(self.places.get(step.started_by, "root"))}
+
+    def _of_an_app(self, step: Step) -> dict[str, Any]:
+        """Its agent's prompt and tools, and the messages that no earlier request held."""
+        if step.exchange is None:
+            return {}
+        agent, messages = self.trace.agents[step.exchange.agent], None
+        with contextlib.suppress(NotWhole):
+            messages = _json(list(map(_as_parts, as_chat(step.exchange.messages))))
+        own = {name: getattr(step, name) for name in ("agent", "started_by", "exchange", "text", "reasoning")}
+        return {
+            "gen_ai.agent.name": step.agent,
+            "gen_ai.request.model": step.exchange.model,
+            "gen_ai.system_instructions": _json([{"type": "text", "content": agent.prompt}]) if agent.prompt else None,
+            "gen_ai.tool.definitions": _json(list(map(_definition, agent.tools))) if agent.tools else None,
+            "gen_ai.input.messages": messages,
+            "tracegrade.app": _json(own),
+        }
 
     def _message(self, position: int, message: Message) -> dict[str, Any]:
         values = {
@@ -138,6 +163,7 @@ class _AttemptSpans:
             "tracegrade.actor": call.actor,
             "tracegrade.raw_arguments": call.raw_arguments,
             "tracegrade.error": call.error,
+            "tracegrade.turn": call.turn or None,
             "tracegrade.injected": call.injected,
             **_verdict(grade),
         }
@@ -168,6 +194,15 @@ class _AttemptSpans:
 
 def _reply(call: Call) -> dict[str, Any]:
     return {"role": "tool", "parts": [{"type": "tool_call_response", "id": call.id or None, "response": call.result}]}
+
+
+def _as_parts(message: dict[str, Any]) -> dict[str, Any]:
+    """A Chat Completions message in the conventions' shape."""
+    if message["role"] == "tool":
+        return _reply(Call("", {}, message["tool_call_id"] or "", result=message["content"]))
+    parts = [{"type": "text", "content": message["content"]}] * bool(message["content"])
+    parts += [{"type": "tool_call", "id": call["id"], **call["function"]} for call in message.get("tool_calls", ())]
+    return {"role": message["role"], "parts": parts}
 
 
 def _definition(schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`tracegrade audit`, as the JSON document that it prints."""
+"""`tracegrade audit`: check a suite without a model."""
 
 from collections.abc import Sequence
 from typing import Any

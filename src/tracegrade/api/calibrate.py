@@ -1,4 +1,4 @@
-"""`tracegrade calibrate`."""
+"""`tracegrade calibrate`: sample a judge's verdicts for people to label, and measure it against their labels."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -159,7 +159,7 @@ def _labels(
         trials.setdefault(task, []).append(trial)
     found: dict[Item, tuple[Label, int]] = {}
     for row in rows:
-        item = _sampled(row, by_id) if row.id.casefold().startswith("row-") else _named(row, trials, rubrics)
+        item = _item_by_id(row, by_id) if row.id.casefold().startswith("row-") else _item_by_name(row, trials, rubrics)
         task, trial, subject = item
         trace = attempts[task, trial].trace
         if trace.ending in ERRORED_ENDINGS:
@@ -184,7 +184,7 @@ def _sample_ids(
         yield from ((row_id(attempt.trace, subject), (task, trial, subject)) for subject in subjects)
 
 
-def _sampled(row: LabelRow, by_id: Mapping[str, Item]) -> Item:
+def _item_by_id(row: LabelRow, by_id: Mapping[str, Item]) -> Item:
     if (item := by_id.get(row.id.casefold())) is None:
         raise Misread(row.line, f"{row.id[:40]} is not in this run: the sample is of another, or its criterion changed")
     if row.trial not in (None, item[1]) or row.step not in (None, item[2]):
@@ -192,7 +192,7 @@ def _sampled(row: LabelRow, by_id: Mapping[str, Item]) -> Item:
     return item
 
 
-def _named(row: LabelRow, trials: Mapping[str, list[int]], rubrics: Mapping[str, list[str]]) -> Item:
+def _item_by_name(row: LabelRow, trials: Mapping[str, list[int]], rubrics: Mapping[str, list[str]]) -> Item:
     task = row.task if row.task in trials else row.task.removeprefix("'")
     if task not in trials:
         raise Misread(row.line, f"the run has no attempt at a task {task!r}{suggestion(task, list(trials))}")

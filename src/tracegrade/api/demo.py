@@ -11,11 +11,11 @@ from .run import evaluate
 
 
 def run_demo(out: StrPath | None = None, *, trials: int = 5, seed: int = 0) -> dict[str, Run]:
-    """Play the support desk with two scripted agents, which need no key. Gives the runs "steady" and "erratic".
+    """Run the demo suite with two scripted agents, which need no key. Returns the runs "steady" and "erratic".
 
     Args:
         out: the folder for steady.db and erratic.db; by default a new one under runs/.
-        seed: decides which slips the agents make.
+        seed: the seed for the agents' mistakes.
     """
     from ..demo.agents import erratic, steady
 

@@ -1,4 +1,4 @@
-"""`tracegrade draft`."""
+"""`tracegrade draft`: write a task file from attempts or tickets."""
 
 import os
 from collections import Counter
@@ -122,12 +122,12 @@ def _stage_of(suite: Suite | StrPath, data: StrPath | None, folder: Path) -> tup
     stage.settings.update(inherited)
     path, name = split_name(spec)
     if path.suffix:
-        return stage, {"environment": ":".join(filter(None, [_seen_from(folder, path), name])), **settings}
-    return stage, {"environment": spec, **({"data": _seen_from(folder, Path(data))} if data else {}), **settings}
+        return stage, {"environment": ":".join(filter(None, [_path_from(folder, path), name])), **settings}
+    return stage, {"environment": spec, **({"data": _path_from(folder, Path(data))} if data else {}), **settings}
 
 
-def _seen_from(folder: Path, path: Path) -> str:
-    """Relative where the two lie in one project and are likely to move together."""
+def _path_from(folder: Path, path: Path) -> str:
+    """The path relative to the folder if both are in one project, and likely to move together; else absolute."""
     path = path.resolve()
     is_near = path.parts[:2] == folder.parts[:2]
     return Path(os.path.relpath(path, folder) if is_near else path).as_posix()

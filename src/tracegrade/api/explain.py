@@ -1,4 +1,4 @@
-"""`tracegrade explain`."""
+"""`tracegrade explain`: find by replay the step at which each failed attempt broke."""
 
 from collections.abc import Sequence
 from pathlib import Path

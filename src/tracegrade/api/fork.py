@@ -1,4 +1,4 @@
-"""`tracegrade fork`."""
+"""`tracegrade fork`: continue an attempt from one of its steps."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -69,23 +69,23 @@ def fork(
     out: StrPath | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Run:
-    """Restore an attempt to just before step `at`, and go on live `trials` times. `summarize_fork` reads the result.
+    """Restore an attempt to just before step `at`, and continue it `trials` times. `summarize_fork` reads the result.
 
     Args:
         trial: the attempt to fork; by default the task's first failed one, or else its first.
-        model: goes on in place of the run's own model or agent, as does `agent`.
+        model: continues in place of the run's own model or agent, as does `agent`.
         call: makes step `at` this call, or these parallel ones: `call(...)`, or 'TOOL {"json": "arguments"}'.
         settings: fields of `Model` to change, such as {"temperature": 0}.
-        user_model: plays a simulated user; by default the run's own.
+        user_model: the model of a simulated user; by default the run's own.
         judge: decides the task's rubric; by default the run's own.
         concurrency: attempts in flight at once; None for the run's own number.
         suite: by default the run's own, as it is now.
         out: the new run file; by default one under runs/.
     """
     opened = Run(Path(run))
-    info, original = read_info(opened), _choose(opened, task, trial)
-    kept = stored_numbers(info.players.get("run", {}), RUN_SETTINGS)
-    concurrency = kept.get("concurrency", 8) if concurrency is None else concurrency
+    info, original = read_info(opened), _attempt_to_fork(opened, task, trial)
+    stored_options = stored_numbers(info.players.get("run", {}), RUN_SETTINGS)
+    concurrency = stored_options.get("concurrency", 8) if concurrency is None else concurrency
     check_counts(trials=trials, concurrency=concurrency)
     trace = original.trace
     events_before(trace, at)  # refuses a step that cannot be forked, before the suite is loaded
@@ -118,7 +118,7 @@ def fork(
         trials=trials,
         concurrency=concurrency,
         limits=limits,
-        max_run_cost=kept.get("max_run_cost"),
+        max_run_cost=stored_options.get("max_run_cost"),
         gpus=info.gpus if model is None and agent is None else None,
         out=path,
         preflight=False,
@@ -138,7 +138,7 @@ def fork(
         calls=calls,
         is_last_turn=is_last_turn,
         faults=trace.faults,
-        # The goal alone: the file's verdicts are about the original.
+        # Only what was expected: the imported verdicts are about the original attempt.
         recorded=recorded and Recorded(expected=recorded.expected, must_say=recorded.must_say, rubric=recorded.rubric),
         config={
             **origin,
@@ -147,7 +147,7 @@ def fork(
         },
     )
     context = resolve(config, prefix)
-    notes = [_fork_note(origin), *notes, *_changes(info, trace, at, context, key)]
+    notes = [_fork_note(origin), *notes, *_notes_on_changes(info, trace, at, context, key)]
     return run_blocking(execute_run(dataclasses.replace(context, prefix=dataclasses.replace(prefix, notes=notes))))
 
 
@@ -167,7 +167,7 @@ def summarize_fork(run: Run | StrPath) -> dict[str, Any]:
     }
 
 
-def _choose(run: Run, task: str, trial: int | None) -> Attempt:
+def _attempt_to_fork(run: Run, task: str, trial: int | None) -> Attempt:
     if trial is None:
         ranked = ((attempt.status != "failed", attempt.trace.trial) for attempt in run.attempts(task))
         _, trial = min(ranked, default=(True, 0))
@@ -177,7 +177,7 @@ def _choose(run: Run, task: str, trial: int | None) -> Attempt:
 async def _prepare(
     run: Run, info: RunInfo, original: Attempt, at: int, suite: Suite, timeout: float | None
 ) -> tuple[AnswerKey, Rewind, list[str]]:
-    """Also restores the secrets in `original`."""
+    """The task's answer key, how to restore its state, and notes. Also restores the secrets in `original`."""
     trace, notes, restorer = original.trace, list[str](), Restorer(run, suite)
     if info.imported:
         key = await key_for_import(suite, trace, info.tools, timeout)
@@ -222,7 +222,9 @@ async def _find_user(key: AnswerKey, trace: Trace, at: int, suite: Suite, timeou
     if needed := [each.turn for each in later if each.calls or until_stop(each.text)]:
         step = next((step.index for step in trace.steps if step.turn >= needed[-1]), None)
         advice = f": fork at step {step} or later" if step else ""
-        raise InputError(f"the user speaks again after step {at}, and {suite.name} has {missing} to play it{advice}")
+        raise InputError(
+            f"the user speaks again after step {at}, and {suite.name} has {missing} to simulate that{advice}"
+        )
     return f"The suite has {missing}, so each attempt ends with the turn of step {at}."
 
 
@@ -257,7 +259,7 @@ def _with_stored_agent(config: RunConfig, run: Run, settings: Mapping[str, Any],
         proxy = " and --proxy-model" if "proxy" in own else ""
         raise InputError(f"the run's agent ({info.agent}) is not started from a run file: give {flag}{proxy}")
     elif is_own:
-        raise InputError(f"{run.path} was imported, so it has no agent to go on with: give --model or --agent")
+        raise InputError(f"{run.path} was imported, so it has no agent to continue with: give --model or --agent")
     if user is not None:
         user = with_stored_pacing(user, info.players.get("user", {}))
     if needs_user and user is None and "base_url" in own_user:
@@ -290,7 +292,7 @@ def _fork_note(origin: Mapping[str, Any]) -> str:
     )
 
 
-def _changes(info: RunInfo, trace: Trace, at: int, context: RunContext, key: AnswerKey) -> Iterator[str]:
+def _notes_on_changes(info: RunInfo, trace: Trace, at: int, context: RunContext, key: AnswerKey) -> Iterator[str]:
     now = configuration(context, [key])
     if "guidelines" in (old_user := info.config.get("user", {})) and "user" in now:
         now["user"]["guidelines"] = old_user["guidelines"]  # a digest over all the run's tasks, not this one

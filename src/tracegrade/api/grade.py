@@ -1,4 +1,4 @@
-"""`tracegrade grade`."""
+"""`tracegrade grade`: grade a run's stored traces again."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -41,7 +41,7 @@ def grade(
     """Grade a run's stored traces again, in place, without calling the agent.
 
     The checks, references and rules are those of the suite as it is now. Its prompts and start states must not have
-    changed, since the traces answer the old ones.
+    changed, since the traces were made with the old ones.
 
     Args:
         judge: is asked for the verdicts that the run does not hold yet. Without it, the stored ones are used.
@@ -63,15 +63,16 @@ def grade(
 
 
 def tool_timeout(info: RunInfo) -> float | None:
+    """The time limit for a tool call that the run was made with."""
     return limits_for(Limits(**info.config.get("limits", {}))).tool_timeout
 
 
 async def keys_for_run(
     run: Run, info: RunInfo, suite: Suite, restorer: Restorer
 ) -> tuple[dict[str, AnswerKey], list[TaskRecord]]:
-    """The suite's answer keys for a live run's tasks, provided that its traces still answer them."""
+    """The answer keys and task records of the suite as it is now. Refuses changed prompts or start states."""
     keys, base = await _keys_and_base(run, info, suite, restorer)
-    records = list(_fitting_records(run, suite, keys, base, restorer))
+    records = list(_current_records(run, suite, keys, base, restorer))
     restorer.require_secrets_of_tasks()
     return keys, records
 
@@ -82,7 +83,7 @@ async def _keys_and_base(
     by_id = {task.id: task for task in suite.tasks}
     if suite.environment.replayable:
         base, starts = restorer.base(await suite.environment.start_state(None)), None
-    else:  # not even reset: the run holds the states that its attempts began in
+    else:  # it must not even be reset, and the run holds the states that its attempts began in
         base = restorer.base(None)
         starts = {record.id: base.apply(restorer.task(record).start) for record in _stored_records(run)}
     tasks = [by_id[id] for id in run.task_ids if id in by_id]
@@ -93,10 +94,10 @@ def _stored_records(run: Run) -> Iterator[TaskRecord]:
     return (decode(run, text, TaskRecord) for (text,) in rows(run, "SELECT record FROM tasks ORDER BY position"))
 
 
-def _fitting_records(
+def _current_records(
     run: Run, suite: Suite, keys: Mapping[str, AnswerKey], base: State, restorer: Restorer
 ) -> Iterator[TaskRecord]:
-    """The tasks as they are now, one at a time. After the last, raises if the traces answer other ones."""
+    """The tasks' records as they are now. After the last, raises if a prompt or a start state has changed."""
     differences: list[str] = []
     for stored in _stored_records(run):
         now = [task_record(suite, keys[stored.id], base)] if stored.id in keys else []
@@ -129,7 +130,7 @@ async def _regrade_live(
 ) -> None:
     restorer = Restorer(run, suite)
     keys, base = await _keys_and_base(run, info, suite, restorer)
-    staged.extend(task_update(record) for record in _fitting_records(run, suite, keys, base, restorer))
+    staged.extend(task_update(record) for record in _current_records(run, suite, keys, base, restorer))
     info.tools = tools_of(keys.values())
     info.notes = list(dict.fromkeys([*info.notes, *suite.environment.notes]))
 
@@ -137,7 +138,7 @@ async def _regrade_live(
         await grade_stored(
             writer.stored_traces(), restorer.grader(keys), writer, staged.extend, judge=judge, suite=suite
         )
-        info.notes = restorer.noted(info.notes)
+        info.notes = restorer.updated_notes(info.notes)
     else:
         is_plain = all(type(key.task.options.environment or suite.environment) is Environment for key in keys.values())
         await grade_in_bulk(staged, lambda trace: grade_attempt(trace, keys[trace.task]), writer, may_fork=is_plain)

@@ -1,4 +1,4 @@
-"""`tracegrade import`."""
+"""`tracegrade import`: make a run from other tools' traces."""
 
 import contextlib
 import errno
@@ -52,11 +52,11 @@ def import_traces(
     """Make a run from other tools' traces, and grade its steps. Attempts with no known outcome are unscored.
 
     Args:
-        files: files, folders and archives, or "-" for standard input. The format is told by content.
+        files: files, folders and archives, or "-" for standard input. The format is detected from the content.
         suite: the calls are replayed in its environment, and the outcomes come from the state that they leave.
         outcomes: a CSV or JSON Lines table of task, trial and result, which overrules the files' own outcomes.
         skip_bad: leave out records that cannot be read, and count them in the run's notes.
-        judge: decides language assertions anew, and with `judge_steps` grades the agent's messages.
+        judge: grades the traces' natural-language assertions again, and with `judge_steps` grades the agent's messages.
     """
     paths = [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
     out = Path(out)
@@ -89,7 +89,7 @@ def import_traces(
 
 @contextlib.contextmanager
 def _scratch_beside(out: Path) -> Iterator[str]:
-    """On the run's own disk, since the system's temporary folder is often kept in memory."""
+    """A temporary folder on the run's own disk, since the system's temporary folder is often kept in memory."""
     folder = next(each for each in out.absolute().parents if each.exists())
     try:
         scratch = tempfile.TemporaryDirectory(prefix=".tracegrade-", dir=folder)
@@ -105,6 +105,8 @@ def _scratch_beside(out: Path) -> Iterator[str]:
 
 
 class _Import:
+    """Grades the collected traces, and writes them as a run."""
+
     def __init__(self, collection: Collection, spool: Spool, table: OutcomeTable | None) -> None:
         self._collection, self._spool = collection, spool
         self._outcomes = table.match(collection.entries, collection.notes) if table else {}
@@ -146,13 +148,16 @@ class _Import:
             if position in self._outcomes:
                 self._overruled += self._outcomes[position].give_to(trace)
             recorded = trace.recorded or Recorded()
-            rank = (recorded.expected is None, trace.trial)  # a task is described by its first trial that can
+            rank = (
+                recorded.expected is None,
+                trace.trial,
+            )  # a task is described by its first trial with expected calls
             if trace.task not in self._tasks or rank < self._tasks[trace.task][0]:
                 self._tasks[trace.task] = rank, self._task_record(trace.task, recorded)
             yield trace
 
     async def _replay(self, suite: Suite) -> list[int]:
-        """Where in the spool the graded traces are."""
+        """Replay and grade each trace. Returns the results' offsets in the spool."""
         info, timeout = self._info, DEFAULT_LIMITS.tool_timeout
         base = await suite.environment.start_state(None)
         keys: dict[str, AnswerKey] = {}
@@ -207,7 +212,7 @@ class _Import:
 
 
 async def _judge_all(info: RunInfo, judge: Judge, writer: RunWriter) -> None:
-    """Only once the file exists, so that it keeps the verdicts paid for before an interruption."""
+    """Ask the judge. The run file exists by now, so an interruption loses no verdict that was paid for."""
 
     async def as_stored(attempt: Attempt) -> tuple[Trace, Grade]:
         return attempt.trace, attempt.grade

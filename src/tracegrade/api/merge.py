@@ -1,4 +1,4 @@
-"""`tracegrade merge`."""
+"""`tracegrade merge`: join the shards of a run."""
 
 import contextlib
 import os
@@ -67,6 +67,8 @@ def merge(*runs: Run | StrPath, out: StrPath) -> Run:
 
 
 class _Part:
+    """One of the runs to merge."""
+
     def __init__(self, given: Run | StrPath) -> None:
         self.run = Run(given)
         self.owner = Ownership(self.run)
@@ -181,7 +183,7 @@ def _shards(numbers: set[int], of: int, state: str) -> str:
 
 
 def _notes(parts: Sequence[_Part], gap: str | None, *, has_calls: bool) -> list[str]:
-    """Without those that were true of a part, and are not of the whole."""
+    """The shards' notes, without those that are not true of the merged run."""
     notes = []
     for part in parts:
         for note in part.info.notes:

@@ -34,7 +34,7 @@ def summarize(run: Run | StrPath, *, gpus: float | None = None, calibration: Str
 def lazy_summary(
     run: Run | StrPath, *, gpus: float | None = None, calibration: StrPath | None = None, brief: bool = False
 ) -> dict[str, Any]:
-    """Its `by_task` makes each row when it is read, so that a suite of any size can be printed in little memory."""
+    """`summarize`, but each row of `by_task` is made when it is read, so a large suite needs little memory."""
     if gpus is not None and not 0 < gpus < float("inf"):
         raise InputError(f"gpus must be a number above 0, not {gpus!r}")
     run = Run(Path(run))

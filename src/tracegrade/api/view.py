@@ -1,4 +1,4 @@
-"""What the viewer reads from a run beyond the commands' documents, and the labels that it saves."""
+"""`tracegrade view`: the viewer's own queries, and saving the labels that are set in it."""
 
 from collections import defaultdict
 from typing import Any
@@ -18,6 +18,8 @@ from .show import show
 
 
 class LabelRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """A label that is set or removed in the viewer."""
+
     task: str
     trial: int
     subject: Subject
@@ -26,7 +28,7 @@ class LabelRequest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def by_length(run: Run) -> list[dict[str, Any]]:
-    """As in `explain`, but with no need of the suite."""
+    """The success rate by the reference's length, as in `explain`, but without loading the suite."""
     references = {task.id: task.spec.get("reference") for task in read_tasks(run)}
     outcomes = outcomes_by_task(list(references), read_info(run).trials, read_tallies(run))
     return list(
@@ -35,6 +37,7 @@ def by_length(run: Run) -> list[dict[str, Any]]:
 
 
 def attempts_by_tool(run: Run) -> dict[str, list[tuple[str, int]]]:
+    """For each tool, the task and trial of every attempt that called it."""
     users = defaultdict(list)
     for (text,) in rows(run, "SELECT trace FROM traces"):
         trace = decode(run, text, Trace)
@@ -56,7 +59,7 @@ def show_in_context(run: Run, task: str, trial: int) -> dict[str, Any]:
 
 
 def outcomes_digest(run: Run) -> str:
-    """Changes when an explanation could, which a label on a step does not bring about."""
+    """A digest that changes whenever an explanation could. Labelling a step does not change it."""
     outcomes = [[each.task, each.trial, each.status, each.reason] for each in read_tallies(run)]
     return digest([read_info(run).created_at, [task.digest for task in read_tasks(run)], outcomes])
 

@@ -1,4 +1,4 @@
-"""Grading and replaying stored attempts as they were before their secrets were redacted."""
+"""Putting redacted secrets back into stored attempts, in memory, so that they can be graded and replayed."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
@@ -29,7 +29,7 @@ _HAS_MARKERS = " OR ".join(
 
 
 class Restorer:
-    """Puts a run's secrets back, in memory. Where one has changed or is gone, the stored outcome stands."""
+    """Restores one run's secrets. If a secret has changed or is not set, the stored outcome is kept."""
 
     def __init__(self, run: Run, suite: Suite) -> None:
         remember(suite.environment.secrets)
@@ -44,7 +44,7 @@ class Restorer:
         self._kept = 0
 
     def base(self, present: State | None) -> State:
-        """The state that the tasks start from: the environment's, or without that the stored one."""
+        """The state that the tasks start from: `present`, or the stored one if that is None."""
         if self.is_needed:
             for (text,) in rows(self._run, "SELECT value FROM meta WHERE key = 'state'"):
                 self._state = self._restore(text, present.get if present else dict)
@@ -52,7 +52,7 @@ class Restorer:
         return present or read_state(self._run)
 
     def task(self, stored: TaskRecord, now: TaskRecord | None = None) -> TaskRecord:
-        """The record to go by: `now`, unless all that sets it apart from the stored one may be a secret."""
+        """The task record to use: `now`, unless it may differ from the stored one only in a secret."""
         if not self.is_needed:
             return now or stored
         restored = self._restore(encode(stored).decode(), lambda: msgspec.to_builtins(now))
@@ -102,12 +102,12 @@ class Restorer:
         """`regraded` for the traces of a live run with these answer keys."""
         return partial(self.regraded, grade_of=lambda trace: grade_without_blocking(trace, keys[trace.task]))
 
-    def noted(self, notes: list[str]) -> list[str]:
+    def updated_notes(self, notes: list[str]) -> list[str]:
         """A run's notes after it has been graded again."""
         return [note for note in notes if note != _KEPT] + [_KEPT] * bool(self._kept)
 
     async def restore(self, attempt: Attempt, key: AnswerKey | None, timeout: float | None) -> str:
-        """In place, for a replay. Names what is still missing. A token that a tool made is learnt by calling it."""
+        """Restore an attempt in place, and name the secrets still missing. A token from a tool is found by replay."""
         if not self.is_needed:
             return ""
         trace, restored = self._trace(attempt.trace)
@@ -138,7 +138,7 @@ class Restorer:
 
 
 def _in_place_of_markers(stored: Any, present: Any) -> Iterator[str]:
-    """A suite may spell out the value that was redacted."""
+    """The values that the suite now has where the stored record has a redaction marker."""
     if isinstance(stored, dict) and isinstance(present, dict):
         yield from _in_place_of_markers(list(stored), list(present))
         for name in stored.keys() & present.keys():

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 import msgspec
-from mock_server import completion
+
+from tracegrade.testing import completion
 
 SUITE = '''\
 import os, signal, time

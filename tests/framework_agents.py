@@ -8,7 +8,6 @@ import pytest
 import scripted_model
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
-from mock_server import MockServer, in_order
 from openai import AsyncOpenAI
 from parity import EXAMPLES
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -17,6 +16,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from tracegrade import (
     evaluate,
 )
+from tracegrade.testing import MockServer, in_order
 
 SUITE = EXAMPLES / "memory/suite.py"
 POLICY = "You work at a shop's refund desk."

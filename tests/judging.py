@@ -2,10 +2,10 @@
 
 import json
 
-from mock_server import completion
 from shop import make_shop, refund_task
 
 from tracegrade import Model, Price, Suite
+from tracegrade.testing import completion
 
 RUBRIC = ["It says sorry.", "It says thanks."]
 

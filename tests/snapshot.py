@@ -17,12 +17,12 @@ from pathlib import Path
 
 import typer.main
 from bfcl_data import data_folder
-from mock_server import MockServer, completion
 from scripted_model import complete
 from shared_data import SHARED
 
 import tracegrade
 from tracegrade.cli.app import app
+from tracegrade.testing import MockServer, completion
 
 ROOT = Path(__file__).resolve().parents[1]
 RECORDED = ROOT / "tests" / "release"

@@ -4,10 +4,9 @@ import asyncio
 import hashlib
 import json
 
-from mock_server import MockServer, completion, in_order
-
 from tracegrade import Model, evaluate
 from tracegrade.environments.execution import execute
+from tracegrade.testing import MockServer, completion, in_order
 from tracegrade.trace import Call
 
 STOP = "###STOP###"

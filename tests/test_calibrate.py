@@ -7,10 +7,10 @@ import shutil
 import pytest
 from command import json_from, tracegrade
 from judging import by_keyword, echo, echo_suite, judge_at
-from mock_server import MockServer
 
 from tracegrade import InputError, calibrate, evaluate, gate, grade, sample_for_labels, show, summarize
 from tracegrade.metrics.agreement import agreement, corrected_success
+from tracegrade.testing import MockServer
 from tracegrade.trace import Confusion, Tally
 
 RUBRIC = ["It says sorry."]

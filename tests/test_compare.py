@@ -1,11 +1,11 @@
 import pytest
 from command import json_from, tracegrade
 from grids import numbered, run_grid
-from mock_server import MockServer, completion
 from shared_data import SHARED, needs_shared
 from shop import make_shop, refund_task, scripted
 
 from tracegrade import InputError, Limits, Model, Price, Suite, compare, evaluate, gate, import_traces, summarize
+from tracegrade.testing import MockServer, completion
 
 
 def test_runs_are_paired_by_task_and_never_by_position(tmp_path):

@@ -14,13 +14,13 @@ from command import shell, tracegrade
 from judging import by_keyword
 from kinds._serving import serving
 from manual import PAGES, ROOT, blocks
-from mock_server import MockServer
 from parity import EXAMPLES
 from scripted_model import complete
 from workspaces import needs_sandbox
 
 from tracegrade import MCPEnvironment, Model, evaluate, export, load_suite, summarize
 from tracegrade.cli.app import app
+from tracegrade.testing import MockServer
 
 # These lines are only parsed. Each feature is run by tests of its own.
 NOT_RUN = {

@@ -17,7 +17,6 @@ import openai
 import psycopg
 import pytest
 import requests
-from mock_server import HANG_UP, MockServer, Response, completion, in_order
 from shop import LOOK, make_shop, refund, refund_task, scripted
 
 import tracegrade
@@ -25,6 +24,7 @@ from tracegrade import CommandAgent, HttpAgent, Limits, Model, Suite, ToolError,
 from tracegrade.models.endings import find_cause, find_outage
 from tracegrade.models.failures import classify
 from tracegrade.store.run import read_info
+from tracegrade.testing import HANG_UP, MockServer, Response, completion, in_order
 
 COMMAND = """
 import json, sys, urllib.request

@@ -8,13 +8,13 @@ import pyarrow.parquet
 import pytest
 from command import SUITE, json_from, tracegrade
 from judging import by_keyword, echo, echo_suite, judge_at
-from mock_server import MockServer
 from openai.types.chat import ChatCompletionMessageParam
 from pydantic import TypeAdapter
 from shop import LOOK, as_reference, make_shop, refund, refund_task, scripted
 
 from tracegrade import InputError, Suite, check, evaluate, export, import_traces, summarize
 from tracegrade.suite.checks import Scored
+from tracegrade.testing import MockServer
 
 FORMULA = '=HYPERLINK("x");-1'
 ROUTES = {

@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from mock_server import MockServer, completion
 
 from tracegrade import InputError, Model, draft, evaluate, explain, fork, grade, html_report, merge, summarize
+from tracegrade.testing import MockServer, completion
 
 SUITE = """
 from pathlib import Path

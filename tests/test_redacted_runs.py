@@ -7,11 +7,11 @@ import sqlite3
 
 import pytest
 from judging import by_keyword, echo, echo_suite, judge_at
-from mock_server import MockServer
 
 import tracegrade as tg
 from tracegrade._util import secrets
 from tracegrade.errors import InputError
+from tracegrade.testing import MockServer
 
 KEY = "reports/2031/final-ledger-of-the-year-kept-in-cold-storage-for-seven-years-and-then-shredded.pdf"
 OTHER = "reports/2031/another-ledger.pdf"

@@ -2,12 +2,12 @@
 
 from command import shell
 from manual import blocks
-from mock_server import MockServer
 from parity import EXAMPLES
 from ruamel.yaml import YAML
 from scripted_model import complete
 
 from tracegrade import gate, run_demo
+from tracegrade.testing import MockServer
 
 
 def test_the_walk_from_a_suite_to_a_gate(tmp_path):

@@ -9,7 +9,6 @@ import pytest
 from command import COMMAND, SUITE, json_from, tracegrade
 from grids import numbered, run_grid
 from judging import by_keyword, echo, echo_suite, judge_at
-from mock_server import MockServer
 from shop import refund_task
 
 from tracegrade import InputError, compare, evaluate, gate, grade, merge, summarize
@@ -18,6 +17,7 @@ from tracegrade.runner.preflight import NO_CALLS
 from tracegrade.runner.shards import Shard, parse_shard, shard_numbers
 from tracegrade.store.run import read_calibration, read_info, read_judgements, read_labels
 from tracegrade.store.writer import RunWriter
+from tracegrade.testing import MockServer
 from tracegrade.trace import Label
 
 GRID = numbered("++-", "~--", "+++", "-~+", "+-+")

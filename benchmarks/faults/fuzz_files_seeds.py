@@ -13,12 +13,12 @@ import fuzz_files_suites as suites
 import fuzz_files_traces as traces
 from fuzz_files_mutations import zipped
 from judging import by_keyword, echo, echo_suite, judge_at
-from mock_server import MockServer
 from shop import make_shop
 
 import tracegrade
 from tracegrade.published.gaia2.scenarios import read_scenarios
 from tracegrade.published.harbor.folder import layout_of, read_task
+from tracegrade.testing import MockServer
 
 SHOP = make_shop()  # made once: its tools' schemas cost more than reading a task file
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"

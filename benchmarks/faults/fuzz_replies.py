@@ -14,13 +14,13 @@ from collections import Counter
 from types import SimpleNamespace
 
 import msgspec
-from mock_server import MockServer, Response
 from models.replies import NAMES, REPLY, chunk, events_of, stream
 
 from tracegrade import Model, Price
 from tracegrade.errors import InfrastructureError, InputError, RunPaused
 from tracegrade.models.base import ContextOverflow, GarbledReply
 from tracegrade.models.connect import connect
+from tracegrade.testing import MockServer, Response
 from tracegrade.trace import Message, Step
 
 CASES = {"short": 2_500, "full": 100_000}

@@ -15,10 +15,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from mock_server import HANG_UP, USAGE, MockServer, completion
-
 from tracegrade import Model, Price, evaluate, open_run, summarize
 from tracegrade.store.run import rows
+from tracegrade.testing import HANG_UP, USAGE, MockServer, completion
 
 COMMAND = [sys.executable, "-m", "tracegrade"]
 TRIALS = 2

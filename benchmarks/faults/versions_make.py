@@ -16,9 +16,9 @@ import time
 from pathlib import Path
 
 from judging import by_keyword, judge_at
-from mock_server import MockServer
 
 import tracegrade
+from tracegrade.testing import MockServer
 
 ARCHIVE = "runs.tar.xz"
 RUNS = ("judged.db", "killed.db", "imported.db")

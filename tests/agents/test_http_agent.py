@@ -1,10 +1,10 @@
 import socket
 
 import pytest
-from mock_server import HANG_UP, MockServer, Response
 from parity import EXAMPLES
 
 from tracegrade import HttpAgent, InputError, evaluate
+from tracegrade.testing import HANG_UP, MockServer, Response
 
 SUITE = EXAMPLES / "memory/suite.py"
 

@@ -8,10 +8,10 @@ import httpx
 import pytest
 from command import COMMAND
 from mcp import Client
-from mock_server import MockServer
 from parity import EXAMPLES
 
 from tracegrade import HttpAgent, InputError, Limits, evaluate, open_run, serve
+from tracegrade.testing import MockServer
 
 SUITE = EXAMPLES / "memory/suite.py"
 http = httpx.Client(trust_env=False)

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from mock_server import HANG_UP, MockServer, Response, completion, in_order
 from parity import EXAMPLES
 
 from tracegrade import CommandAgent, HttpAgent, InputError, Limits, Model, Price, evaluate, summarize
 from tracegrade.agents.external.tool_names import task_prefix
+from tracegrade.testing import HANG_UP, MockServer, Response, completion, in_order
 
 SUITE = EXAMPLES / "memory/suite.py"
 KEY = "sk-real-key-0123456789"

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 from command import COMMAND, SUITE, json_from, tracegrade
-from mock_server import MockServer, Response, completion
+
+from tracegrade.testing import MockServer, Response, completion
 
 RUN = ("run", "suite.py", "--agent", "suite.py:agent", "--out", "run.db")
 PRICE = ("--price", "input=1,output=2")

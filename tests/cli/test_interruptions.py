@@ -5,9 +5,9 @@ import time
 
 import pytest
 from command import COMMAND, SUITE, json_from
-from mock_server import MockServer, completion
 
 from tracegrade import summarize
+from tracegrade.testing import MockServer, completion
 
 
 class Model:

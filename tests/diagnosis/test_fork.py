@@ -5,7 +5,6 @@ import json
 
 import pytest
 from command import SUITE, json_from, tracegrade
-from mock_server import MockServer, Response, completion, in_order
 from shop import LOOK, make_shop, refund, refund_task, scripted
 
 from tracegrade import (
@@ -23,6 +22,7 @@ from tracegrade import (
     summarize_fork,
 )
 from tracegrade.diagnosis.fork import wilson_interval
+from tracegrade.testing import MockServer, Response, completion, in_order
 from tracegrade.trace import Message
 
 DONE = completion("Done.")

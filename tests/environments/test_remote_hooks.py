@@ -5,7 +5,6 @@ import threading
 
 import pytest
 from kinds._serving import serving
-from mock_server import MockServer
 from parity import EXAMPLES, assert_same_grades
 from scripted_model import complete
 from shop import refund, scripted
@@ -25,6 +24,7 @@ from tracegrade import (
     import_traces,
     load_tasks,
 )
+from tracegrade.testing import MockServer
 
 REFUND = Task("refund", prompt="Refund A1.", expect={"/orders/A1/refunded": 25})
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 from command import json_from
-from mock_server import MockServer
 from parity import EXAMPLES, assert_same_grades
 from scripted_model import complete
 
 from tracegrade import InputError, Limits, MCPEnvironment, Suite, Task, evaluate
+from tracegrade.testing import MockServer
 
 KEY = "key-0123456789abcdef"
 

@@ -8,13 +8,13 @@ import importlib
 from pathlib import Path
 
 import pytest
-from mock_server import MockServer
 from parity import EXPECTED, REPAIRS, assert_same_grades
 from scripted_model import complete
 from shop import LOOK, refund, scripted
 
 from tracegrade import Model, Price, audit, evaluate, explain, fork, grade, summarize
 from tracegrade.environments.execution import execute
+from tracegrade.testing import MockServer
 from tracegrade.trace import Call
 
 KINDS = sorted(path.stem for path in (Path(__file__).parent.parent / "kinds").glob("[!_]*.py"))

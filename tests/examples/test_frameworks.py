@@ -33,7 +33,6 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelRetryMidd
 from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph
-from mock_server import HANG_UP, Response, completion
 from parity import EXAMPLES, assert_same_grades
 
 from tracegrade import (
@@ -46,6 +45,7 @@ from tracegrade import (
     from_pydantic_ai,
     summarize_fork,
 )
+from tracegrade.testing import HANG_UP, Response, completion
 
 play, server = framework_agents.play, framework_agents.server
 

@@ -16,7 +16,6 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool as langchain_tool
 from langgraph.prebuilt import InjectedState
 from mcp import types as mcp
-from mock_server import Response, completion, in_order
 from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.toolsets import FunctionToolset
 
@@ -32,6 +31,7 @@ from tracegrade import (
     from_pydantic_ai,
     summarize,
 )
+from tracegrade.testing import Response, completion, in_order
 
 play, server = framework_agents.play, framework_agents.server
 

@@ -3,13 +3,13 @@
 import itertools
 
 import pytest
-from mock_server import MockServer
 from models.replies import NAMES, REPLY, streamed
 from models.sdk_types import protocol_of, validate
 from parity import EXAMPLES, assert_same_grades
 from scripted_model import SCRIPTS
 
 from tracegrade import Model, Price, evaluate, fork, summarize_fork
+from tracegrade.testing import MockServer
 
 SUITE = EXAMPLES / "memory" / "suite.py"
 THOUGHT = {

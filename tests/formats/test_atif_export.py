@@ -5,12 +5,12 @@ import json
 import atif
 import pytest
 from judging import by_keyword, echo, echo_suite, judge_at
-from mock_server import MockServer
 from shared_data import SHARED, needs_shared
 from shop import make_shop, refund_task
 
 from tracegrade import InfrastructureError, InputError, Suite, evaluate, grade, import_traces, run_demo, summarize
 from tracegrade.formats.atif.writing import write_atif
+from tracegrade.testing import MockServer
 
 METRICS = """suite agent tasks tasks_planned trials turns steps calls user_calls tool_errors attempts missing unchecked
     success_rate consistency pass_hat_k pass_at_k step_score tool_call_precision argument_accuracy reference_recall

@@ -3,10 +3,10 @@ import json
 import pytest
 from command import SUITE, json_from, tracegrade
 from judging import RUBRIC, by_keyword, echo, echo_suite, judge_at, question, verdicts
-from mock_server import MockServer, Response, completion, in_order
 
 from tracegrade import InputError, evaluate, explain, gate, grade, import_traces, show, summarize
 from tracegrade._util.secrets import anonymous
+from tracegrade.testing import MockServer, Response, completion, in_order
 
 BOTH_MET = verdicts((1, True), (2, True))
 

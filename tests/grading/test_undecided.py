@@ -6,13 +6,13 @@ from contextlib import closing
 
 import pytest
 from judging import by_keyword, echo, echo_suite, judge_at
-from mock_server import MockServer
 from shop import as_reference, make_shop, play, refund, refund_task, scripted
 
 import tracegrade
 from tracegrade import InfrastructureError, Limits, Suite, compare, evaluate, never_call, summarize
 from tracegrade.report.ci import run_junit
 from tracegrade.report.diagnosis import audit_blocks
+from tracegrade.testing import MockServer
 
 MOVE = ("set_address", {"order_id": "A2", "address": "Elsewhere"})
 

@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from mock_server import Response, completion
+from tracegrade.testing import Response, completion
 
 # By protocol. The mock tells Anthropic's requests from Chat Completions by the model's name.
 NAMES = {"openai": "openai/mock", "openai-responses": "openai-responses/mock", "anthropic": "anthropic/claude-mock"}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mock_server import MockServer, Response, in_order
 from models.sdk_types import validate
 
 from tracegrade.models.base import Client, Model
 from tracegrade.models.connect import connect
+from tracegrade.testing import MockServer, Response, in_order
 from tracegrade.trace import Event, Message, Step
 
 TOOLS = [

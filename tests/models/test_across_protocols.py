@@ -2,12 +2,12 @@ import json
 
 import msgspec
 import pytest
-from mock_server import MockServer, completion, in_order
 from models.replies import NAMES, REPLY, message, response
 from models.sdk_types import validate
 from models.talk import LOOK_UP, PROMPT, ask, client_of, error, talk, with_fields
 
 from tracegrade.errors import InfrastructureError, InputError
+from tracegrade.testing import MockServer, completion, in_order
 from tracegrade.trace import Event
 
 each_protocol = pytest.mark.parametrize("protocol", NAMES)

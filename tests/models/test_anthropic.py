@@ -1,7 +1,6 @@
 from functools import partial
 
 import pytest
-from mock_server import MockServer, Response, in_order
 from models import talk as talking
 from models.replies import NAMES, message, streamed
 from models.talk import LOOK_UP, PROMPT, TOOLS, ask, client_of
@@ -11,6 +10,7 @@ from tracegrade import Suite, evaluate
 from tracegrade.errors import InputError, RunPaused
 from tracegrade.models.base import Model, Price
 from tracegrade.models.connect import connect
+from tracegrade.testing import MockServer, Response, in_order
 from tracegrade.trace import Call, Message, Step, Usage
 
 NAME = NAMES["anthropic"]

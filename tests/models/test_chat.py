@@ -4,12 +4,12 @@ import re
 
 import msgspec
 import pytest
-from mock_server import MockServer, Response, completion
 from models.talk import LOOK_UP, PROMPT, TOOLS, client_of, error, message_of, talk, tokens, validate, with_fields
 from pydantic import ValidationError
 
 from tracegrade.errors import InfrastructureError
 from tracegrade.models.base import Price
+from tracegrade.testing import MockServer, Response, completion
 from tracegrade.trace import Call, Event, Message, Step, Usage
 
 DONE = completion("Done.")

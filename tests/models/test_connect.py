@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-from mock_server import MockServer, completion, in_order
 from models.talk import ask, client_of, error, talk
 
 from tracegrade.cli._options import AgentOptions, JudgeOptions, ModelOptions, agent_arguments, judge_arguments
@@ -13,6 +12,7 @@ from tracegrade.models.base import Model, Price
 from tracegrade.models.chat import OPENAI
 from tracegrade.models.connect import connect
 from tracegrade.models.endpoint import Endpoint
+from tracegrade.testing import MockServer, completion, in_order
 
 DONE = completion("Done.")
 LOCAL = "http://localhost:8000/v1"

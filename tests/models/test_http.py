@@ -6,13 +6,13 @@ from email.utils import formatdate
 
 import aiohttp
 import pytest
-from mock_server import HANG_UP, MockServer, Response, completion, in_order
 from models.talk import PROMPT, ask, client_of, error, talk
 
 from tracegrade.errors import InfrastructureError, InputError, RunPaused
 from tracegrade.models import http
 from tracegrade.models.base import ContextOverflow
 from tracegrade.models.failures import retry_after
+from tracegrade.testing import HANG_UP, MockServer, Response, completion, in_order
 
 DONE = completion("Done.")
 PAGE = "<!DOCTYPE html><html><title>Welcome</title></html>"

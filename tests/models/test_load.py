@@ -8,7 +8,6 @@ import time
 
 import pytest
 from faults import flaky_server, fuzz_replies
-from mock_server import MockServer, completion, in_order
 from models.replies import events_of, stream, streamed
 from models.talk import PROMPT, client_of, error, talk
 from shop import make_shop, refund, refund_task
@@ -21,6 +20,7 @@ from tracegrade.models.prose import split_reasoning
 from tracegrade.models.responses import ResponsesHistory
 from tracegrade.models.responses_reply import read_reply
 from tracegrade.runner import preflight
+from tracegrade.testing import MockServer, completion, in_order
 from tracegrade.trace import Trace
 
 DONE = completion("Done.")

@@ -2,7 +2,6 @@ import threading
 
 import pytest
 from command import SUITE, tracegrade
-from mock_server import MockServer, completion, in_order
 from models.replies import NAMES, REPLY
 from models.sdk_types import validate
 from models.talk import error, tokens
@@ -10,6 +9,7 @@ from shop import make_shop, refund, refund_task
 
 from tracegrade import InputError, Limits, Model, Price, Suite, Task, evaluate, open_run, summarize
 from tracegrade.runner import preflight
+from tracegrade.testing import MockServer, completion, in_order
 
 NO = completion("No.")
 PONG = completion(calls=[("ping", {})])

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
-from mock_server import completion
 from models.talk import client_of, talk
 
 from tracegrade.models.base import Price
 from tracegrade.models.prices import Listing, cost_of, find_listing, is_priced
+from tracegrade.testing import completion
 from tracegrade.trace import Usage
 
 

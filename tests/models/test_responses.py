@@ -1,13 +1,13 @@
 from functools import partial
 
 import pytest
-from mock_server import Response
 from models import talk as talking
 from models.replies import NAMES, response, streamed
 from models.talk import LOOK_UP, PROMPT, TOOLS, client_of, error
 
 from tracegrade.errors import InfrastructureError, InputError
 from tracegrade.models.base import Price
+from tracegrade.testing import Response
 from tracegrade.trace import Message, Usage
 
 NAME = NAMES["openai-responses"]

@@ -1,12 +1,12 @@
 import anthropic
 import openai
 import pytest
-from mock_server import MockServer, Response, completion, in_order
 from models.replies import NAMES, REPLY, chunk, events_of, message, response, stream, streamed
 from models.talk import LOOK_UP, error, talk, with_fields
 
 from tracegrade.errors import InfrastructureError, RunPaused
 from tracegrade.models.base import ContextOverflow
+from tracegrade.testing import MockServer, Response, completion, in_order
 
 each_protocol = pytest.mark.parametrize("protocol", NAMES)
 

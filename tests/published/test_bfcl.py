@@ -4,10 +4,10 @@ import lzma
 import pytest
 from bfcl_data import AREA, HISTORY, SQUARE, data_folder, stored
 from chats import lines, written
-from mock_server import MockServer, completion
 
 from tracegrade import Model, audit, evaluate, explain, grade, import_traces, summarize
 from tracegrade.errors import InputError
+from tracegrade.testing import MockServer, completion
 
 
 @pytest.fixture

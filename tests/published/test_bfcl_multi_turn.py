@@ -3,11 +3,11 @@
 import pytest
 from bfcl_data import function, stored
 from chats import written
-from mock_server import MockServer, completion, in_order
 
 from tracegrade import Model, audit, evaluate, from_openai_agents, grade, import_traces
 from tracegrade.errors import InputError
 from tracegrade.published.bfcl import services
+from tracegrade.testing import MockServer, completion, in_order
 
 SUITE = "bfcl-multi-turn"
 FILES = {

@@ -8,13 +8,13 @@ from pathlib import Path
 import gaia2_plans as plans
 import pytest
 from command import json_from, tracegrade
-from mock_server import MockServer, completion
 from outside_packages import python_with
 from shared_data import SHARED, needs_shared
 
 from tracegrade import InputError, Model, evaluate, open_run
 from tracegrade.published.catalog import load_published
 from tracegrade.published.gaia2.upstream import MESSAGE_TOOL
+from tracegrade.testing import MockServer, completion
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from command import json_from, tracegrade
 from harbor_tasks import EXAMPLES, GUID, SETTINGS, SOLVE, only_bubblewrap, rewarding, task_at
-from mock_server import MockServer, completion
 from shared_data import SHARED, needs_shared
 from workspaces import folder_with, is_running, needs_sandbox, sleeper
 
 from tracegrade import InputError, Limits, audit, evaluate, summarize
+from tracegrade.testing import MockServer, completion
 
 pytestmark = needs_sandbox
 

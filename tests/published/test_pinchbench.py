@@ -3,12 +3,12 @@ import json
 import pytest
 from command import json_from, tracegrade
 from judging import judge_at, question
-from mock_server import MockServer, completion
 from shared_data import SHARED, needs_shared
 from workspaces import folder_with, needs_sandbox
 
 from tracegrade import InputError, Limits, evaluate, grade, load_suite, summarize
 from tracegrade.published.pinchbench.task_files import read_task_file
+from tracegrade.testing import MockServer, completion
 
 GRADER = """\
 def grade(transcript, workspace_path):

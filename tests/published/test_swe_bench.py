@@ -8,7 +8,6 @@ import tarfile
 
 import pytest
 from command import json_from, tracegrade
-from mock_server import MockServer, completion, in_order
 from swe_instances import EVEN, FILES, ID, MEND, ODD, committed, data_with, git, rows_for, running
 from workspaces import folder_with, needs_sandbox, play, read, sh
 
@@ -18,6 +17,7 @@ from tracegrade.grading.answer_key import answer_keys
 from tracegrade.published.swe_bench.checkout import Checkout
 from tracegrade.published.swe_bench.rows import read_rows
 from tracegrade.report.exports import export_blocks
+from tracegrade.testing import MockServer, completion, in_order
 
 pytestmark = needs_sandbox
 

@@ -6,7 +6,6 @@ import random
 import subprocess
 
 import pytest
-from mock_server import MockServer, completion
 from outside_packages import python_with
 from shared_data import SHARED, needs_shared
 from tau_players import STOP, play, state_hash
@@ -17,6 +16,7 @@ from tracegrade.formats.documents import read_json
 from tracegrade.published.catalog import load_published
 from tracegrade.published.tau2.customer import customer_prompt
 from tracegrade.published.tau2.records import read_tasks
+from tracegrade.testing import MockServer, completion
 from tracegrade.users.tools import agent_tools, user_tools
 
 pytestmark = [pytest.mark.heavy, needs_shared]

@@ -10,9 +10,9 @@ import sys
 import pytest
 from command import COMMAND, json_from, tracegrade
 from crews import is_alive, plays, refunding_model, results, wait_until, write_suite
-from mock_server import MockServer
 
 from tracegrade import InputError, Model, evaluate, summarize
+from tracegrade.testing import MockServer
 
 distributed = pytest.importorskip("distributed")
 

@@ -6,11 +6,11 @@ import urllib.request
 
 import pytest
 from command import SUITE, json_from
-from mock_server import MockServer, Response
 from shop import make_shop, play, refund, refund_task, scripted
 
 from tracegrade import Limits, Model, Price, Suite, call, evaluate, never_call, show
 from tracegrade.suite.matchers import Matcher
+from tracegrade.testing import MockServer, Response
 
 AGENTS = """
 import asyncio, time

@@ -1,8 +1,8 @@
 import pytest
-from mock_server import MockServer, Response, completion, in_order
 from shop import LOOK, make_shop, refund, refund_task
 
 from tracegrade import InputError, Limits, Model, Price, Suite, evaluate, gate, show, summarize
+from tracegrade.testing import MockServer, Response, completion, in_order
 
 KEY = "sk-test-0123456789abcdef"
 

@@ -3,10 +3,10 @@ import threading
 
 import openai
 import pytest
-from mock_server import MockServer, Response
 from shop import LOOK, make_shop, refund, refund_task, scripted
 
 from tracegrade import ErrorReply, InfrastructureError, InputError, Limits, Price, Suite, evaluate, show, summarize
+from tracegrade.testing import MockServer, Response
 
 
 def run_once(out, agent, task=None, shop=None, **options):

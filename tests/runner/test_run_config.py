@@ -10,7 +10,6 @@ import sys
 import pytest
 from command import tracegrade
 from crews import refunding_model, results, write_suite
-from mock_server import MockServer, Response, in_order
 from shop import make_shop, refund_task
 
 from tracegrade import CommandAgent, InputError, Limits, Model, Suite, aevaluate, evaluate, open_run
@@ -19,6 +18,7 @@ from tracegrade.cli.run import LimitOptions, RunOptions
 from tracegrade.runner.config import RunConfig
 from tracegrade.runner.resolve import resolve
 from tracegrade.runner.workers.config import worker_config_for
+from tracegrade.testing import MockServer, Response, in_order
 
 KEY = "a-gateway-credential-0451"
 

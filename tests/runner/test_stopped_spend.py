@@ -4,10 +4,10 @@ import json
 
 import pytest
 from crews import refunding_model, write_suite
-from mock_server import MockServer, Response, completion
 from shop import make_shop, refund_task
 
 from tracegrade import InputError, Model, Price, Suite, evaluate, grade, merge, summarize
+from tracegrade.testing import MockServer, Response, completion
 
 
 def priced(server):

@@ -11,11 +11,11 @@ from contextlib import closing
 import pytest
 from command import COMMAND, json_from, tracegrade
 from crews import SUITE, is_alive, plays, refunding_model, results, wait_until, write_suite
-from mock_server import MockServer, Response, completion
 from shared_data import SHARED, needs_shared
 from shop import make_shop, refund_task, scripted
 
 from tracegrade import CommandAgent, InputError, Limits, Model, Price, Suite, evaluate, load_suite, open_run, summarize
+from tracegrade.testing import MockServer, Response, completion
 
 RUN = ["run", "suite.py:suite", "--agent", "suite.py:agent", "--out", "run.db", "--workers", "2"]
 

@@ -9,7 +9,6 @@ import pytest
 from command import json_from, tracegrade
 from grids import run_grid
 from judging import by_keyword, echo, echo_suite, judge_at
-from mock_server import MockServer
 from playwright.sync_api import expect
 from shared_data import SHARED, needs_shared
 from shop import LOOK, make_shop, refund, refund_task, scripted
@@ -18,6 +17,7 @@ from viewing import viewing
 from tracegrade import Environment, Suite, Task, compare, evaluate, explain, html_report, import_traces, show, summarize
 from tracegrade.report import formatting
 from tracegrade.report.viewer import page as assembly
+from tracegrade.testing import MockServer
 
 MARKUP = '</script><script>document.title="ran"</script><img src=x onerror=document.title="ran"><!--\x1b[31m\u202e'
 AS_TEXT = MARKUP.replace("\x1b", "\\u001b").replace("\u202e", "\\u202e")

@@ -95,10 +95,13 @@ class AgentOptions:
     model: Annotated[
         str | None,
         Option(
-            metavar="PREFIX/NAME", help="The model to evaluate: openai/NAME, openai-responses/NAME or anthropic/NAME."
+            metavar="PREFIX/NAME",
+            help="The model to evaluate: openai/NAME, openai-responses/NAME, anthropic/NAME or a plug-in's.",
         ),
     ] = None
-    agent: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="Your own agent, in place of --model.")] = None
+    agent: Annotated[
+        str | None, Option(metavar="FILE.py:FUNCTION", help="Your own agent, or a plug-in's name, in place of --model.")
+    ] = None
     agent_command: Annotated[
         str | None, Option(metavar="'CMD ARGS'", help="An agent in any language: a command that is run for each turn.")
     ] = None

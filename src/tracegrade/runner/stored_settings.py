@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from .._util.secrets import REDACTED
 from ..errors import InputError
 from ..models.base import Model, Price
+from ..models.connect import PROVIDERS
 from ..store.ownership import Ownership
 from ..suite.python_files import split_name
 from .config import RunConfig
@@ -85,6 +86,9 @@ def stored_agent(owner: Ownership) -> str:
 def stored_model(owner: Ownership, role: str, given: Mapping[str, Any], whose: str) -> Model:
     """The model of the "agent", the "user" or the "judge" again, with the settings in `given` in place of its own."""
     config, source = owner.info.config[role], owner.info.players.get(role, {})
+    if config["model"].partition("/")[0] not in PROVIDERS.built_in:
+        flag = {"agent": "--model", "user": "--user-model", "judge": "--judge"}[role]
+        owner.require(f"the plug-in for the model that it names ({config['model']}) is not loaded", f"give {flag}")
     if "base_url" not in given:
         advice = {"agent": "give --base-url or --model", "user": "give --user-model", "judge": "give --judge"}[role]
         owner.require(f"nothing is sent to the server that it names ({config['base_url']})", advice)

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._util.values import Tokens, digest, shorten
-from ..environments.shell.clean_copy import Protection
 from ..environments.shell.environment import FolderEnvironment, Paths, patterns, seconds
-from ..environments.shell.tree import Tree, is_folder, laid_over, with_entry
-from ..environments.shell.verdict import failure_of
+from ..environments.shell.run_tests import Protection, failure_of
+from ..environments.shell.tree import Tree, is_folder, overlay, with_entry
 from ..environments.state import State
 from ..errors import InputError
 from .checks import Check, pointers
@@ -63,7 +62,7 @@ class ShellEnvironment(FolderEnvironment):
             if path.is_relative_to(self._folder):
                 in_place[path.relative_to(self._folder).parts] = entry
             else:
-                on_top = laid_over(on_top, entry if is_folder(entry) else {path.name: entry})
+                on_top = overlay(on_top, entry if is_folder(entry) else {path.name: entry})
         protect, allow = patterns("protect", protect), patterns("allow", allow)
         protection = Protection(protect, allow)
         open_workspace = functools.partial(self._workspace, timeout=seconds(timeout))
@@ -72,7 +71,7 @@ class ShellEnvironment(FolderEnvironment):
             work, undone = protection.restore(start.get(("files",)), final.get(("files",)))
             for place, entry in in_place.items():
                 work = with_entry(work, place, entry)
-            if failure := failure_of(command, laid_over(work, on_top), open_workspace):
+            if failure := failure_of(command, overlay(work, on_top), open_workspace):
                 why, output = failure
                 aside = f", without the agent's changes to {shorten(', '.join(undone), 200)}" if undone else ""
                 raise AssertionError(f"{shorten(command)} [{why}]{aside}\n{output}".rstrip())

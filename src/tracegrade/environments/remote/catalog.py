@@ -1,4 +1,4 @@
-"""Turning what a server offers into tools."""
+"""Choosing among a server's tools, and checking their arguments."""
 
 import fnmatch
 import re
@@ -16,7 +16,9 @@ ToolOptions = Mapping[str, Mapping[str, Any]]
 _LONGEST_NAME = 64
 
 
-class Offer(NamedTuple):
+class RemoteTool(NamedTuple):
+    """A tool as its server describes it."""
+
     name: str
     description: str
     schema: dict[str, Any]
@@ -60,22 +62,22 @@ def _unknown(option: str, name: str, names: Collection[str]) -> InputError:
     return InputError(f"{option} names no tool with {name!r}; there are: {shorten(', '.join(names), 400)}")
 
 
-def tools_from(offers: Iterable[Offer], options: ToolOptions | None) -> dict[str, Tool]:
-    by_name, options = {offer.name: offer for offer in offers}, options or {}
+def tools_from(remote_tools: Iterable[RemoteTool], options: ToolOptions | None) -> dict[str, Tool]:
+    by_name, options = {remote.name: remote for remote in remote_tools}, options or {}
     if not (isinstance(options, Mapping) and all(isinstance(each, Mapping) for each in options.values())):
         raise InputError("tool_options is written {'add_note': {'kind': 'write', 'free_text': ['note']}}")
     for name in options.keys() - by_name.keys():
         raise _unknown("tool_options", name, by_name)
-    return {name: _tool(offer, options.get(name, {})) for name, offer in by_name.items()}
+    return {name: _tool(remote, options.get(name, {})) for name, remote in by_name.items()}
 
 
-def _tool(offer: Offer, options: Mapping[str, Any]) -> Tool:
+def _tool(remote: RemoteTool, options: Mapping[str, Any]) -> Tool:
     import jsonschema_rs
 
-    name, schema = offer.name, {"type": "object", "properties": {}, **offer.schema}
+    name, schema = remote.name, {"type": "object", "properties": {}, **remote.schema}
     for option in options.keys() - {"kind", "free_text", "unordered"}:
         raise InputError(f"tool {name}: there is no option {option!r}; there are: kind, free_text, unordered")
-    if (kind := options.get("kind", offer.kind)) not in (None, *typing.get_args(ToolKind)):
+    if (kind := options.get("kind", remote.kind)) not in (None, *typing.get_args(ToolKind)):
         raise InputError(f"tool {name}: kind must be 'read', 'write' or 'generic', not {kind!r}")
     try:
         validator = jsonschema_rs.validator_for(schema, validate_formats=False, offline=True)
@@ -86,12 +88,12 @@ def _tool(offer: Offer, options: Mapping[str, Any]) -> Tool:
     def bind(arguments: dict[str, Any]) -> dict[str, Any]:
         found = list(validator.iter_errors(arguments))
         cut_off = jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded
-        if violations := [_in_words(each) for each in found if not isinstance(each.kind, cut_off)]:
+        if violations := [_describe(each) for each in found if not isinstance(each.kind, cut_off)]:
             raise ValueError("; ".join(violations[:5]))
         if found:
             raise InfrastructureError("a pattern in the tool's schema backtracks too much, and was cut off")
-        if offer.check:
-            offer.check(arguments)
+        if remote.check:
+            remote.check(arguments)
         return arguments
 
     free_text, unordered = (_argument_names(name, options.get(key, ()), schema) for key in ("free_text", "unordered"))
@@ -101,13 +103,13 @@ def _tool(offer: Offer, options: Mapping[str, Any]) -> Tool:
         for key, entry in schema["properties"].items()
         if isinstance(entry, dict) and "default" in entry
     }
-    return Tool(name, offer.description.strip(), schema, info, bind, _on_the_server, defaults)
+    return Tool(name, remote.description.strip(), schema, info, bind, _on_the_server, defaults)
 
 
 def _on_the_server() -> None:
-    """Stands for a tool's code, which is out of sight."""
+    """A placeholder for `Tool.function`, since the code runs on the server."""
 
 
-def _in_words(violation: Any) -> str:
+def _describe(violation: Any) -> str:
     place, message = ".".join(map(str, violation.instance_path)), shorten(violation.message, 200)
     return f"{place}: {message}" if place else message

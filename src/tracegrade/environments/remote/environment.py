@@ -1,20 +1,121 @@
-"""What all servers have in common: hooks reset and read them, and a call's changes lie between two readings."""
+"""What all remote environments share: the address, the user's hooks, and sessions.
+
+Hooks reset the backend and read its state. A call's changes are the difference between two readings.
+"""
 
 import asyncio
+import inspect
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
-from ..._util.secrets import scrub
+from ..._util.secrets import remember, scrub
+from ..._util.threads import call_user_code
 from ..._util.values import brief, is_number, split_pointer
-from ...errors import InfrastructureError, InputError
+from ...errors import InfrastructureError, InputError, describe
 from ...trace import Change
 from ..base import BaseEnvironment, Reply, Session
 from ..diff import Comparison
 from ..state import State
 from ..tools import Tool, code_digest
-from .hooks import Handle, Hook, accepts, check_hooks, run_hook
+
+HEADER_VALUE = re.compile(r"[\t -~]*")
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_MEDIA_TYPE_HEADERS = ("accept", "content-type")
+
+Hook = Callable[..., Any]
+
+
+class Address:
+    """A server's URL, and the credentials that go to it."""
+
+    def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
+        try:
+            parts = urlsplit(url if isinstance(url, str) else "")
+            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_usable = False
+        if not is_usable or re.search(r"\s", url):
+            raise InputError("the server's URL must look like http://127.0.0.1:8000/path")
+        if "@" in parts.netloc:
+            raise InputError("the server's URL must hold no user name or password; give them in headers=")
+        self.url = url
+        self.shown = parts._replace(query="", fragment="").geturl()
+        self.headers = {name: value.strip() for name, value in text_mapping("headers", headers).items()}
+        for name, value in self.headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value)):
+                raise InputError(f"the header {name.partition(':')[0]!r} holds a character that cannot be sent")
+        values = [value for name, value in self.headers.items() if name.lower() not in _MEDIA_TYPE_HEADERS]
+        values += [value.partition(" ")[2] for value in values]  # the token of "Bearer TOKEN"
+        self.secrets = [value for value in (*values, *(value for _, value in parse_qsl(parts.query))) if value]
+        remember(self.secrets)
+
+
+def text_mapping(option: str, given: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{option} must be a dict of names and values")
+    for name, value in (given or {}).items():
+        if not (isinstance(name, str) and isinstance(value, str)):
+            raise InputError(f"{option}: {name!r} must have text as its value, not {type(value).__name__}")
+    return dict(given or {})
+
+
+class Handle:
+    """What a hook reaches the server through. A plain hook gets values from it, and an async one awaitables."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._is_revoked = False
+
+    def _run(self, request: Coroutine[Any, Any, Any]) -> Any:
+        if self._is_revoked:  # a hook that wakes after its time-out must not reach into a later attempt
+            request.close()
+            raise InfrastructureError("the hook that was given this server has ended")
+        future = asyncio.run_coroutine_threadsafe(request, self._loop)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return asyncio.wrap_future(future)
+        return future.result()
+
+
+def accepts(hook: Hook, count: int) -> bool:
+    """Whether it can be called with this many arguments."""
+    try:
+        inspect.signature(hook).bind(*[None] * count)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def check_hooks(reset: Hook | None, read_state: Hook, *, isolated: bool) -> None:
+    if not accepts(read_state, 1):
+        raise InputError("read_state must be a function, as in def read_state(server), that returns JSON data")
+    if not (isolated if reset is None else accepts(reset, 1) or accepts(reset, 2)):
+        raise InputError("reset must be a function, as in def reset(server) or def reset(server, state)")
+
+
+async def run_hook(name: str, hook: Hook, timeout: float, handle: Handle, *arguments: Any) -> Any:
+    """Whatever goes wrong in a hook is an InfrastructureError, and so never held against the agent."""
+    deadline = asyncio.timeout(timeout)
+    try:
+        async with deadline:
+            return await call_user_code(hook, handle, *arguments)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            raise
+        if deadline.expired():
+            raise InfrastructureError(f"{name} did not finish within {timeout:g} seconds") from None
+        cause = str(error) if isinstance(error, InfrastructureError) else describe(error)
+        raise InfrastructureError(f"{name} failed: {cause}") from None
+    finally:
+        handle._is_revoked = True
 
 
 class ServerError(Exception):
@@ -22,7 +123,7 @@ class ServerError(Exception):
 
 
 class Link(ABC):
-    """One session's way to the server."""
+    """One session's connection to the server."""
 
     @abstractmethod
     async def call(self, tool: str, arguments: dict[str, Any]) -> Reply:
@@ -36,6 +137,8 @@ class Link(ABC):
 
 
 class RemoteEnvironment(BaseEnvironment):
+    """An environment whose tools and state are on a server."""
+
     start_needs_reset = True
 
     def __init__(
@@ -124,6 +227,8 @@ class RemoteEnvironment(BaseEnvironment):
 
 
 class RemoteSession(Session):
+    """Makes an attempt's calls on the server, and reads the state after each."""
+
     silence_is_outage = True
 
     def __init__(self, environment: RemoteEnvironment, link: Link, state: State) -> None:

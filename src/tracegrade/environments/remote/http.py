@@ -13,10 +13,8 @@ from ..._util.secrets import scrub
 from ..._util.values import shorten
 from ...errors import InfrastructureError, ToolError, describe
 from ..base import Reply
-from .address import Address
-from .environment import Link, ServerError
-from .hooks import Handle
-from .openapi_requests import Field, Request, Route, encode_query, is_json
+from .environment import Address, Handle, Link, ServerError
+from .openapi_operations import Field, Request, Route, encode_query, is_json
 
 _MOST_BYTES = 64 * 2**20
 _MOST_REDIRECTS = 5
@@ -28,13 +26,15 @@ def is_outage(status: int) -> bool:
     return status in (401, 407, 408, 429) or status > 501
 
 
-class Answer(NamedTuple):
+class HTTPResponse(NamedTuple):
     status: int
     media_type: str
     text: str
 
 
 class HTTPLink(Link):
+    """A session's connection to an HTTP API."""
+
     def __init__(self, address: Address, routes: Mapping[str, Route]) -> None:
         self._address, self._routes = address, routes
         self._base = URL(address.url)
@@ -87,7 +87,7 @@ class HTTPLink(Link):
         query = "&".join(filter(None, (self._base.raw_query_string, request.query)))
         return URL(f"{target}{'&' if '?' in target else '?'}{query}" if query else target, encoded=True)
 
-    async def _follow(self, request: Request) -> Answer:
+    async def _follow(self, request: Request) -> HTTPResponse:
         url, method, body = self._url_of(request), request.method, request.body
         for _ in range(_MOST_REDIRECTS + 1):
             if (url.scheme, url.host, url.port) != (self._base.scheme, self._base.host, self._base.port):
@@ -98,7 +98,7 @@ class HTTPLink(Link):
             sent = self._http.request(method, url, data=body, headers=request.headers, allow_redirects=False)
             async with sent as response:
                 if response.status not in _REDIRECTS or "Location" not in response.headers:
-                    return Answer(response.status, response.content_type, await _text_of(response))
+                    return HTTPResponse(response.status, response.content_type, await _text_of(response))
                 url = url.join(URL(response.headers["Location"], encoded=True))
                 if response.status == 303 or (response.status < 303 and method == "POST"):
                     method, body = "GET", None

@@ -20,15 +20,13 @@ from ..._util.values import digest
 from ...errors import InfrastructureError, InputError, ToolError
 from ...trace import ToolKind
 from ..base import Reply
-from .address import Address, text_mapping
-from .catalog import Offer, ToolOptions, chosen, tool_names, tools_from
-from .environment import Link, RemoteEnvironment
-from .hooks import Handle, Hook
+from .catalog import RemoteTool, ToolOptions, chosen, tool_names, tools_from
+from .environment import Address, Handle, Hook, Link, RemoteEnvironment, text_mapping
 
 if TYPE_CHECKING:
     from mcp import types
 
-    from .mcp_connection import Connection, Connections
+    from .mcp_connection import Connection, ConnectionPool
 
 Command = str | Sequence[str | os.PathLike[str]]
 
@@ -72,15 +70,14 @@ class MCPEnvironment(RemoteEnvironment):
     ) -> None:
         if importlib.util.find_spec("mcp") is None:
             raise InputError("MCPEnvironment needs the mcp extra: run pip install '.[mcp]' in a clone of tracegrade")
-        from .mcp_connection import Connections
-        from .mcp_transports import Endpoint, Process
+        from .mcp_connection import ConnectionPool, HTTPTransport, StdioTransport
 
         if isinstance(server, str) and "://" in server.partition(" ")[0]:
             if isolated or env or cwd:
                 raise InputError("isolated, env and cwd are for a server that is given as a command, not a URL")
             address = Address(server, headers)
             secrets, identity, reuse = address.secrets, {"url": address.shown}, False
-            transport: Any = functools.partial(Endpoint, address)
+            transport: Any = functools.partial(HTTPTransport, address)
         else:
             if headers:
                 raise InputError("headers are for a server that is given as a URL; a command takes env=")
@@ -91,7 +88,7 @@ class MCPEnvironment(RemoteEnvironment):
             secrets, identity, reuse = _credentials(command, variables), {"command": digest(command)}, not isolated
             remember(secrets)
             remember_settings(variables, command)
-            transport = functools.partial(Process, command, variables, folder)
+            transport = functools.partial(StdioTransport, command, variables, folder)
         super().__init__(
             reset=reset,
             read_state=read_state,
@@ -101,7 +98,7 @@ class MCPEnvironment(RemoteEnvironment):
             secrets=secrets,
             identity=identity,
         )
-        self._connections = Connections(transport, timeout, reuse=reuse)
+        self._connections = ConnectionPool(transport, timeout, reuse=reuse)
         try:
             listed = MCP_LOOP.submit(self._list_tools()).result()
         except InfrastructureError as error:
@@ -109,7 +106,7 @@ class MCPEnvironment(RemoteEnvironment):
         by_name = dict(zip(tool_names(tool.name for tool in listed), listed, strict=True))
         self._names_on_server = {name: tool.name for name, tool in by_name.items()}
         self.tools = tools_from(
-            (_offer(name, by_name[name]) for name in chosen(by_name, include, exclude)), tool_options
+            (_remote_tool(name, by_name[name]) for name in chosen(by_name, include, exclude)), tool_options
         )
 
     def close(self) -> None:
@@ -128,7 +125,7 @@ class MCPEnvironment(RemoteEnvironment):
 
 
 class _MCPLink(Link):
-    def __init__(self, connections: "Connections", connection: "Connection", names: Mapping[str, str]) -> None:
+    def __init__(self, connections: "ConnectionPool", connection: "Connection", names: Mapping[str, str]) -> None:
         self._connections, self.connection, self._names = connections, connection, names
         self._unanswered = 0
 
@@ -177,9 +174,9 @@ class MCPHandle(Handle):
         return next(each for each in (_container_in(text), result.structured_content, text) if each is not None)
 
 
-def _offer(name: str, tool: "types.Tool") -> Offer:
+def _remote_tool(name: str, tool: "types.Tool") -> RemoteTool:
     hint = tool.annotations.read_only_hint if tool.annotations else None
-    return Offer(name, tool.description or "", tool.input_schema, _KIND_BY_HINT.get(hint))
+    return RemoteTool(name, tool.description or "", tool.input_schema, _KIND_BY_HINT.get(hint))
 
 
 def _text_of(result: "types.CallToolResult") -> str:

@@ -1,21 +1,36 @@
-"""A connection to an MCP server through the official client. All of this runs on the background loop."""
+"""ConnectionPool to an MCP server, over stdio or HTTP, through the official client. All of this runs on `MCP_LOOP`."""
 
 import asyncio
 import atexit
+import contextlib
 import logging
-from collections.abc import Callable
+import os
+import shutil
+import ssl
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import anyio
+import httpx2
 import pydantic
 from mcp import Client, types
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from ..._util.background import MCP_LOOP
+from ..._util.processes import ProcessGroup
+from ..._util.secrets import scrub
 from ..._util.values import brief, shorten
 from ...errors import InfrastructureError, ToolError, describe
-from .environment import ServerError
-from .mcp_transports import Endpoint, Process
+from .environment import Address, ServerError
+from .http import is_outage
+
+_STDERR_READ = 2**16
+_STDERR_SHOWN = 600
 
 _MOST_PAGES = 1000
 _STOP_SECONDS = 10
@@ -31,8 +46,102 @@ for _name in ("mcp", "client"):
 _running: set["Connection"] = set()
 
 
+class StdioTransport:
+    """A server that runs as a child process."""
+
+    def __init__(self, command: Sequence[str], env: dict[str, str], cwd: Path) -> None:
+        self.label = f"the MCP server ({Path(command[0]).name})"
+        self.scratch: Path | None = None
+        self._command, self._env, self._cwd = command, env, cwd
+        self._log: Path | None = None
+        self._last_words = ""
+
+    @contextlib.asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        # Not a TemporaryDirectory: at exit, that would go, and the process id with it, before the server is stopped.
+        folder = Path(tempfile.mkdtemp(prefix="tracegrade-mcp-"))
+        self.scratch, self._log = folder / "scratch", folder / "stderr"
+        group = ProcessGroup()
+        try:
+            self.scratch.mkdir()
+            with self._log.open("a") as log:
+                async with stdio_client(self._parameters(folder / "pid", group), log) as streams:
+                    yield streams
+        finally:
+            with contextlib.suppress(OSError, ValueError):
+                group.started(int((folder / "pid").read_text()))
+            group.end(with_strays=False)
+            self._last_words, self._log = self.details(), None
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _parameters(self, pid_file: Path, group: ProcessGroup) -> StdioServerParameters:
+        scratch = str(self.scratch)
+        command = [word.replace("{scratch}", scratch) for word in self._command]
+        env = {name: value.replace("{scratch}", scratch) for name, value in self._env.items()}
+        program = str(self._cwd / command[0]) if os.sep in command[0] else command[0]
+        if shutil.which(program, path=env.get("PATH")) is None:
+            raise InfrastructureError(f"there is no program {command[0]!r}")
+        if sys.platform != "win32":
+            # The client hides the process id, and leaves the children of a server that exits by itself running.
+            command = ["/bin/sh", "-c", 'echo $$ > "$0" && exec "$@"', str(pid_file), *command]
+        env |= {"TRACEGRADE_SCRATCH": scratch, **group.variables}
+        return StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=self._cwd)
+
+    def details(self) -> str:
+        if self._log is None:
+            return self._last_words
+        with self._log.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _STDERR_READ))
+            text = " ".join(scrub(log.read(_STDERR_READ).decode(errors="replace")).split())
+        return text and f"; its stderr ends: {text[-_STDERR_SHOWN:]}"
+
+    def is_refusing(self) -> bool:
+        return False
+
+
+class HTTPTransport:
+    """A server at a URL."""
+
+    scratch = None
+
+    def __init__(self, address: Address) -> None:
+        self.label = f"the MCP server at {address.shown}"
+        self._address = address
+        self._status = 200  # of the latest request; the client turns it into an error that does not name it
+
+    @contextlib.asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        is_secure = self._address.shown.startswith("https:")
+        async with (
+            httpx2.AsyncClient(
+                headers=self._address.headers,
+                timeout=None,
+                trust_env=False,
+                # Loading the system's certificates is slow, and plain HTTP has no use for them.
+                verify=ssl.create_default_context() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+                event_hooks={"response": [self._note_status]},
+            ) as http,
+            streamable_http_client(
+                self._address.url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self._status = response.status_code
+
+    def details(self) -> str:
+        return f" (HTTP {self._status})" if self._status >= 300 else ""
+
+    def is_refusing(self) -> bool:
+        return is_outage(self._status)
+
+
 class Connection:
-    def __init__(self, transport: Process | Endpoint) -> None:
+    """One session of the MCP client."""
+
+    def __init__(self, transport: StdioTransport | HTTPTransport) -> None:
         self.transport = transport
         self.is_sound = True
         loop = asyncio.get_running_loop()
@@ -60,17 +169,17 @@ class Connection:
             with self._scope:
                 streams = self.transport.streams()
                 async with Client(
-                    streams, message_handler=self._hear, validate_tool_results=False, cache=None
+                    streams, message_handler=self._on_message, validate_tool_results=False, cache=None
                 ) as client:
                     self._client.set_result(client)
                     await self._stopping.wait()
         except Exception as error:
-            self._fail(_in_words(error))
+            self._fail(_describe(error))
         finally:
             self._fail("was stopped")
             _running.discard(self)
 
-    async def _hear(self, message: Any) -> None:
+    async def _on_message(self, message: Any) -> None:
         # Many servers print a banner as they start. Later, such a line may be all the answer there will be.
         if isinstance(message, pydantic.ValidationError) and self._client.done():
             line = message.errors()[0]["input"]
@@ -107,7 +216,7 @@ class Connection:
         except TimeoutError:
             raise self._outage(f"did not list its tools within {timeout:g} seconds") from None
         except Exception as error:
-            raise self._outage(_in_words(error)) from None
+            raise self._outage(_describe(error)) from None
         raise self._outage(f"has not listed all its tools after {_MOST_PAGES} pages")
 
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
@@ -126,10 +235,10 @@ class Connection:
             return request.result()
         except MCPError as error:
             if self.transport.is_refusing() or _is_outage(error):
-                raise self._outage(_in_words(error)) from None
+                raise self._outage(_describe(error)) from None
             raise (ServerError if error.code == types.INTERNAL_ERROR else ToolError)(error.message) from None
         except Exception as error:
-            raise self._outage(_in_words(error)) from None
+            raise self._outage(_describe(error)) from None
 
 
 def _is_outage(error: MCPError) -> bool:
@@ -137,7 +246,7 @@ def _is_outage(error: MCPError) -> bool:
     return is_lost or error.code in _GARBLED or error.message.startswith(_FROM_THE_TRANSPORT)
 
 
-def _in_words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, ConnectionClosedError):
@@ -150,10 +259,10 @@ def _in_words(error: BaseException) -> str:
     )
 
 
-class Connections:
-    """Gives each session a connection. With `reuse`, a sound one waits a moment for the next session."""
+class ConnectionPool:
+    """Gives each session a connection. With `reuse`, a healthy one waits a moment for the next session."""
 
-    def __init__(self, transport: Callable[[], Process | Endpoint], timeout: float, *, reuse: bool) -> None:
+    def __init__(self, transport: Callable[[], StdioTransport | HTTPTransport], timeout: float, *, reuse: bool) -> None:
         self._transport, self._timeout, self._reuse = transport, timeout, reuse
         self._idle: Connection | None = None
         self._timer: asyncio.TimerHandle | None = None

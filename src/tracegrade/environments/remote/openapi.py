@@ -11,10 +11,8 @@ from urllib.parse import urlsplit
 from ..._util.values import digest
 from ...errors import InfrastructureError, InputError, describe
 from ..state import State
-from .address import Address
 from .catalog import ToolOptions, chosen, tools_from
-from .environment import Link, RemoteEnvironment
-from .hooks import Hook
+from .environment import Address, Hook, Link, RemoteEnvironment
 from .openapi_document import load_document
 from .openapi_operations import describe_operation, operations_in
 

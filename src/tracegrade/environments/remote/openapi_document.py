@@ -18,7 +18,7 @@ _SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas"}
 _DROPPED = {"nullable", "discriminator", "xml", "externalDocs", "example", "title", "$id", "$schema", "$defs"}
 
 
-class Unusable(Exception):
+class UnsupportedSpec(Exception):
     """A part of the document from which no tool can be made."""
 
 
@@ -57,18 +57,20 @@ def _parse(path: Path) -> Any:
 
 
 class Document:
+    """A parsed OpenAPI document, whose references can be followed."""
+
     def __init__(self, data: dict[str, Any], label: str) -> None:
         self.data, self.label = data, label
 
     def target(self, reference: Any) -> Any:
         if not (isinstance(reference, str) and reference.startswith("#/")):
-            raise Unusable(f"the $ref {brief(reference)} leaves the document, and is never fetched")
+            raise UnsupportedSpec(f"the $ref {brief(reference)} leaves the document, and is never fetched")
         node: Any = self.data
         try:
             for token in split_pointer(unquote(reference[1:])):
                 node = node[int(token) if isinstance(node, list) else token]
         except (LookupError, TypeError, ValueError):
-            raise Unusable(f"the $ref {brief(reference)} leads nowhere") from None
+            raise UnsupportedSpec(f"the $ref {brief(reference)} leads nowhere") from None
         return node
 
     def resolved(self, node: Any) -> dict[str, Any]:
@@ -76,7 +78,7 @@ class Document:
         seen = []
         while isinstance(node, dict) and "$ref" in node:
             if (reference := node["$ref"]) in seen:
-                raise Unusable(f"the $ref {brief(reference)} leads only to itself")
+                raise UnsupportedSpec(f"the $ref {brief(reference)} leads only to itself")
             seen.append(reference)
             beside = {key: value for key, value in node.items() if key != "$ref"}
             node = {**self._as_object(self.target(reference)), **beside}
@@ -87,7 +89,7 @@ class Document:
         if isinstance(node, bool):  # as a schema, anything or nothing
             return {} if node else {"not": {}}
         if not isinstance(node, dict):
-            raise Unusable(f"{brief(node)} stands where an object belongs")
+            raise UnsupportedSpec(f"{brief(node)} stands where an object belongs")
         return node
 
 

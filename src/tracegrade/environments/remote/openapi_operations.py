@@ -1,14 +1,21 @@
-"""An OpenAPI document's operations, each with one flat set of arguments."""
+"""An OpenAPI document's operations, each with one flat set of arguments, and the HTTP requests that they make."""
 
+import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
 
 from ...errors import InputError
 from ...trace import ToolKind
-from .catalog import Offer, tool_names
-from .openapi_document import Document, Schemas, Unusable
-from .openapi_requests import FORM, PLACEHOLDER, Field, Route, is_json
+from .catalog import RemoteTool, tool_names
+from .environment import HEADER_VALUE
+from .openapi_document import Document, Schemas, UnsupportedSpec
+
+FORM = "application/x-www-form-urlencoded"
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+
+_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
 # A POST may be a search as well as a write, so its kind is left to be seen or declared.
 _KINDS: dict[str, ToolKind | None] = {"get": "read", "head": "read", "options": "read", "post": None}
@@ -21,7 +28,107 @@ _OF_THE_WHOLE |= {"dependentRequired", "dependentSchemas"}
 _MALFORMED = (AttributeError, TypeError, KeyError, RecursionError)
 
 
+def is_json(media_type: str) -> bool:
+    return media_type.partition(";")[0].strip().lower().endswith(("/json", "+json"))
+
+
+class Field(NamedTuple):
+    place: str  # path, query, header, body, or field for one field of the body
+    name: str
+    style: str = "form"
+    explode: bool = True
+
+
+class Request(NamedTuple):
+    method: str
+    path: str  # this and the query are percent-encoded
+    query: str
+    headers: dict[str, str]
+    body: bytes | None
+
+
+class Route(NamedTuple):
+    """Where each of an operation's arguments goes in a request."""
+
+    method: str
+    path: str
+    fields: dict[str, Field]  # by argument
+    media_type: str | None
+    needs_body: bool
+    answers_json: bool
+
+    def request(self, arguments: dict[str, Any]) -> Request:
+        """Raises ValueError for values that cannot be sent."""
+        given = [(self.fields[name], value) for name, value in arguments.items()]
+
+        def at(place: str) -> list[tuple[Field, Any]]:
+            return [(field, value) for field, value in given if field.place == place]
+
+        headers = {field.name: _simple(field, value) for field, value in at("header") if value is not None}
+        for name, value in headers.items():
+            if not HEADER_VALUE.fullmatch(value):
+                raise ValueError(f"{name} can hold only printable ASCII characters")
+        body = self._body(at("body"), at("field"))
+        if body is not None and self.media_type:
+            headers["Content-Type"] = self.media_type
+        values = {field.name: _simple(field, value) for field, value in at("path")}
+        path = "/".join(_segment(template, values) for template in self.path.split("/"))
+        return Request(self.method, path, encode_query(at("query")), headers, body)
+
+    def _body(self, whole: list[tuple[Field, Any]], fields: list[tuple[Field, Any]]) -> bytes | None:
+        if not (self.media_type and (whole or fields or self.needs_body)):
+            return None
+        if not is_json(self.media_type):
+            return encode_query(whole or fields).encode()
+        return json.dumps(whole[0][1] if whole else {field.name: value for field, value in fields}).encode()
+
+
+def _segment(template: str, values: dict[str, str]) -> str:
+    parts = PLACEHOLDER.split(template)  # literal text and names in turn
+    segment = "".join(
+        quote(values[part], safe="") if index % 2 else quote(part, safe="%:@!$&'()*+,;=")
+        for index, part in enumerate(parts)
+    )
+    # No encoding keeps these in their segment: servers read %2E%2E as "..".
+    if parts[1:] and segment in ("", ".", ".."):
+        raise ValueError(f"{parts[1]} cannot be {segment!r}")
+    return segment
+
+
+def encode_query(given: list[tuple[Field, Any]]) -> str:
+    return urlencode([pair for field, value in given for pair in _pairs(field, value)], quote_via=quote)
+
+
+def _pairs(field: Field, value: Any) -> Iterator[tuple[str, str]]:
+    if value is None:
+        return
+    if field.style == "deepObject" and isinstance(value, dict):
+        for key, item in value.items():
+            yield from _pairs(Field(field.place, f"{field.name}[{key}]", field.style), item)
+    elif field.style == "json" or not (field.explode and isinstance(value, dict | list)):
+        yield field.name, _simple(field, value)
+    elif isinstance(value, list):
+        yield from ((field.name, _text(item)) for item in value)
+    else:
+        for key, item in value.items():
+            yield from _pairs(Field(field.place, key, "json" if isinstance(item, dict) else "form"), item)
+
+
+def _simple(field: Field, value: Any) -> str:
+    if field.style == "json":
+        return json.dumps(value)
+    if isinstance(value, dict):
+        return ",".join(f"{key}{'=' if field.explode else ','}{_text(item)}" for key, item in value.items())
+    return _SEPARATORS.get(field.style, ",").join(map(_text, value)) if isinstance(value, list) else _text(value)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 class Operation(NamedTuple):
+    """An operation of the document, as a tool."""
+
     method: str
     path: str
     entry: dict[str, Any]
@@ -32,8 +139,8 @@ def operations_in(document: Document) -> dict[str, Operation]:
     """By the name of their tool."""
     try:
         found = list(_operations(document))
-    except (Unusable, *_MALFORMED) as error:
-        raise InputError(f"{document.label}: its paths cannot be read: {_in_words(error)}") from None
+    except (UnsupportedSpec, *_MALFORMED) as error:
+        raise InputError(f"{document.label}: its paths cannot be read: {_describe(error)}") from None
     names = (
         str(each.entry.get("operationId") or "_".join([each.method, *re.findall(r"[A-Za-z0-9_]+", each.path)]))
         for each in found
@@ -51,21 +158,21 @@ def _operations(document: Document) -> Iterator[Operation]:
 
 def describe_operation(
     document: Document, name: str, operation: Operation, fixed_headers: Collection[str]
-) -> tuple[Offer, Route]:
+) -> tuple[RemoteTool, Route]:
     where = f"{operation.method.upper()} {operation.path}"
     try:
         arguments = _Arguments(document, operation, {*_NOT_THE_AGENTS, *map(str.lower, fixed_headers)})
         route, schema = arguments.route(), arguments.schema()
-    except (Unusable, *_MALFORMED) as error:
-        raise InputError(f"{document.label}: {where}: {_in_words(error)}. Mend it, or exclude {name!r}") from None
+    except (UnsupportedSpec, *_MALFORMED) as error:
+        raise InputError(f"{document.label}: {where}: {_describe(error)}. Mend it, or exclude {name!r}") from None
     texts = dict.fromkeys(str(operation.entry.get(key) or "").strip() for key in ("summary", "description"))
-    return Offer(
+    return RemoteTool(
         name, "\n\n".join(filter(None, texts)) or where, schema, _KINDS[operation.method], route.request
     ), route
 
 
-def _in_words(error: BaseException) -> str:
-    return str(error) if isinstance(error, Unusable) else f"not valid OpenAPI ({type(error).__name__}: {error})"
+def _describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, UnsupportedSpec) else f"not valid OpenAPI ({type(error).__name__}: {error})"
 
 
 class _Arguments:
@@ -77,7 +184,7 @@ class _Arguments:
         self._media_type: str | None = None
         self._needs_body = False
         if not operation.path.startswith("/"):
-            raise Unusable("a path must start with /")
+            raise UnsupportedSpec("a path must start with /")
         declared = map(document.resolved, [*operation.shared_parameters, *operation.entry.get("parameters", [])])
         parameters = {(each["in"], each["name"]): each for each in declared}
         placeholders = PLACEHOLDER.findall(operation.path)
@@ -86,7 +193,7 @@ class _Arguments:
         for (place, name), parameter in parameters.items():
             if place == "cookie":
                 if parameter.get("required") and "cookie" not in hidden_headers:
-                    raise Unusable(f"it needs the cookie {name}, which only headers= can give")
+                    raise UnsupportedSpec(f"it needs the cookie {name}, which only headers= can give")
             elif place != "path" and not (place == "header" and name.lower() in hidden_headers):
                 self._add_parameter(parameter)
         if "requestBody" in operation.entry:
@@ -119,9 +226,9 @@ class _Arguments:
     def _add_parameter(self, parameter: dict[str, Any]) -> None:
         place, name = parameter["in"], parameter["name"]
         if place not in _STYLES:
-            raise Unusable(f"the parameter {name} is in {place!r}, which is no place for one")
+            raise UnsupportedSpec(f"the parameter {name} is in {place!r}, which is no place for one")
         if (style := parameter.get("style", _STYLES[place][0])) not in _STYLES[place]:
-            raise Unusable(f"the style {style!r} of {name} is not supported")
+            raise UnsupportedSpec(f"the style {style!r} of {name} is not supported")
         schema = parameter.get("schema", {"type": "string"})
         for media_type, content in parameter.get("content", {}).items():
             schema, style = content.get("schema", {}), "json" if is_json(media_type) else style
@@ -132,7 +239,9 @@ class _Arguments:
         content = body["content"]
         usable = [*filter(is_json, content), *(each for each in content if each.startswith(FORM) or each == "*/*")]
         if not usable:
-            raise Unusable(f"its body is {', '.join(content) or 'of no type'}, and only JSON and forms are supported")
+            raise UnsupportedSpec(
+                f"its body is {', '.join(content) or 'of no type'}, and only JSON and forms are supported"
+            )
         self._media_type = "application/json" if "*" in usable[0] else usable[0]
         self._needs_body = bool(body.get("required"))
         schema, encoding = content[usable[0]].get("schema", {}), content[usable[0]].get("encoding", {})

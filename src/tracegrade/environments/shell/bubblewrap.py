@@ -17,6 +17,8 @@ _OWN_MEMORY = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+) kB", re.MULTILINE)
 
 
 class Bubblewrap(Sandbox):
+    """New Linux namespaces for each command."""
+
     name = "bubblewrap"
 
     def __init__(self, memory_mb: int, mounts: Sequence[Mount]) -> None:

@@ -22,6 +22,8 @@ def find_engine() -> str:
 
 
 class Container(Sandbox):
+    """A container for each command."""
+
     def __init__(self, memory_mb: int, mounts: Sequence[Mount], engine: str, image: str) -> None:
         super().__init__(memory_mb)
         self.name = Path(engine).name

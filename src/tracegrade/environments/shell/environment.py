@@ -38,6 +38,8 @@ _UNRECORDED = (*_HISTORY, *_CACHES, ".venv", "node_modules", ".DS_Store")
 
 
 class FolderEnvironment(BaseEnvironment):
+    """Tools for a terminal and files, on a copy of a folder. `ShellEnvironment` adds the checks."""
+
     def __init__(
         self,
         folder: StrPath,
@@ -132,11 +134,11 @@ class FolderEnvironment(BaseEnvironment):
         self._start = None
         self._sandboxes: dict[bool, Sandbox] = {}
 
-    def _out_of_reach(self) -> list[Path]:
+    def _hidden_paths(self) -> list[Path]:
         return [*self._hidden, *self._suite_files, Path.cwd() / "runs", self._home / "runs"]
 
     def _read_folder(self) -> Tree:
-        inside = [path for path in (*self._out_of_reach(), self._home) if path.is_relative_to(self._folder)]
+        inside = [path for path in (*self._hidden_paths(), self._home) if path.is_relative_to(self._folder)]
         return dict(self._read(self._folder, [path.relative_to(self._folder).parts for path in inside]))
 
     def _read(self, path: Path, left_out: Iterable[tuple[str, ...]] = ()) -> Any:
@@ -170,7 +172,7 @@ class FolderEnvironment(BaseEnvironment):
 
     def _confining_sandbox(self) -> Sandbox:
         above = [each for path in (self._folder, self._home) for each in (path, *path.parents)]
-        hidden = [self._folder, *self._out_of_reach(), *(folder / name for folder in above for name in _HISTORY)]
+        hidden = [self._folder, *self._hidden_paths(), *(folder / name for folder in above for name in _HISTORY)]
         private = [path.resolve() for path in (self._home, Path.cwd(), Path.home(), Path(tempfile.gettempdir()))]
         if self._image:
             return Container(self._memory_mb, mounts.plan(self._readable, hidden, private), find_engine(), self._image)

@@ -1,4 +1,4 @@
-"""Which of the host's paths a sandbox shows, and which parts of those it covers up."""
+"""Which of the host's paths a sandbox shows, and which parts of those it hides."""
 
 import os
 import sys
@@ -15,6 +15,8 @@ _PYTHON_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 
 
 class Mount(NamedTuple):
+    """A path of the host, as a sandbox shows or hides it."""
+
     place: Path  # in the sandbox
     source: Path
     is_cover: bool = False  # something empty goes here, in place of the source

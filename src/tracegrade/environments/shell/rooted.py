@@ -12,7 +12,7 @@ from .container import Container
 from .mounts import SYSTEM_FOLDERS, Mount
 from .sandbox import Finished, Job
 from .tree import Tree
-from .workspace import Workspace, file_errors, host_faults
+from .workspace import Workspace, file_errors, host_errors
 
 
 class RootedBubblewrap(Bubblewrap):
@@ -56,12 +56,14 @@ RootedSandbox = RootedBubblewrap | RootedContainer
 
 
 class RootedWorkspace(Workspace):
+    """A workspace whose top folder is the sandbox's `/`."""
+
     def __init__(self, files: Tree, sandbox: RootedSandbox, timeout: float, variables: Mapping[str, str]) -> None:
         super().__init__(files, sandbox, timeout, variables)
         self._layout = sandbox
 
     def run(self, command: str) -> Finished:
-        with host_faults(), self._scaffolding():
+        with host_errors(), self._mount_folders():
             return super().run(command)
 
     def limit_commands(self, seconds: float) -> None:
@@ -72,7 +74,7 @@ class RootedWorkspace(Workspace):
             return self._resolved(path).exists()
 
     @contextlib.contextmanager
-    def _scaffolding(self) -> Iterator[None]:
+    def _mount_folders(self) -> Iterator[None]:
         """Mounts need real folders, whatever the last command left there. What is made for them is not recorded."""
         made: list[Path] = []
         points = [self._on_host(place) for place in self._layout.mount_points]

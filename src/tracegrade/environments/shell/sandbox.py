@@ -40,6 +40,8 @@ exit $?"""
 
 
 class Finished(NamedTuple):
+    """How a command ended."""
+
     status: int | None  # None if it was stopped
     output: str
     stopped: str | None = None  # why
@@ -51,6 +53,8 @@ class Finished(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """A command, and the folders and variables that it runs with."""
+
     command: str
     workspace: Path
     temporary: Path
@@ -84,6 +88,8 @@ class Process:
 
 
 class Sandbox(ABC):
+    """Runs each command in isolation, within limits on time, memory and output."""
+
     name: str
     workdir = WORKSPACE  # where a command starts
 

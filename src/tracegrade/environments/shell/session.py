@@ -19,6 +19,8 @@ _SECONDS_TO_STOP = 60
 
 
 class ShellSession(Session):
+    """Runs an attempt's calls in its workspace, one at a time, and records the changes to the files."""
+
     def __init__(self, environment: BaseEnvironment, workspace: Workspace, is_unrecorded: PathTest) -> None:
         super().__init__(environment)
         self._workspace, self._is_unrecorded = workspace, is_unrecorded
@@ -42,7 +44,7 @@ class ShellSession(Session):
         await in_thread(self._close)
 
     def _call(self, tool: Tool, arguments: dict[str, Any], cancelled: threading.Event) -> Any:
-        with self._turn():
+        with self._exclusive():
             if cancelled.is_set():
                 return None
             self._workspace.cancelled = cancelled
@@ -53,20 +55,20 @@ class ShellSession(Session):
                 self._unreported += self._workspace.take_changes(self._is_unrecorded)
 
     def _take_unreported(self) -> list[Change]:
-        with self._turn():
+        with self._exclusive():
             changes, self._unreported = self._unreported, []
             return changes
 
     def _close(self) -> None:
         self._workspace.cancelled.set()
         try:
-            with self._turn():
+            with self._exclusive():
                 pass
         finally:
             self._workspace.close()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _exclusive(self) -> Iterator[None]:
         if not self._busy.acquire(timeout=_SECONDS_TO_STOP):
             raise InfrastructureError("a tool that ran out of time is still at work in the workspace")
         try:

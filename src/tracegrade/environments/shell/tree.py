@@ -85,9 +85,9 @@ def with_entry(tree: Tree, path: Tokens, entry: Any) -> Tree:
     return {name: each for name, each in {**tree, path[0]: entry}.items() if each is not None}
 
 
-def laid_over(under: Tree, over: Tree) -> Tree:
+def overlay(under: Tree, over: Tree) -> Tree:
     return under | {
-        name: laid_over(under[name], entry) if is_folder(entry) and is_folder(under.get(name)) else entry
+        name: overlay(under[name], entry) if is_folder(entry) and is_folder(under.get(name)) else entry
         for name, entry in over.items()
     }
 

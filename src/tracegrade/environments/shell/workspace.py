@@ -20,18 +20,18 @@ _MAX_LINKS = 40
 
 
 class Workspace:
-    """No process outlives its command, so nothing changes the files while the harness is at them."""
+    """An attempt's files on disk. No process outlives its command, so nothing changes them between commands."""
 
     def __init__(self, files: Tree, sandbox: Sandbox, timeout: float, variables: Mapping[str, str]) -> None:
         self._files, self._sandbox, self._timeout, self._variables = files, sandbox, timeout, variables
         self.cancelled = threading.Event()
-        with host_faults():
-            self._scratch = TempFolder("shell", sweep_first=False)
-            self._root, self.temporary = self._scratch.path / "workspace", self._scratch.path / "tmp"
+        with host_errors():
+            self._folder = TempFolder("shell", sweep_first=False)
+            self._root, self.temporary = self._folder.path / "workspace", self._folder.path / "tmp"
             try:
                 self.temporary.mkdir()
                 self._known, self._since = write_tree(self._root, files), 0
-                self._note_the_time()
+                self._mark_time()
             except BaseException:
                 self.close()
                 raise
@@ -40,7 +40,7 @@ class Workspace:
         """Run a bash command in the sandbox."""
         if "\0" in command or len(_encoded(command)) > _MAX_COMMAND_BYTES:
             raise ToolError(f"A command may hold at most {_MAX_COMMAND_BYTES:,} bytes, and no NUL character.")
-        with host_faults():
+        with host_errors():
             self.temporary.chmod(0o700)  # whatever the last command made of it
             job = Job(command, self._root, self.temporary, self._variables)
             return self._sandbox.run(job, self._timeout, self.cancelled)
@@ -65,7 +65,7 @@ class Workspace:
     def take_changes(self, is_unrecorded: PathTest) -> list[Change]:
         """What changed since the last time. Changes that cannot be recorded are undone, and are a ToolError."""
         scan = Rescan(is_unrecorded, self._known, self._since)
-        with host_faults():
+        with host_errors():
             try:
                 files = scan.entry(self._root)
             except Unrecordable as error:
@@ -73,18 +73,18 @@ class Workspace:
                 self._known = write_tree(self._root, self._files)
                 raise ToolError(f"This call's changes to the workspace were undone: {error}.") from None
             finally:
-                self._note_the_time()
+                self._mark_time()
         changes = list(EXACT.diff(self._files, files, ("files",)))
         self._files, self._known = files, scan.known
         return changes
 
     def close(self) -> None:
-        self._scratch.remove()
+        self._folder.remove()
 
-    def _note_the_time(self) -> None:
-        """By the file system's own clock."""
-        os.utime(self._scratch.path)
-        self._since = self._scratch.path.stat().st_ctime_ns
+    def _mark_time(self) -> None:
+        """Note the time by the file system's own clock."""
+        os.utime(self._folder.path)
+        self._since = self._folder.path.stat().st_ctime_ns
 
     def _regular_file(self, path: str) -> Path:
         file = self._resolved(path)
@@ -97,7 +97,7 @@ class Workspace:
         return WORKSPACE, str(self._root)
 
     def _resolved(self, path: str) -> Path:
-        """Follow links one name at a time, so that nothing outside the workspace is so much as looked at."""
+        """Follow links one name at a time, so that nothing outside the workspace is ever touched."""
         outside = ToolError(f"{path} leads outside the workspace, which only run_command can reach.")
         if b"\0" in _encoded(path) or len(path) > 1000:
             raise ToolError("That is not a valid path.")
@@ -132,7 +132,7 @@ def _encoded(text: str) -> bytes:
 
 
 @contextlib.contextmanager
-def host_faults() -> Iterator[None]:
+def host_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -141,7 +141,7 @@ def host_faults() -> Iterator[None]:
 
 @contextlib.contextmanager
 def file_errors(path: str) -> Iterator[None]:
-    with host_faults():
+    with host_errors():
         try:
             yield
         except OSError as error:

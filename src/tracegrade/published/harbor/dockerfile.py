@@ -14,7 +14,7 @@ from ..._util.json_text import parse_json
 from ..._util.values import shorten
 from ...environments.shell.disk import Unrecordable
 from ...environments.shell.sandbox import search_path
-from ...environments.shell.tree import Tree, content_of, file_entry, is_folder, is_link, laid_over, with_entry
+from ...environments.shell.tree import Tree, content_of, file_entry, is_folder, is_link, overlay, with_entry
 from .trees import MAX_PATH_DEPTH, entry_at, names_in, read_entry
 
 _MAX_BYTES = 2**20
@@ -179,7 +179,7 @@ class _Build:
 
     def _put(self, place: str, entry: Any) -> None:
         names = names_in(place)
-        self.layout.files = laid_over(self.layout.files, with_entry({}, names, entry) if names else entry)
+        self.layout.files = overlay(self.layout.files, with_entry({}, names, entry) if names else entry)
 
 
 def _from_the_top(path: str) -> str:

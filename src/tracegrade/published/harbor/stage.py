@@ -16,7 +16,7 @@ from ...environments.shell import mounts
 from ...environments.shell.container import find_engine
 from ...environments.shell.environment import UNCONFINED
 from ...environments.shell.rooted import RootedBubblewrap, RootedContainer, RootedSandbox, RootedWorkspace
-from ...environments.shell.tree import Tree, laid_over, with_entry
+from ...environments.shell.tree import Tree, overlay, with_entry
 from ...environments.state import State
 from ...errors import InfrastructureError, InputError, ToolError
 from .dockerfile import Layout
@@ -84,7 +84,7 @@ def stage_for(task: TaskFolder, layout: Layout, data: Path) -> Stage:
 def _on_host(task: TaskFolder, layout: Layout, data: Path) -> Stage:
     hidden = [data.resolve(), task.path.resolve(), Path.cwd() / "runs"]
     private = [path.resolve() for path in (Path.cwd(), Path.home(), Path(tempfile.gettempdir()))]
-    files = laid_over(laid_over(_BARE_SYSTEM, _empty(layout.workdir)), layout.files)
+    files = overlay(overlay(_BARE_SYSTEM, _empty(layout.workdir)), layout.files)
     variables = {**_HOST_VARIABLES, **layout.variables, **task.settings.environment.env}
     shown = mounts.plan(mounts.host_paths(), hidden, private)
     try:
@@ -94,7 +94,7 @@ def _on_host(task: TaskFolder, layout: Layout, data: Path) -> Stage:
     except InfrastructureError as error:
         raise InputError(f"{str(error).rstrip('.')}. Harbor tasks need bubblewrap 0.8 or later") from None
     sandbox = RootedBubblewrap(_memory_mb(task), shown, layout.workdir)
-    return Stage(sandbox, laid_over(_HARBORS_FOLDERS, files), variables, left_out=tuple(layout.needs_image))
+    return Stage(sandbox, overlay(_HARBORS_FOLDERS, files), variables, left_out=tuple(layout.needs_image))
 
 
 def _in_image(task: TaskFolder) -> Stage:
@@ -117,10 +117,10 @@ def _in_image(task: TaskFolder) -> Stage:
         if finished.status != 0:
             raise InfrastructureError(f"its {workdir} cannot be copied: {shorten(finished.output or finished.ending)}")
         copied = State.of({"files": {"tmp": {}}}).apply(workspace.take_changes(lambda path: False))
-    files = laid_over(_HARBORS_FOLDERS, with_entry({}, names_in(workdir), copied.get(("files", "tmp"))))
+    files = overlay(_HARBORS_FOLDERS, with_entry({}, names_in(workdir), copied.get(("files", "tmp"))))
     folders = [workdir, "/tmp", "/logs", "/tests", "/solution"]
     sandbox = RootedContainer(_memory_mb(task), engine, image, workdir, folders)
-    return Stage(sandbox, laid_over(files, loose_files(task, workdir)), settings.env, image)
+    return Stage(sandbox, overlay(files, loose_files(task, workdir)), settings.env, image)
 
 
 def _workdir_of(engine: str, image: str) -> str:

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 
 from ..._util.values import shorten
+from ...environments.shell.run_tests import require_test_runner, tail_of
 from ...environments.shell.tree import Tree, with_entry
-from ...environments.shell.verdict import require_the_runner, tail_of
 from ...errors import InfrastructureError
 from .folder import TaskFolder
 from .planted import planted
@@ -51,7 +51,7 @@ def verify(task: TaskFolder, stage: Stage, final: Tree, solved: Tree | None) -> 
         return Verdict(rewards, message)
     if not task.solution:  # else that has shown that the tests can run
         unasked = set(script.split()) - set(re.findall(r"[\w+-]+", task.instruction))
-        require_the_runner(" ".join(unasked), finished.output, open_workspace)
+        require_test_runner(" ".join(unasked), finished.output, open_workspace)
         if (found := _UNKNOWN_OPTION.search(finished.output)) and found[1] in script and "pytest" in script:
             raise InfrastructureError(f"the pytest here lacks the plug-in for {found[1]}, which test.sh gives it")
     if undone:

@@ -1,9 +1,10 @@
 import contextlib
+import os
 import shutil
 import sqlite3
 import subprocess
 import time
-from collections import Counter
+from collections import Counter, UserDict
 
 import pytest
 from command import COMMAND, SUITE, json_from, tracegrade
@@ -114,17 +115,24 @@ def test_a_missing_shard_is_named_and_can_be_added_or_run_later(thirds, whole, t
     assert figures(summarize(run_grid(partial.path, GRID, tags=TAGS, resume=True))) == figures(summarize(whole))
 
 
-def test_errors_and_abandoned_spend_come_along(tmp_path):
+def test_errors_and_abandoned_spend_come_along(tmp_path, monkeypatch):
+    class Grid(UserDict):
+        """In a variable, since a run is not resumed by an agent that holds other values."""
+
+        data = property(lambda self: numbered(*os.environ["GRID"].split()), lambda self, value: None)
+
     def twice(name, **options):
-        run_grid(tmp_path / name, numbered("E+", "+E", "EE"), **options)
-        return run_grid(tmp_path / name, numbered("++", "+-", "EE"), resume=True, **options)
+        monkeypatch.setenv("GRID", "E+ +E EE")
+        run_grid(tmp_path / name, Grid(), **options)
+        monkeypatch.setenv("GRID", "++ +- EE")
+        return run_grid(tmp_path / name, Grid(), resume=True, **options)
 
     merged = summarize(merge(twice("1.db", shard="1/2"), twice("2.db", shard="2/2"), out=tmp_path / "all.db"))
     assert (merged["reruns"], merged["attempts"]["errored"]) == (4, 2)
     assert figures(merged) == figures(summarize(twice("whole.db")))
 
 
-def test_judgements_labels_and_notes_come_along(tmp_path):
+def test_judgements_labels_and_notes_come_along(tmp_path, monkeypatch):
     suite, label = echo_suite({"a": "sorry thanks", "b": "sorry"}), Label("b", 0, "It says thanks.", True)
     with MockServer(by_keyword) as server:
         options = {"agent": echo, "judge": judge_at(server), "trials": 1}

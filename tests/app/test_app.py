@@ -244,8 +244,8 @@ def test_a_retry_after_a_fault_at_a_service(tmp_path, model, out, fault, status)
 
 
 def test_a_rule_on_a_tool_that_the_app_lacks_is_noted(tmp_path, model, out):
-    attempts(shop(tmp_path), out, anything("t", rules=[never_call("refnud"), never_call("look_up")]))
-    assert "A rule names refnud, which" in " ".join(tracegrade.summarize(out)["notes"])
+    attempts(shop(tmp_path), out, anything("t", rules=[never_call("wipe_disk"), never_call("look_up")]))
+    assert "A rule names wipe_disk, which" in " ".join(tracegrade.summarize(out)["notes"])
 
 
 def test_workers_run_the_app_of_a_suite_file(tmp_path, model, out):

@@ -152,6 +152,6 @@ def test_a_person_takes_the_place_of_the_model(tmp_path):
 
     offered, results = [], []
     task = Task("t", "Refund A1.", expect={"/orders/A1/refunded": 5}, ignore=["/refunds", "/bank"])
-    attempt = tracegrade.serve(Suite("shop", shop(tmp_path), [task]), "t", on_turn)
+    attempt = tracegrade.serve(Suite("shop", shop(tmp_path, free_text=[]), [task]), "t", on_turn)
     assert (attempt["status"], results) == ("passed", ["Transferred.", "Refunded."])
     assert ["refund" in each for each in offered] == [False, True]

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -25,18 +26,21 @@ from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InputError
 from ..grading.offered import Offered
-from ..suite.suite import suggestion
+from ..suite.suite import Suite, suggestion
 from ..suite.task import listed, texts
 from ..trace import Call, ToolInfo
 from .folder import FILES, FolderReader
-from .instance import MODEL, PLACEHOLDER, Instances, Launch, split_allowed
+from .instance import DATABASE_NAME, MODEL, PLACEHOLDER, TMP, Instances, Launch
 from .protocols import ModelRequest
 from .running import ModelHandler, RunningApp
 from .scripted import AppSession, Routes
 from .services import Service
+from .survey import Survey, adopt_set_up
 from .tracker import is_output_tool
 
 StrPath = str | os.PathLike[str]
+
+_HAS_CLOCK = re.compile(r"python[\d.]*|uv|poetry|node(js)?|npm|npx|pnpm|yarn|tsx|ts-node|.*\.(py|[cm]?[jt]s)")
 
 
 class App(BaseEnvironment):
@@ -52,13 +56,17 @@ class App(BaseEnvironment):
         files: a folder that the app reads and writes. It too is copied, and lies at /files in the state.
         services: stand-ins for the outside APIs that the app calls.
         env: the app's environment variables; it inherits no credentials or URLs. In a value, `{database}` is the path
-            or URL of its copy, `{files}` the path of the folder's, `{NAME}` the URL of a service, and `{model_url}`
-            that of the model proxy, without /v1.
+            or URL of its copy (`{database_name}` is its name alone), `{files}` the path of the folder's, `{NAME}` the
+            URL of a service, `{model_url}` that of the model proxy, without /v1, and `{tmp}` a folder that is reset
+            for each attempt and is not graded.
+        private: further SQLite files that a Python app opens, such as a checkpointer's. Each attempt gets its own
+            copy, which is not graded.
         free_text: arguments whose wording does not matter, as "reason" for any tool or "issue_refund.reason" for one.
         answers: what the model replies to a classifier or guardrail when calls are played without a model, by words
             in its prompt: a reply, or a list to try in turn. One that asks for a JSON Schema needs none.
-        allow: further addresses ("host" or "host:port") that a Python app may use, and files that it may write.
-        now: the time that a Python app's clock shows.
+        allow: further addresses ("host" or "host:port") that the app may use, and files that it may write or,
+            as with .env, read.
+        now: the time that the clock of a Python or Node app shows.
         replayable: False if the app has effects beyond the database and the services.
     """
 
@@ -79,6 +87,7 @@ class App(BaseEnvironment):
         files: StrPath | None = None,
         services: Sequence[Service] = (),
         env: Mapping[str, Any] | None = None,
+        private: Sequence[str] = (),
         free_text: Sequence[str] = (),
         answers: Mapping[str, Any] | None = None,
         allow: Sequence[str] = (),
@@ -90,8 +99,8 @@ class App(BaseEnvironment):
             raise InputError("an App needs process groups, which this system lacks")
         if (entry is None) == (command is None):
             raise InputError('an App takes either an entry point, as in App("entry.py:turn"), or command=')
-        if command is not None and (python or now or allow):
-            raise InputError("python=, now= and allow= apply to a Python entry point, not to command=")
+        if command is not None and python:
+            raise InputError("python= applies to an entry point, not to command=")
         if not all(isinstance(each, Mapping | None) for each in (env, answers)):
             raise InputError("env and answers must be dicts")
         folder = Path(sys._getframe(1).f_globals.get("__file__") or "").resolve()
@@ -110,16 +119,22 @@ class App(BaseEnvironment):
         self._check_placeholders()
         words = None if command is None else _command(command)
         self.label = entry or shlex.join(Path(word).name for word in words or ())
-        settings = {} if entry is None else _entry(entry, folder)
+        if now and words and not _HAS_CLOCK.fullmatch(Path(words[0]).name):
+            raise InputError(f"now= pins the clock of Python and Node, and {words[0]} is neither")
         self._settings: dict[str, Any] = {"now": now.isoformat()} if now else {}
         self._notes: dict[str, None] = {}
         self._base: State | None = None
+        self._is_set_up = not (entry and self.database)
+        self._surveyed: tuple[Suite, Sequence[str]] | None = None
         self._instances = Instances(
             launch := Launch(
                 folder=folder,
                 command=words,
                 python=_interpreter(python, folder),
-                settings=settings | split_allowed(texts("allow", allow), folder) | {"now": now and now.timestamp()},
+                entry={} if entry is None else _entry(entry, folder),
+                allow=texts("allow", allow),
+                private=texts("private", private),
+                now=now.timestamp() if now else None,
                 env=self._env,
                 database=self.database,
                 files=self._files.root if self._files else None,
@@ -141,9 +156,23 @@ class App(BaseEnvironment):
 
     @property
     def notes(self) -> Sequence[str]:
-        return tuple(self._notes)
+        logs = ", ".join(self._surveyed[1] if self._surveyed else ())
+        note = f"The app writes to {logs} whatever the model does, so that is compared only where `expect` names it."
+        return (*self._notes, *[note] * bool(logs))
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
+        if not self._is_set_up:
+            if await adopt_set_up(self, await self._start_state(None)):
+                self._base = None
+            self._is_set_up = True
+        return await self._start_state(overrides)
+
+    async def survey(self, suite: Suite, timeout: float | None) -> Sequence[str]:
+        if self.replayable and not (self._surveyed and self._surveyed[0] is suite):
+            self._surveyed = suite, await Survey(self, suite, timeout).run(self._free_text)
+        return self._surveyed[1] if self._surveyed else ()
+
+    async def _start_state(self, overrides: Mapping[str, Any] | None) -> State:
         names = set(self._parts)
         own = {key: value for key, value in (overrides or {}).items() if _top(key) in names}
         rest = {key: value for key, value in (overrides or {}).items() if key not in own}
@@ -175,7 +204,7 @@ class App(BaseEnvironment):
     def sources(self) -> Any:
         """Digests of the app's code and prompt files, so that a resumed run never mixes two versions."""
         launch = self._launch
-        if (module := launch.settings.get("module", "")).endswith(".py"):
+        if (module := launch.entry.get("module", "")).endswith(".py"):
             return sources_of_file(Path(module))
         with contextlib.chdir(launch.folder):
             return sources_of_command(launch.command or [launch.python, "-m", module])
@@ -199,6 +228,9 @@ class App(BaseEnvironment):
         process = running.instance.process
         if process.obstacle:
             self._notes[f"The app was imported again for each attempt, which is slower: {process.obstacle}."] = None
+        if process.unfinished:
+            note = f"Background work ({process.unfinished}) outlasted a turn by 5 seconds; its later writes are lost."
+            self._notes[note] = None
         if process.code and is_scripted:  # a run's configuration is fixed before its first attempt
             self._settings["code"] = process.code
 
@@ -235,8 +267,9 @@ class App(BaseEnvironment):
             raise InputError("two services have the same name")
         needed = [*names, *["database"] * bool(self.database)]
         used = {name for value in self._env.values() for name in PLACEHOLDER.findall(value)}
+        used |= {"database"} if DATABASE_NAME in used else set()
         if unused := [name for name in needed if name not in used]:
-            typo = next(iter(used - {*needed, MODEL}), None)
+            typo = next(iter(used - {*needed, MODEL, TMP, DATABASE_NAME}), None)
             raise InputError(
                 f"env names {{{typo}}}, which is unknown{suggestion(typo, needed)}"
                 if typo

@@ -1,7 +1,8 @@
 """Runs in the app's own interpreter, as a script: it may import only the standard library, of Python 3.9 or later.
 
 The app is imported once. Each attempt then runs in a fork, so nothing that it leaves in memory reaches the next one.
-An app that holds threads, sockets or pipes after its import cannot be forked safely, and serves one attempt itself.
+An app that holds threads, sockets or pipes after its import cannot be forked safely. It serves one attempt itself, and
+the next process imports only its libraries, and leaves the app's own modules to each fork.
 Messages in both directions are lines of JSON on one socket.
 """
 
@@ -9,8 +10,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import ctypes
-import datetime
 import gc
 import hashlib
 import importlib
@@ -19,7 +18,6 @@ import inspect
 import itertools
 import json
 import os
-import re
 import signal
 import socket
 import stat
@@ -29,13 +27,17 @@ import threading
 import time
 import traceback
 import types
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
-_LIBRARY_FOLDERS = (sysconfig.get_paths()["stdlib"], "<", __file__)
-_LOG_OR_CACHE = re.compile(r"(^|/)(logs?|__pycache__)/|\.log(\.[\d-]+)?$")
+_LIBRARY_FOLDERS = (sysconfig.get_paths()["stdlib"], "<", str(Path(__file__).parent))
+_SETTLE_SECONDS = 5
+_FIRST_VARIABLES = dict(os.environ)
+# Functions of the standard library, by module and name.
+_WAITS_FOR_A_JOB = {("queue", "get"), ("queues", "get"), ("threading", "wait"), ("locks", "wait")}
+_RUNS_A_JOB = {("thread", "run"), ("threads", "to_thread")}
 _FORKS_THAT_LEARN = 4  # looking at every pydantic model costs a fork more than it saves later ones
 # Set-up that libraries put off until their first use, and that holds nothing of an attempt.
 _LAZY_SET_UP = {"sqlalchemy.orm": "configure_mappers", "agents.tracing": "get_trace_provider"}
@@ -63,34 +65,65 @@ def main() -> None:
     channel = Channel(int(sys.argv.pop()))
     settings = channel.receive("settings")
     sys.path[:1] = settings["path"]
-    guard_files = install_guard(channel, settings)
-    restart_clock = pin_clock(settings["now"]) if settings["now"] else lambda: None
-    try:
-        entry = load_entry(settings["module"], settings["function"])
-    except BaseException as error:
-        channel.send(error=describe(error))
+    if "tracegrade_guard" not in sys.modules:
+        channel.send(error="RuntimeError: its interpreter ignores PYTHONPATH, so it cannot be guarded")
         return
-    for module, function in _LAZY_SET_UP.items():
-        with contextlib.suppress(Exception):
-            getattr(sys.modules[module], function)()
-    guard_files()
-    obstacle = obstacle_to_forking(channel)
-    channel.send(ready=True, obstacle=obstacle, code=code_digest())
-    if obstacle:
+    entry = None
+    if libraries := settings["libraries"]:
+        import_libraries(**libraries)
+    else:
+        entry = import_app(channel, settings)
+    if obstacle := obstacle_to_forking(channel):
+        entry = entry or import_app(channel, settings)
+        channel.send(obstacle=obstacle, code=code_digest(), libraries=libraries_loaded(settings["module"]))
         serve(channel, entry, None)
+    channel.send(obstacle=None, code=entry and code_digest())
     for number in itertools.count():
         warm_up(channel.receive("fork"))
         unbuilt = unbuilt_models() if number < _FORKS_THAT_LEARN else []
         gc.freeze()  # or each fork's collector would copy every page
         if (pid := os.fork()) == 0:
             os.setpgid(0, 0)
-            restart_clock()
+            if clock := sys.modules.get("tracegrade_clock"):
+                clock.restart()
             channel.send(pid=os.getpid())
+            if entry is None:
+                entry = import_app(channel, settings)
+                channel.send(code=code_digest())
             serve(channel, entry, unbuilt)
         status = os.waitpid(pid, 0)[1]
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
         channel.send(exited=os.waitstatus_to_exitcode(status))
+
+
+def import_app(channel: Channel, settings: dict[str, Any]) -> Callable[..., Any]:
+    try:
+        entry = load_entry(settings["module"], settings["function"])
+    except BaseException as error:
+        channel.send(error=describe(error))
+        os._exit(1)
+    for module, function in _LAZY_SET_UP.items():
+        with contextlib.suppress(Exception):
+            getattr(sys.modules[module], function)()
+    return entry
+
+
+def libraries_loaded(entry_module: str) -> dict[str, Any]:
+    """The arguments of `import_libraries`. An installed app lies among its libraries, and is known by its package."""
+    own = entry_module.partition(".")[0]
+    names = [name for name, file in module_files().items() if is_library(file) and name.partition(".")[0] != own]
+    variables = {name: value for name, value in os.environ.items() if _FIRST_VARIABLES.get(name) != value}
+    return {"names": [name for name in names if not name.endswith("__main__")], "variables": variables}
+
+
+def import_libraries(names: list[str], variables: dict[str, str]) -> None:
+    """With the variables that the app sets, since libraries read some when they are imported."""
+    os.environ.update(variables)
+    warm_up(names)
+    for name in variables:
+        del os.environ[name]
+    os.environ.update(_FIRST_VARIABLES)
 
 
 def load_entry(module: str, function: str) -> Callable[..., Any]:
@@ -112,12 +145,14 @@ def load_entry(module: str, function: str) -> Callable[..., Any]:
 def serve(channel: Channel, entry: Callable[..., Any], unbuilt: list[Any] | None) -> None:
     """The turns of one attempt. It never returns: the process is killed when the attempt ends."""
     conversation, loop, cold = types.SimpleNamespace(memory={}), None, len(sys.modules)
+    time.sleep(0.01 * (threading.active_count() > 1))  # until the import's workers wait for their first job
+    endless = set(background_work(None))
     while True:
         vars(conversation).update(channel.receive("turn"))
         try:
             reply = entry(conversation)
             if inspect.isawaitable(reply):
-                loop = loop or asyncio.new_event_loop()  # one for all turns, since clients and pools are tied to it
+                loop = loop or event_loop()  # one for all turns, since clients and pools are tied to it
                 asyncio.set_event_loop(loop)
                 reply = loop.run_until_complete(reply)
             if not (reply is None or isinstance(reply, str)):
@@ -125,7 +160,67 @@ def serve(channel: Channel, entry: Callable[..., Any], unbuilt: list[Any] | None
             answer: dict[str, Any] = {"reply": reply or ""}
         except BaseException as error:
             answer = {"error": describe(error), "is_outage": is_outage(error)}
-        channel.send(**answer, warm=[] if unbuilt is None else lazily_loaded(cold, unbuilt))
+        unfinished = settle(loop, endless)
+        channel.send(**answer, unfinished=unfinished, warm=[] if unbuilt is None else lazily_loaded(cold, unbuilt))
+
+
+def event_loop() -> asyncio.AbstractEventLoop:
+    """The one that the app's import has set, if any."""
+    with contextlib.suppress(RuntimeError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if not (loop := asyncio.get_event_loop()).is_closed():
+            return loop
+    return asyncio.new_event_loop()
+
+
+def settle(loop: asyncio.AbstractEventLoop | None, endless: set[object]) -> list[str]:
+    """Waits for the work that goes on after a reply, since it may write. Gives the names of what does not end."""
+    deadline, quiet_looks = time.monotonic() + _SETTLE_SECONDS, 0
+    # Work that was just handed over is not running yet, so one quiet look is not enough.
+    while quiet_looks < 3 and (threading.active_count() > 1 or (loop and asyncio.all_tasks(loop))):
+        loop.run_until_complete(asyncio.sleep(0.001)) if loop else time.sleep(0.001)
+        busy = {work: name for work, name in background_work(loop).items() if work not in endless}
+        quiet_looks = 0 if busy else quiet_looks + 1
+        if busy and time.monotonic() > deadline:
+            endless.update(busy)
+            return list(busy.values())
+    return []
+
+
+def background_work(loop: asyncio.AbstractEventLoop | None) -> dict[object, str]:
+    """Timers that are due soon, and the threads and tasks that are in the app's own code and not waiting for a job."""
+    frames = sys._current_frames()
+    found: dict[object, str] = {}
+    stacks: dict[object, list[types.FrameType]] = {}
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer) and thread.interval < _SETTLE_SECONDS:
+            found[thread] = thread.name
+        elif thread is not threading.current_thread() and thread.ident in frames:
+            stacks[thread] = [frame for frame, _ in traceback.walk_stack(frames[thread.ident])][::-1]
+    stacks.update({task: list(awaited_frames(task.get_coro())) for task in (asyncio.all_tasks(loop) if loop else ())})
+    for work, stack in stacks.items():
+        own = [at for at, frame in enumerate(stack) if not is_library(frame.f_code.co_filename)]
+        if own and not any(map(is_waiting, stack[own[-1] + 1 :][:1])):
+            found[work] = stack[own[0]].f_code.co_name
+        elif not own and any(function_of(frame) in _RUNS_A_JOB for frame in stack):
+            found[work] = stack[-1].f_code.co_name
+    return found
+
+
+def function_of(frame: types.FrameType) -> tuple[str, str]:
+    return Path(frame.f_code.co_filename).stem, frame.f_code.co_name
+
+
+def is_waiting(frame: types.FrameType) -> bool:
+    if function_of(frame) == ("tasks", "sleep"):
+        return bool(frame.f_locals["delay"] >= _SETTLE_SECONDS)
+    return function_of(frame) in _WAITS_FOR_A_JOB
+
+
+def awaited_frames(coroutine: Any) -> Iterator[types.FrameType]:
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await
 
 
 def is_library(file: str) -> bool:
@@ -202,100 +297,6 @@ def warm_up(names: list[str]) -> None:
                 getattr(sys.modules[module], model).model_rebuild()
             else:
                 importlib.import_module(module)
-
-
-def install_guard(channel: Channel, settings: dict[str, Any]) -> Callable[[], None]:
-    """Ends the process before it reaches an address, or opens a SQLite file, that the suite does not name.
-
-    Call the result after the import, to do the same for writes to the app's own folder: the next attempt would see it.
-    """
-    allowed = {(host.lower(), port) for host, port in settings["addresses"]}
-    for host, port in list(allowed):
-        with contextlib.suppress(OSError):
-            allowed |= {(str(found[4][0]), port) for found in socket.getaddrinfo(host, None)}
-    names = {host for host, _ in allowed} | {"localhost", socket.gethostname().lower(), "0.0.0.0", "::", "::1", ""}
-    paths = [Path(path).resolve() for path in settings["paths"]]
-
-    def stop(action: str, target: str) -> None:
-        channel.send(blocked=action, target=target)
-        os._exit(1)
-
-    def check_path(action: str, name: Any) -> None:
-        text = os.fsdecode(name).replace("\0", "@")
-        if not any(map(Path(text).resolve().is_relative_to, paths)):
-            stop(action, text)
-
-    def check_lookup(host: Any, port: Any = None, *_: Any) -> None:
-        name = os.fsdecode(host or "").lower()
-        if name in names:
-            return
-        stop("connect to", f"{name}:{port}" if isinstance(port, int) and port else name)
-
-    def check_connection(_: Any, address: Any) -> None:
-        if isinstance(address, tuple):
-            host, port = os.fsdecode(address[0]).lower(), address[1]
-            host = "127.0.0.1" if host in ("localhost", "::1") else host
-            if not allowed & {(host, port), (host, None)}:
-                stop("connect to", f"{host}:{port}")
-        elif address is not None:
-            check_path("connect to", address)
-
-    def check_database(name: Any) -> None:
-        path, options = os.fsdecode(name), ""
-        if path.startswith("file:"):
-            path, _, options = unquote(path[5:]).partition("?")
-        if path not in ("", ":memory:") and not {"mode=ro", "mode=memory", "immutable=1"} & set(options.split("&")):
-            check_path("open the SQLite file", path)
-
-    def check_write(name: Any, _: Any, flags: int) -> None:
-        if flags & (os.O_WRONLY | os.O_RDWR) and not isinstance(name, int):
-            path = Path(os.fsdecode(name)).resolve()
-            for folder in filter(path.is_relative_to, own_folders):
-                if not (is_library(str(path)) or _LOG_OR_CACHE.search(path.relative_to(folder).as_posix())):
-                    check_path("write the file", path)
-
-    own_folders = [Path(path).resolve() for path in settings["path"]]
-    checks: dict[str, Callable[..., None]] = {
-        "socket.getaddrinfo": check_lookup,
-        "socket.gethostbyname": check_lookup,
-        "socket.connect": check_connection,
-        "socket.sendto": check_connection,
-        "socket.sendmsg": check_connection,
-        "sqlite3.connect": check_database,
-    }
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in checks:
-            checks[event](*arguments)
-
-    sys.addaudithook(audit)
-    return lambda: checks.update(open=check_write)
-
-
-def pin_clock(moment: float) -> Callable[[], None]:
-    """Dates stand still, so that timestamps replay. `time.time` runs on from the moment, so that waits still end."""
-    real_time, utc = time.time, datetime.timezone(datetime.timedelta(0))
-    shift = [moment - real_time()]
-    time.time = lambda: real_time() + shift[0]
-    time.time_ns = lambda: int(time.time() * 1e9)
-
-    def now(cls: type[datetime.datetime], tz: datetime.tzinfo | None = None) -> datetime.datetime:
-        return cls.fromtimestamp(moment, tz)
-
-    pinned: list[tuple[type, str, Callable[..., Any]]] = [
-        (datetime.datetime, "now", now),
-        (datetime.datetime, "utcnow", lambda cls: cls.fromtimestamp(moment, utc).replace(tzinfo=None)),
-        (datetime.date, "today", lambda cls: cls.fromtimestamp(moment)),
-    ]
-    # The types themselves are changed, since libraries compare them by identity and a subclass would not do.
-    for kind, name, function in pinned:
-        gc.get_referents(vars(kind))[0][name] = classmethod(function)
-        ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
-
-    def restart() -> None:
-        shift[0] = moment - real_time()
-
-    return restart
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
-"""A folder of files as a part of an app's state: a dict by name, with a dict for each folder within."""
+"""An app's folders: the one in its state, which is a dict of files by name, and the one for its own use."""
 
+import contextlib
 import hashlib
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._util.values import split_pointer
+from .._util.values import digest, split_pointer
 from ..environments.state import State
 from ..errors import InfrastructureError
 from ..trace import Change
@@ -15,6 +17,12 @@ FILES = "files"
 MAX_FILES, MAX_BYTES = 10_000, 256 * 2**20
 
 _MOST_TEXT_BYTES = 2**20
+# Interpreters, packages and models, which the app's empty home folder links to. None holds a credential.
+_TOOLS_AT_HOME = (
+    *(".asdf", ".tool-versions", ".pyenv", ".rbenv", ".rustup", ".volta", ".local/share/mise", ".local/lib"),
+    *(".local/share/uv/python", ".local/share/virtualenvs", ".cache/pypoetry/virtualenvs", ".cache/huggingface/hub"),
+    "nltk_data",
+)
 
 
 class FolderReader:
@@ -91,6 +99,67 @@ class FolderCopy:
         path.mkdir(exist_ok=True)
         for name, inner in content.items():
             self._write(path / name, inner)
+
+
+class PrivateFolder:
+    """The app's home, temporary files and `private` databases. They are no part of the state, but are reset like it."""
+
+    def __init__(self, parent: Path) -> None:
+        self.path, self._originals = parent / "private", parent / "kept"
+        self.home, self.tmp = self.path / "home", self.path / "tmp"
+        self.tmp.mkdir(parents=True)
+        self.home.mkdir()
+        self._originals.mkdir()
+        self._kept: dict[str, tuple[Path, tuple[int, ...]] | None] = {}  # of a regular file, its copy and version
+        self.linked = [each for name in _TOOLS_AT_HOME if (each := Path.home() / name).exists()]
+        for target in self.linked:
+            (link := self.home / target.relative_to(Path.home())).parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(target)
+
+    def add_database(self, original: Path) -> Path:
+        """Where the app's copy of a SQLite file lies. The file need not exist."""
+        copy = self.path / f"{digest(str(original))}.db"
+        for suffix in ("", "-wal"):
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copyfile(f"{original}{suffix}", f"{copy}{suffix}")
+        return copy
+
+    def keep(self) -> None:
+        """Each attempt will find the folder as it is now."""
+        self._kept = {}
+        for number, entry in enumerate(self._walk(str(self.path))):
+            is_file, copy = entry.is_file(follow_symlinks=False), self._originals / str(number)
+            self._kept[entry.path] = (Path(shutil.copyfile(entry, copy)), _version(entry.path)) if is_file else None
+
+    def reset(self) -> None:
+        """Files are written in place, since the app's import may have left them open."""
+        for entry in [each for each in self._walk(str(self.path)) if each.path not in self._kept]:
+            if entry.is_dir(follow_symlinks=False):
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                Path(entry).unlink(missing_ok=True)
+        for name in (self.home, self.tmp):
+            name.mkdir(exist_ok=True)
+        for path, kept in self._kept.items():
+            # SQLite writes its -shm file through memory, which moves no time stamp.
+            if kept and (path.endswith("-shm") or _version(path) != kept[1]):
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(kept[0], path)
+                self._kept[path] = kept[0], _version(path)
+
+    def _walk(self, folder: str) -> Iterator[os.DirEntry[str]]:
+        with os.scandir(folder) as found:
+            for entry in found:
+                yield entry
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self._walk(entry.path)
+
+
+def _version(path: str) -> tuple[int, ...]:
+    with contextlib.suppress(FileNotFoundError):
+        stat = Path(path).stat()
+        return stat.st_ino, stat.st_size, stat.st_ctime_ns
+    return ()
 
 
 def _content(data: bytes) -> str:

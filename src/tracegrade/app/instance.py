@@ -3,34 +3,37 @@
 import asyncio
 import contextlib
 import functools
+import json
 import os
 import re
 import secrets
-import shutil
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
+from yarl import URL
 
-from ..agents.external.server import UNHEARD
+from ..agents.external.contract import Request
+from ..agents.external.server import UNHEARD, refusal
 from ..environments.sql.environment import SQLEnvironment
 from ..environments.sql.folders import OwnedFolder
 from ..environments.sql.session import patiently
 from ..environments.sql.shared import SharedCopy
-from .folder import FILES, FolderCopy
-from .process import AppProcess, CommandProcess, PythonProcess
+from ..errors import InputError
+from .folder import FILES, FolderCopy, PrivateFolder
+from .process import AppProcess, CommandProcess, Preloads, PythonProcess
 
-MODEL = "model_url"
+MODEL, TMP, DATABASE_NAME = "model_url", "tmp", "database_name"
 PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
 
 Handler = Callable[[str, web.BaseRequest], Awaitable[web.StreamResponse]]
 """Takes the name of the service that was asked, or MODEL, and the request."""
 
 _INHERITED = re.compile(
-    r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|(DY)?LD_LIBRARY_PATH|SSL_CERT_(FILE|DIR)"
+    r"PATH|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|(DY)?LD_LIBRARY_PATH|SSL_CERT_(FILE|DIR)"
     r"|PYTHON(PATH|HOME|UTF8|DONTWRITEBYTECODE|PYCACHEPREFIX)|NODE_PATH|JAVA_HOME|GEM_(HOME|PATH)"
 )
 _DEFAULTS = {
@@ -41,13 +44,16 @@ _DEFAULTS = {
     "ANTHROPIC_BASE_URL": "{model_url}",
     "ANTHROPIC_API_BASE": "{model_url}",
     "ANTHROPIC_API_URL": "{model_url}",
-    "NO_PROXY": "127.0.0.1",
-    # Each of these would otherwise reach an outside address, or read production's credentials, unasked.
+    "AZURE_OPENAI_API_KEY": "set-by-the-proxy",
+    "AZURE_OPENAI_ENDPOINT": "{model_url}",
+    # Each of these would otherwise reach an outside address unasked.
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "OTEL_SDK_DISABLED": "true",
-    "PYTHON_DOTENV_DISABLED": "1",
+    "ANONYMIZED_TELEMETRY": "False",
+    "NPM_CONFIG_UPDATE_NOTIFIER": "false",
 }
+_STARTUP = Path(__file__).with_name("startup")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +63,15 @@ class Launch:
     folder: Path
     command: list[str] | None
     python: str
-    settings: dict[str, Any]  # for `child.py`
+    entry: dict[str, Any]  # for `child.py`
+    allow: Sequence[str]
+    private: Sequence[str]
+    now: float | None
     env: Mapping[str, str]
     database: SQLEnvironment | None
     files: Path | None
     services: list[str]
-    warm: dict[str, None] = field(default_factory=dict)
+    preloads: Preloads = field(default_factory=Preloads)
 
 
 class Instance:
@@ -72,9 +81,8 @@ class Instance:
         with contextlib.ExitStack() as stack:
             self._folder = OwnedFolder()
             stack.callback(self._folder.remove)
-            self._scratch = self._folder.path / "tmp"
-            self._scratch.mkdir()
-            self._kept: set[Path] = set()
+            self._folder_of_app, self._report = launch.folder, self._folder.path / "stopped"
+            self.private = PrivateFolder(self._folder.path)
             self.database = SharedCopy(launch.database) if launch.database else None
             if self.database:
                 stack.callback(self.database.close)
@@ -86,6 +94,7 @@ class Instance:
             self.token = secrets.token_hex(24)  # since the proxy spends the run's key
             self.process = self._process(launch)
             stack.callback(self.process.close)
+            self.private.keep()
             self.close = stack.pop_all().close
 
     @contextlib.asynccontextmanager
@@ -94,7 +103,7 @@ class Instance:
         try:
             for name, listener in self._listeners.items():
                 _drop_waiting(listener)
-                protocol = web.Server(functools.partial(handler, name), logger=UNHEARD, access_log=None)
+                protocol = web.Server(functools.partial(self._handle, handler, name), logger=UNHEARD, access_log=None)
                 servers.append((protocol, await loop.create_server(protocol, sock=listener.dup(), backlog=1024)))
             yield
         finally:
@@ -103,38 +112,107 @@ class Instance:
                 for connection in protocol.connections:
                     connection.force_close()
 
-    def keep_files(self) -> None:
-        """The temporary files that are there now were made by the app's import, and later attempts need them."""
-        self._kept = set(self._scratch.iterdir())
+    async def start(self) -> bool:
+        """As `AppProcess.start`."""
+        with self._raising_if_stopped():
+            is_shared = await self.process.start()
+        if is_shared:
+            self.private.keep()
+        return is_shared
+
+    async def turn(self, request: Request) -> str:
+        with self._raising_if_stopped():
+            return await self.process.turn(request | {"model_url": self.model_url})
 
     async def end_attempt(self) -> None:
-        await self.process.end_attempt()
-        for path in set(self._scratch.iterdir()) - self._kept:
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() and not path.is_symlink() else path.unlink()
+        with self._raising_if_stopped():
+            await self.process.end_attempt()
+        self.private.reset()
+
+    @contextlib.contextmanager
+    def _raising_if_stopped(self) -> Iterator[None]:
+        """What the guard has stopped ends the run, whatever the app made of it."""
+        try:
+            yield
+        except Exception:
+            if not self._report.exists():
+                raise
+        if self._report.exists():
+            action, target = json.loads(self._report.read_text().partition("\n")[0])
+            target = target.removeprefix(f"{self._folder_of_app}/")
+            advice = (
+                f'Add private=["{target}"] to the App to give each attempt its own copy, which is not graded'
+                if "SQLite" in action
+                else "Point it at {files} or {tmp} with App(env=...)"
+                if "file" in action
+                else "Point it at a copy or a Service with App(env=...)"
+            )
+            raise InputError(
+                f"the app tried to {action} {target}, and was stopped before it did. {advice}, "
+                f'or, if the real one is safe to use, add allow=["{target}"] to the App'
+            ) from None
+
+    async def _handle(self, handler: Handler, name: str, request: web.BaseRequest) -> web.StreamResponse:
+        """These ports are also the HTTP proxy of the programs that have no guard, and pass nothing on."""
+        target = request.raw_path
+        if target.startswith("/"):
+            return await handler(name, request)
+        url = URL(target if "://" in target else f"//{target}")
+        if (url.host, url.port) == ("127.0.0.1", self._ports[name]):
+            return await handler(name, request)
+        with self._report.open("a") as report:
+            report.write(json.dumps(["connect to", f"{url.host}:{url.port}"]) + "\n")
+        return refusal(403, "The suite does not allow this address.")
 
     def _process(self, launch: Launch) -> AppProcess:
-        ports = {name: listener.getsockname()[1] for name, listener in self._listeners.items()}
-        values = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
+        self._ports = {name: listener.getsockname()[1] for name, listener in self._listeners.items()}
+        values = {name: f"http://127.0.0.1:{port}" for name, port in self._ports.items()}
+        guard = self._guard_settings(launch, proxy=values[MODEL])
         values[MODEL] += f"/{self.token}"
         self.model_url = f"{values[MODEL]}/v1"
-        addresses = [*launch.settings["addresses"], *(("127.0.0.1", port) for port in ports.values())]
-        paths = [*launch.settings["paths"], str(self._scratch)]
+        values.setdefault(TMP, str(self.private.tmp))
+        variables = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        variables |= {"HOME": str(self.private.home), "TMPDIR": str(self.private.tmp)}
+        # In Python the guard sees more than a proxy does, but for gRPC.
+        variables |= {name: value for name, value in guard["for_children"].items() if launch.command or "NO" in name}
+        variables |= {"grpc_proxy": guard["for_children"]["http_proxy"], "no_proxy": variables["NO_PROXY"]}
         if self.files:
             values[FILES] = str(self.files.path)
-            paths.append(values[FILES])
         if self.database:
-            values["database"] = self.database.address
-            for host, port in self.database.places:
-                paths.append(host) if port is None else addresses.append((host, port))
-        variables = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-        variables["TMPDIR"] = str(self._scratch)
+            values |= {"database": self.database.address, DATABASE_NAME: self.database.name}
+            variables |= self.database.variables
         for name, value in {**_DEFAULTS, **launch.env}.items():
             variables[name] = PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), value)
+        variables["TRACEGRADE_GUARD"] = json.dumps(guard)
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STARTUP), variables.get("PYTHONPATH")]))
+        preload = f"--require {json.dumps(str(_STARTUP / 'guard.cjs'), ensure_ascii=False)}"
+        variables["NODE_OPTIONS"] = f"{preload} {variables.get('NODE_OPTIONS', '')}".strip()
         if launch.command:
             return CommandProcess(launch.command, variables, launch.folder)
-        settings = launch.settings | {"addresses": addresses, "paths": paths}
         log = self._folder.path / "output"
-        return PythonProcess(launch.python, settings, variables, launch.folder, log, launch.warm)
+        return PythonProcess(launch.python, launch.entry, variables, launch.folder, log, launch.preloads)
+
+    def _guard_settings(self, launch: Launch, proxy: str) -> dict[str, Any]:
+        """For the files in `startup`. An entry of `allow` such as cache.db may be an address or a path."""
+        allowed = list(_addresses_in(launch.allow))
+        allowed_paths = [str(launch.folder / Path(entry).expanduser()) for entry in launch.allow]
+        places = self.database.places if self.database else []
+        own = [self._report, self.private.path, *self.private.linked, *([self.files.path] if self.files else [])]
+        originals = [(launch.folder / name).resolve() for name in launch.private]
+        direct = ["127.0.0.1", "localhost", *(host for host, _ in allowed if ":" not in host)]
+        proxies = dict.fromkeys(("http_proxy", "https_proxy"), proxy) | {"no_proxy": ",".join(direct)}
+        return {
+            "addresses": [*(("127.0.0.1", port) for port in self._ports.values()), *(p for p in places if p[1])],
+            "allowed_addresses": allowed,
+            "paths": [*map(str, own), *allowed_paths, *(path for path, port in places if port is None)],
+            "allowed_paths": allowed_paths,
+            "database": self.database and self.database.name,
+            "private": {str(original): str(self.private.add_database(original)) for original in originals},
+            "for_children": proxies | {name.upper(): value for name, value in proxies.items()},
+            "folder": str(launch.folder),
+            "report": str(self._report),
+            "now": launch.now,
+        }
 
 
 class Instances:
@@ -175,10 +253,7 @@ def _drop_waiting(listener: socket.socket) -> None:
             listener.accept()[0].close()
 
 
-def split_allowed(allow: Iterable[str], folder: Path) -> dict[str, list[Any]]:
-    """The `addresses` and `paths` for the guard in `child.py`. An entry such as cache.db may be either."""
-    addresses: list[tuple[str, int | None]] = []
+def _addresses_in(allow: Iterable[str]) -> Iterator[tuple[str, int | None]]:
     for entry in allow:
         if found := re.fullmatch(r"(?:\w+://)?([^/\s]+?)(?::(\d+))?/?", entry):
-            addresses.append((found[1].strip("[]"), int(found[2]) if found[2] else None))
-    return {"addresses": addresses, "paths": [str(folder / entry) for entry in allow]}
+            yield found[1].strip("[]"), int(found[2]) if found[2] else None

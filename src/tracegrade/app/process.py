@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
+import re
 import socket
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,13 @@ START_SECONDS = 300
 
 _STOP_SECONDS = 10
 _OUTAGE_CODE = 75  # EX_TEMPFAIL
+_MISSING_SETTING = re.compile(r"^(KeyError|ValidationError)|None|[A-Z]{2,}_[A-Z]{2,}")
 
 
 class AppProcess(ABC):
     obstacle: str | None = None  # why the app must be imported again for each attempt
     code: str | None = None  # a digest of the app's own modules
+    unfinished: str | None = None  # background work that a turn could not wait for
 
     async def start(self) -> bool:
         """Get ready for an attempt. True if the app was imported for this and later attempts to share."""
@@ -65,6 +69,15 @@ class CommandProcess(AppProcess):
             raise AgentFailed(f"the app's answer is unusable: {error}") from None
 
 
+@dataclass
+class Preloads:
+    """What one process of an app has learnt, and every later one can import before it forks."""
+
+    lazy: dict[str, None] = field(default_factory=dict)  # modules and models that attempts had to load
+    libraries: dict[str, Any] | None = None  # of an app that cannot be forked once it is imported
+    obstacle: str | None = None  # why it cannot
+
+
 class PythonProcess(AppProcess):
     """Belongs to no event loop, since one command may run several in turn."""
 
@@ -75,58 +88,79 @@ class PythonProcess(AppProcess):
         variables: Mapping[str, str],
         folder: Path,
         log: Path,
-        warm: dict[str, None],
+        preloads: Preloads,
     ) -> None:
-        """`warm` names what earlier attempts loaded lazily, in this process or another of the same app."""
         self._python, self._settings, self._variables = python, settings, variables
-        self._folder, self._log, self._warm = folder, log, warm
+        self._folder, self._log, self._preloads = folder, log, preloads
         self._process: subprocess.Popen[bytes] | None = None
         self._socket: socket.socket
         self._group: ProcessGroup
         self._received = bytearray()
         self._warmed = 0
-        self._is_forked = False
+        self._libraries: dict[str, Any] | None = None
+        self._can_fork = self._is_forked = False
         self._fork: int | None = None
 
     async def start(self) -> bool:
-        if self._process and self._process.poll() is None:
-            os.truncate(self._log, 0)
-            return False
-        self.close()
-        self._spawn()
+        is_new = self._process is None or self._process.poll() is not None
         try:
             async with asyncio.timeout(START_SECONDS):
-                await self._send(settings=self._settings)
-                message = await self._receive()
+                await self._start_process() if is_new else os.truncate(self._log, 0)
+                if self._can_fork and self.obstacle:
+                    await self._start_fork()
         except TimeoutError:
             raise InputError(f"the app was still being imported after {START_SECONDS} seconds") from None
         except AgentFailed as failure:
             raise InputError(f"{failure.summary} while it was imported: {failure.detail[-600:]}") from None
-        if "error" in message:
-            advice = (
-                " The app gets only the variables that App(env=...) names."
-                if message["error"].startswith(("KeyError", "ValidationError"))
-                else " App(python=...) names the interpreter that has its packages."
-                if message["error"].startswith("ModuleNotFoundError")
-                else ""
-            )
-            raise InputError(f"importing the app failed: {message['error']}.{advice}")
-        self.obstacle, self.code = message["obstacle"], message["code"]
-        return self.obstacle is None
+        return is_new and self.obstacle is None
 
     async def turn(self, request: Request) -> str:
         if self._process is None:  # a replay goes on after a crash
             await self.start()
-        if not (self.obstacle or self._is_forked):
-            self._is_forked, names, self._warmed = True, list(self._warm)[self._warmed :], len(self._warm)
-            await self._send(fork=names)
-            self._fork = (await self._receive())["pid"]
+        if self._can_fork and not self._is_forked:
+            await self._start_fork()
         await self._send(turn=request)
         message = await self._receive()
-        self._warm.update(dict.fromkeys(message["warm"]))
+        self._preloads.lazy.update(dict.fromkeys(message["warm"]))
+        self.unfinished = next(iter(message["unfinished"]), self.unfinished)
         if "error" in message:
             raise (AgentOutage if message["is_outage"] else AgentFailed)("the app raised", message["error"])
         return str(message["reply"])
+
+    async def _start_process(self) -> None:
+        self.close()
+        self._spawn()
+        libraries = self._libraries or self._preloads.libraries
+        await self._send(settings={**self._settings, "libraries": libraries})
+        message = await self._imported()
+        self._can_fork = message["obstacle"] is None
+        self.obstacle = message["obstacle"] or (libraries and self._preloads.obstacle)
+        if not self._can_fork:
+            self._libraries, self._preloads.obstacle = message["libraries"], self.obstacle
+            if not message["libraries"]["variables"]:  # which may hold this instance's own addresses
+                self._preloads.libraries = self._libraries
+
+    async def _start_fork(self) -> None:
+        lazy = self._preloads.lazy
+        self._is_forked, names, self._warmed = True, list(lazy)[self._warmed :], len(lazy)
+        await self._send(fork=names)
+        self._fork = (await self._receive())["pid"]
+        if self.obstacle:
+            await self._imported()
+
+    async def _imported(self) -> dict[str, Any]:
+        message = await self._receive()
+        if "error" in message:
+            advice = (
+                " App(python=...) names the interpreter that has its packages."
+                if message["error"].startswith("ModuleNotFoundError")
+                else " The app gets only the variables that App(env=...) names, and .env files read as empty."
+                if _MISSING_SETTING.search(message["error"])
+                else ""
+            )
+            raise InputError(f"importing the app failed: {message['error']}.{advice}")
+        self.code = message["code"] or self.code
+        return message
 
     async def end_attempt(self) -> None:
         if self._fork:
@@ -135,7 +169,7 @@ class PythonProcess(AppProcess):
                 async with asyncio.timeout(_STOP_SECONDS):
                     while True:
                         await self._receive()
-        if self.obstacle or self._is_forked:
+        if self._is_forked or not self._can_fork:
             self.close()
 
     def close(self) -> None:
@@ -182,12 +216,6 @@ class PythonProcess(AppProcess):
         message = None
         while not isinstance(message, dict):
             message = decode(line) if (line := await self._line()) else None
-        if "blocked" in message:
-            raise InputError(
-                f"the app tried to {message['blocked']} {message['target']}, and was stopped before it did. "
-                "Point it at a copy or a Service with App(env=...), or, if the real one is safe to use, "
-                f'add allow=["{message["target"]}"] to the App'
-            )
         if "exited" in message:
             self._is_forked, self._fork = False, None
             raise AgentFailed(_ended(message["exited"]), self._output())

@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from http import HTTPStatus
 from typing import Any
 
 from aiohttp import web
 
-from .._util.values import split_pointer
 from ..agents.external.server import MAX_REQUEST_BYTES, refusal
 from ..agents.injection import Injector
 from ..environments.execution import reply_of
@@ -53,26 +52,43 @@ class RunningApp:
         self.fault: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
     async def start(self) -> None:
+        async with self._taking_instance() as instance:
+            if await instance.start():
+                await self._reset(instance)  # later attempts share this import, so what it wrote must count in none
+        self._is_sound = True
+
+    async def adopt_set_up(self) -> bool:
+        """In place of `start`. True if the import migrates or seeds the database, which then stays so for all."""
+        async with self._taking_instance() as instance:
+            assert instance.database
+            version = await patiently(instance.database.schema_version)
+            await instance.start()
+        is_migrated = version != await patiently(instance.database.schema_version)
+        if not (is_migrated or await patiently(instance.database.changes)):
+            self._is_sound = True
+            return False
+        instance.process.close()
+        if not is_migrated:
+            await instance.start()
+            instance.process.close()
+            if await patiently(instance.database.changes):  # rows that every start adds are no set-up
+                return False
+        await patiently(instance.database.adopt)
+        return True
+
+    @contextlib.asynccontextmanager
+    async def _taking_instance(self) -> AsyncIterator[Instance]:
         async with self._instances.starting() as instance:
             self.instance = instance
             await self._stack.enter_async_context(instance.serving(self._handle))
             await self._reset(instance)
-            if await instance.process.start():
-                instance.keep_files()
-                # Later attempts share this import, so what it wrote must count in none.
-                if tables := [each.path for each in await self.changes() if len(split_pointer(each.path)) == 1]:
-                    raise InputError(
-                        f"the app creates the table {tables[0][1:]} when it is imported, and the database lacks it: "
-                        "run the app once on that database, so that its schema is whole"
-                    )
-                await self._reset(instance)
-        self._is_sound = True
+            yield instance
 
     async def turn(self, messages: list[dict[str, str]], context: dict[str, Any], **about: Any) -> str:
         assert self.instance
         self._turns += 1
         request = {"attempt": self._id, "turn": self._turns, "messages": messages, "context": context, **about}
-        return await self.instance.process.turn(request | {"model_url": self.instance.model_url})
+        return await self.instance.turn(request)
 
     async def observe(self, request: ModelRequest) -> AgentRun:
         async with self._reading:
@@ -89,8 +105,8 @@ class RunningApp:
         if instance is None:
             return []
         try:
-            await instance.end_attempt()
-            await self._stack.aclose()
+            async with self._stack:
+                await instance.end_attempt()
             changes = await self.changes() if is_sound else []
         except BaseException:
             is_sound = False

@@ -133,6 +133,10 @@ class BaseEnvironment(ABC):
         """Where faults fall on something other than tools: why one cannot name this target."""
         return None
 
+    async def survey(self, suite: Any, timeout: float | None) -> Sequence[str]:
+        """Before the references are run: the paths that it writes of its own accord, which no goal includes."""
+        return ()
+
     def keep_from_agent(self, files: Iterable[str]) -> None:  # noqa: B027
         """Learn which files hold the tasks, for an environment whose tools can read files."""
 

@@ -132,6 +132,7 @@ async def _keys_in_one_environment(
     """The kinds of the tools, which the keys share, are settled after the last one."""
     environment = suite.environment
     timeout = _timeout_of(tasks[0], timeout)
+    logs = await environment.survey(suite, timeout)
     tools = {name: tool.info for name, tool in environment.tools.items()}
     defaults = {name: tool.defaults for name, tool in environment.tools.items() if tool.defaults}
     shelf = Shelf(await environment.start_state(None) if type(environment) is Environment and not starts else None)
@@ -151,8 +152,9 @@ async def _keys_in_one_environment(
         _note_kinds(ran or (), kinds)
         solution = Solution(task, start, ran, goal, shelf)
         solution.variation = variation
-        if (paths := (task.ignore, task.unordered)) not in comparisons:
-            comparisons[paths] = comparison_for(suite, task)
+        ignore = (*task.ignore, *_unchecked(logs, task))
+        if (paths := (ignore, task.unordered)) not in comparisons:
+            comparisons[paths] = comparison_for(suite, task, ignore)
         guide = Guide(
             tools,
             None if task.reference is None else solution,
@@ -176,6 +178,11 @@ async def _keys_in_one_environment(
     for name, info in tools.items():
         if info.kind is None and name in kinds:
             tools[name] = msgspec.structs.replace(info, kind=kinds[name])
+
+
+def _unchecked(paths: Iterable[str], task: Task) -> list[str]:
+    """Those that lie in no table or service that the task's `expect` names."""
+    return [path for path in paths if all(each.split("/")[1:2] != path.split("/")[1:2] for each in task.expect or ())]
 
 
 def _is_published(task: Task) -> bool:

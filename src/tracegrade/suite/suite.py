@@ -149,10 +149,8 @@ def _reference_problem(suite: Suite, task: Task) -> str | None:
     return None
 
 
-def comparison_for(suite: Suite, task: Task) -> Comparison:
-    return Comparison(
-        pointers(suite.ignore + task.ignore), pointers(suite.unordered + task.unordered), suite.exact_numbers
-    )
+def comparison_for(suite: Suite, task: Task, ignore: tuple[str, ...]) -> Comparison:
+    return Comparison(pointers(suite.ignore + ignore), pointers(suite.unordered + task.unordered), suite.exact_numbers)
 
 
 def select(suite: Suite, patterns: Sequence[str] = (), tags: Sequence[str] = ()) -> list[Task]:

@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from ..._util.values import MISSING
 from ...errors import InputError
@@ -29,6 +29,14 @@ class Job:
     has_written: bool = False
     left_transaction_open: bool = False
     done: threading.Event = field(default_factory=threading.Event)
+
+
+class Access(NamedTuple):
+    """How another process reaches a copy."""
+
+    name: str  # its path, or its name on the server
+    places: list[tuple[str, int | None]]  # what a client connects to: a host and a port, or a path and None
+    variables: dict[str, str]  # for the client's environment
 
 
 class Copy(ABC):
@@ -59,8 +67,11 @@ class Copy(ABC):
         """By table, the rows that the last job may have changed, as they are now. A deleted row is MISSING."""
 
     @abstractmethod
-    def share(self) -> tuple[str, list[tuple[str, int | None]]]:
-        """For another process: the copy's path or name, and the addresses or paths that it is reached at."""
+    def share(self) -> Access: ...
+
+    @abstractmethod
+    def schema_version(self) -> object:
+        """It differs after any change to the schema."""
 
     def watch(self) -> None:  # noqa: B027
         """From now on `touched` gives what other processes commit."""
@@ -86,6 +97,10 @@ class Snapshot(ABC):
     @abstractmethod
     def reset(self, copy: Copy) -> Copy:
         """A copy as new, at the address of this one."""
+
+    @abstractmethod
+    def adopt(self, copy: Copy) -> None:
+        """Become what this copy is now. Nobody else may be using it, and afterwards it can only be closed."""
 
     @abstractmethod
     def close(self) -> None:

@@ -85,6 +85,12 @@ class SQLEnvironment(BaseEnvironment):
         """What a client connects with, given the path or name of a copy."""
         return name
 
+    def adopt(self, copy: Copy) -> None:
+        """From now on, start from what this copy holds. The template itself is not written."""
+        loaded = self._load()
+        loaded.snapshot.adopt(copy)
+        self._loaded = self._read(loaded.snapshot, loaded.remove)
+
     def edits_to(self, state: State) -> Edits:
         """What turns a new copy into one in this state."""
         loaded = self._load()
@@ -127,13 +133,16 @@ class SQLEnvironment(BaseEnvironment):
         snapshot = self._take_snapshot()
         remove = weakref.finalize(self, snapshot.close)
         try:
-            with contextlib.closing(snapshot.copy()) as copy:
-                self._refuse_unfit_tables(copy)
-                state = State.of({name: copy.read(name) for name in copy.tables})
-                return _Loaded(snapshot, copy.tables, state, {}, remove)
+            return self._read(snapshot, remove)
         except BaseException:
             remove()
             raise
+
+    def _read(self, snapshot: Snapshot, remove: Callable[[], object]) -> _Loaded:
+        with contextlib.closing(snapshot.copy()) as copy:
+            self._refuse_unfit_tables(copy)
+            state = State.of({name: copy.read(name) for name in copy.tables})
+            return _Loaded(snapshot, copy.tables, state, {}, remove)
 
     def _refuse_unfit_tables(self, copy: Copy) -> None:
         if unknown := set(self._wanted or ()).difference(copy.tables):

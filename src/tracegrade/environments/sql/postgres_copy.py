@@ -10,7 +10,7 @@ import psycopg
 from ..._util.values import MISSING
 from ...errors import InfrastructureError, ToolError
 from ..base import Reply
-from .backend import QUERY_SECONDS, Copy, Edits, Job
+from .backend import QUERY_SECONDS, Access, Copy, Edits, Job
 from .postgres_rows import parse_json, read_rows, row_of, write_rows
 from .postgres_server import Connection, Server
 from .postgres_tracking import JSON_SETTINGS, PostgresTable, describe_tables, install_log, take_log
@@ -136,10 +136,21 @@ class PostgresCopy(Copy):
                 self._own.execute("SELECT setval($1::regclass, $2, $3)", [name, *position])
                 self._positions[name] = position
 
-    def share(self) -> tuple[str, list[tuple[str, int | None]]]:
+    def share(self) -> Access:
         info = self._own.info
         place = (info.host, None) if info.host.startswith("/") else (info.host, info.port)
-        return self.name, [place]
+        return Access(self.name, [place], self._server.implied_variables(self._own))
+
+    def schema_version(self) -> object:
+        catalogs = ("pg_class", "pg_attribute", "pg_constraint", "pg_trigger", "pg_proc", "pg_type", "pg_enum")
+        sums = ", ".join(f"(SELECT sum(xmin::text::bigint) FROM {catalog})" for catalog in catalogs)
+        with self._server.outages():
+            return self._own.execute(f"SELECT {sums}").fetchall()
+
+    def disconnect(self) -> None:
+        """End every connection to it, so that it can be copied."""
+        with contextlib.closing(self._own):
+            self._own.execute(f"SELECT pg_terminate_backend(pid, 30000) {_OTHERS}")
 
     def watch(self) -> None:
         """Another process gets the template's settings from the database itself."""

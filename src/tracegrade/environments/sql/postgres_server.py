@@ -44,6 +44,12 @@ class Server:
         )
         return connection
 
+    def implied_variables(self, connection: Connection) -> dict[str, str]:
+        """What the dsn left to this process's variables and ~/.pgpass, which an app does not inherit."""
+        found = {name: str(getattr(connection.info, name)) for name in ("host", "port", "user", "password")}
+        remember(filter(None, [found["password"]]), passwords=True)
+        return {f"PG{name.upper()}": value for name, value in found.items() if value and name not in self._parameters}
+
     def explain(self, error: psycopg.Error) -> str:
         parts = [error.diag.message_primary or str(error), error.diag.message_detail]
         text = ": ".join(filter(None, parts))

@@ -102,6 +102,15 @@ class PostgresSnapshot(Snapshot):
         copy.close()
         return self._copy_as(copy.name)
 
+    def adopt(self, copy: Copy) -> None:
+        assert isinstance(copy, PostgresCopy)
+        with self._server.outages(), self._keeper_in_use, contextlib.closing(self._live_keeper()) as keeper:
+            copy.disconnect()
+            name = _name_of(self._owner, next(self._numbers))
+            keeper.execute(f"CREATE DATABASE {name} TEMPLATE {copy.name}")
+            self._name, self._keeper = name, None
+            self._live_keeper()  # before the old one lets go of the lock
+
     def _copy_as(self, name: str) -> PostgresCopy:
         with self._server.outages():
             with self._keeper_in_use:

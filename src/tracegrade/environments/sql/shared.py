@@ -1,5 +1,6 @@
 """A copy of the database that another process connects to, and that is reset in place between attempts."""
 
+from ..._util.values import split_pointer
 from ...trace import Change
 from ..state import State
 from .environment import SQLEnvironment
@@ -11,15 +12,16 @@ class SharedCopy:
 
     Attributes:
         address: its path or URL.
-        places: what a client connects to: a host and a port, or a path and None.
+        name, places, variables: as in `Access`.
     """
 
     def __init__(self, environment: SQLEnvironment) -> None:
         self._environment, self._snapshot = environment, environment.snapshot
         self._copy = self._snapshot.copy()
-        name, self.places = self._copy.share()
-        self.address = environment.address_of(name)
+        self.name, self.places, self.variables = self._copy.share()
+        self.address = environment.address_of(self.name)
         self._session: SQLSession | None = None
+        self._empty_tables: dict[str, Change] = {}
 
     def reset(self, state: State) -> None:
         if self._session:
@@ -27,10 +29,31 @@ class SharedCopy:
         self._session = SQLSession(self._environment, self._copy, state, None)
         self._copy.write(self._environment.edits_to(state), check_references=True)
         self._copy.watch()
+        self._empty_tables = {}
 
     def changes(self) -> list[Change]:
-        """What has been committed since the reset, or since this was last asked."""
-        return self._session.changes_by_others() if self._session else []
+        """What has been committed since the reset, or since this was last asked.
+
+        A new table counts only once it has a row, since many apps create their tables whenever they start.
+        """
+        changes = []
+        for change in self._session.changes_by_others() if self._session else ():
+            table, *within = split_pointer(change.path)
+            if not within and change.op == "add":
+                self._empty_tables[table] = change
+            elif (created := self._empty_tables.pop(table, None)) is None:
+                changes.append(change)
+            elif within:
+                changes += [created, change]
+        return changes
+
+    def schema_version(self) -> object:
+        return self._copy.schema_version()
+
+    def adopt(self) -> None:
+        """Make what this copy holds the start of every attempt. Afterwards it can only be closed."""
+        self.changes()  # which also has new tables watched
+        self._environment.adopt(self._copy)
 
     def close(self) -> None:
         self._copy.close()

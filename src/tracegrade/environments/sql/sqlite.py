@@ -95,6 +95,10 @@ class _SQLiteSnapshot(Snapshot):
         copy.restore(self._path)
         return copy
 
+    def adopt(self, copy: Copy) -> None:
+        assert isinstance(copy, SQLiteCopy)
+        copy.save(self._path)
+
     def close(self) -> None:
         self._folder.remove()
 

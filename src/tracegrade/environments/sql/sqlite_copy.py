@@ -12,13 +12,15 @@ from typing import Any
 from ..._util.values import MISSING
 from ...errors import InfrastructureError, ToolError
 from ..base import Reply
-from .backend import QUERY_SECONDS, Copy, Edits, Job
+from .backend import QUERY_SECONDS, Access, Copy, Edits, Job
 from .sqlite_rows import SQLiteTable, describe_tables, to_json, write_rows
 from .tables import Row, Rows, quoted
 
 _STEPS_BETWEEN_LOOKS = 100_000  # of SQLite's virtual machine
 _SECONDS_TO_STOP = 0.2
 _VALUES_PER_CALL = 100  # a SQL function takes at most 127
+_LARGE_TABLE = 1000  # rows, from which a shared copy logs a table's changes and does not look for them
+_SHARED_LOG = "sqlite_tracegrade"  # a name that is left out wherever tables are listed, like sqlite_sequence
 _MAX_SCANS = 20  # looking a row up without a key is a scan; beyond this many, reading the table is quicker
 
 
@@ -64,7 +66,8 @@ class SQLiteCopy(Copy):
         self._log: dict[str, list[Any]] = {}  # by table, the values of one identity after another
         self._log_is_whole = True
         self._watched: dict[str, set[Any]] | None = None  # in a shared copy, each table's stored values as last read
-        self._data_version = 0
+        self._logged: dict[str, SQLiteTable] = {}  # and in their place, its large tables
+        self._data_version = self._log_position = 0
         self._is_new = True
         self._describe()
 
@@ -74,11 +77,11 @@ class SQLiteCopy(Copy):
         connection.execute("PRAGMA synchronous = OFF")
         return connection
 
-    def _schema_version(self) -> int:
+    def schema_version(self) -> int:
         return int(self._own.execute("PRAGMA schema_version").fetchone()[0])
 
     def _describe(self) -> None:
-        self.tables, self._version = describe_tables(self._own, self._wanted), self._schema_version()
+        self.tables, self._version = describe_tables(self._own, self._wanted), self.schema_version()
 
     def count(self, table: str, at_most: int) -> int:
         sql = f"SELECT count(*) FROM (SELECT 1 FROM {self.tables[table].sql_name} LIMIT ?)"
@@ -95,7 +98,7 @@ class SQLiteCopy(Copy):
             with outages():
                 self._is_new, self._watched = False, None
                 write_rows(self._own, self.tables, edits, check_references)
-                self._version = self._schema_version()
+                self._version = self.schema_version()
 
     def run(self, job: Job) -> Reply:
         with outages():
@@ -152,20 +155,37 @@ class SQLiteCopy(Copy):
                 return self._committed_by_others(known, self._watched)
         log, self._log = self._log, {}
         with outages():
-            if self._log_is_whole and self._schema_version() == self._version:
+            if self._log_is_whole and self.schema_version() == self._version:
                 return {name: self._look_up(self.tables[name], values, known) for name, values in log.items()}
             self._log_is_whole = True
             self._describe()
             return {name: self.read_again(name, known) for name in self.tables}
 
-    def share(self) -> tuple[str, list[tuple[str, int | None]]]:
-        return str(self._path), [(str(self._path), None)]
+    def share(self) -> Access:
+        return Access(str(self._path), [(str(self._path), None)], {})
 
     def watch(self) -> None:
         if self._watched is None:
             with outages():
                 self._data_version = self._read_data_version()
-                self._watched = {name: set(table.select(self._own)) for name, table in self.tables.items()}
+                large = (name for name in self.tables if self.count(name, _LARGE_TABLE) == _LARGE_TABLE)
+                self._logged = {name: self.tables[name] for name in large if self.tables[name].key}
+                small = {name: table for name, table in self.tables.items() if name not in self._logged}
+                self._watched = {name: set(table.select(self._own)) for name, table in small.items()}
+                if self._logged:
+                    self._install_shared_log()
+
+    def _install_shared_log(self) -> None:
+        triggers = "".join(map(_shared_triggers, self._logged.values()))
+        self._own.executescript(
+            f"PRAGMA writable_schema = ON; BEGIN; CREATE TABLE IF NOT EXISTS {_SHARED_LOG} (name, value);"
+            f"DELETE FROM {_SHARED_LOG}; {triggers} COMMIT; PRAGMA writable_schema = OFF"
+        )
+        self._version, self._log_position = self.schema_version(), 0
+
+    def save(self, snapshot: Path) -> None:
+        with outages(), contextlib.closing(sqlite3.connect(snapshot)) as target:
+            self._own.backup(target)
 
     def restore(self, snapshot: Path) -> None:
         """In place, since a process that was forked from the app's may hold a connection."""
@@ -182,17 +202,20 @@ class SQLiteCopy(Copy):
         return int(self._own.execute("PRAGMA data_version").fetchone()[0])
 
     def _committed_by_others(self, known: Mapping[str, Rows], watched: dict[str, set[Any]]) -> dict[str, Rows]:
-        """Temporary triggers do not fire for them, and a lasting one would show in the app's own schema."""
+        """Temporary triggers do not fire for them. Lasting ones show in the schema, so only large tables get any."""
         if (version := self._read_data_version()) == self._data_version:
             return {}
         self._data_version, self._is_new = version, False
         touched: dict[str, Rows] = {}
         self._own.execute("BEGIN")  # so that all tables are read at one moment
         try:
-            if self._schema_version() != self._version:
-                self._describe()
-                watched.clear()
+            if self.schema_version() != self._version:
+                self._forget_altered_tables(watched)
+            if self._logged:
+                touched |= self._read_shared_log(known)
             for name, table in self.tables.items():
+                if name in self._logged:
+                    continue
                 old, now = watched.get(name), set(table.select(self._own))
                 watched[name] = now
                 if old == now:
@@ -205,6 +228,25 @@ class SQLiteCopy(Copy):
         finally:
             self._own.execute("COMMIT")
         return touched
+
+    def _forget_altered_tables(self, watched: dict[str, set[Any]]) -> None:
+        before = self.tables
+        self._describe()
+        sql = "SELECT tbl_name FROM sqlite_schema WHERE type = 'trigger' AND name = 'tracegrade_INSERT_' || tbl_name"
+        with_triggers = {name for (name,) in self._own.execute(sql)}
+        for name, table in before.items():
+            if table != self.tables.get(name):
+                watched.pop(name, None)
+            if table != self.tables.get(name) or name not in with_triggers:
+                self._logged.pop(name, None)
+
+    def _read_shared_log(self, known: Mapping[str, Rows]) -> dict[str, Rows]:
+        log: dict[str, list[Any]] = {}
+        sql = f"SELECT rowid, name, value FROM {_SHARED_LOG} WHERE rowid > ? ORDER BY rowid"
+        for position, name, value in self._own.execute(sql, [self._log_position]):
+            log.setdefault(name, []).append(value)
+            self._log_position = position
+        return {name: self._look_up(table, log[name], known) for name, table in self._logged.items() if name in log}
 
     def _look_up(self, table: SQLiteTable, values: list[Any], known: Mapping[str, Rows]) -> Rows:
         width, old = len(table.identity), known[table.name]
@@ -251,3 +293,15 @@ def _triggers(number: int, table: SQLiteTable) -> str:
         f"CREATE TEMP TRIGGER tracegrade_{event}_{number} AFTER {event} ON {table.sql_name} BEGIN {body} END;"
         for event, body in bodies.items()
     )
+
+
+def _shared_triggers(table: SQLiteTable) -> str:
+    name = "'" + table.name.replace("'", "''") + "'"
+    triggers = ""
+    for event, versions in {"INSERT": ["NEW"], "UPDATE": ["OLD", "NEW"], "DELETE": ["OLD"]}.items():
+        values = ", ".join(f"({name}, {version}.{quoted(column)})" for version in versions for column in table.key)
+        triggers += (
+            f"CREATE TRIGGER IF NOT EXISTS {quoted(f'tracegrade_{event}_{table.name}')} AFTER {event} "
+            f"ON {quoted(table.name)} BEGIN INSERT INTO {_SHARED_LOG} VALUES {values}; END;"
+        )
+    return triggers

@@ -1,0 +1,234 @@
+"""Scripted conversations that learn, before a run, what an app does of its own accord and which tools it has."""
+
+import contextlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from .._util.values import Tokens, join_pointer, scalars, split_pointer
+from ..environments.state import State
+from ..errors import InfrastructureError, InputError
+from ..grading.offered import guessed_kind, words_of
+from ..grading.solutions import filled_in, runnable
+from ..suite.suite import Suite, suggestion
+from ..suite.task import Task, located
+from ..trace import Call, Change
+from .folder import FILES
+from .scripted import AppSession, Routes
+from .tracker import APP_CODE
+
+if TYPE_CHECKING:
+    from .app import App
+
+_REFERENCES_PER_TOOL = 2
+_MOST_VARIANTS = 8  # of the answers to an app's classifiers
+_LOG_NAME = re.compile(r"audit|logs?|events?|history|traces?|usage|activity|access|calls|views")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class _Probe(AppSession):
+    """A call keeps only the changes that were made while it ran."""
+
+    async def begin(self, task: Task | None, variant: int | None = None) -> None:
+        self.task = task
+        self._routes = self.app.routes.setdefault(task.id if task else "", Routes())
+        self.outside: list[Change] = []
+        await self._restart((self._routes.variant or 0) if variant is None else variant)
+
+    async def talk(self, timeout: float | None) -> int:
+        """One turn in which the model calls nothing. Gives the number of ways to answer its side requests."""
+        self._timeout = timeout
+        self._begin_turn()
+        await self._finish_turn()
+        return self._choices.count
+
+    @property
+    def offered(self) -> set[str]:
+        return self._offered
+
+    def _keep_unowned(self, changes: list[Change], latest: Call | None = None, *, is_last: bool = False) -> None:
+        self.outside += changes
+        changes.clear()
+
+    async def adopt_set_up(self) -> bool:
+        self._turn, self._running = None, self.app.running(self.start, self._answer)
+        try:
+            return await self._running.adopt_set_up()
+        finally:
+            await self._running.stop()
+
+
+async def adopt_set_up(app: "App", start: State) -> bool:
+    """As `RunningApp.adopt_set_up`, with a scripted model for any request that the import makes."""
+    return await _Probe(app, start).adopt_set_up()
+
+
+class Survey:
+    """It reads the whole suite, so that a filter on the tasks changes no verdict."""
+
+    def __init__(self, app: "App", suite: Suite, timeout: float | None) -> None:
+        self._app, self._suite, self._timeout = app, suite, timeout
+        self._tasks = [task for task in suite.tasks if (task.options.environment or suite.environment) is app]
+        self._calls: list[Call] = []  # with what each changed while it ran
+        self._ways: dict[str, tuple[Task, list[Call]]] = {}  # by tool, calls after which it is on offer
+
+    async def run(self, free_text: Sequence[str]) -> list[str]:
+        """The paths of the app's logs. Raises InputError for a misspelt name."""
+        always = await self._always_written()
+        await self._play_references()
+        reads = [name for name in self._untried() if guessed_kind(name) == "read"]
+        for name in reads[: max(0, 2 - len({call.tool for call in self._calls if _is_read(call)}))]:
+            await self._try(name)
+        tried = set[str]()
+        while any(self._unknown_names(free_text)) and (name := min(set(self._untried()) - tried, default=None)):
+            tried.add(name)  # it may start an agent that has the tool
+            await self._try(name)
+        if error := next(filter(None, (error for _, error in self._unknown_names(free_text))), None):
+            raise error
+        return sorted(map(join_pointer, _logs(always, self._calls)))
+
+    async def _always_written(self) -> set[Tokens]:
+        """Where the app writes in every conversation without a call, whatever its classifiers answer."""
+        tasks, always = self._tasks, None
+        for task in (tasks[at] for at in sorted({0, len(tasks) // 2, len(tasks) - 1}) if tasks):
+            variant, variants = 0, 1
+            while variant < min(variants, _MOST_VARIANTS) and always != set():
+                async with self._conversation(task, variant) as probe:
+                    variants = max(variants, await probe.talk(self._timeout))
+                    self._note_ways(probe, [])
+                places = {_place(each) for each in probe.outside if _is_bookkeeping(each, task)}
+                always, variant = places if always is None else always & places, variant + 1
+        return always or set()
+
+    async def _play_references(self) -> None:
+        played: Counter[str] = Counter()
+        for task in self._tasks:
+            tools = {step.tool for step in task.reference or () if not step.error_expected}
+            if all(played[name] >= _REFERENCES_PER_TOOL for name in tools):
+                continue
+            played.update(tools)
+            calls: list[Call] = []
+            async with self._conversation(task) as probe:
+                for step in task.reference or ():
+                    with contextlib.suppress(ValueError):  # which the reference's own run reports
+                        await self._make(probe, calls, *runnable([filled_in(step, calls)]))
+
+    async def _try(self, tool: str) -> None:
+        """With the arguments that references give to other tools, where their names match."""
+        task, way = self._ways[tool]
+        known = {name: value for call in self._calls[::-1] for name, value in call.arguments.items()}
+        parameters = self._app.tools[tool].parameters
+        arguments = {name: known.get(name, task.prompt) for name in parameters.get("required", ())}
+        calls: list[Call] = []
+        with contextlib.suppress(InputError):  # the guard may stop a tool that no attempt will call
+            async with self._conversation(task) as probe:
+                for call in [*way, Call(tool, arguments)]:
+                    await self._make(probe, calls, Call(call.tool, call.arguments))
+
+    async def _make(self, probe: _Probe, earlier: list[Call], call: Call) -> None:
+        await probe.play(call, self._timeout)
+        self._calls.append(Call(call.tool, call.arguments, call.id, changes=list(call.changes or ())))
+        earlier.append(call)
+        self._note_ways(probe, earlier)
+
+    def _note_ways(self, probe: _Probe, calls: list[Call]) -> None:
+        assert probe.task
+        for name in probe.offered & self._app.tools.keys():
+            self._ways.setdefault(name, (probe.task, list(calls)))
+
+    def _untried(self) -> list[str]:
+        return sorted(self._ways.keys() - {call.tool for call in self._calls})
+
+    @contextlib.asynccontextmanager
+    async def _conversation(self, task: Task, variant: int | None = None) -> AsyncIterator[_Probe]:
+        """One that cannot be played to its end shows less, and is no error here."""
+        try:
+            probe = _Probe(self._app, await self._app.start_state(task.state))
+        except ValueError as error:
+            raise located(task, f"state: {error}") from None
+        try:
+            await probe.begin(task, variant)
+            with contextlib.suppress(InfrastructureError):
+                yield probe
+        finally:
+            await probe._stop()
+
+    def _unknown_names(self, free_text: Sequence[str]) -> Iterator[tuple[str, InputError | None]]:
+        """A name that is like none of the app's is no error, since some conversations may offer further tools."""
+        fields = {name: list(tool.parameters["properties"]) for name, tool in self._app.tools.items()}
+        named: list[tuple[str, Task | None, str, Iterable[str]]] = [
+            ("a rule", task, tool, arguments)
+            for task, rules in [(None, self._suite.rules), *((task, task.rules) for task in self._tasks)]
+            for rule in rules
+            for tool, arguments in rule.arguments_named()
+        ]
+        named += [("free_text", None, each.rpartition(".")[0], [each.rpartition(".")[2]]) for each in free_text]
+        for who, task, tool, arguments in named:
+            known = fields.get(tool, []) if tool else [name for each in fields.values() for name in each]
+            if tool and tool not in fields:
+                name, advice, what = tool, suggestion(tool, fields), "which the app does not offer"
+            elif name := min(set(arguments) - set(known), default=""):
+                advice, what = suggestion(name, dict.fromkeys(known)), f"which is no argument of {tool or 'any tool'}"
+            else:
+                continue
+            problem = f"{who} names {name!r}, {what}{advice}"
+            is_certain = tool in fields or "did you mean" in advice
+            yield name, (located(task, problem) if task else InputError(problem)) if is_certain else None
+
+
+def _logs(always: set[Tokens], calls: Sequence[Call]) -> set[Tokens]:
+    """The places that every conversation or look-up writes to, without those that a tool changes as its job."""
+    readers: dict[Tokens, set[str]] = defaultdict(set)
+    by_reads: set[Tokens] = set()
+    for call in filter(_is_read, calls):
+        for change in call.changes or ():
+            readers[place := _place(change)].add(call.tool)
+            is_named = any(map(_LOG_NAME.fullmatch, words_of(" ".join(place))))
+            if place in always or is_named or len(readers[place]) > 1 or _mentions(change, call.tool):
+                by_reads.add(place)
+    logs, jobs = always | by_reads, set[Tokens]()
+    for call in (call for call in calls if not _is_read(call)):
+        inside = [(change, log) for change in call.changes or () for log in logs if _covers(log, _place(change))]
+        does_more = len(inside) < len(call.changes or ())
+        for change, log in inside:
+            is_added = change.op == "add" and _place(change) == log
+            is_like_a_read = log in by_reads and (does_more or guessed_kind(call.tool) != "write")
+            is_logged = _mentions(change, call.id) or (does_more and _mentions(change, call.tool))
+            if not (is_logged or (is_like_a_read and (is_added or _place(change) in by_reads))):
+                jobs.add(log)
+    return logs - jobs
+
+
+def _is_read(call: Call) -> bool:
+    return call.tool != APP_CODE and (guessed_kind(call.tool) == "read" or call.tool.startswith("transfer_to_"))
+
+
+def _place(change: Change) -> Tokens:
+    """The table, list or folder that gained an entry; else the column, or the one value, that changed."""
+    path = split_pointer(change.path)
+    is_entry = change.op == "add" and len(path) > 1
+    if path[0] == FILES:
+        return path[:-1] if is_entry and len(path) > 2 else path
+    if len(path) > 2 and not is_entry:
+        return path[0], "*", path[2]
+    return path[:-1] if is_entry else path
+
+
+def _covers(place: Tokens, other: Tokens) -> bool:
+    return other[: len(place)] == place
+
+
+def _is_bookkeeping(change: Change, task: Task) -> bool:
+    """A new entry, a count, a time or the conversation's text; not another value that is overwritten."""
+    if change.op != "replace":
+        return change.op == "add"
+    after = change.after
+    is_text = isinstance(after, str) and (_TIME.match(after) or task.prompt in after or "Done." in after)
+    is_appended = isinstance(after, str) and isinstance(change.before, str) and after.startswith(change.before)
+    return bool(is_text or is_appended or type(after) in (int, float))
+
+
+def _mentions(change: Change, word: str | None) -> bool:
+    pattern = re.compile(rf"\b{re.escape(word or '')}\b")
+    return bool(word) and any(pattern.search(each) for each in scalars([change.after]) if isinstance(each, str))

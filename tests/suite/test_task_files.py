@@ -3,12 +3,14 @@ import json
 import re
 from pathlib import Path
 
+import jsonschema_rs
 import pytest
+from ruamel.yaml import YAML
 
 from tracegrade.suite.calls import ReferenceCall, call
 from tracegrade.suite.matchers import absent, added, any_of, approx, regex, spec_of, unordered
 from tracegrade.suite.rules import at_most, never_call, require_before
-from tracegrade.suite.specs import TASK_KEYS
+from tracegrade.suite.schema import SCHEMA, TASK_KEYS
 from tracegrade.suite.task import SimulatedUser, Task
 
 MANUAL = Path(__file__).parents[2] / "docs" / "task-files.md"
@@ -25,7 +27,16 @@ def task_with(lines):
 
 
 def test_every_argument_of_a_task_is_a_key():
-    assert list(TASK_KEYS) == list(inspect.signature(Task).parameters)
+    assert [*TASK_KEYS, "options"] == list(inspect.signature(Task).parameters)
+
+
+def test_the_published_schema_is_current_and_accepts_the_example():
+    published = json.loads(MANUAL.with_name("task-file.schema.json").read_text())
+    assert published == SCHEMA, "run: python -m tracegrade.suite.schema > docs/task-file.schema.json"
+    example = YAML(typ="safe").load(MANUAL.parents[1] / "examples" / "refunds.yaml")
+    assert jsonschema_rs.meta.is_valid(published)
+    assert jsonschema_rs.is_valid(published, example)
+    assert not jsonschema_rs.is_valid(published, example | {"polcy": "x"})
 
 
 @pytest.mark.parametrize("name", ["t.json", "t.yaml"])
@@ -121,12 +132,12 @@ FAULTS = [
     ("t.yaml", task_with("says: x\nsays: y"), 4, "'says' is given twice"),
     ("t.yaml", task_with("says: x") * 2, 4, "duplicate task id; the first is at t.yaml:1"),
     ("t.yaml", task_with("tags: x"), 1, "it has no check"),
-    ("t.yaml", task_with("replies: [true]"), 3, "true is not text; put it in quotes"),
+    ("t.yaml", task_with("replies: [true]"), 3, "replies: expected text, in quotes if need be, not true"),
     ("t.yaml", task_with("expect:\n  /a: 1\n  /b: {$anyof: [1]}"), 5, "did you mean '$any_of'?"),
     ("t.yaml", task_with("expect: {/a: {$approx: 1, tol: 2}}"), 3, "cannot have 'tol'"),
     ("t.yaml", task_with("expect: {/a: {$absent: false}}"), 3, "takes only true"),
     ("t.yaml", task_with("expect: {/a: {$any_of: ab}}"), 3, "takes a list"),
-    ("t.yaml", task_with("reference:\n- get_order:\n  order_id: A1"), 3, "a call is written"),
+    ("t.yaml", task_with("reference:\n- get_order:\n  order_id: A1"), 4, "a call is written"),
     ("t.yaml", task_with("reference: [get_order: A1]"), 3, "must map names to values"),
     ("t.yaml", task_with("reference: [get_ordr]"), 1, "did you mean 'get_order'?"),
     ("t.yaml", task_with("reference: [{tool: get_order, compare: [id]}]"), 3, "compare names 'id'"),
@@ -143,7 +154,7 @@ FAULTS = [
     ("t.yaml", "tasks:\n\t- id: t\n", 2, "a tab"),
     ("t.yaml", "name:\xa0x\ntasks: []\n", 2, "line 1 has a no-break space"),
     ("t.yaml", "- prompt: Hi\n", 1, "needs an id"),
-    ("t.yaml", "- just text\n", 1, "item 1 must have keys"),
+    ("t.yaml", "- just text\n", 1, "task 1 of the file: a task must have keys"),
     ("t.yaml", f"{TASKS}\n---\n{TASKS}\n", 2, "second YAML document"),
     ("t.yaml", "novelty: 1\nversion: 2\n", 2, "format version 2, and this tracegrade reads 1"),
     ("t.yaml", "version: draft\n", 1, "version is that of the file format"),

@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from ..suite.loading import FORMAT_VERSION
+from ..suite.schema import FORMAT_VERSION
 from ..suite.task import UNREVIEWED
 from ..trace import Call
 from .drafts import Draft

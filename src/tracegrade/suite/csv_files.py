@@ -9,7 +9,7 @@ from typing import Any
 
 from .json_files import parse_json
 from .records import REMARKS, Misread, Record, at_line
-from .specs import TASK_KEYS
+from .schema import TASK_KEYS
 from .suite import suggestion
 
 _DELIMITERS = ",;\t|"
@@ -27,7 +27,7 @@ def as_text_cell(cell: str) -> str:
 def parse_table(text: str) -> list[Record]:
     if not text.strip():
         return []
-    header_line, header, rows = split_table(text, TASK_KEYS, "id,prompt,expect")
+    header_line, header, rows = split_table(text, TASK_KEYS.keys(), "id,prompt,expect")
     columns = _columns(header, header_line)
     return [_record(columns, cells, line) for line, cells in rows]
 

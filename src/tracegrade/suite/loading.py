@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 from .._util import plugins
 from .._util.files import is_file, read_text
@@ -16,12 +16,11 @@ from ..errors import InputError
 from .csv_files import parse_table
 from .json_files import parse_json, parse_json_lines
 from .python_files import find_instance, find_named, load_module, split_name
-from .records import Misread, Record, at_line, plain
-from .specs import pointers_from, read_keys, rules_from, task_from, text_from, texts_from
+from .records import Misread, Record, as_text, at_line, plain
+from .schema import FORMAT_VERSION, SUITE_SETTINGS, check_against_schema
+from .specs import settings_from, task_from
 from .suite import Suite, validate
 from .task import Task
-
-FORMAT_VERSION: Final = 1
 
 
 def _parse_yaml(text: str) -> Any:
@@ -38,18 +37,6 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     ".csv": parse_table,
     ".tsv": parse_table,
 }
-_SETTINGS: dict[str, Callable[[Any], Any]] = {
-    "policy": text_from,
-    "greeting": text_from,
-    "canary": text_from,
-    "answer_key": texts_from,
-    "benchmark_urls": texts_from,
-    "rules": rules_from,
-    "ignore": pointers_from,
-    "unordered": pointers_from,
-}
-
-
 ByName = Callable[[str, Path | None], Suite | None]  # a named suite, or None for one of ENVIRONMENTS
 
 ENVIRONMENTS = plugins.Registry("environment", {}, plugins.function)
@@ -91,7 +78,7 @@ def setting_of(path: Path) -> tuple[str, Path | None, dict[str, Any], dict[str, 
     """A task file's environment and data folder, as `load_stage` takes them, and its settings, as written and read."""
     with _in_file(path):
         record, contents = _read(path)
-        written = {key: plain(record[key]) for key in _SETTINGS if key in contents}
+        written = {key: plain(record[key]) for key in SUITE_SETTINGS if key in contents}
         return *_environment_of(path, record, contents), written, {key: contents[key] for key in written}
 
 
@@ -106,7 +93,7 @@ def load_tasks(path: str | os.PathLike[str]) -> list[Task]:
     file = beside if beside.exists() else Path(path)
     with _in_file(file):
         record, contents = _read(file)
-        for key in _SETTINGS:
+        for key in SUITE_SETTINGS:
             if key in contents:
                 raise Misread(record.line_of(key), f"load_tasks() reads only tasks; pass {key} to Suite(...) instead")
         return _tasks(file, contents["tasks"], namespace)
@@ -127,7 +114,7 @@ def _task_file_suite(path: Path, by_name: ByName | None, data: Path | None) -> S
         with nullcontext() if file.suffix else at_line(record.line_of("environment"), "environment: "):
             environment, settings, namespace = load_stage(spec, data or own_data, by_name)
         tasks = _tasks(path, contents["tasks"], namespace)
-    settings |= {key: contents[key] for key in _SETTINGS if key in contents}
+    settings |= {key: contents[key] for key in SUITE_SETTINGS if key in contents}
     suite = Suite(contents.get("name", path.stem), environment, tasks, **settings)
     return _validated(suite, f"{path}:{record.line_of('rules')}" if "rules" in contents else str(file))
 
@@ -165,12 +152,12 @@ def _read(path: Path) -> tuple[Record, dict[str, Any]]:
     _check_version(record)
     if "id" in record and "tasks" not in record:
         raise Misread(record.line, "this is a task on its own; put it in a list, or name a JSON Lines file .jsonl")
-    texts = dict.fromkeys(("name", "environment", "data"), text_from)
-    readers = {"version": str, **texts, **_SETTINGS, "tasks": _task_records}
-    contents = read_keys(record, readers)
-    if not contents.get("tasks"):
+    check_against_schema(record)
+    if not record.get("tasks"):
         raise Misread(record.line_of("tasks"), "the file has no tasks")
-    return record, contents
+    with at_line(record.line):
+        names = {key: as_text(record[key]) for key in ("name", "environment", "data") if record.get(key) is not None}
+    return record, names | settings_from(record) | {"tasks": record["tasks"]}
 
 
 def _check_version(record: Record) -> None:
@@ -182,15 +169,6 @@ def _check_version(record: Record) -> None:
     else:
         problem = f"version is that of the file format, {FORMAT_VERSION}, not {brief(version)}"
     raise Misread(record.line_of("version"), problem)
-
-
-def _task_records(value: Any) -> list[Record]:
-    if not isinstance(value, list):
-        raise InputError(f"expected a list of tasks, not {brief(value, 40)}")
-    for number, item in enumerate(value, 1):
-        if not isinstance(item, Record):
-            raise InputError(f"item {number} must have keys such as id and prompt, but is {brief(item, 40)}")
-    return value
 
 
 def _tasks(path: Path, records: list[Record], namespace: Mapping[str, Any]) -> list[Task]:
@@ -212,7 +190,7 @@ def _environment_of(path: Path, record: Record, contents: Mapping[str, Any]) -> 
 
 
 def _settings_of(suite: Suite) -> dict[str, Any]:
-    return {key: getattr(suite, key) for key in (*_SETTINGS, "exact_numbers")}
+    return {key: getattr(suite, key) for key in (*SUITE_SETTINGS, "exact_numbers")}
 
 
 def _environment_file(path: Path, named: str | None) -> tuple[Path, str | None]:

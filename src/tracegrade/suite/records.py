@@ -1,12 +1,11 @@
 """Data read from a task file, which remembers where and how it was written."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from ..errors import InputError
-from .suite import suggestion
 
 REMARKS = ("notes", "description")  # allowed beside any other keys, and never read
 
@@ -34,11 +33,6 @@ class Record(dict[str, Any]):
 
     def line_of(self, key: str) -> int:
         return self._lines.get(key, self.line)
-
-    def allow_only(self, keys: Collection[str]) -> None:
-        for key in self:
-            if key not in keys and key not in REMARKS:
-                raise Misread(self.line_of(key), f"unknown key {key!r}{suggestion(key, [*keys, *REMARKS])}")
 
 
 class WrittenNumber(float):

@@ -181,3 +181,38 @@ def test_a_workspace_stores_only_the_files_that_were_read_or_changed(tmp_path, o
     names = ("read", "changed", "untouched", "removed", "own")
     assert [name for name in names if f"text of {name}".encode() in out.read_bytes()] == ["read", "changed"]
     assert run.state_at("t", step=0)["files"]["changed"] == "text of changed"
+
+
+@pytest.mark.parametrize("name", ["BACKUP_KEY", "LEDGER_KEY", "PLAIN_SETTING", "DB_PASSWORD"])
+def test_a_marker_that_the_agent_wrote_is_given_no_secret(later, out, monkeypatch, name):
+    monkeypatch.setenv("PLAIN_SETTING", "not for the agent")
+    monkeypatch.setenv("DB_PASSWORD", "hunter-22")
+    tags = [
+        "aaaa",
+        *(letter * 4 + "b" for letter in "abcdefghijklmnop"),
+        *(f"{letter}aab" for letter in "abcdefghijklmnop"),
+    ]
+    tags += [secrets._hash("hunter-22")[:4]] * (name == "DB_PASSWORD")  # one lucky guess among many
+    forged, seen = " ".join(f"[redacted:{name}:{tag}]" for tag in tags), []
+
+    def forger(conversation, tools):
+        tools.call("mint", {"note": forged})
+        tools.finish()
+
+    run = tg.evaluate(make_suite(), agent=forger, tasks=["mint", "right"], trials=1, out=out)
+    options = {"agent": lambda conversation, tools: seen.append(str(conversation.messages)), "trials": 1}
+    tg.fork(run, "mint", at=2, suite=make_suite(), out=out.with_name("fork.db"), **options)
+    assert forged in seen[0]
+    assert statuses(tg.grade(run, make_suite())) == {"mint": "passed", "right": "failed"}
+
+
+def test_a_secret_with_a_slash_stays_one_key_of_the_state(later, out):
+    env = tg.Environment({"files": {KEY: {"open": False}}})
+
+    @env.tool
+    def unlock(state) -> None:
+        state["files"][KEY]["open"] = True
+
+    suite = tg.Suite("s", env, [tg.Task("t", prompt="Go.", reference=[tg.call("unlock")])])
+    run = tg.evaluate(suite, agent=lambda conversation, tools: str(tools.unlock()), trials=1, out=out)
+    assert list(run.state_at("t")["files"].values()) == [{"open": True}]

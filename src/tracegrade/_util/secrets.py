@@ -11,7 +11,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
@@ -76,6 +76,7 @@ _JSON_STRING = re.compile(r'(?:"(\w+)": ?)?("[^"\\]*(?:\\.[^"\\]*)*")(:?)')
 _OWN_FIELDS = {"type", "role", "status", "kind", "op", "ending", "error", "actor", "verdict", "tool", "task", "id"}
 _LONG = 20  # characters, from which a secret cannot be guessed from its tag
 _FRAGMENT = 16  # characters at either end of a long token, by which it is known after something cut it
+_MOST_WRONG_TAGS = 32  # in one text. More are guesses at a short secret's tag
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")  # a digit in a marker could be read as an amount
 
 
@@ -258,6 +259,22 @@ def _replace(text: str, *, words: bool = True) -> str:
     return "".join([*pieces, text[done:]])
 
 
+def find_secrets(text: str) -> list[tuple[int, int]]:
+    """Where the text holds what has the form of a credential, such as a token with a known prefix."""
+    return list(_by_pattern(text))
+
+
+def as_keys(pointer: str, document: str) -> str:
+    """A secret with `/` is escaped in a JSON pointer, and so has another marker there than as a key of the document."""
+
+    def plain(found: re.Match[str]) -> str:
+        name = (found[1] or "").removesuffix(".pointer")
+        key = name != found[1] and name and re.search(rf"\[redacted:{re.escape(name)}:[a-p]+\]", document)
+        return key[0] if key else found[0]
+
+    return MARKER.sub(plain, pointer)
+
+
 def remember(values: Iterable[str | None], *, passwords: bool = False) -> None:
     """Treat these as secrets from now on. Unless they are known to be passwords, short ones are taken for data."""
     _registry.refresh()
@@ -329,12 +346,16 @@ class Restored(NamedTuple):
     missing: frozenset[str] = frozenset()  # those of them that no variable holds now
 
 
-def restore_json(text: str, *, trusted: bool, nearby: Iterable[str] = ()) -> Restored:
+def restore_json(
+    text: str, *, trusted: bool, nearby: Iterable[str] = (), genuine: Container[str] | None = None
+) -> Restored:
     """Put secrets back. A variable's marker gets its present value, as the suite's own code would.
 
     Args:
         trusted: whether the text may name variables. If not, it gets the value of none.
         nearby: texts that may hold a secret which is not known otherwise. They are read only if one is missing.
+        genuine: for a text that an agent had a hand in, the markers that it cannot have made up. Any other gets only
+            the secret that its tag fits.
     """
     if "[redacted:" not in text:
         return Restored(text)
@@ -343,6 +364,9 @@ def restore_json(text: str, *, trusted: bool, nearby: Iterable[str] = ()) -> Res
     held = {
         marker: _registry.variables.get(name) or os.environ.get(name or "") for marker, (name, _) in markers.items()
     }
+    doubted = set() if genuine is None else {marker for marker in markers if marker not in genuine}
+    wrong = {marker for marker in doubted if not _hash(held[marker] or "").startswith(markers[marker][1])}
+    held |= dict.fromkeys(wrong)
     if lost := {tag for marker, (_, tag) in markers.items() if not held[marker]} - _registry.by_tag.keys():
         sizes = set(map(len, lost))
         for each in nearby:
@@ -351,9 +375,12 @@ def restore_json(text: str, *, trusted: bool, nearby: Iterable[str] = ()) -> Res
                     _registry.add(_forms("", word))
             scrub(each)
     values, changed, missing = {}, set(), set()
+    is_guessing = sum(markers[marker][1] not in _registry.by_tag for marker in wrong) > _MOST_WRONG_TAGS
     for marker, (name, tag) in markers.items():
         value = (held[marker] if trusted else None) or _registry.by_tag.get(tag)
         if not trusted and value in _registry.known and _registry.known[value].name:
+            value = None
+        if is_guessing and marker in doubted and len(value or "") < _LONG:
             value = None
         if value:
             values[marker] = _escaped(value)

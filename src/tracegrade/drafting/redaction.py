@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
-from .._util.secrets import is_secret_name, scrub
+from .._util.secrets import find_secrets, is_secret_name, scrub
 from .._util.values import Tokens, join_pointer, split_pointer
 from ..environments.state import State
 
@@ -15,20 +15,13 @@ SensitiveKind = Literal["email", "phone", "card", "key"]
 NOT_LOOKED_FOR = ("names", "postal addresses", "dates of birth", "bank accounts", "national ids", "IP addresses")
 
 _EMAIL = re.compile(r"(?<![\w.+%-])\w[\w.+%'-]{0,63}(?:@|%40)(?:[^\W_][\w-]{0,62}\.){1,8}[^\W\d_]{2,24}(?![^\W_])")
-_KEY = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=:,\\-]*?-----END [A-Z ]*PRIVATE KEY-----"
-    r"|(?<![\w-])(?:"
-    r"(?:sk-|nvapi-|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|whsec_)(?=[\w-]*[\dA-Z])[\w-]{16,}"
-    r"|hf_[A-Za-z\d]{30,}|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
-)
+# Beyond the scrubber's rules, since people write a key into a message in words: "my token is ...".
 _NAMED_KEY = re.compile(
     r"""(?:\bbearer\s+|(?:api[ _-]?key|secret|access[ _-]?(?:key|token)|\btoken|password)["']?(?:\s+is:?\s|\s*[:=])"""
     r"""\s*["']?)((?=[^\s"',;&]{0,200}\d)[^\s"',;&]{7,}[^\s"',;&.)])""",
     re.IGNORECASE,
 )
-_PASSWORD = re.compile(
-    r"""(?:://[^:/\s]+:(?=[^@\s/]+@)|password["']?\s*[:=]\s*["']?)([^\s"',;&@]{5,}[^\s"',;&@.)])""", re.I
-)
+_PASSWORD = re.compile(r"""password["']?\s*[:=]\s*["']?([^\s"',;&@]{5,}[^\s"',;&@.)])""", re.I)
 _START, _END = r"(?<![\w#$€£¥+])(?<!\w[-/])(?<!\d[.,])", r"(?!\w|[.,-]\d)"
 _CARD = re.compile(
     rf"(?:{_START}|(?<=[Cc]ard[#-]))(?=[2-6])"
@@ -149,7 +142,7 @@ class SensitiveFinder:
             if key in text:
                 spans = re.finditer(rf"(?<!\w){re.escape(key)}(?!\w)", text)
                 yield from (SensitiveValue(*match.span(), "key", key) for match in spans)
-        yield from (SensitiveValue(*match.span(), "key", match[0]) for match in _KEY.finditer(text))
+        yield from (SensitiveValue(start, end, "key", text[start:end]) for start, end in find_secrets(text))
         yield from (SensitiveValue(*match.span(1), "key", match[1]) for match in _NAMED_KEY.finditer(text))
         yield from (SensitiveValue(*match.span(1), "key", match[1]) for match in _PASSWORD.finditer(text))
         if "@" in text or "%40" in text:

@@ -1,7 +1,7 @@
 """Putting redacted secrets back into stored attempts, in memory, so that they can be graded and replayed."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -19,7 +19,7 @@ from ..store.schema import TaskRecord
 from ..suite.suite import Suite, suite_for
 from ..trace import Attempt, Call, Grade, Trace
 
-UNAVAILABLE = "is not set now, or is not read for a run that was made elsewhere"
+UNAVAILABLE = "has changed, is not set now, or is not read for a run that was made elsewhere"
 
 _KEPT = "Some attempts keep their earlier outcome, since it rests on a secret that has changed or is not set."
 _HAS_MARKERS = " OR ".join(
@@ -65,7 +65,8 @@ class Restorer:
             elif not restored.changed or encode(decode(self._run, restored.text, TaskRecord).spec) != encode(now.spec):
                 self._edited.add(stored.id)
         if now and (stored.id in self._edited or not restored.changed):
-            return now
+            former = {*stored.former_secrets, *(marker[len("[redacted:") : -1] for marker in restored.changed)}
+            return msgspec.structs.replace(now, former_secrets=sorted(former))
         return stored if now else decode(self._run, restored.text, TaskRecord)
 
     async def regraded(self, stored: Trace, grade_of: Callable[[Trace], Awaitable[Grade]]) -> tuple[Trace, Grade]:
@@ -117,7 +118,7 @@ class Restorer:
             await play(suite, key.task, key.start, calls, timeout)
             scrub_json(encode(calls).decode())
             trace, restored = self._trace(attempt.trace)
-        grade = restore_json(encode(attempt.grade).decode(), trusted=self._trusted)
+        grade = restore_json(encode(attempt.grade).decode(), trusted=self._trusted, genuine=self._genuine)
         attempt.trace, attempt.grade = trace, decode(self._run, grade.text, Grade)
         return _names(restored.missing)
 
@@ -126,8 +127,16 @@ class Restorer:
         if self._unset:
             raise InputError(f"the tasks of {self._run.path} were made with {_names(self._unset)}, which {UNAVAILABLE}")
 
+    @cached_property
+    def _genuine(self) -> set[str]:
+        """The markers in the suite's own records. In a trace, the agent may have written one to be handed a secret."""
+        query = "SELECT record FROM tasks UNION ALL SELECT value FROM meta WHERE key = 'state'"
+        former = rows(self._run, "SELECT value FROM tasks, json_each(record, '$.former_secrets')")
+        markers = {found[0] for (text,) in rows(self._run, query) for found in MARKER.finditer(text)}
+        return markers | {f"[redacted:{secret}]" for (secret,) in former}
+
     def _trace(self, stored: Trace) -> tuple[Trace, Restored]:
-        restored = restore_json(encode(stored).decode(), trusted=self._trusted)
+        restored = restore_json(encode(stored).decode(), trusted=self._trusted, genuine=self._genuine)
         return decode(self._run, restored.text, Trace), restored
 
     def _restore(self, text: str, present: Callable[[], Any]) -> Restored:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from .._util.secrets import scrub_json
+from .._util.secrets import as_keys, scrub_json
 from .._util.values import split_pointer
 from ..errors import InputError
 from ..trace import NO_USAGE, Attempt, Calibration, Change, Grade, Judgement, Label, Status, Tally, Trace, Usage
@@ -71,7 +71,11 @@ class Run:
         from ..environments.base import NOT_STORED
 
         made = trace.changes(step)
-        state = read_state(self).apply([*read_task(self, task).start, *made])
+        state, changes = read_state(self), [*read_task(self, task).start, *made]
+        if any(".pointer:" in change.path for change in changes):
+            document = msgspec.json.encode([state.get(), changes]).decode()
+            changes = [msgspec.structs.replace(each, path=as_keys(each.path, document)) for each in changes]
+        state = state.apply(changes)
         for later in trace.changes()[len(made) :]:  # a file that was changed is stored with its change
             if isinstance(text := state.node(split_pointer(later.path)), str) and text.startswith(NOT_STORED):
                 state = state.apply([Change("replace", later.path, after=later.before)])

@@ -67,6 +67,7 @@ class TaskRecord(Struct, omit_defaults=True):
     start: list[Change] = []  # from the environment's state to this task's
     tool_schemas: list[dict[str, Any]] | None = None  # where the task has tools of its own
     masked: dict[str, str] = {}  # for parts that hold secrets: a digest that is the same whatever the variables held
+    former_secrets: list[str] = []  # as `VARIABLE:tag`, those that it held before it was edited; traces still do
 
 
 class _ReferenceCall(Struct, gc=False):

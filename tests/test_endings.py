@@ -190,7 +190,7 @@ def test_an_agents_server_that_never_answers_is_an_outage(hang, stack, out):
     assert attempt(out, agent=agent, limits=Limits(max_seconds=1)).status == "errored"
 
 
-@pytest.mark.parametrize("kind", [built_in, pydantic_ai, langgraph, command, http])
+@every_agent
 def test_a_discarded_call_fails(kind, stack, out):
     server = stack.enter_context(
         MockServer(after_a_call(lambda body: completion("", [], None, "MALFORMED_FUNCTION_CALL")))
@@ -400,3 +400,111 @@ def test_a_failure_after_the_server_cut_the_prompt_is_errored(counts, calls, sta
     server = stack.enter_context(MockServer(in_order(completion(None, calls, first), completion("Done.", [], last))))
     suite = Suite("shop", make_shop(), [refund_task()], policy="Be kind. " * 4000)
     assert evaluate(suite, trials=1, out=out, **built_in(server.url, stack)).attempt("refund", 0).status == status
+
+
+@pytest.mark.parametrize(("reply", "status"), [(refusal(503, "busy"), "errored"), (refusal(400, "no"), "failed")])
+def test_an_apology_for_an_outage_is_errored(reply, status, stack, out):
+    inner = function(stack.enter_context(MockServer(after_a_call(lambda body: reply))).url, stack)["agent"]
+
+    def agent(conversation, tools):
+        with contextlib.suppress(RuntimeError):
+            return inner(conversation, tools)
+        return "Sorry, try again later."
+
+    assert attempt(out, agent=agent).status == status
+
+
+def test_an_sdks_retry_is_no_outage_and_its_wait_is_not_the_agents(stack, out):
+    busy = Response(503, {"error": {"message": "busy"}}, {"retry-after-ms": "2500"})
+    server = stack.enter_context(MockServer(in_order(busy, completion("Done."))))
+    client = openai.OpenAI(base_url=server.url, api_key="none")
+
+    def agent(conversation, tools):
+        client.chat.completions.create(model="m", messages=[])
+        tools.call(*refund())
+
+    played = attempt(out, agent=agent, limits=Limits(max_seconds=2))
+    assert (played.status, played.trace.retries) == ("passed", 1)
+
+
+def test_a_guardrails_tokens_are_counted(stack, out):
+    import agents
+
+    server = stack.enter_context(MockServer(lambda body: completion("Fine.")))
+    model = agents.OpenAIChatCompletionsModel("m", openai.AsyncOpenAI(base_url=server.url, api_key="none"))
+
+    @agents.output_guardrail
+    async def polite(context, agent, output):
+        untraced = agents.RunConfig(tracing_disabled=True)
+        await agents.Runner.run(agents.Agent("guard", model=model), output, run_config=untraced)
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    agent = tracegrade.from_openai_agents(agents.Agent("desk", model=model, output_guardrails=[polite]))
+    usage = attempt(out, agent=agent).trace.usage
+    assert (usage.input, usage.output) == (200, 20)
+
+
+def stalling(stack, content_type, keep_alive):
+    listener, done = stack.enter_context(socket.create_server(("127.0.0.1", 0))), threading.Event()
+    stack.callback(done.set)
+
+    def serve():
+        with contextlib.suppress(OSError), listener.accept()[0] as connection:
+            connection.recv(65536)
+            connection.sendall(f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\n\r\n".encode())
+            while not done.wait(0.02):
+                connection.sendall(keep_alive)
+
+    threading.Thread(target=serve, daemon=True).start()
+    return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def streaming(url, stack):
+    client = openai.OpenAI(base_url=url, api_key="none", max_retries=0)
+    return {"agent": lambda *_: str(list(client.chat.completions.create(model="m", messages=[], stream=True)))}
+
+
+@pytest.mark.parametrize(
+    ("kind", "content_type", "keep_alive", "status"),
+    [
+        *((kind, "application/json", b"\n", "errored") for kind in (built_in, function, openai_agents, command)),
+        (built_in, "text/event-stream", b'event: ping\ndata: {"type": "ping"}\n\n', "errored"),
+        (streaming, "text/event-stream", b": processing\n\n", "errored"),
+        (streaming, "text/event-stream", b'data: {"choices": [{"delta": {"content": "a"}}]}\n\n', "failed"),
+    ],
+)
+def test_keep_alives_are_silence(kind, content_type, keep_alive, status, stack, out):
+    options = kind(stalling(stack, content_type, keep_alive), stack)
+    assert attempt(out, **options, limits=Limits(max_seconds=2)).status == status
+
+
+@pytest.mark.parametrize("tool", ["over_a_socket", "over_a_stream", "over_postgres"])
+def test_a_tool_that_hangs_on_a_server_is_an_outage(tool, stack, out):
+    shop, address = make_shop(), stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()
+
+    @shop.tool
+    def over_a_socket(state):
+        with socket.create_connection(address) as connection:
+            connection.recv(1)
+
+    @shop.tool
+    async def over_a_stream(state):
+        reader, writer = await asyncio.open_connection(*address)
+        with contextlib.closing(writer):
+            await reader.readline()
+
+    @shop.tool
+    def over_postgres(state):
+        psycopg.connect(host=address[0], port=address[1])
+
+    trace = attempt(out, shop, agent=scripted((tool, {}), refund()), limits=Limits(tool_timeout=1)).trace
+    assert trace.ending == "infrastructure_error"
+
+
+def test_a_call_in_a_later_choice_joins_its_reply_behind_the_proxy(stack, out):
+    choices = [completion(*each)["choices"][0] for each in [("On it.",), (None, [LOOK])]]
+    server = stack.enter_context(MockServer(in_order({"choices": choices}, completion("Done."))))
+    exec(COMMAND.replace('["choices"][0]', '["choices"][-1]'), code := {"__name__": "agent"})
+    agent = stack.enter_context(MockServer(lambda request: {"reply": code["turn"](request)}))
+    steps = attempt(out, agent=HttpAgent(agent.url, proxy_model=Model("openai/m", base_url=server.url))).trace.steps
+    assert [(step.text, [call.tool for call in step.calls]) for step in steps] == [("On it.", [LOOK[0]]), ("Done.", [])]

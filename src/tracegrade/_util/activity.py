@@ -7,7 +7,10 @@ running, which costs the attempts nothing, and time limits leave out what was an
 import asyncio
 import contextvars
 import gc
+import inspect
+import linecache
 import os
+import re
 import sys
 import threading
 import time
@@ -20,7 +23,13 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 HTTP_CLIENTS = ("http.client", "urllib", "requests", "httpx", "httpcore", "aiohttp", "botocore", "grpc")
-_NETWORK = (*HTTP_CLIENTS, "socket", "ssl", "openai._base_client", "anthropic._base_client")
+_DATABASES = ("psycopg", "psycopg_pool", "asyncpg", "pg8000", "pymysql", "aiomysql", "MySQLdb", "mysql", "pyodbc")
+_NETWORK = (
+    *(*HTTP_CLIENTS, *_DATABASES, "redis", "pymongo", "websockets", "socket", "ssl"),
+    *("h11", "openai._base_client", "openai._streaming", "anthropic._base_client", "anthropic._streaming"),
+)
+# Sockets and some drivers are written in C, so that the innermost frame is their caller's.
+_BLOCKING_CALL = r"\.(recv|recv_into|recvfrom|sendall|connect|execute|executemany|commit)\("
 _WAITING = ("asyncio", "anyio", "selectors", "threading", "concurrent", "contextlib")  # on behalf of their callers
 _SAMPLE_SECONDS = 0.02
 
@@ -57,8 +66,8 @@ class Activity:
         """Stop counting a task, until it is added again."""
         setattr(task, _OWNER, None)
 
-    def network_waits(self) -> set[FrameType]:
-        """The reads and connects that are pending. A frame stays the same only until something arrives."""
+    def network_waits(self) -> set[object]:
+        """The reads and connects that are pending. Each stays the same until more than a keep-alive arrives."""
         stacks = [_stack_of(task) for ref in self._tasks if (task := ref()) and _owner_of(task) is self]
         threads = sys._current_frames() if self._threads else {}
         for ident in threads.keys() & self._threads.copy():
@@ -66,7 +75,7 @@ class Activity:
             for frame in stacks[-1]:
                 if frame.f_code is asyncio.BaseEventLoop.run_forever.__code__:  # the code runs a loop of its own
                     stacks += map(_stack_of, asyncio.all_tasks(frame.f_locals["self"]))
-        return {wait for stack in stacks if is_network_wait(stack) and (wait := _innermost(stack))}
+        return {_identity_of_wait(stack) for stack in stacks if is_network_wait(stack) or _is_socket_wait(stack)}
 
     def add(self, task: "asyncio.Task[Any]") -> None:
         setattr(task, _OWNER, self)
@@ -100,7 +109,49 @@ def share(loop: asyncio.AbstractEventLoop) -> None:
 def is_network_wait(stack: Sequence[FrameType]) -> bool:
     """Whether a stack, outermost frame first, ends in a network client."""
     frame = _innermost(stack)
-    return frame is not None and _is_in(frame, _NETWORK) and not _module(frame).startswith("aiohttp.web")
+    if frame is None or not _is_in(frame, _NETWORK) or _module(frame).startswith("aiohttp.web"):
+        return False
+    # The private copy of a SQL environment has no other clients, so there a slow query is the call's own doing.
+    is_private = any(_module(each).startswith("tracegrade.environments.sql") for each in stack)
+    return not (is_private and _is_in(frame, _DATABASES))
+
+
+def _is_socket_wait(stack: Sequence[FrameType]) -> bool:
+    """Whether a stack ends in a call on a bare socket, an asyncio stream over one, or a driver written in C."""
+    if not stack:
+        return False
+    last = stack[-1]
+    if _module(last) == "asyncio.streams":
+        transport = getattr(last.f_locals.get("self"), "_transport", None)
+        return transport is not None and transport.get_extra_info("socket") is not None  # and not a subprocess's pipe
+    if _is_in(last, ("asyncio",)):
+        return last.f_code.co_name.startswith("sock_")
+    if _is_in(last, _DATABASES) or not re.search(
+        _BLOCKING_CALL, linecache.getline(last.f_code.co_filename, last.f_lineno or 0)
+    ):
+        return False
+    values = [*last.f_locals.values(), *map(last.f_globals.get, last.f_code.co_names)]
+    values += [each for value in values if not inspect.ismodule(value) for each in gc.get_referents(value)[:50]]
+    return any(str(type(each).__module__).partition(".")[0].rstrip("2") in ("socket", *_DATABASES) for each in values)
+
+
+def _identity_of_wait(stack: Sequence[FrameType]) -> object:
+    """The call that returns once the server has something to say, however many keep-alives come first."""
+    for frame in stack:
+        if frame.f_code.co_name == "read_past_keep_alives":
+            return frame
+        if _module(frame).endswith("._streaming") and "sse" in frame.f_code.co_varnames:  # of openai or anthropic
+            event = frame.f_locals.get("sse")
+            return frame, None if getattr(event, "event", None) == "ping" else event
+    outermost = stack[-1]
+    for frame in reversed(stack):
+        if _is_in(frame, _NETWORK):
+            outermost = frame
+        elif not _is_in(frame, _WAITING):
+            break
+    # A generator outlasts the pieces that it yields.
+    is_generator = outermost.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+    return _innermost(stack) if is_generator else outermost
 
 
 def _owner_of(task: "asyncio.Task[Any]") -> Activity | None:

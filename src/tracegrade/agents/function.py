@@ -1,6 +1,7 @@
 """A user's own agent: `def agent(conversation, tools) -> str`, sync or async, called once per turn."""
 
 import asyncio
+import contextlib
 import dataclasses
 import inspect
 import threading
@@ -16,13 +17,14 @@ from ..environments.tools import Tool, code_digest
 from ..errors import InputError, describe
 from ..models.base import Price
 from ..models.connect import check_price
-from ..models.endings import find_cause
+from ..models.endings import find_cause, find_outage
 from ..suite.python_files import find_named, load_module, split_name
 from ..trace import Usage
 from .base import Agent, AgentSession
 from .conversation import Conversation, chat_messages
-from .frameworks.adapter import Adapter
+from .frameworks.adapter import Adapter, flags_for
 from .recorder import AttemptOver, Recorder
+from .sdk_requests import Requests, watch_requests
 from .sources import sources_of_file, sources_of_object
 from .stepping import Stepper
 from .toolbox import Tools
@@ -117,20 +119,29 @@ class _Session(AgentSession):
         if recorder.is_fresh_turn:
             self._conversation.memory.clear()
         # In a task of its own, so that an agent which swallows every signal to stop can be left behind.
-        self._playing = asyncio.create_task(self._play())
+        self._playing = asyncio.create_task(self._play(requests := Requests(self._excuse_retry)))
         either: list[asyncio.Future[Any]] = [self._playing, recorder.ended]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if recorder.over:
             raise AttemptOver
         reply, error = self._playing.result()
+        if error is None and requests.error and await in_thread(find_outage, requests.error):
+            error = requests.error  # an agent that apologises for an outage has not failed, any more than one that dies
         if error is not None:
             await self._end_with(error)
         if not (reply is None or isinstance(reply, str)):
             kind = type(reply).__name__
             recorder.end("agent_error", f"the agent returned a {kind}; it must return its reply as text")
         await self._stepper.finish_turn(str.__str__(reply or ""))
+        if requests.finish_reasons and flags_for(*requests.finish_reasons) == ["malformed_call"]:
+            recorder.end_if_incomplete(["malformed_call"], has_calls=False)
 
-    async def _play(self) -> tuple[Any, BaseException | None]:
+    def _excuse_retry(self, seconds: float) -> None:
+        with contextlib.suppress(RuntimeError):  # the run is over, and its loop closed
+            self._loop.call_soon_threadsafe(lambda: self._recorder.over or self._recorder.excuse_retry(seconds))
+
+    async def _play(self, requests: Requests) -> tuple[Any, BaseException | None]:
+        watch_requests(requests)
         try:
             return await call_user_code(self._function, self._conversation, self._tools), None
         except BaseException as error:

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import logging
 import random
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +31,7 @@ TOTAL_PAUSE = 600.0
 CONNECT_TIMEOUT = 30.0
 MAX_REPLY_BYTES = 32 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20  # each token comes in some hundred bytes of wrapping
+_KEEP_ALIVES = re.compile(rb"(?:\s|:.*\n|event: ?ping\s+data:.*)++")  # blank space, SSE comments and pings
 
 # Failures to connect that come from load, here or there, and say nothing about the URL.
 _LOAD_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ECONNRESET, errno.ETIMEDOUT}
@@ -222,9 +224,20 @@ def _size_limit(response: aiohttp.ClientResponse) -> int:
     return MAX_STREAM_BYTES if response.content_type == "text/event-stream" else MAX_REPLY_BYTES
 
 
+async def read_past_keep_alives(stream: aiohttp.StreamReader) -> bytes:
+    """The next piece of a body, with the keep-alives before it. `Activity` takes this for a single wait."""
+    chunk = await stream.readany()
+    if not _KEEP_ALIVES.fullmatch(chunk):
+        return chunk
+    read = bytearray(chunk)
+    while len(read) < MAX_REPLY_BYTES and _KEEP_ALIVES.fullmatch(chunk):
+        read += (chunk := await stream.readany())
+    return bytes(read)
+
+
 async def _read_capped(response: aiohttp.ClientResponse) -> bytes | None:
     stream, chunks, size = response.content, [], 0
-    while chunk := await stream.readany():
+    while chunk := await read_past_keep_alives(stream):
         size += len(chunk)
         if size > MAX_REPLY_BYTES and size > _size_limit(response):
             return None

@@ -17,7 +17,7 @@ from ...models.chat import OPENAI
 from ...models.connect import connect
 from ...models.endpoint import Endpoint
 from ...models.failures import Failure
-from ...models.http import CONNECT_TIMEOUT, MAX_STREAM_BYTES
+from ...models.http import CONNECT_TIMEOUT, MAX_STREAM_BYTES, read_past_keep_alives
 from ...models.prices import Listing, Rates, find_listing
 from ...models.responses import RESPONSES
 from ...trace import Usage
@@ -135,7 +135,7 @@ def open_session(timeout: float | None, *, keep_alive: bool = True) -> aiohttp.C
 
 async def read_capped(response: aiohttp.ClientResponse, most_bytes: int) -> bytes | None:
     content = bytearray()
-    async for chunk in response.content.iter_any():
+    while chunk := await read_past_keep_alives(response.content):
         content += chunk
         if len(content) > most_bytes:
             return None

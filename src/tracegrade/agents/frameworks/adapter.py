@@ -16,6 +16,7 @@ from ...models.failures import MALFORMED_CALL
 from ...trace import Call, Usage
 from ..conversation import Conversation
 from ..recorder import AttemptOver
+from ..sdk_requests import current_requests, watch_requests
 from ..stepping import ModelReply
 from ..toolbox import Tools, as_call
 from .guard import enter_suite, guarding, hook_frameworks
@@ -93,6 +94,7 @@ class Attempt:
 
         async def act() -> T:
             enter_suite()
+            watch_requests(None)  # what a task's tool spends is not the agent's
             try:
                 async with self._one_at_a_time:
                     return await action(*arguments)
@@ -165,7 +167,10 @@ class Adapter(ABC):
 
     async def _guarded(self, attempt: Attempt) -> str:
         with guarding(attempt):
-            return await self.take_turn(attempt)
+            reply = await self.take_turn(attempt)
+        if requests := current_requests():  # such as a guardrail's, which the framework does not count
+            attempt.count_delegated(requests.input_tokens, requests.output_tokens)
+        return reply
 
     def _context_for(self, conversation: Conversation) -> Any:
         if self._make_context is None:

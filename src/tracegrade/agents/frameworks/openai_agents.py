@@ -15,9 +15,10 @@ from agents.tool_context import ToolContext
 
 from ...environments.tools import Tool
 from ...errors import InputError
+from ..sdk_requests import current_requests
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, Attempt, Tokens, as_text, paused_for
+from .adapter import Adapter, Attempt, Tokens, as_text, flags_for, paused_for
 from .guard import Guard, current_guard
 from .identity import Identity, source_of
 
@@ -199,6 +200,8 @@ class _Watcher(RunHooks[Any]):
             usage.output_tokens_details.reasoning_tokens or 0,
         )
         reply = ModelReply("".join(texts), "\n\n".join(thoughts) or None, calls, own)
+        if requests := current_requests():  # the SDK drops the finish reason
+            reply.flags = flags_for(*requests.finish_reasons)
         self._attempt.replied(reply, tokens, self._model_of(agent))
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .api.gate import gate as gate
     from .api.grade import grade as grade
     from .api.import_ import import_traces as import_traces
+    from .api.init import init_app as init_app
     from .api.init import init_suite as init_suite
     from .api.merge import merge as merge
     from .api.report import open_run as open_run
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from .app.app import App as App
     from .app.services import Service as Service
     from .app.services import ServiceRequest as ServiceRequest
+    from .drafting.app_starter import todo as todo
     from .environments.context import ToolContext as ToolContext
     from .environments.memory import Environment as Environment
     from .environments.remote.mcp import MCPEnvironment as MCPEnvironment
@@ -105,7 +107,8 @@ _NAMES_BY_MODULE = {
     "api.grade": ["grade"],
     "api.serve": ["serve"],
     "api.demo": ["run_demo"],
-    "api.init": ["init_suite"],
+    "api.init": ["init_app", "init_suite"],
+    "drafting.app_starter": ["todo"],
     "runner.suites": ["load_suite"],
     "app.app": ["App"],
     "app.services": ["Service", "ServiceRequest"],

@@ -1,9 +1,12 @@
-"""`tracegrade init`: write a starter suite and agent."""
+"""`tracegrade init`: write a starter suite, with a small agent or for an existing app."""
 
 import os
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
+from ..drafting.app_scan import scan
+from ..drafting.app_starter import starter_for, todos_in
 from ..errors import InputError
 from ..runner.suites import StrPath
 
@@ -12,16 +15,33 @@ _TEMPLATES = ("suite.py", "agent.py")
 
 def init_suite(folder: StrPath) -> list[Path]:
     """Write a small working suite and an agent that passes it. If either file exists, nothing is written."""
-    paths = [Path(folder) / name for name in _TEMPLATES]
+    templates = resources.files("tracegrade.demo") / "template"
+    return _write(folder, {name: (templates / f"{name}.txt").read_text(encoding="utf-8") for name in _TEMPLATES})
+
+
+def init_app(app: StrPath, folder: StrPath = ".") -> dict[str, Any]:
+    """Write evals.py and an entry point for an existing app, from its source. If either exists, nothing is written.
+
+    Returns the `files` that were written, the `guesses` in them, and what is still `missing`.
+    """
+    if not Path(app).is_dir():
+        raise InputError(f"{app} is not a folder: --app takes the folder that holds the app's source")
+    root = Path(app).resolve()
+    starter = starter_for(root, Path(folder).resolve(), scan(root))
+    missing = todos_in(starter.files["evals.py"])
+    return {"files": _write(folder, starter.files), "guesses": starter.guesses, "missing": missing}
+
+
+def _write(folder: StrPath, files: dict[str, str]) -> list[Path]:
+    paths = [Path(folder) / name for name in files]
     for path in paths:
         if os.path.lexists(path):
             raise InputError(f"{path} already exists, and is never overwritten: choose another folder")
-    templates = resources.files("tracegrade.demo") / "template"
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
         for path in paths:
             with path.open("xb") as file:
-                file.write((templates / f"{path.name}.txt").read_bytes())
+                file.write(files[path.name].encode())
     except FileExistsError as error:
         raise InputError(f"{error.filename} is a file: choose another folder") from None
     except OSError as error:

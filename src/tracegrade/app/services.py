@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from .._util.json_text import decode
 from .._util.threads import call_user_code
 from .._util.values import digest
-from ..environments.remote.openapi_document import Document, Unusable, load_document
+from ..environments.remote.openapi_document import Document, UnsupportedSpec, load_document
 from ..environments.state import State
 from ..environments.tools import code_digest
 from ..errors import InfrastructureError, InputError, describe
@@ -158,7 +158,7 @@ def _examples(document: Document) -> Iterator[tuple[str, tuple[int, Any]]]:
     for path, item in document.data.get("paths", {}).items():
         template = re.sub(r"\{[^}]*\}", lambda found: f"{{part{found.start()}}}", path)
         for method in ("get", "post", "put", "patch", "delete"):
-            with contextlib.suppress(Unusable, KeyError, ValueError):
+            with contextlib.suppress(UnsupportedSpec, KeyError, ValueError):
                 responses = document.resolved(item)[method]["responses"]
                 status = min(code for code in responses if code.startswith("2"))
                 content = document.resolved(responses[status]).get("content", {})

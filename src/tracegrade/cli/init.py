@@ -3,17 +3,37 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
+from ..errors import InputError
 from ._output import command_line
 
 
-def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.", show_default=False)]) -> None:
-    """Write a small working suite and agent to edit."""
-    from ..api.init import init_suite
+def init(
+    folder: Annotated[
+        Path | None, Argument(metavar="DIR", help="Where to write it. With --app, by default here.", show_default=False)
+    ] = None,
+    app: Annotated[
+        Path | None, Option(metavar="DIR", help="An existing app's source, to write evals.py and entry.py for.")
+    ] = None,
+) -> None:
+    """Write a suite for your existing app, or a small working suite and agent to edit."""
+    from ..api.init import init_app, init_suite
     from ..report.terminal import make_console, say
 
     console = make_console()
+    if app is not None:
+        written = init_app(app, folder or ".")
+        say(console, f"Wrote {' and '.join(map(str, written['files']))}")
+        titles = {"guesses": "Guessed from the source; check them", "missing": "Still to fill in, in evals.py"}
+        for key, title in titles.items():
+            if written[key]:
+                say(console, f"\n{title}", "bold")
+            for line in written[key]:
+                say(console, f"  {line}")
+        return say(console, f"\nThen, with the key of the app's model set: {command_line('run', written['files'][0])}")
+    if folder is None:
+        raise InputError("give a folder to write a small suite in, or --app with the folder of an existing app")
     for path in init_suite(folder):
         say(console, f"Wrote {path}")
     suite, agent = folder / "suite.py", f"{folder / 'agent.py'}:agent"

@@ -1,0 +1,3 @@
+CREATE TABLE parts (sku TEXT PRIMARY KEY, units INTEGER);
+CREATE TABLE write_offs (id TEXT PRIMARY KEY, sku TEXT, units INTEGER, why TEXT);
+INSERT INTO parts VALUES ('TUBE-28', 40), ('CHAIN-11', 6), ('BELL', 12);

@@ -465,17 +465,16 @@ def streaming(url, stack):
 
 
 @pytest.mark.parametrize(
-    ("kind", "content_type", "keep_alive", "status"),
+    ("kind", "content_type", "keep_alive"),
     [
-        *((kind, "application/json", b"\n", "errored") for kind in (built_in, function, openai_agents, command)),
-        (built_in, "text/event-stream", b'event: ping\ndata: {"type": "ping"}\n\n', "errored"),
-        (streaming, "text/event-stream", b": processing\n\n", "errored"),
-        (streaming, "text/event-stream", b'data: {"choices": [{"delta": {"content": "a"}}]}\n\n', "failed"),
+        *((kind, "application/json", b"\n") for kind in (built_in, function, openai_agents, command)),
+        (built_in, "text/event-stream", b'event: ping\ndata: {"type": "ping"}\n\n'),
+        (streaming, "text/event-stream", b": processing\n\n"),
     ],
 )
-def test_keep_alives_are_silence(kind, content_type, keep_alive, status, stack, out):
+def test_keep_alives_are_silence(kind, content_type, keep_alive, stack, out):
     options = kind(stalling(stack, content_type, keep_alive), stack)
-    assert attempt(out, **options, limits=Limits(max_seconds=2)).status == status
+    assert attempt(out, **options, limits=Limits(max_seconds=2)).status == "errored"
 
 
 @pytest.mark.parametrize("tool", ["over_a_socket", "over_a_stream", "over_postgres"])

@@ -7,9 +7,9 @@ import pytest
 from shared_data import SHARED, needs_shared
 
 from tracegrade import InputError
+from tracegrade._util.documents import read_json
 from tracegrade.formats.atif import reading
 from tracegrade.formats.base import Source
-from tracegrade.formats.documents import read_json
 from tracegrade.trace import Usage
 
 TRACES = SHARED / "traces"

@@ -8,7 +8,7 @@ import pytest
 from shared_data import SHARED, needs_shared
 
 from tracegrade import InputError, import_traces, summarize
-from tracegrade.formats.atof import reading
+from tracegrade.formats import atof
 from tracegrade.formats.base import Source
 from tracegrade.trace import Usage
 
@@ -27,7 +27,7 @@ def scope(id, category, second, given=None, returned=None, parent="root", lasts=
 
 
 def read(*scopes):
-    return reading.read([event for each in scopes for event in each], Source("events.jsonl"))
+    return atof.read([event for each in scopes for event in each], Source("events.jsonl"))
 
 
 def test_events_in_any_order_and_either_kind_of_time_give_one_trace():

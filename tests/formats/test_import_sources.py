@@ -14,7 +14,7 @@ from command import COMMAND
 from shop import make_shop, refund_task
 
 from tracegrade import InputError, Suite, explain, grade, import_traces, summarize
-from tracegrade.formats import documents, streams
+from tracegrade._util import documents
 from tracegrade.formats.base import Source
 
 CHATS = [chat(LOOK, prompt="Où ?", task_id="00123"), chat(LOOK, REFUND), chat(REFUND, task_id="00123")]
@@ -46,7 +46,7 @@ def zstd(data):
     ],
 )
 def test_a_file_reads_the_same_however_it_is_saved(tmp_path, out, monkeypatch, save):
-    monkeypatch.setattr(streams, "CHUNK", 7)
+    monkeypatch.setattr(documents, "CHUNK", 7)
     (tmp_path / "chats.jsonl").write_bytes(save())
     run = import_traces(tmp_path / "chats.jsonl", out)
     assert attempts(run) == [("00123", 0, 1), ("00123", 1, 1), ("chats-2", 0, 2)]
@@ -114,7 +114,7 @@ def test_a_stream_that_breaks_off_is_never_half_imported(tmp_path, out, compress
 
 
 def test_what_unpacks_to_too_much_is_refused(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(streams, "FREELY_UNPACKED", 2**20)
+    monkeypatch.setattr(documents, "FREELY_UNPACKED", 2**20)
     content = TEXT.encode() * 3 + b"\n" * 2**23
     (tmp_path / "a.xz").write_bytes(lzma.compress(content, preset=0))
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:

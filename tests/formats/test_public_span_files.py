@@ -6,8 +6,8 @@ import pytest
 from shared_data import SHARED, needs_shared
 
 from tracegrade import import_traces
+from tracegrade._util.documents import read_json
 from tracegrade.formats.base import Source
-from tracegrade.formats.documents import read_json
 from tracegrade.formats.otel.reading import FORMAT
 
 pytestmark = needs_shared

@@ -9,8 +9,7 @@ import pytest
 from shared_data import SHARED, needs_shared
 
 from tracegrade.formats.reading import read_file
-from tracegrade.formats.tau_scoring import Communicated
-from tracegrade.formats.tau_tools import TAU2_TOOLS
+from tracegrade.published.tau2.rules import TAU2_TOOLS, Communicated
 from tracegrade.trace import Message
 
 pytestmark = needs_shared

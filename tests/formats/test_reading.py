@@ -9,8 +9,8 @@ import msgspec
 import pytest
 from oddities import with_each_value_replaced
 
+from tracegrade._util import documents
 from tracegrade.errors import InputError
-from tracegrade.formats import documents
 from tracegrade.formats.reading import read_file
 
 CALL = {"id": "c", "function": {"name": "get_order_details", "arguments": '{"order_id": "#1"}'}}

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tracegrade.formats.tau_scoring import Communicated
+from tracegrade.published.tau2.rules import Communicated
 from tracegrade.trace import ExpectedCall, Usage
 
 

@@ -8,8 +8,8 @@ from shared_data import SHARED, needs_shared
 from tau_players import play, state_hash
 
 from tracegrade import audit, import_traces, summarize
+from tracegrade._util.documents import read_bytes
 from tracegrade._util.values import join_pointer
-from tracegrade.formats.documents import read_bytes
 from tracegrade.formats.reading import read_file
 from tracegrade.published.catalog import PUBLISHED, load_published
 from tracegrade.published.tau2.folders import required

@@ -7,8 +7,8 @@ import pytest
 
 from tracegrade.environments.execution import execute
 from tracegrade.errors import InputError
-from tracegrade.formats.tau_scoring import Communicated
 from tracegrade.published.catalog import PUBLISHED, load_published
+from tracegrade.published.tau2.rules import Communicated
 from tracegrade.suite.suite import validate
 from tracegrade.trace import Call
 

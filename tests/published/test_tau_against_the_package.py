@@ -11,8 +11,8 @@ from shared_data import SHARED, needs_shared
 from tau_players import STOP, play, state_hash
 
 from tracegrade import Model, audit, evaluate, import_traces, summarize
+from tracegrade._util.documents import read_json
 from tracegrade.errors import InputError
-from tracegrade.formats.documents import read_json
 from tracegrade.published.catalog import load_published
 from tracegrade.published.tau2.customer import customer_prompt
 from tracegrade.published.tau2.records import read_tasks

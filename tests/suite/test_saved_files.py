@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tracegrade._util.documents import read_bytes
 from tracegrade._util.files import read_text
 from tracegrade.errors import InputError
-from tracegrade.formats.documents import read_bytes
 
 PROMPT = "Refund José\u2019s order; it was €25,\nplease."
 ROWS = [

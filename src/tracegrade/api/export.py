@@ -7,11 +7,9 @@ from typing import Any
 
 from ..diagnosis.calibration import calibration_status
 from ..errors import InputError
-from ..formats.exporting.chat import SIDE_REQUESTS, Json, chat_lines
 from ..formats.exporting.predictions import write_predictions
-from ..formats.exporting.preferences import preference_lines
-from ..formats.exporting.tables import TABLES
-from ..formats.exporting.writers import write_csv, write_json_lines, write_parquet
+from ..formats.exporting.tables import TABLES, write_csv, write_json_lines, write_parquet
+from ..formats.exporting.training import SIDE_REQUESTS, Json, chat_lines, preference_lines
 from ..runner.suites import StrPath
 from ..store.new_files import create_atomically
 from ..store.run import Run, read_info

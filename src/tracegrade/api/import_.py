@@ -11,15 +11,14 @@ from pathlib import Path
 
 import msgspec
 
+from .._util.documents import within
 from .._util.threads import run_blocking
 from .._util.values import normalise_numbers
 from ..agents.limits import DEFAULT_LIMITS
 from ..errors import InputError
-from ..formats.bfcl import has_own_answers
-from ..formats.bfcl_context import Completer
-from ..formats.collecting import Collection, Spool, listed
-from ..formats.documents import within
-from ..formats.finding import Finder
+from ..formats.bfcl import ResultsCompleter, has_own_answers
+from ..formats.collecting import Spool, TraceCollector, listed
+from ..formats.discovery import TraceFinder
 from ..formats.outcome_tables import OutcomeTable
 from ..formats.replaying import TaskFinder, can_replay, key_for_import, refuse_to_reset, replay_into
 from ..grading.answer_key import AnswerKey, tools_of
@@ -74,8 +73,8 @@ def import_traces(
     table = None if outcomes is None else OutcomeTable(Path(outcomes))
     judged_by = make_judge(judge, judge_steps)
     with _scratch_beside(out) as scratch, Path(scratch, "traces").open("w+b") as file:
-        spool, finder = Spool(file), Finder(Path(scratch).resolve(), skip_bad=skip_bad)
-        collection = Collection(spool, loaded)
+        spool, finder = Spool(file), TraceFinder(Path(scratch).resolve(), skip_bad=skip_bad)
+        collection = TraceCollector(spool, loaded)
         for path in paths:
             for origin, record in finder.find(path):
                 collection.add(origin, record)
@@ -107,7 +106,7 @@ def _scratch_beside(out: Path) -> Iterator[str]:
 class _Import:
     """Grades the collected traces, and writes them as a run."""
 
-    def __init__(self, collection: Collection, spool: Spool, table: OutcomeTable | None) -> None:
+    def __init__(self, collection: TraceCollector, spool: Spool, table: OutcomeTable | None) -> None:
         self._collection, self._spool = collection, spool
         self._outcomes = table.match(collection.entries, collection.notes) if table else {}
         self._overruled = 0
@@ -162,7 +161,7 @@ class _Import:
         base = await suite.environment.start_state(None)
         keys: dict[str, AnswerKey] = {}
         offsets, left = [], []
-        completer = Completer(suite, timeout)
+        completer = ResultsCompleter(suite, timeout)
         for entry, trace in zip(self._collection.entries, self._traces(), strict=True):
             if entry.needs_suite:
                 await completer.complete(trace)

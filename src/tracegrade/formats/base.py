@@ -1,13 +1,17 @@
 """What every trace format provides."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .._util.documents import read_json
+from .._util.values import shorten
 from ..errors import InputError
-from ..trace import ToolInfo, Trace
-from .documents import read_json
+from ..trace import Ending, ToolInfo, Trace
+
+_CONTEXT_OVERFLOW = re.compile(r"ContextWindowExceeded|context_length_exceeded|maximum context length")
 
 
 @dataclass
@@ -19,7 +23,7 @@ class Imported:
     agent: str | None
     traces: list[Trace]
     tools: dict[str, ToolInfo] = field(default_factory=dict)
-    trials: int = 1  # as planned, which may be more than the file holds
+    trials: int = 1  # the model that simulated the user
     unattempted: list[str] = field(default_factory=list)  # tasks that were planned and never started
     user: str | None = None  # the model that played the user
     notes: list[str] = field(default_factory=list)  # what the reader should know about the file
@@ -43,6 +47,7 @@ class Source:
         return document, Source(path.name, path, self.used)
 
     def locate(self, relative: str) -> Path:
+        """Resolve the path of a file that this one refers to. Raises InputError unless it is a file in this folder."""
         if self.path is None:
             raise InputError(f"it refers to {relative}, which can be followed only from a file in a folder")
         folder = (self.path if self.path.is_dir() else self.path.parent).resolve()
@@ -60,7 +65,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Format:
-    """A trace format that `import` can recognise and read. `read` raises InputError for a bad document."""
+    """A trace format: how to recognise a parsed document or a folder, and how to read it."""
 
     looks_like: str  # for the message about a file that fits no format
     recognises: Callable[[Any], bool]  # cheap, and never raises
@@ -68,3 +73,15 @@ class Format:
     per_line: bool = False  # in JSON Lines, each line is a document; otherwise the list of all lines is one
     claims_folder: Callable[[Path], bool] | None = None
     read_folder: Callable[[Source], Imported] | None = None
+
+
+def short_reward(reward: float) -> str:
+    """The failure message for a reward below 1."""
+    return f"the recorded reward is {reward:g}, not 1"
+
+
+def crash_ending(error: str) -> tuple[Ending, str]:
+    """The ending for another harness's exception: a context overflow fails the attempt, and anything else errors it."""
+    if _CONTEXT_OVERFLOW.search(error):
+        return "context_overflow", f"the conversation outgrew the model's context: {shorten(error, 300)}"
+    return "infrastructure_error", f"the benchmark's harness failed: {shorten(error, 300) or 'no cause was recorded'}"

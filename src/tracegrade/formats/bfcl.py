@@ -1,24 +1,27 @@
 """BFCL's result files, and answers that come with their questions. Verdicts in a file are never read."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from .._util.documents import shaped, within
 from .._util.values import is_number, shorten
 from ..environments.execution import refuse
 from ..errors import InputError
+from ..grading.answer_key import play
 from ..published.bfcl.cards import MULTI_TURN, SINGLE_TURN
 from ..published.bfcl.checker import GroundTruth, Marking, Question
 from ..published.bfcl.data import MULTI_TURN_CATEGORIES, SINGLE_TURN_CATEGORIES, Said, split_id
 from ..published.bfcl.functions import Function
 from ..published.bfcl.markups import Markup, markup_of
-from ..published.bfcl.replies import WIRE, holds_calls, mark, step_of, tries_to_call
-from ..published.bfcl.single_turn import NOTED, Script, script_of, tool_of
-from ..trace import CheckResult, Grade, Recorded, Status, Trace, Usage, total_usage
+from ..published.bfcl.replies import WIRE, adopt_names, holds_calls, mark, step_of, tries_to_call
+from ..published.bfcl.single_turn import NOTED, Script, ScriptedTask, script_of, tool_of
+from ..suite.suite import Suite, suite_for
+from ..trace import Call, CheckResult, Grade, Message, Recorded, Status, Step, Trace, Usage, total_usage
 from .base import Format, Imported, Source
-from .bfcl_context import put_in_context
-from .documents import shaped, within
 
 _FAILED_REQUEST = "Error during inference"
 _OTHER_CATEGORIES = (
@@ -38,6 +41,71 @@ _ERRORS = (
     "Some requests failed when the answers were made. They are errored here; "
     "upstream fails them, or credits them in the irrelevance categories."
 )
+
+
+def put_in_context(trace: Trace, script: Script) -> None:
+    """Add the questions to a trace that holds only the model's replies."""
+    replies = trace.steps
+    turns = max((step.turn for step in replies), default=1)
+    if trace.ending == "finished" and (turns != len(script.turns) or not replies):
+        trace.ending, trace.error = "max_steps", f"the file has {turns} turns of an answer to {len(script.turns)}"
+    trace.events = script.opening()
+    for turn in range(1, turns + 1):
+        trace.events.append(Message("user", "".join(script.turns[turn - 1 : turn]), turn))
+        trace.events += [step for step in replies if step.turn == turn]
+    for index, step in enumerate(trace.steps, 1):
+        step.index = index
+    for step in replies:
+        adopt_names(step, script.functions)
+
+
+class ResultsCompleter:
+    """Adds each task's questions and tool results to the traces of a results file, which holds only replies."""
+
+    def __init__(self, suite: Suite, timeout: float | None) -> None:
+        self._suite, self._timeout = suite, timeout
+        self._tasks = {task.id: task for task in suite.tasks if isinstance(task, ScriptedTask)}
+        self._seen: set[str] = set()
+        self._unknown: list[str] = []
+
+    async def complete(self, trace: Trace) -> None:
+        """Add the questions and the tool results to one trace, in place."""
+        if (task := self._tasks.get(trace.task)) is None:
+            self._unknown.append(trace.task)
+            for index, step in enumerate(trace.steps, 1):
+                step.index = index
+            return
+        self._seen.add(task.id)
+        put_in_context(trace, task.script)
+        trace.recorded = trace.recorded or Recorded()
+        trace.recorded.suite_task = task.id
+        start = await suite_for(self._suite, task).environment.start_state(None)
+        await play(self._suite, task, start, [call for step in trace.steps for call in _runnable(step)], self._timeout)
+
+    def notes(self) -> list[str]:
+        """Notes for the user on unknown tasks and partly answered categories."""
+        notes = []
+        if self._unknown:
+            notes.append(
+                f"Some answers ({len(self._unknown):,}, such as {self._unknown[0]}) are to no task in the suite's "
+                "data, and are unscored. Is --data of their version?"
+            )
+        answered = Counter(self._tasks[task].tags[0] for task in self._seen)
+        asked = Counter(task.tags[0] for task in self._tasks.values())
+        if parts := [
+            f"{name} {count:,} of {asked[name]:,}" for name, count in sorted(answered.items()) if count < asked[name]
+        ]:
+            notes.append(f"The files answer only a part of some categories, and only that counts: {', '.join(parts)}.")
+        return notes
+
+
+def _runnable(step: Step) -> Iterator[Call]:
+    is_unread = any(call.raw_arguments is not None for call in step.calls)
+    for call in step.calls:
+        if is_unread and call.raw_arguments is None:
+            refuse(call, "invalid_arguments", "Not run, since another call of this reply cannot be read.")
+        elif call.result is None:
+            yield call
 
 
 class _Result(Struct):
@@ -107,7 +175,7 @@ def _grade(marking: Marking) -> Grade:
 
 
 def has_own_answers(trace: Trace) -> bool:
-    """Questions and answers change between versions, so a suite's do not take the place of a line's own."""
+    """Whether the trace's line came with its own accepted answers, which a suite's must not replace."""
     return any(mark(step, "own_answers") for step in trace.steps)
 
 
@@ -162,7 +230,7 @@ def _any_calls(result: Any) -> bool:
 
 
 def _trace(row: _Result, category: str, markup: Markup | None) -> Trace:
-    """The agent's steps alone."""
+    """A trace of the agent's steps alone, without the questions."""
     trace = Trace(row.id, 0, recorded=Recorded(tags=[category]))
     if isinstance(row.result, str) and row.result.startswith(_FAILED_REQUEST):
         trace.ending, trace.error = "infrastructure_error", shorten(row.result, 300)

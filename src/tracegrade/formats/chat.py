@@ -7,11 +7,22 @@ from typing import Any
 
 from msgspec import Struct
 
+from .._util.documents import shaped, within
 from ..errors import InputError
 from .base import Format, Imported, Source
-from .documents import shaped, within
-from .tau_messages import Function, ToolCall
-from .transcript import Logged, Transcript, exchange_in, got_error, ids_of, labels_of, schemas_of, text_of, usage_in
+from .transcript import (
+    FunctionCall,
+    LoggedRequest,
+    ToolCall,
+    Transcript,
+    exchange_in,
+    got_error,
+    ids_of,
+    labels_of,
+    schemas_of,
+    text_of,
+    usage_in,
+)
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
 # Where Bedrock, Gemini and Vercel's SDK keep calls. Read as chat, their records would seem to hold none.
@@ -32,7 +43,7 @@ class _Message(Struct):
     content: Any = None
     refusal: str | None = None
     tool_calls: list[_Call] | None = None
-    function_call: Function | None = None
+    function_call: FunctionCall | None = None
     tool_call_id: str | int | None = None
     is_error: bool | None = None
     reasoning: Any = None
@@ -72,11 +83,13 @@ class _Response(Struct):
 
 
 def recognises(document: Any) -> bool:
+    """Whether the document is a list of chat messages, or a record that holds one."""
     messages = exchange_in(document)[0].get("messages") if isinstance(document, dict) else document
     return isinstance(messages, list) and any(isinstance(each, dict) and "role" in each for each in messages[:3])
 
 
 def read(document: Any, source: Source) -> Imported:
+    """Read one conversation, or one logged request with its response."""
     record = document if isinstance(document, dict) else {"messages": document}
     asked, answered = exchange_in(record)
     request, response = shaped(asked, _Request), shaped(answered, _Response)
@@ -103,13 +116,13 @@ def read(document: Any, source: Source) -> Imported:
         step.stop_reason = response.choices[0].finish_reason if response.choices else response.stop_reason
         step.flags = ["truncated"] * (step.stop_reason in ("length", "max_tokens"))
     task, trial, recorded = labels_of(record)
-    if offered := request.tools or request.functions:
-        recorded.schemas = schemas_of([*offered, *({"name": name} for name in built_in)])
+    if declared := request.tools or request.functions:
+        recorded.schemas = schemas_of([*declared, *({"name": name} for name in built_in)])
     name = "anthropic-messages" if has_blocks or request.system or response.content is not None else "openai-chat"
     traces = [transcript.trace(task, trial, recorded)]
     model = None if failed else response.model or request.model  # a request may use an alias of the model that answers
     may_continue = bool(answered) or failed
-    return Logged(name, name, model, traces, {}, 1, may_continue=may_continue, ids=ids_of(record), failed=failed)
+    return LoggedRequest(name, name, model, traces, {}, 1, may_continue=may_continue, ids=ids_of(record), failed=failed)
 
 
 def _message(fields: Any) -> _Message:
@@ -126,7 +139,7 @@ def _message(fields: Any) -> _Message:
 
 
 def _add(transcript: Transcript, message: _Message, built_in: list[str]) -> bool:
-    """Whether the message has Anthropic's blocks. The provider's own tools are added to `built_in`."""
+    """Add a message, and return whether it has Anthropic's blocks. Server-side tools are added to `built_in`."""
     role = _ROLES.get(message.role.lower(), message.role.lower())
     if role == "tool":
         id = None if message.tool_call_id is None else str(message.tool_call_id)

@@ -16,18 +16,18 @@ from ..suite.suite import Suite
 from ..trace import Event, Message, Recorded, Step, ToolInfo, Trace
 from .base import Imported
 from .bfcl import has_own_answers
-from .finding import Finder, Origin
-from .otel.reading import FromSpans, import_spans
-from .reading import Record
+from .discovery import FileOrigin, TraceFinder
+from .otel.reading import ImportedSpans, import_spans
+from .reading import FileRecord
 from .replaying import TaskFinder
-from .transcript import Logged, usage_of_steps
+from .transcript import LoggedRequest, usage_of_steps
 
 _NOTES_SHOWN = 20
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
-    """What is kept in memory of a trace."""
+class SpooledTrace:
+    """What is kept in memory of a trace that is in the spool."""
 
     offset: int
     name: str  # the file's id for it, or the one made up for it
@@ -44,7 +44,7 @@ class Entry:
 class _Request:
     """A logged request that a later one may continue."""
 
-    entry: Entry
+    entry: SpooledTrace
     ids: dict[str, str]
     passed: bool | None
 
@@ -60,9 +60,9 @@ class _Request:
 class _Part:
     """Records in a row from one file, with one format, suite and agent."""
 
-    origin: Origin
+    origin: FileOrigin
     about: Imported  # without its traces
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[SpooledTrace] = field(default_factory=list)
     content: Any = field(default_factory=hashlib.sha256)
     spans: int = 0  # where they are in the spool
     trace_ids: set[str] = field(default_factory=set)
@@ -73,21 +73,25 @@ class _Part:
 
 
 class Spool:
+    """A temporary file of pickled values, each found again by its offset."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
     def put(self, value: Any) -> int:
+        """Append a value and return its offset."""
         offset = self._file.seek(0, 2)
         self._file.write(pickle.dumps(value))
         return offset
 
     def get(self, offset: int) -> Any:
+        """Read the value at an offset."""
         self._file.seek(offset)
         return pickle.load(self._file)
 
 
-class Collection:
-    """Call `add` for each record, and then `finish`."""
+class TraceCollector:
+    """Gathers imported records into one run's tasks and trials. Call `add` for each record, and then `finish`."""
 
     def __init__(self, spool: Spool, suite: Suite | None) -> None:
         self._spool, self._tasks = spool, TaskFinder(suite) if suite else None
@@ -95,12 +99,12 @@ class Collection:
         self._of_other_suites: dict[str, list[str]] = {}
         self.needed_suites: set[str] = set()  # by files that hold replies alone
         self._parts: list[_Part] = []
-        self._stems: dict[Origin, str] = {}
+        self._stems: dict[FileOrigin, str] = {}
         self._stem_uses: Counter[str] = Counter()
         self._so_far: dict[bytes, list[_Request]] = {}
-        self._failures: set[Entry] = set()
+        self._failures: set[SpooledTrace] = set()
         self._planned = 1
-        self.entries: list[Entry] = []
+        self.entries: list[SpooledTrace] = []
         self.origins: list[dict[str, str]] = []
         self.notes: list[str] = []
         self.tools: dict[str, ToolInfo] = {}
@@ -109,7 +113,8 @@ class Collection:
         self.agent: str | None = None
         self.user: str | None = None
 
-    def add(self, origin: Origin, record: Record) -> None:
+    def add(self, origin: FileOrigin, record: FileRecord) -> None:
+        """Spool a record's traces, and join each logged request to the one that it continues."""
         imported = record.imported
         traces, imported.traces = imported.traces, []
         if imported.needs_suite:
@@ -129,13 +134,13 @@ class Collection:
         else:
             self._parts.append(part := _Part(origin, imported))
         part.content.update(msgspec.json.encode(traces))
-        if isinstance(imported, FromSpans):
+        if isinstance(imported, ImportedSpans):
             part.spans, part.trace_ids = self._spool.put(imported.spans), {span.trace for span in imported.spans}
             imported.spans = []
         for position, trace in enumerate(traces, 1):
             recorded = trace.recorded = trace.recorded or Recorded()
             marks = _marks(trace) if imported.may_continue else []
-            ids, failed = (imported.ids, imported.failed) if isinstance(imported, Logged) else ({}, False)
+            ids, failed = (imported.ids, imported.failed) if isinstance(imported, LoggedRequest) else ({}, False)
             earlier = self._take_over(trace, marks if failed else marks[:-1], ids, recorded)
             numbers = [record.number, position if len(traces) > 1 else None]
             name = trace.task
@@ -146,7 +151,9 @@ class Collection:
             trace.task = name = name or "-".join([self._stem(origin), *map(str, filter(None, numbers))])
             is_settled = imported.needs_suite or has_own_answers(trace)
             task = (self._tasks and not is_settled and self._tasks.match(trace)) or name
-            entry = Entry(self._spool.put(trace), name, task, trace.trial, recorded.reward, recorded.passed is not None)
+            entry = SpooledTrace(
+                self._spool.put(trace), name, task, trace.trial, recorded.reward, recorded.passed is not None
+            )
             entry.needs_suite = imported.needs_suite
             part.entries.append(entry)
             if failed:
@@ -156,7 +163,7 @@ class Collection:
                 entry.first_call = next((mark for mark, each in with_calls if any(c.id for c in each.calls)), None)
                 self._so_far.setdefault(marks[-1], []).append(_Request(entry, ids, recorded.passed))
 
-    def _stem(self, origin: Origin) -> str:
+    def _stem(self, origin: FileOrigin) -> str:
         if origin not in self._stems:
             self._stem_uses[origin.stem] += 1
             uses = self._stem_uses[origin.stem]
@@ -164,7 +171,7 @@ class Collection:
         return self._stems[origin]
 
     def _take_over(self, trace: Trace, history: list[bytes], ids: dict[str, str], outcome: Recorded) -> _Request | None:
-        """Each request repeats its conversation so far, whose calls must count once. Their usage is carried on."""
+        """Find the earlier request that this one continues and copy its usage, so that each step counts once."""
         for waiting in filter(None, map(self._so_far.get, reversed(history))):
             same = (each for each in waiting if each.ids == ids and (ids or each.entry.name == trace.task))
             if earlier := next((each for each in chain(same, waiting) if each.may_lead_to(ids, outcome)), None):
@@ -178,7 +185,8 @@ class Collection:
         trace.usage = usage_of_steps(trace.steps)
         return earlier
 
-    def finish(self, finder: Finder) -> None:
+    def finish(self, finder: TraceFinder) -> None:
+        """Drop duplicate files, join split traces, name the suite and the agent, and number the trials."""
         parts = list(self._distinct([part for part in self._parts if part.origin.path not in finder.used]))
         parts = self._with_whole_traces(parts)
         self._note_requests([entry for part in parts for entry in part.entries])
@@ -233,11 +241,11 @@ class Collection:
                 spans.sort(key=lambda span: span.end is not None)  # of a span sent twice, keep the finished one
                 joined = import_spans(list({(span.trace, span.id): span for span in spans}.values()))
                 self._parts = []
-                self.add(parts[index].origin, Record(None, joined))
+                self.add(parts[index].origin, FileRecord(None, joined))
                 whole += self._parts
         return whole
 
-    def _note_requests(self, entries: list[Entry]) -> None:
+    def _note_requests(self, entries: list[SpooledTrace]) -> None:
         failures = [entry for entry in entries if entry in self._failures]
         retried = sum(entry.is_continued for entry in failures)
         if continued := sum(entry.is_continued for entry in entries) - retried:
@@ -276,7 +284,7 @@ class Collection:
             self.notes.append(f"Copies of other files were passed over ({len(copies):,}): {listed(copies)}.")
 
     def _one_name(self, parts: list[_Part], what: str) -> str | None:
-        """Logs may mix models. Scored attempts at one task may not: they would pass for trials of one agent."""
+        """The run's suite or agent name. Logs may mix models, but scored attempts at one task must share one."""
         first, owners = getattr(parts[0].about, what), dict[str, str]()
         for part in parts:
             name = getattr(part.about, what)
@@ -353,6 +361,7 @@ def _marks(trace: Trace) -> list[bytes]:
 
 
 def listed(names: list[str], most: int = 8) -> str:
+    """Join the first `most` names, and count the rest."""
     return ", ".join(shorten(name, 100) for name in names[:most]) + f" and {len(names) - most:,} more" * (
         len(names) > most
     )

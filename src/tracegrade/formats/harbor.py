@@ -8,16 +8,15 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from .._util.documents import read_bytes, read_json, shaped, within
 from .._util.values import shorten
 from ..errors import InputError
+from ..suite.checks import is_success
 from ..trace import ERRORED_ENDINGS, Ending, Recorded, Step, Trace, total_usage
 from .atif.payloads import at, first_text, unix_time
-from .atif.reading import read_referenced, reconcile
+from .atif.reading import read_referenced, reconcile, stored_name
 from .atif.records import Count, Dollars, FinalMetrics
-from .atif.walking import stored_name
-from .base import Format, Imported, Source
-from .documents import read_bytes, read_json, shaped, within
-from .tau_scoring import is_success, short_reward
+from .base import Format, Imported, Source, short_reward
 
 MAX_TRIAL_NOTES = 10
 
@@ -38,58 +37,58 @@ _OUTSIDE = """Api API RateLimit Connection InternalServer ServiceUnavailable Tim
 _BUGS = ("AssertionError", "AttributeError", "IndexError", "KeyError", "NameError", "TypeError", "ValueError")
 
 
-class Timing(Struct):
+class _Timing(Struct):
     started_at: str | None = None
     finished_at: str | None = None
 
 
-class Spend(Struct):
+class _AgentResult(Struct):
     n_input_tokens: Count | None = None  # cached ones included
     n_cache_tokens: Count | None = None
     n_output_tokens: Count | None = None
     cost_usd: Dollars | None = None
 
 
-class Verdict(Struct):
+class _VerifierResult(Struct):
     rewards: dict[str, float | None] | None = None
 
 
-class Raised(Struct):
+class _ExceptionInfo(Struct):
     exception_type: str
     exception_message: str | None = None
     occurred_at: str | None = None
 
 
-class Phase(Struct):
+class _Phase(Struct):
     """What a trial and each step of a multi-step trial both record."""
 
     step_name: str = ""
-    agent_result: Spend | None = None
-    exception_info: Raised | None = None
-    agent_execution: Timing | None = None
-    verifier: Timing | None = None
+    agent_result: _AgentResult | None = None
+    exception_info: _ExceptionInfo | None = None
+    agent_execution: _Timing | None = None
+    verifier: _Timing | None = None
 
 
-class Result(Phase, kw_only=True):
+class _TrialResult(_Phase, kw_only=True):
     task_name: str
     source: str | None = None
     config: dict[str, Any] | None = None
     agent_info: dict[str, Any] | None = None
-    verifier_result: Verdict | None = None
+    verifier_result: _VerifierResult | None = None
     started_at: str | None = None
-    environment_setup: Timing | None = None
-    agent_setup: Timing | None = None
-    step_results: list[Phase] | None = None
+    environment_setup: _Timing | None = None
+    agent_setup: _Timing | None = None
+    step_results: list[_Phase] | None = None
 
 
-class JobConfig(Struct):
+class _JobConfig(Struct):
     n_attempts: Annotated[int, Meta(ge=1, le=10**6)] = 1
 
 
 @dataclass
-class Trial:
+class _Trial:
     folder: str
-    result: Result
+    result: _TrialResult
     trace: Trace
     notes: list[str]
 
@@ -102,22 +101,25 @@ class Trial:
 
 
 def recognises(document: Any) -> bool:
+    """Whether the document is the result.json of a trial or a job."""
     return _is_trial_result(document) or (isinstance(document, dict) and {"n_total_trials", "stats"} <= document.keys())
 
 
 def read(document: Any, source: Source) -> Imported:
-    """A result.json stands for the folder that it is in."""
+    """Read the trial or job whose folder holds this result.json."""
     folder = Source(source.name, source.path and source.path.parent, source.used)
     if _is_trial_result(document):
-        return _imported([_trial(shaped(document, Result), folder, "")], 1, [], [])
+        return _imported([_trial(shaped(document, _TrialResult), folder, "")], 1, [], [])
     return _read_job(folder)
 
 
 def claims_folder(path: Path) -> bool:
+    """Whether the folder is a trial, or a job with trials."""
     return _is_trial(path) or (_is_job(path) and any(map(_is_trial, _folders_in(path))))
 
 
 def read_folder(source: Source) -> Imported:
+    """Read a trial's or a job's folder."""
     if source.path and _is_trial(source.path):
         return _imported([_read_trial(source, "")], 1, [], [])
     return _read_job(source)
@@ -128,7 +130,7 @@ def _is_trial_result(document: Any) -> bool:
 
 
 def _is_trial(path: Path) -> bool:
-    """By its config too, so that a damaged result is reported and not passed over."""
+    """Whether the folder is a trial. Its config counts too, so that a damaged result is reported and not skipped."""
     if not (path / "result.json").is_file():
         return False
     return _is_trial_result(_peek(path / "result.json")) or at(_peek(path / "config.json"), "trial_name") is not None
@@ -170,7 +172,7 @@ def _read_job(job: Source) -> Imported:
     if not trials:
         raise InputError("it is a Harbor job, but its folder holds no finished trial")
     with within("config.json"):
-        planned = shaped(job.sibling("config.json")[0], JobConfig).n_attempts if _find(job, "config.json") else 1
+        planned = shaped(job.sibling("config.json")[0], _JobConfig).n_attempts if _find(job, "config.json") else 1
     stated = at(job.path and _peek(job.path / "result.json"), "n_total_trials")
     total = max(stated if isinstance(stated, int) else 0, len(trials) + len(unfinished))
     notes = [f"The job planned {total} attempts, of which {len(trials)} have a result."] if total > len(trials) else []
@@ -179,7 +181,7 @@ def _read_job(job: Source) -> Imported:
     return _imported(trials, planned, [task for task in dict.fromkeys(unfinished) if task not in finished], notes)
 
 
-def _imported(trials: list[Trial], planned: int, unattempted: list[str], notes: list[str]) -> Imported:
+def _imported(trials: list[_Trial], planned: int, unattempted: list[str], notes: list[str]) -> Imported:
     agents = sorted({trial.agent for trial in trials})
     if len(agents) > 1:
         raise InputError(
@@ -205,14 +207,14 @@ def _imported(trials: list[Trial], planned: int, unattempted: list[str], notes: 
     )
 
 
-def _read_trial(source: Source, folder: str) -> Trial:
+def _read_trial(source: Source, folder: str) -> _Trial:
     document, _ = source.sibling("result.json")
     with within("result.json"):
-        result = shaped(document, Result)
+        result = shaped(document, _TrialResult)
     return _trial(result, source, folder)
 
 
-def _trial(result: Result, source: Source, folder: str) -> Trial:
+def _trial(result: _TrialResult, source: Source, folder: str) -> _Trial:
     notes: list[str] = []
     phases = result.step_results or [result]
     parts = [_phase_trace(phase, source, notes) for phase in phases]
@@ -232,21 +234,21 @@ def _trial(result: Result, source: Source, folder: str) -> Trial:
             trace.ending, trace.error = ending, f"{exception.exception_type}: {shorten(message, 300)}".rstrip(": ")
         else:
             notes.append(f"The cause of its {exception.exception_type} is not known, so its reward stands.")
-    return Trial(folder, result, trace, notes)
+    return _Trial(folder, result, trace, notes)
 
 
-def _phase_trace(phase: Phase, source: Source, notes: list[str]) -> Trace:
+def _phase_trace(phase: _Phase, source: Source, notes: list[str]) -> Trace:
     trace = Trace("", 0)
     if name := _find(source, f"steps/{phase.step_name}/" * bool(phase.step_name) + "agent/trajectory.json"):
         trace, found = read_referenced(source, name)
         notes += found
     elif not phase.exception_info:
         notes.append("It has no agent/trajectory.json, so its steps are missing from every count.")
-    spend = phase.agent_result or Spend()
+    spend = phase.agent_result or _AgentResult()
     stated = FinalMetrics(spend.n_input_tokens, spend.n_output_tokens, spend.n_cache_tokens, spend.cost_usd)
     trace.usage, found = reconcile(trace.usage, stated, "agent_result")
     notes += found
-    timing = phase.agent_execution or Timing()
+    timing = phase.agent_execution or _Timing()
     start, end = unix_time(timing.started_at), unix_time(timing.finished_at)
     if start is not None and end is not None and end >= start:
         trace.started_at, trace.seconds = start, end - start
@@ -267,11 +269,11 @@ def _joined(task: str, parts: list[Trace]) -> Trace:
     return whole
 
 
-def _reward(result: Result, source: Source, notes: list[str]) -> float | None:
+def _reward(result: _TrialResult, source: Source, notes: list[str]) -> float | None:
     rewards = result.verifier_result and result.verifier_result.rewards
     if not rewards and not result.exception_info and (name := _find(source, "verifier/reward.json")):
         with within(name):
-            rewards = shaped({"rewards": source.sibling(name)[0]}, Verdict).rewards
+            rewards = shaped({"rewards": source.sibling(name)[0]}, _VerifierResult).rewards
     if not rewards and not result.exception_info and (name := _find(source, "verifier/reward.txt")):
         text = read_bytes(source.locate(name)).decode(errors="replace").strip()
         try:
@@ -286,8 +288,8 @@ def _reward(result: Result, source: Source, notes: list[str]) -> float | None:
     return None
 
 
-def _ending(phase: Phase, result: Result, reward: float | None) -> Ending:
-    """Whose fault an exception is, by its name and by when it came."""
+def _ending(phase: _Phase, result: _TrialResult, reward: float | None) -> Ending:
+    """The ending for an exception, judged by its name and by the phase in which it was raised."""
     assert phase.exception_info is not None
     name = phase.exception_info.exception_type
     began = any(each.agent_execution for each in (result, *(result.step_results or ())))

@@ -7,14 +7,13 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from .._util.documents import shaped, within
 from .._util.values import shorten
 from ..errors import InputError
+from ..suite.checks import is_success
 from ..trace import Recorded, Trace, Usage
-from .base import Format, Imported, Source
-from .documents import shaped, within
-from .tau_messages import Amount, Count
-from .tau_scoring import crash_ending, is_success
-from .transcript import Transcript, schemas_of, text_of, usage_in
+from .base import Format, Imported, Source, crash_ending
+from .transcript import Amount, Count, Transcript, schemas_of, text_of, usage_in
 
 _HEADERS = ("header.json", "_journal/start.json")  # a log that was never finished has only the second
 _VALUES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -52,7 +51,7 @@ class _Usage(Struct):
     total_cost: Amount | None = None
 
     def disjoint(self) -> Usage | None:
-        """Whether `input_tokens` holds the cached ones differs by provider and version. The total tells."""
+        """The usage in disjoint buckets. The total shows whether `input_tokens` includes the cached ones."""
         counts = {
             "prompt_tokens": self.input_tokens,
             "completion_tokens": self.output_tokens,
@@ -117,10 +116,12 @@ class _Log(Struct):
 
 
 def recognises(document: Any) -> bool:
+    """Whether the document is an Inspect log."""
     return isinstance(document, dict) and isinstance(document.get("eval"), dict) and "task" in document["eval"]
 
 
 def read(document: Any, source: Source) -> Imported:
+    """Read a log in the JSON format."""
     log = shaped(document, _Log)
     reader = _Reader(log.eval)
     for number, sample in enumerate(log.samples or (), 1):
@@ -130,10 +131,12 @@ def read(document: Any, source: Source) -> Imported:
 
 
 def claims_folder(path: Path) -> bool:
+    """Whether the folder is an unpacked .eval archive."""
     return (path / "samples").is_dir() and any((path / name).is_file() for name in _HEADERS)
 
 
 def read_folder(source: Source) -> Imported:
+    """Read an unpacked .eval archive, a sample at a time."""
     assert source.path is not None
     header = next(name for name in _HEADERS if (source.path / name).is_file())
     reader = _Reader(shaped(source.sibling(header)[0], _Log).eval)

@@ -29,6 +29,8 @@ _VERDICTS: dict[str, Verdict] = {each: each for each in get_args(Verdict) if eac
 
 
 class LabelRow(NamedTuple):
+    """One labelled row of a table."""
+
     line: int
     id: str
     task: str
@@ -40,11 +42,12 @@ class LabelRow(NamedTuple):
 
 
 def row_id(trace: Trace, subject: Subject) -> str:
-    """Survives a spreadsheet, unlike a task id such as 00123, and fits no other conversation."""
+    """An id for a row, which a spreadsheet will not alter and which matches no other conversation."""
     return "row-" + digest([trace.task, trace.trial, subject, transcript(trace)])
 
 
 def sample_table(items: Sequence[tuple[Trace, Subject]]) -> str:
+    """The CSV text of a sample to label, with a row for each step or criterion."""
     rows = []
     for trace, subject in items:
         step, criterion = (str(subject), _STEP_QUESTION.format(subject)) if isinstance(subject, int) else ("", subject)

@@ -1,26 +1,27 @@
-"""Langfuse traces: downloads, API replies and exported observations. They are spans under other names."""
+"""Langfuse traces: downloads, API replies and exported observations. Each observation is read as a span."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from .._util.documents import shaped, within
 from .._util.json_text import parse_json
 from ..errors import InputError
 from ..trace import Usage
 from .base import Format, Imported, Source
-from .documents import shaped, within
-from .otel.attempts import import_work
+from .otel.attempts import import_operations
 from .otel.conventions import CALL_ID, TOOL_NAME, reply_in, set_call
 from .otel.messages import decoded, first, messages_in, schemas_in
+from .otel.operations import GenAIOperation, OperationKind, count, usage_from
 from .otel.spans import Record, nanoseconds
-from .otel.work import Kind, Work, count, usage_from
 
-_KINDS: dict[str, Kind] = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
+_KINDS: dict[str, OperationKind] = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
 _TYPES = (*_KINDS, "SPAN", "EVENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
 _PASSED_THROUGH = ("prompt_details.", "completion_details.", "details.")  # an instrumentation's parts of a whole
 
 
 def recognises(document: Any) -> bool:
+    """Whether the document holds Langfuse traces or observations."""
     if isinstance(document, list):
         return any(map(recognises, document[:5]))
     if not isinstance(document, dict):
@@ -31,17 +32,18 @@ def recognises(document: Any) -> bool:
 
 
 def read(document: Any, source: Source) -> Imported:
-    found: dict[tuple[str, str], tuple[Work, Record]] = {}  # a download lists each observation twice
+    """Read the observations as attempts."""
+    found: dict[tuple[str, str], tuple[GenAIOperation, Record]] = {}  # a download lists each observation twice
     has_scores = False
     for number, (observation, trace) in enumerate(_observations(document), 1):
         with within(f"observation {number}"):
-            work = _work(observation, trace)
-        found.setdefault((work.trace, work.id), (work, observation))
+            operation = _operation(observation, trace)
+        found.setdefault((operation.trace, operation.id), (operation, observation))
         has_scores = has_scores or bool(trace.get("scores"))
     if not found:
         raise InputError("it holds no observations")
     _find_untyped_tools(list(found.values()))
-    imported = import_work((work for work, _ in found.values()), "langfuse")
+    imported = import_operations((operation for operation, _ in found.values()), "langfuse")
     if has_scores:
         imported.notes.append("Langfuse scores are not read as outcomes: the file does not say which one is a pass.")
     return imported
@@ -71,11 +73,11 @@ def _observations(document: Any) -> Iterator[tuple[Record, Record]]:
         yield record, {}
 
 
-def _work(observation: Record, trace: Record) -> Work:
+def _operation(observation: Record, trace: Record) -> GenAIOperation:
     id, trace_id = observation.get("id"), first(observation, "traceId", "trace_id") or trace.get("id")
     if not (id and trace_id):
         raise InputError(f"it has no {'traceId' if id else 'id'}")
-    work = Work(
+    operation = GenAIOperation(
         _KINDS.get(str(observation.get("type")), "other"),
         str(trace_id),
         str(id),
@@ -86,14 +88,14 @@ def _work(observation: Record, trace: Record) -> Work:
         str(first(trace, "sessionId", "session_id") or first(observation, "sessionId", "session_id") or ""),
     )
     if observation.get("level") == "ERROR":
-        work.error = str(first(observation, "statusMessage", "status_message") or "")
-    if work.kind == "tool":
-        _read_tool(work, observation)
-    elif work.kind == "model":
-        _read_generation(work, observation)
-    elif work.kind == "agent":
-        work.inputs = messages_in(_payload(observation, "input"), "user")
-    return work
+        operation.error = str(first(observation, "statusMessage", "status_message") or "")
+    if operation.kind == "tool":
+        _read_tool(operation, observation)
+    elif operation.kind == "model":
+        _read_generation(operation, observation)
+    elif operation.kind == "agent":
+        operation.inputs = messages_in(_payload(observation, "input"), "user")
+    return operation
 
 
 def _section(record: Record, *keys: str) -> Record:
@@ -112,27 +114,33 @@ def _payload(observation: Record, key: str) -> Any:
     return value
 
 
-def _read_tool(work: Work, observation: Record) -> None:
-    work.kind = "tool"
+def _read_tool(operation: GenAIOperation, observation: Record) -> None:
+    operation.kind = "tool"
     attributes = _section(_section(observation, "metadata"), "attributes")
-    name = first(attributes, *TOOL_NAME) or work.layer[1].removeprefix("running tool: ").removeprefix("execute_tool ")
-    set_call(work, str(name), first(attributes, *CALL_ID), *(_payload(observation, key) for key in ("input", "output")))
-    if work.layer[0] == "langsmith" and work.call.arguments.keys() == {"input"}:  # its wrapping of the arguments
-        inner = work.call.arguments["input"]
-        work.call.arguments = inner if isinstance(inner, dict) else work.call.arguments
+    name = first(attributes, *TOOL_NAME) or operation.layer[1].removeprefix("running tool: ").removeprefix(
+        "execute_tool "
+    )
+    set_call(
+        operation, str(name), first(attributes, *CALL_ID), *(_payload(observation, key) for key in ("input", "output"))
+    )
+    if operation.layer[0] == "langsmith" and operation.call.arguments.keys() == {
+        "input"
+    }:  # its wrapping of the arguments
+        inner = operation.call.arguments["input"]
+        operation.call.arguments = inner if isinstance(inner, dict) else operation.call.arguments
 
 
-def _read_generation(work: Work, observation: Record) -> None:
+def _read_generation(operation: GenAIOperation, observation: Record) -> None:
     request, reply = decoded(_payload(observation, "input")), _payload(observation, "output")
     for holder in (request, decoded(reply)):
         if isinstance(holder, dict):
-            work.schemas = work.schemas or schemas_in(holder.get("tools"))
-    if isinstance(request, list):  # the LangChain handler appends the tools on offer as messages
-        work.schemas += schemas_in([each["content"] for each in request if _is_definition(each)])
+            operation.schemas = operation.schemas or schemas_in(holder.get("tools"))
+    if isinstance(request, list):  # the LangChain handler appends the tool schemas as messages
+        operation.schemas += schemas_in([each["content"] for each in request if _is_definition(each)])
         request = [each for each in request if not _is_definition(each)]
-    work.inputs, work.outputs = messages_in(request, "user"), reply_in(reply)
-    work.model = str(first(observation, "model", "providedModelName", "provided_model_name") or "")
-    work.usage = _usage(observation)
+    operation.inputs, operation.outputs = messages_in(request, "user"), reply_in(reply)
+    operation.model = str(first(observation, "model", "providedModelName", "provided_model_name") or "")
+    operation.usage = _usage(observation)
 
 
 def _is_definition(message: Any) -> bool:
@@ -168,15 +176,19 @@ def _sum(counts: dict[str, int], *words: str) -> int | None:
     return sum(found) if found else None
 
 
-def _find_untyped_tools(found: list[tuple[Work, Record]]) -> None:
+def _find_untyped_tools(found: list[tuple[GenAIOperation, Record]]) -> None:
     """Before Langfuse had the TOOL type, a tool was a SPAN named after it."""
-    asked = Counter((work.trace, call.tool) for work, _ in found for call in work.reply.calls)
-    typed = {(work.trace, work.call.tool) for work, _ in found if work.kind == "tool"}
-    spans = [((work.trace, work.layer[1]), work, record) for work, record in found if record.get("type") == "SPAN"]
+    asked = Counter((operation.trace, call.tool) for operation, _ in found for call in operation.reply.calls)
+    typed = {(operation.trace, operation.call.tool) for operation, _ in found if operation.kind == "tool"}
+    spans = [
+        ((operation.trace, operation.layer[1]), operation, record)
+        for operation, record in found
+        if record.get("type") == "SPAN"
+    ]
     named = Counter(name for name, _, _ in spans)
-    for name, work, record in spans:
+    for name, operation, record in spans:
         if name not in typed and named[name] <= asked[name]:
-            _read_tool(work, record)
+            _read_tool(operation, record)
 
 
 FORMAT = Format("a Langfuse trace (an object with observations)", recognises, read)

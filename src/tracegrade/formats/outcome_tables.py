@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from .._util.files import read_text
 from ..errors import InputError
+from ..suite.checks import is_success
 from ..suite.csv_files import column_name, split_table
 from ..suite.json_files import parse_json, parse_json_lines
 from ..suite.records import Misread, Record
 from ..trace import Recorded, Trace
-from .collecting import Entry, listed
-from .tau_scoring import is_success
+from .collecting import SpooledTrace, listed
 
 # For each column, its names, the preferred one first.
 _NAMES = {
@@ -30,13 +30,15 @@ _WORDS = {
 }
 
 
-class Outcome(NamedTuple):
+class TableOutcome(NamedTuple):
+    """One row's result."""
+
     line: int
     status: str
     reward: float | None
 
     def give_to(self, trace: Trace) -> bool:
-        """Whether that overrules the trace's own outcome."""
+        """Set the trace's outcome, and return whether that overrules the one it had."""
         recorded = trace.recorded = trace.recorded or Recorded()
         if recorded.grade and (exported := recorded.grade["status"]) != self.status:
             recorded.grade, recorded.passed = None, {"passed": True, "failed": False}.get(exported)
@@ -50,9 +52,11 @@ class Outcome(NamedTuple):
 
 
 class OutcomeTable:
+    """A CSV or JSON table of task, trial and result, to be matched with imported traces."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._rows: dict[tuple[str, int | None], Outcome] = {}
+        self._rows: dict[tuple[str, int | None], TableOutcome] = {}
         text = read_text(path)
         try:
             for line, row in _json_rows(text) if text.lstrip().startswith(("{", "[")) else _csv_rows(text):
@@ -73,7 +77,7 @@ class OutcomeTable:
         if first.status != outcome.status:
             raise Misread(line, f"line {first.line} gives another result for the same task and trial")
 
-    def match(self, entries: Sequence[Entry], notes: list[str]) -> dict[int, Outcome]:
+    def match(self, entries: Sequence[SpooledTrace], notes: list[str]) -> dict[int, TableOutcome]:
         """The outcomes by position in `entries`."""
         places: dict[tuple[str, int | None], int] = {}
         counts = Counter(name for entry in entries for name in {entry.task, entry.name})
@@ -85,7 +89,7 @@ class OutcomeTable:
             if entry.name != entry.task and counts[entry.name] == 1:
                 places[entry.name, 0] = position
         starts_late = all(trial != 0 for _, trial in self._rows)
-        found: dict[int, Outcome] = {}
+        found: dict[int, TableOutcome] = {}
         strays = []
         for (task, trial), outcome in self._rows.items():
             place = f"{self._path}:{outcome.line}"
@@ -109,16 +113,16 @@ class OutcomeTable:
         return {position: outcome for position, outcome in found.items() if outcome.status != "unscored"}
 
 
-def _outcome(cell: str, line: int) -> Outcome:
+def _outcome(cell: str, line: int) -> TableOutcome:
     if cell.casefold() in _WORDS:
-        return Outcome(line, _WORDS[cell.casefold()], None)
+        return TableOutcome(line, _WORDS[cell.casefold()], None)
     try:
         reward = float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
     except ValueError:
         reward = math.nan
     if not 0 <= reward <= 1 + 1e-6:
         raise Misread(line, f"{cell[:40]!r} is not a result: write pass, fail, error, or a reward from 0 to 1")
-    return Outcome(line, "passed" if is_success(reward) else "failed", reward)
+    return TableOutcome(line, "passed" if is_success(reward) else "failed", reward)
 
 
 def _columns(header: Sequence[str], line: int) -> dict[str, int]:

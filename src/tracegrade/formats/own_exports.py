@@ -1,13 +1,13 @@
-"""What must hold of a trace from one of tracegrade's own exports, which may have been edited or damaged since."""
+"""Validates traces from tracegrade's own exports, which may have been edited or damaged since."""
 
 from typing import Any
 
 from msgspec import Struct
 
+from .._util.documents import shaped
 from .._util.values import brief, normalise_numbers
 from ..errors import InputError
 from ..trace import Grade, Trace
-from .documents import shaped
 
 _FREE_FORM = ("before", "after", "expected", "actual")  # values of the state
 _MOST = 10**12
@@ -16,7 +16,7 @@ _RANGES = {"reward": (-1e300, 1e300), "scores": (-1e300, 1e300), "started_at": _
 
 
 def check_exported(trace: Trace) -> None:
-    """Its figures go into the run as they stand, so they must be ones that a run can have."""
+    """Raise InputError unless the trace's numbers and grade are possible, since they are imported unchanged."""
     _check_numbers(trace, "trace")
     if any(step.exchange and step.exchange.agent >= len(trace.agents) for step in trace.steps):
         raise InputError("one of its steps names an agent that it does not list")

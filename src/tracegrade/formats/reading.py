@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from .._util import documents
+from .._util.documents import as_utf8, decode_json, decompressed, file_chunks, lines_of, within, within_limit
 from .._util.plugins import Registry
 from ..errors import InputError
 from ..trace import Message, Trace
-from . import bfcl, chat, documents, harbor, inspect_logs, langfuse, responses, swe_agent, tau2, tau_bench
+from . import atof, bfcl, chat, harbor, inspect_logs, langfuse, responses, swe_agent, tau2, tau_bench
 from .atif import reading as atif
-from .atof import reading as atof
 from .base import Format, Imported, Source
-from .documents import decode_json, file_chunks, within, within_limit
 from .otel import reading as otel
-from .streams import as_utf8, decompressed, lines_of
 
 
 def _guarded(name: str, found: Any) -> Format:
@@ -98,10 +97,12 @@ _LINES_TO_TELL = 8
 
 
 class UnknownFormat(InputError):
-    """The file is sound, as far as can be told, but holds no traces."""
+    """The file is readable, but holds no traces in a known format."""
 
 
-class Record(NamedTuple):
+class FileRecord(NamedTuple):
+    """One record of a file: a line, a list item or the whole document."""
+
     number: int | None  # among the file's records, from 1; None where the file is one document
     imported: Imported
 
@@ -110,7 +111,7 @@ OnBad = Callable[[InputError], None]
 
 
 def read_file(path: Path) -> Imported:
-    """One file in memory, as its format reads it. Any bad input is an InputError."""
+    """Read a whole file into memory. Any bad input raises InputError."""
 
     def refuse(error: InputError) -> None:
         raise error
@@ -124,8 +125,8 @@ def read_file(path: Path) -> Imported:
     return whole
 
 
-def read_records(chunks: Iterator[bytes], file: str, source: Source, on_bad: OnBad) -> Iterator[Record]:
-    """The format is told by the content, never by the name. JSON Lines are read a line at a time if it allows."""
+def read_records(chunks: Iterator[bytes], file: str, source: Source, on_bad: OnBad) -> Iterator[FileRecord]:
+    """Read a file's records, a line at a time where the format allows. The format is detected from the content."""
     with within(file):
         head, chunks = _first_lines(as_utf8(chunks))
     parsed = [_parsed(line) for _, line in head] if len(head) > 1 else []
@@ -148,7 +149,7 @@ def read_records(chunks: Iterator[bytes], file: str, source: Source, on_bad: OnB
     elif of_all:
         lines = [document for _, _, document in _documents(_placed(within_limit(chunks), file), file, on_bad)]
         with within(file):
-            yield Record(None, of_all.read(lines, source))
+            yield FileRecord(None, of_all.read(lines, source))
     else:
         raise UnknownFormat(
             f"{file}:{head[1][0]}: more follows the first JSON document, but the lines are {_unknown()}"
@@ -214,7 +215,7 @@ def _documents(chunks: Iterator[bytes], file: str, on_bad: OnBad) -> Iterator[tu
             yield number, f"{file}:{line}", document
 
 
-def _read_document(document: Any, file: str, source: Source, on_bad: OnBad) -> Iterator[Record]:
+def _read_document(document: Any, file: str, source: Source, on_bad: OnBad) -> Iterator[FileRecord]:
     found = _format_of(document)
     if not found and isinstance(document, list) and any(map(_line_format, document[:_LINES_TO_TELL])):
         items = ((number, f"{file}: record {number}", item) for number, item in enumerate(document, 1))
@@ -225,10 +226,10 @@ def _read_document(document: Any, file: str, source: Source, on_bad: OnBad) -> I
     elif not (found and found.recognises(document)):
         raise UnknownFormat(f"{file}: {'it holds no attempts' if document == [] else _unknown()}")
     with within(file):
-        yield Record(None, found.read(document, source))
+        yield FileRecord(None, found.read(document, source))
 
 
-def _read_each(items: Iterable[tuple[int, str, Any]], source: Source, on_bad: OnBad) -> Iterator[Record]:
+def _read_each(items: Iterable[tuple[int, str, Any]], source: Source, on_bad: OnBad) -> Iterator[FileRecord]:
     for number, place, document in items:
         try:
             with within(place):
@@ -238,4 +239,4 @@ def _read_each(items: Iterable[tuple[int, str, Any]], source: Source, on_bad: On
         except InputError as error:
             on_bad(error)
         else:
-            yield Record(number, imported)
+            yield FileRecord(number, imported)

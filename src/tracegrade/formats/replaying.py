@@ -9,12 +9,12 @@ from .._util.values import brief, first_difference, join_pointer, same
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey, answer_keys, play
 from ..grading.attempt import reference_call
+from ..published.tau2.rules import Communicated
 from ..suite.options import TaskOptions
 from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import ERRORED_ENDINGS, Call, Message, Recorded, Step, ToolInfo, Trace
 from ..users.tools import user_tools
-from .tau_scoring import Communicated
 
 
 class TaskFinder:
@@ -28,6 +28,7 @@ class TaskFinder:
                 self._by_prompt.setdefault(_plain(task.prompt), []).append(task.id)
 
     def match(self, trace: Trace) -> str | None:
+        """Find the trace's task, note it on the trace and return its id."""
         recorded = trace.recorded = trace.recorded or Recorded()
         if recorded.expected is None:
             said = (each.text for each in trace.events if isinstance(each, Message) and each.role == "user")
@@ -45,17 +46,19 @@ def _plain(text: str) -> str:
 
 
 def can_replay(trace: Trace) -> bool:
+    """Whether an imported trace has expected calls or a task, and did not error."""
     recorded = trace.recorded or Recorded()
     return trace.ending not in ERRORED_ENDINGS and (recorded.expected is not None or recorded.suite_task is not None)
 
 
 def refuse_to_reset(suite: Suite | None) -> None:
+    """Raise InputError if the suite's environment must not be used for replays."""
     if suite and suite.environment.is_only_for_runs:
         raise InputError(f"the environment of {suite.name} is not declared safe to replay")
 
 
 async def key_for_import(suite: Suite, trace: Trace, tools: Mapping[str, ToolInfo], timeout: float | None) -> AnswerKey:
-    """The file's own expected calls come first: tasks differ between versions of a published suite."""
+    """The answer key for an imported trace. The file's own expected calls win, since tasks differ between versions."""
     refuse_to_reset(suite)
     recorded = trace.recorded
     assert recorded is not None  # see can_replay
@@ -95,7 +98,7 @@ def _own_task(suite: Suite, id: str) -> Task | None:
 
 
 async def replay_into(trace: Trace, suite: Suite, key: AnswerKey, timeout: float | None) -> None:
-    """Give each call the changes it makes. Its reply stays the recorded one, which is what the agent acted on."""
+    """Replay the calls to record their state changes. Each keeps its recorded reply, which the agent acted on."""
     if not suite.environment.replayable:
         raise InputError(f"the environment of {suite.name} is not declared safe to replay")
     recorded = [(event, call) for event in trace.events for call in event.calls]
@@ -118,20 +121,21 @@ async def replay_into(trace: Trace, suite: Suite, key: AnswerKey, timeout: float
 
 
 def _is_replayable(call: Call, suite: Suite, key: AnswerKey) -> bool:
-    """A call that was never answered may never have run, and a tool such as `think` needs no environment."""
+    """Whether to replay a call. An unanswered one may never have run, and a tool such as `think` needs no replay."""
     info = key.guide.tools.get(call.tool)
     is_aside = call.tool not in suite.environment.tools and info is not None and info.kind == "generic"
     return call.reached_the_tool and not is_aside
 
 
 def same_reply(recorded: Call, replayed: Call) -> bool:
-    """Errors may be worded otherwise, and JSON may be laid out otherwise or have gained fields since."""
+    """Whether two replies agree, apart from an error's wording, JSON layout and fields added since."""
     if recorded.error or replayed.error:
         return bool(recorded.error) == bool(replayed.error)
     return recorded.result == replayed.result or same(*_comparable(recorded, replayed))
 
 
 def difference(recorded: Call, replayed: Call) -> str:
+    """Describe the first difference between two replies."""
     old, new = _comparable(recorded, replayed)
     path, old, new = first_difference(old, new)
     place = f" at {join_pointer(path)}" if path else ""

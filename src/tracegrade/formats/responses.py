@@ -4,12 +4,22 @@ from typing import Any
 
 from msgspec import Struct
 
+from .._util.documents import shaped, within
 from .._util.values import digest
 from ..errors import InputError
 from ..trace import Step
 from .base import Format, Imported, Source
-from .documents import shaped, within
-from .transcript import Logged, Transcript, exchange_in, got_error, ids_of, labels_of, schemas_of, text_of, usage_in
+from .transcript import (
+    LoggedRequest,
+    Transcript,
+    exchange_in,
+    got_error,
+    ids_of,
+    labels_of,
+    schemas_of,
+    text_of,
+    usage_in,
+)
 
 _ONLY_HERE = ("function_call", "function_call_output", "custom_tool_call", "reasoning")
 _UNCLEAR_USAGE = "Rollouts with several model calls and one token count have unknown usage: it may be the last call's."
@@ -41,6 +51,7 @@ class _Body(Struct):
 
 
 def recognises(document: Any) -> bool:
+    """Whether the document holds Responses items, a request with its response, or a rollout."""
     if isinstance(document, list):
         return any(isinstance(each, dict) and each.get("type") in _ONLY_HERE for each in document)
     if not isinstance(document, dict):
@@ -52,6 +63,7 @@ def recognises(document: Any) -> bool:
 
 
 def read(document: Any, source: Source) -> Imported:
+    """Read one conversation, logged request or rollout."""
     record = document if isinstance(document, dict) else {"input": document}
     asked, answered = exchange_in(record)
     answered = answered or (record if "output" in record else {})
@@ -75,13 +87,13 @@ def read(document: Any, source: Source) -> Imported:
     task, trial, recorded = labels_of(record)
     if is_rollout and not task:
         task = f"prompt-{digest(text_of(request.input))[:8]}"  # rollouts of one prompt are its trials
-    if offered := request.tools or response.tools:
-        recorded.schemas = schemas_of([*_flattened(offered), *({"name": name} for name in items.built_in)])
+    if declared := request.tools or response.tools:
+        recorded.schemas = schemas_of([*_flattened(declared), *({"name": name} for name in items.built_in)])
     name = "nemo-gym" if is_rollout else "openai-responses"
     traces = [items.transcript.trace(task, trial, recorded)]
     failed = not (made or is_rollout) and got_error(record, answered)
     model = None if failed else response.model or request.model  # a request may use an alias of the model that answers
-    imported = Logged(name, name, model, traces, {}, 1, ids=ids_of(record), failed=failed)
+    imported = LoggedRequest(name, name, model, traces, {}, 1, ids=ids_of(record), failed=failed)
     imported.notes = [_UNCLEAR_USAGE] * bool(usage and len(made) > 1)
     imported.may_continue = failed or (bool(answered) and not is_rollout)
     return imported
@@ -93,7 +105,7 @@ def _flattened(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 class _Items:
-    """The model's items up to the next reply from a tool or the user are one step."""
+    """Builds a transcript from items. The model's items up to the next tool reply or user message are one step."""
 
     def __init__(self) -> None:
         self.transcript = Transcript()

@@ -5,12 +5,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from .._util.documents import shaped
 from .._util.json_text import parse_json
 from ..trace import Recorded, Usage
 from .base import Format, Imported, Source
-from .documents import shaped
-from .tau_messages import Amount, Count, ToolCall
-from .transcript import Transcript, text_of
+from .transcript import Amount, Count, ToolCall, Transcript, text_of
 
 
 class _Step(Struct):
@@ -48,12 +47,14 @@ class _File(Struct):
 
 
 def recognises(document: Any) -> bool:
+    """Whether the document is a SWE-agent trajectory."""
     if not (isinstance(document, dict) and isinstance(steps := document.get("trajectory"), list)):
         return False
     return "history" in document or any(isinstance(step, dict) and "action" in step for step in steps[:1])
 
 
 def read(document: Any, source: Source) -> Imported:
+    """Read one trajectory as one unscored attempt."""
     file = shaped(document, _File)
     history = [message for message in file.history if not message.is_demo]
     transcript = Transcript()

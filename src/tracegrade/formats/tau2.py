@@ -1,19 +1,20 @@
 """Result files of tau2-bench (sierra-research/tau2-bench): the run's settings, its tasks and its simulations."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any
 
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from .._util.documents import shaped, within
+from .._util.values import brief
 from ..errors import InputError
-from ..trace import NO_USAGE, Ending, Recorded, Trace, Usage, total_usage
-from .base import Imported
-from .documents import shaped, within
-from .tau2_outcomes import Outcomes
-from .tau2_records import Results, Simulation
-from .tau_messages import ChatMessage, events_of
-from .tau_scoring import crash_ending, outcome_notes, short_reward
-from .tau_tools import TAU2_TOOLS
-from .trials import number_trials
+from ..published.tau2.rules import TAU2_TOOLS, Criteria, ExpectedAction
+from ..suite.checks import is_success
+from ..trace import NO_USAGE, RECORDED_UNMET, Ending, ExpectedCall, Recorded, Trace, Usage, total_usage
+from .base import Imported, crash_ending, short_reward
+from .tau_common import STATE_DIFFERS, ChatMessage, events_of, never_said, number_trials, outcome_notes
+from .transcript import Amount, Count
 
 _STOPS = ("user_stop", "agent_stop")
 _CRASHES = ("infrastructure_error", "unexpected_error")
@@ -27,16 +28,190 @@ _ENDINGS: dict[str, tuple[Ending, str]] = {
 }
 
 
+class _Task(Struct):
+    id: str | int
+    evaluation_criteria: Criteria | None = None
+
+
+class _DatabaseCheck(Struct):
+    db_match: bool
+
+
+class _ActionCheck(Struct):
+    action: ExpectedAction
+    action_match: bool
+
+
+class _Predicate(Struct):
+    func_name: str
+    arguments: dict[str, Any] = {}
+
+
+class _PredicateCheck(Struct):
+    env_assertion: _Predicate
+    met: bool
+
+
+class _LanguageCheck(Struct):
+    nl_assertion: str
+    met: bool
+
+
+class _CommunicateCheck(Struct):
+    info: str
+    met: bool
+
+
+class _RewardInfo(Struct):
+    reward: float | None
+    db_check: _DatabaseCheck | None = None
+    action_checks: list[_ActionCheck] | None = None
+    env_assertions: list[_PredicateCheck] | None = None
+    nl_assertions: list[_LanguageCheck] | None = None
+    communicate_checks: list[_CommunicateCheck] | None = None
+    reward_basis: list[str] | None = None
+    info: dict[str, Any] | None = None
+
+    @property
+    def evaluated(self) -> bool:
+        """An attempt that was cut short gets a reward of 0 without any check being made."""
+        checks = (self.db_check, self.action_checks, self.env_assertions, self.nl_assertions, self.communicate_checks)
+        return any(checks)
+
+
+class _Simulation(Struct):
+    task_id: str | int
+    messages: list[ChatMessage] | None
+    trial: Count | None = None
+    termination_reason: str | None = None
+    reward_info: _RewardInfo | None = None
+    duration: Amount | None = None
+    agent_cost: Amount | None = None
+    user_cost: Amount | None = None
+    info: dict[str, Any] | None = None
+    ticks: list[Any] | None = None
+
+
+class _Participant(Struct):
+    implementation: str | None = None
+    llm: str | None = None
+
+
+class _Domain(Struct):
+    domain_name: str | None = None
+
+
+class _RunInfo(Struct):
+    num_trials: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    agent_info: _Participant = field(default_factory=_Participant)
+    user_info: _Participant = field(default_factory=_Participant)
+    environment_info: _Domain = field(default_factory=_Domain)
+
+    @property
+    def solo(self) -> bool:
+        """There is no user: the agent works from a ticket, and has the user's tools too."""
+        return "solo" in (self.agent_info.implementation or "") or self.user_info.implementation == "dummy_user"
+
+
+class _Results(Struct):
+    simulations: list[Any] = []  # shaped one at a time, so that an error can name the record
+    tasks: list[_Task] = []
+    info: _RunInfo = field(default_factory=_RunInfo)
+    simulation_index: list[Any] | None = None
+
+
+class _OutcomeReader:
+    """Reads each attempt's expected calls and outcome. Its own checks win over the file's tasks, as they scored it."""
+
+    def __init__(self, tasks: Sequence[_Task], simulations: Sequence[_Simulation], solo: bool) -> None:
+        self._solo = solo
+        self._criteria = {str(task.id): task.evaluation_criteria or Criteria() for task in tasks}
+        self._checked: dict[str, list[ExpectedAction]] = {}
+        self.disagreements = 0
+        for simulation in simulations:
+            task, actions = str(simulation.task_id), _checked_actions(simulation.reward_info)
+            if actions is not None:
+                self._checked.setdefault(task, actions)
+                if task in self._criteria:
+                    self.disagreements += _calls(actions) != _calls(self._criteria[task].actions or [])
+        if self.disagreements:
+            self._criteria = {}  # the ids do not point at the tasks, so no task can stand in for missing checks
+
+    def recorded(self, simulation: _Simulation) -> Recorded:
+        task, info = str(simulation.task_id), simulation.reward_info or _RewardInfo(None)
+        criteria = self._criteria.get(task, Criteria())
+        actions = _checked_actions(info)
+        if actions is None:
+            actions = self._checked.get(task, criteria.actions)
+        if info.evaluated:
+            criteria = Criteria(
+                communicate_info=[check.info for check in info.communicate_checks or ()],
+                nl_assertions=[check.nl_assertion for check in info.nl_assertions or ()],
+                reward_basis=criteria.reward_basis if info.reward_basis is None else info.reward_basis,
+            )
+        basis, checks = criteria.basis, info.action_checks
+        return Recorded(
+            passed=is_success(info.reward),
+            reward=info.reward,
+            state_matched=info.db_check.db_match if info.db_check else None,
+            state_decides="DB" in basis,
+            expected=None if actions is None else list(map(self._expected, actions)),
+            expected_matched=(sum(check.action_match for check in checks), len(checks)) if checks else None,
+            must_say=list(criteria.communicate_info or ()) if "COMMUNICATE" in basis else [],
+            rubric=list(criteria.nl_assertions or ()) if "NL_ASSERTION" in basis else [],
+            failures=[] if is_success(info.reward) else _failures(info, basis),
+            termination=simulation.termination_reason,
+        )
+
+    def _expected(self, action: ExpectedAction) -> ExpectedCall:
+        by_user = action.requestor == "user" and not self._solo
+        return ExpectedCall(action.name, action.arguments, "user" if by_user else "agent", action.compare_args)
+
+
+def _checked_actions(info: _RewardInfo | None) -> list[ExpectedAction] | None:
+    """Null checks mean either that none were made or that no action was expected. A note tells which."""
+    if info is None:
+        return None
+    if info.action_checks:
+        return [check.action for check in info.action_checks]
+    return [] if "No actions to evaluate" in str((info.info or {}).get("action")) else None
+
+
+def _calls(actions: list[ExpectedAction]) -> list[object]:
+    return [(action.name, action.arguments) for action in actions]
+
+
+def _failures(info: _RewardInfo, basis: Sequence[str]) -> list[str]:
+    failed = {
+        "DB": [STATE_DIFFERS] if info.db_check and not info.db_check.db_match else [],
+        "ENV_ASSERTION": [
+            f"the final state fails {check.env_assertion.func_name} {brief(check.env_assertion.arguments, 200)}"
+            for check in info.env_assertions or ()
+            if not check.met
+        ],
+        "ACTION": [
+            f"the expected call {check.action.name} {brief(check.action.arguments, 200)} was never made"
+            for check in info.action_checks or ()
+            if not check.action_match
+        ],
+        "COMMUNICATE": [never_said(check.info) for check in info.communicate_checks or () if not check.met],
+        "NL_ASSERTION": [RECORDED_UNMET + check.nl_assertion for check in info.nl_assertions or () if not check.met],
+    }
+    return [sentence for part, sentences in failed.items() if part in basis for sentence in sentences]
+
+
 def recognises(document: Any) -> bool:
+    """Whether the document is a tau2-bench results file."""
     return isinstance(document, dict) and ("simulations" in document or "simulation_index" in document)
 
 
 def read(document: dict[str, Any]) -> Imported:
-    results = shaped(document, Results)
+    """Read every simulation as an attempt."""
+    results = shaped(document, _Results)
     info, simulations = results.info, _simulations(results)
     notes: list[str] = []
     trials, planned = number_trials([(str(each.task_id), each.trial) for each in simulations], info.num_trials, notes)
-    outcomes = Outcomes(results.tasks, simulations, info.solo)
+    outcomes = _OutcomeReader(results.tasks, simulations, info.solo)
     traces = []
     for number, (simulation, trial) in enumerate(zip(simulations, trials, strict=True), 1):
         with within(f"record {number}"):
@@ -68,7 +243,7 @@ def read(document: dict[str, Any]) -> Imported:
     )
 
 
-def _simulations(results: Results) -> list[Simulation]:
+def _simulations(results: _Results) -> list[_Simulation]:
     if not results.simulations:
         if results.simulation_index:
             raise InputError("its simulations are kept in separate files; save the run in tau2's single-file format")
@@ -76,14 +251,14 @@ def _simulations(results: Results) -> list[Simulation]:
     simulations = []
     for number, record in enumerate(results.simulations, 1):
         with within(f"record {number}"):
-            simulation = shaped(record, Simulation)
+            simulation = shaped(record, _Simulation)
             if simulation.ticks and not simulation.messages:
                 raise InputError("it is a full-duplex voice simulation, with ticks in place of messages")
         simulations.append(simulation)
     return simulations
 
 
-def _trace(simulation: Simulation, trial: int, recorded: Recorded, solo: bool) -> Trace:
+def _trace(simulation: _Simulation, trial: int, recorded: Recorded, solo: bool) -> Trace:
     messages = simulation.messages or []
     # With no user to open a turn, the ticket does.
     trace = Trace(str(simulation.task_id), trial, events_of(messages, turn=int(solo)), recorded=recorded)
@@ -112,7 +287,7 @@ def _spend(messages: list[ChatMessage], total_cost: float | None, nothing: Usage
     return replace(usage, cost=total_cost) if total_cost and not unpriced else usage
 
 
-def _ending(simulation: Simulation) -> tuple[Ending, str | None]:
+def _ending(simulation: _Simulation) -> tuple[Ending, str | None]:
     reason, info = simulation.termination_reason or "", simulation.info or {}
     if reason in _CRASHES:
         return crash_ending(": ".join(str(info[key]) for key in ("error_type", "error") if info.get(key)))

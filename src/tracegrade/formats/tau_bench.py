@@ -4,15 +4,15 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, field
 
+from .._util.documents import shaped, within
 from .._util.json_text import parse_json
 from .._util.values import normalise_numbers, shorten
+from ..published.tau2.rules import TAU_BENCH_TOOLS, domain_of
+from ..suite.checks import is_success
 from ..trace import Ending, ExpectedCall, Recorded, Trace, Usage
-from .base import Imported
-from .documents import shaped, within
-from .tau_messages import ChatMessage, Count, ToolCall, events_of
-from .tau_scoring import STATE_DIFFERS, crash_ending, is_success, never_said, outcome_notes, short_reward
-from .tau_tools import TAU_BENCH_TOOLS, domain_of
-from .trials import number_trials
+from .base import Imported, crash_ending, short_reward
+from .tau_common import STATE_DIFFERS, ChatMessage, events_of, never_said, number_trials, outcome_notes
+from .transcript import Count, ToolCall
 
 _RESPOND = "respond"  # the action that stands for a message to the user
 _REPLY_PREFIX = "API output: "
@@ -57,10 +57,12 @@ class _Attempt(Struct):
 
 
 def recognises(document: Any) -> bool:
+    """Whether the document is a list of tau-bench attempts."""
     return isinstance(document, list) and any(isinstance(each, dict) and "traj" in each for each in document)
 
 
 def read(document: list[Any]) -> Imported:
+    """Read every record as an attempt."""
     traces, written = [], []
     for number, record in enumerate(document, 1):
         with within(f"record {number}"):
@@ -138,7 +140,7 @@ def _with_written_calls(messages: list[ChatMessage]) -> list[ChatMessage]:
 
 def _written_action(text: str) -> ChatMessage:
     thought, _, written = text.rpartition("Action:")
-    # What is no action reaches the user as it stands.
+    # Text that is not an action reaches the user unchanged.
     message = ChatMessage("assistant", written.strip(), reasoning=thought.strip().removeprefix("Thought:").strip())
     try:
         action = parse_json(written)

@@ -3,18 +3,19 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta, Struct
+
+from .._util.documents import shaped
 from .._util.json_text import parse_json
 from .._util.values import normalise_numbers
 from ..errors import InputError
 from ..grading.offered import reports_error
 from ..models.usage import chat_usage
+from ..suite.checks import is_success
 from ..trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
 from .base import Imported
-from .documents import shaped
-from .tau_messages import Count
-from .tau_scoring import is_success
 
 _TASK_KEYS = ("task_id", "instance_id", "task", "_ng_task_index")
 _SESSION_KEYS = ("conversation_id", "session_id")
@@ -22,9 +23,12 @@ _REQUEST_KEYS = ("custom_id", "id")  # these may differ between the requests of 
 _TRIAL_KEYS = ("trial", "_ng_rollout_index")
 _MAX_ID_LENGTH = 200  # a longer "task" is the prompt
 
+Count = Annotated[int, Meta(ge=0, le=10**12)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+
 
 @dataclass
-class Logged(Imported):
+class LoggedRequest(Imported):
     """One record, which may be a request in a log."""
 
     ids: dict[str, str] = field(default_factory=dict)  # see `ids_of`
@@ -32,6 +36,8 @@ class Logged(Imported):
 
 
 class Transcript:
+    """Builds a trace's events from chat messages, and pairs tool replies with their calls."""
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.steps: list[Step] = []
@@ -39,12 +45,13 @@ class Transcript:
         self._waiting: list[list[Call]] = []  # unanswered calls, by step
 
     def tell(self, text: str, *, by_user: bool) -> None:
-        """Messages of the user's with no step between are one turn."""
+        """Add a user or system message. User messages with no step between them are one turn."""
         since = self.steps[-1].turn if self.steps else 0
         self._turn += by_user and since == self._turn
         self.events.append(Message("user" if by_user else "system", text, self._turn))
 
     def step(self, text: str = "", reasoning: str = "") -> Step:
+        """Begin the agent's next step."""
         step = Step(len(self.steps) + 1, self._turn, text, [], reasoning or None)
         self.events.append(step)
         self.steps.append(step)
@@ -52,6 +59,7 @@ class Transcript:
         return step
 
     def call(self, tool: str | None, arguments: Any, id: str | None) -> Call:
+        """Add a call to the latest step. Arguments that are not a JSON object mark it as invalid."""
         if not tool:
             raise InputError("it holds a tool call with no name")
         call = Call(tool, {}, id or "")
@@ -69,7 +77,7 @@ class Transcript:
         return call
 
     def answer(self, id: str | None, reply: str, failed: bool | None = None) -> Call:
-        """Ids repeat and may be missing, so a reply goes to the latest step's first open call that fits."""
+        """Give a tool's reply to the latest unanswered call that fits, since ids may repeat or be missing."""
         for calls in reversed(self._waiting):
             for position, call in enumerate(calls):
                 if call.id == id or not (id and call.id):
@@ -81,17 +89,20 @@ class Transcript:
         raise InputError(f"it is a tool's reply, but no call{f' with the id {id!r}' if id else ''} is waiting for one")
 
     def trace(self, task: str, trial: int, recorded: Recorded) -> Trace:
+        """The finished trace."""
         if not self.events:
             raise InputError("it holds no messages")
         return Trace(task, trial, self.events, usage=usage_of_steps(self.steps), recorded=recorded)
 
 
 def usage_of_steps(steps: list[Step]) -> Usage:
+    """The steps' total usage, which is unknown unless every step reports its own."""
     known = [step.usage for step in steps if step.usage]
     return total_usage(known) if known and len(known) == len(steps) else Usage()
 
 
 def usage_in(reply: dict[str, Any]) -> Usage | None:
+    """The usage in a response body, if it reports any."""
     usage = chat_usage(reply, lambda _: None)
     return None if usage == Usage() else usage
 
@@ -124,7 +135,7 @@ def schemas_of(tools: Iterable[dict[str, Any]] | None) -> list[dict[str, Any]]:
 
 
 def labels_of(record: dict[str, Any]) -> tuple[str, int, Recorded]:
-    """The task, trial and outcome that stand beside a conversation, or in its `metadata`."""
+    """The task, trial and outcome given beside a conversation or in its `metadata`."""
     fields = _with_metadata(record)
     task = _first_id(fields, *_TASK_KEYS, *_SESSION_KEYS, *_REQUEST_KEYS)
     trial = _field(fields, Count, *_TRIAL_KEYS) or 0
@@ -170,6 +181,7 @@ def exchange_in(record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
 
 
 def got_error(record: dict[str, Any], response: dict[str, Any]) -> bool:
+    """Whether a logged request was answered with an error."""
     return bool(response.get("error") or ("request" in record and record.get("error")))
 
 
@@ -185,3 +197,19 @@ def _object(value: Any) -> dict[str, Any]:
     except ValueError:
         return {}
     return parsed if isinstance(parsed, dict) else {}
+
+
+class FunctionCall(Struct):
+    """The name and arguments of a Chat Completions tool call."""
+
+    name: str
+    arguments: Any = None
+
+
+class ToolCall(Struct):
+    """A Chat Completions tool call. The name and arguments are under `function`, or in tau2 at the top."""
+
+    id: str | None = None
+    function: FunctionCall | None = None
+    name: str | None = None
+    arguments: Any = None

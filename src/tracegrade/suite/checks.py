@@ -1,6 +1,7 @@
 """Checks written in Python, and finding values in the text of a trace."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -178,3 +179,12 @@ def numbers_in(text: str) -> list[float]:
         number = float(digits.replace(",", ""))
         numbers += [number, -number] if dash else [number]
     return numbers
+
+
+def is_success(reward: float | None) -> bool | None:
+    """Whether a reward is a pass, or None if there is none. Partial credit is not a pass."""
+    if reward is None:
+        return None
+    if not math.isfinite(reward):
+        raise InputError(f"its reward is {reward}; use a number, or null if it is unknown")
+    return 1 - 1e-6 <= reward <= 1 + 1e-6

@@ -25,15 +25,17 @@ def at(value: Any, *path: str | int) -> Any:
 
 
 def listed(value: Any) -> list[Any]:
+    """The value if it is a list, or else an empty list."""
     return value if isinstance(value, list) else []
 
 
 def first_text(*values: Any) -> str:
+    """The first value that is a non-empty string, or else an empty string."""
     return next((value for value in values if value and isinstance(value, str)), "")
 
 
 def text_of(content: Any) -> str:
-    """Text, a list of parts, or any other JSON. An image or a sound is named, and never opened."""
+    """Text, a list of parts or any other JSON, as text. An image or a sound is named, and never opened."""
     if content is None or isinstance(content, str):
         return content or ""
     if isinstance(content, list) and all(_is_part(part) for part in content):
@@ -47,6 +49,7 @@ def _is_part(part: Any) -> bool:
 
 
 def call_of(tool: str, written: Any, id: str) -> Call:
+    """A call from its recorded arguments. Arguments that are not a JSON object mark it as invalid."""
     if written is None or written == "":
         return Call(tool, {}, id)
     try:
@@ -60,6 +63,7 @@ def call_of(tool: str, written: Any, id: str) -> Call:
 
 
 def count(*values: Any) -> int | None:
+    """The first value that is a plausible count."""
     return next((value for value in values if type(value) is int and 0 <= value <= 10**12), None)
 
 

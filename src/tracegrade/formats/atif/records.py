@@ -13,28 +13,28 @@ Extra = dict[str, Any] | None
 OWN_KEY = "tracegrade"  # under `extra`: what an export holds that ATIF has no field for
 
 
-class ToolCall(Struct):
+class AtifToolCall(Struct):
     function_name: str
     tool_call_id: str | None = None
     arguments: Any = None
     extra: Extra = None
 
 
-class Reference(Struct):
+class SubagentReference(Struct):
     trajectory_id: str | None = None
     trajectory_path: str | None = None
     session_id: str | None = None
 
 
-class Result(Struct):
+class ObservationResult(Struct):
     source_call_id: str | None = None
     content: Any = None
-    subagent_trajectory_ref: list[Reference] | None = None
+    subagent_trajectory_ref: list[SubagentReference] | None = None
     extra: Extra = None
 
 
 class Observation(Struct):
-    results: list[Result] = []
+    results: list[ObservationResult] = []
 
 
 class Metrics(Struct):
@@ -53,15 +53,15 @@ class FinalMetrics(Struct):
     total_steps: Count | None = None
 
 
-class Entry(Struct):
-    """ATIF's step, which may also be the user's or the system's."""
+class AtifStep(Struct):
+    """One ATIF step, which may be the agent's, the user's or the system's."""
 
     source: Literal["system", "user", "agent"]
     message: Any = None
     timestamp: str | None = None
     model_name: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[AtifToolCall] | None = None
     observation: Observation | None = None
     metrics: Metrics | None = None
     is_copied_context: bool | None = None
@@ -69,19 +69,21 @@ class Entry(Struct):
     extra: Extra = None
 
     @property
-    def results(self) -> list[Result]:
+    def results(self) -> list[ObservationResult]:
         return self.observation.results if self.observation else []
 
 
-class Agent(Struct):
+class AtifAgent(Struct):
     name: str | None = None
     model_name: str | None = None
     tool_definitions: list[Any] | None = None
 
 
 class Trajectory(Struct):
-    agent: Agent
-    steps: list[Entry]
+    """An ATIF document."""
+
+    agent: AtifAgent
+    steps: list[AtifStep]
     schema_version: str | None = None
     session_id: str | None = None
     trajectory_id: str | None = None
@@ -91,8 +93,8 @@ class Trajectory(Struct):
     extra: Extra = None
 
 
-class Exported(Struct, omit_defaults=True):
-    """The root's `extra.tracegrade`."""
+class ExportMetadata(Struct, omit_defaults=True):
+    """What an export keeps under the root's `extra.tracegrade`."""
 
     version: Literal[1]
     suite: str

@@ -17,7 +17,7 @@ from ...errors import InputError
 from ...store.run import Run, offered_tools, read_info, read_tallies, read_tasks
 from ...store.schema import RunInfo
 from ...trace import Attempt, Call, Event, Message, Step, Trace, Usage
-from .records import OWN_KEY, Exported
+from .records import OWN_KEY, ExportMetadata
 
 SCHEMA_VERSION = "ATIF-v1.7"
 
@@ -48,18 +48,18 @@ def _file_stem(trace: Trace) -> str:
     return f"{readable}-{hashlib.sha256(trace.task.encode()).hexdigest()[:12]}-trial-{trace.trial}"
 
 
-def _exported(attempt: Attempt, info: RunInfo, tags: list[str], unattempted: list[str]) -> Exported:
+def _exported(attempt: Attempt, info: RunInfo, tags: list[str], unattempted: list[str]) -> ExportMetadata:
     trace = _fields(attempt.trace, but=("events",))
     for name in ("grade", "tags"):  # of an earlier export
         trace.get("recorded", {}).pop(name, None)
     user = info.config.get("user")
     model = user.get("model") if isinstance(user, dict) else None
     grade = msgspec.to_builtins(attempt.grade)
-    return Exported(1, info.suite, info.agent, info.trials, trace, grade, tags, info.tools, model, unattempted)
+    return ExportMetadata(1, info.suite, info.agent, info.trials, trace, grade, tags, info.tools, model, unattempted)
 
 
 def _document(
-    trace: Trace, info: RunInfo, name: str, exported: Exported, schemas: list[dict[str, Any]]
+    trace: Trace, info: RunInfo, name: str, exported: ExportMetadata, schemas: list[dict[str, Any]]
 ) -> dict[str, Any]:
     sub_agents = sub_agents_of(trace)
     nested = {step.index for steps in sub_agents.values() for step in steps}

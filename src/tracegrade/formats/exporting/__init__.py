@@ -1,1 +1,1 @@
-"""A run as flat tables and as training data."""
+"""Exports a run as flat tables, as training data and as SWE-bench predictions."""

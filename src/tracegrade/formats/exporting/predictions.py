@@ -9,11 +9,11 @@ from ...errors import InputError
 from ...published.swe_bench.patches import joined
 from ...store.run import Run, read_info, read_state, read_tasks
 from ...trace import ERRORED_ENDINGS
-from .writers import write_json_lines
+from .tables import write_json_lines
 
 
 def write_predictions(run: Run, path: Path, *, trial: int, as_lines: bool, left_out: Counter[str]) -> int:
-    """JSON Lines, or else one JSON document in the shape that the suite's own harness takes."""
+    """Write one trial's patches as JSON Lines, or as the JSON document that the variant's harness reads."""
     info = read_info(run)
     if not (isinstance(trial, int) and 0 <= trial < info.trials):
         raise InputError(f"{run.path} has trials 0 to {info.trials - 1}, not {trial}")

@@ -1,11 +1,16 @@
-"""A run as rows of attempts, steps or calls. Unknown is None."""
+"""A run as rows of attempts, steps or calls, written as CSV, JSON Lines or Parquet. An unknown value is None."""
 
+import csv
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._util.json_text import encode
+from ...errors import InputError
 from ...metrics.tally import tally
 from ...store.run import Run, read_tasks
+from ...suite.csv_files import as_text_cell
 from ...trace import Attempt, Call, CallGrade, Message, Step, StepGrade, Usage
 
 Row = dict[str, Any]
@@ -24,6 +29,9 @@ _COUNTS = (
     *("turns", "steps", "calls", "tool_errors", "steps_graded", "steps_passed"),
     *("calls_graded", "calls_correct", "calls_right_tool", "calls_right_arguments", "unchecked"),
 )
+
+_GROUP_ROWS = 20_000
+_GROUP_CHARACTERS = 16 * 2**20
 
 
 def _json(value: Any) -> str:
@@ -88,11 +96,14 @@ def _call(call: Call) -> Row:
     }
 
 
-class Table(NamedTuple):
+class ExportTable(NamedTuple):
+    """One exportable table: its columns, and how an attempt becomes rows."""
+
     columns: Columns
     rows_of: Callable[[Attempt], Iterator[Row]]
 
     def rows(self, run: Run) -> Iterator[Row]:
+        """The run's rows, one attempt at a time."""
         tags = {task.id: _json(task.tags) for task in read_tasks(run)}
         for attempt in run.attempts():
             task = attempt.trace.task
@@ -103,7 +114,7 @@ class Table(NamedTuple):
 
 
 TABLES = {
-    "attempts": Table(
+    "attempts": ExportTable(
         _KEY
         | {"passed": bool, "reason": str, "ending": str, "tags": str}
         | dict.fromkeys((*_COUNTS, "reference_made", "reference_calls"), int)
@@ -112,8 +123,8 @@ TABLES = {
         | {"scores": str},
         _attempt_rows,
     ),
-    "steps": Table(_KEY | {"turn": int, "step": int, "text": str, "calls": int} | _VERDICT | _SPEND, _step_rows),
-    "calls": Table(
+    "steps": ExportTable(_KEY | {"turn": int, "step": int, "text": str, "calls": int} | _VERDICT | _SPEND, _step_rows),
+    "calls": ExportTable(
         _KEY
         | dict.fromkeys(("turn", "step", "call"), int)
         | dict.fromkeys(("actor", "tool", "arguments", "result", "error", "injected"), str)
@@ -122,3 +133,61 @@ TABLES = {
         _call_rows,
     ),
 }
+
+
+def write_json_lines(rows: Iterable[Row], path: Path) -> int:
+    """Write rows as JSON Lines, and return how many."""
+    written = 0
+    with path.open("wb") as file:
+        for row in rows:
+            file.write(encode(row) + b"\n")
+            written += 1
+    return written
+
+
+def write_csv(rows: Iterable[Row], columns: Columns, path: Path) -> int:
+    """Write rows as CSV that is safe to open in a spreadsheet, and return how many."""
+    written = 0
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerow(columns)
+        # All text is quoted, so that no other separator can start a cell inside it.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        for row in rows:
+            writer.writerow(map(_cell, row.values()))
+            written += 1
+    return written
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return as_text_cell(value) if isinstance(value, str) else value
+
+
+def write_parquet(rows: Iterable[Row], columns: Columns, path: Path) -> int:
+    """Write rows as Parquet, a group at a time, and return how many."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise InputError("Parquet needs pyarrow: run `pip install '.[pyarrow]'` in a clone of tracegrade") from None
+    types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
+    schema = pyarrow.schema([(name, types[kind]) for name, kind in columns.items()])
+    written = 0
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for group in _groups(rows):
+            writer.write_table(pyarrow.Table.from_pylist(group, schema))
+            written += len(group)
+    return written
+
+
+def _groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    group, characters = [], 0
+    for row in rows:
+        group.append(row)
+        characters += sum(len(value) for value in row.values() if isinstance(value, str))
+        if len(group) == _GROUP_ROWS or characters > _GROUP_CHARACTERS:
+            yield group
+            group, characters = [], 0
+    if group:
+        yield group

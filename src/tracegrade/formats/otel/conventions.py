@@ -3,11 +3,11 @@
 from typing import Any
 
 from ...trace import Call, Usage
-from .messages import Said, arguments_in, decoded, first, messages_in, result_text, says_error, schemas_in
+from .messages import SpanMessage, arguments_in, decoded, first, messages_in, result_text, says_error, schemas_in
+from .operations import GenAIOperation, OperationKind, amount, count, usage_from
 from .spans import Record, Span
-from .work import Kind, Work, amount, count, usage_from
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, OperationKind] = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "call_llm", "completion", "llm"), "model"),
     **dict.fromkeys(("execute_tool", "tool", "tools/call", "ai.toolcall"), "tool"),
     **dict.fromkeys(("invoke_agent", "invoke_workflow", "agent", "workflow", "ai.generatetext"), "agent"),
@@ -50,21 +50,24 @@ _DETAIL_EVENTS = ("gen_ai.client.inference.operation.details", "gen_ai.content.p
 _MAX_KEY_PARTS = 20
 
 
-def work_of(span: Span) -> Work:
+def operation_of(span: Span) -> GenAIOperation:
+    """Interpret a span's attributes as a model call, a tool call, an agent or something else."""
     values = _flat(span.attributes)
     for name, details in span.events:
         if name in _DETAIL_EVENTS:
             values = details | values
-    work = Work(_kind(values), span.trace, span.id, span.parent, span.start, span.end, (span.scope, span.name))
-    work.conversation, work.error = str(first(values, *_CONVERSATION) or ""), span.error
-    if work.kind == "tool":
-        _read_tool(work, span, values)
-    elif work.kind != "other":
-        _read_exchange(work, span, values)
-    return work
+    operation = GenAIOperation(
+        _kind(values), span.trace, span.id, span.parent, span.start, span.end, (span.scope, span.name)
+    )
+    operation.conversation, operation.error = str(first(values, *_CONVERSATION) or ""), span.error
+    if operation.kind == "tool":
+        _read_tool(operation, span, values)
+    elif operation.kind != "other":
+        _read_exchange(operation, span, values)
+    return operation
 
 
-def _kind(values: Record) -> Kind:
+def _kind(values: Record) -> OperationKind:
     if values.get("gen_ai.tool.name") == "(merged tools)":  # Google's ADK sums up parallel calls in one more span
         return "other"
     declared = [str(values[key]).lower() for key in _KIND_KEYS if values.get(key)]
@@ -77,57 +80,60 @@ def _kind(values: Record) -> Kind:
     return "model" if first(values, *_MODEL) and has_exchange else "other"
 
 
-def _read_tool(work: Work, span: Span, values: Record) -> None:
+def _read_tool(operation: GenAIOperation, span: Span, values: Record) -> None:
     name = first(values, *TOOL_NAME) or span.name.removeprefix("execute_tool ").removeprefix("tools/call ")
     events = dict(span.events)
     given, reply = first(values, *_ARGUMENTS), first(values, *_RESULT)
     given = events.get("gen_ai.tool.message", {}).get("content") if given is None else given
     reply = decoded(events.get("gen_ai.choice", {}).get("message")) if reply is None else reply
     if values.get("gen_ai.tool.status") == "error":
-        work.error = work.error or ""
-    set_call(work, str(name), first(values, *CALL_ID), given, reply)
+        operation.error = operation.error or ""
+    set_call(operation, str(name), first(values, *CALL_ID), given, reply)
 
 
-def set_call(work: Work, name: str, id: Any, given: Any, reply: Any) -> None:
-    work.has_arguments = given is not None
-    work.call = Call(name, arguments_in(given) if work.has_arguments else {}, str(id or ""), seconds=work.seconds)
-    failed = work.error is not None or says_error(reply)
+def set_call(operation: GenAIOperation, name: str, id: Any, given: Any, reply: Any) -> None:
+    """Set a tool operation's call from its recorded name, id, arguments and reply."""
+    operation.has_arguments = given is not None
+    operation.call = Call(
+        name, arguments_in(given) if operation.has_arguments else {}, str(id or ""), seconds=operation.seconds
+    )
+    failed = operation.error is not None or says_error(reply)
     message = decoded(reply)
     if isinstance(message, dict) and message.get("type") == "tool":  # LangChain's wrapping
         message = message["data"] if isinstance(message.get("data"), dict) else message
         if "tool_call_id" in message:
-            work.call.id = work.call.id or str(message["tool_call_id"] or "")
+            operation.call.id = operation.call.id or str(message["tool_call_id"] or "")
             reply, failed = message.get("content"), failed or message.get("status") == "error"
-    work.call.result = work.error if reply is None else result_text(reply)
-    work.call.error = "tool_error" if failed else None
+    operation.call.result = operation.error if reply is None else result_text(reply)
+    operation.call.error = "tool_error" if failed else None
 
 
-def _read_exchange(work: Work, span: Span, values: Record) -> None:
-    work.model = str(first(values, *_MODEL) or "")
-    work.response_id = str(values.get("gen_ai.response.id") or "")
-    work.usage = _usage(values)
-    work.schemas = schemas_in(_structure(values, _SCHEMAS))
+def _read_exchange(operation: GenAIOperation, span: Span, values: Record) -> None:
+    operation.model = str(first(values, *_MODEL) or "")
+    operation.response_id = str(values.get("gen_ai.response.id") or "")
+    operation.usage = _usage(values)
+    operation.schemas = schemas_in(_structure(values, _SCHEMAS))
     reasons = decoded(first(values, "gen_ai.response.finish_reasons", "llm.finish_reason"))
     reason = reasons[0] if isinstance(reasons, list) and reasons else reasons
-    work.stop = reason if isinstance(reason, str) else None
+    operation.stop = reason if isinstance(reason, str) else None
 
     asked, answered = _from_events(span, values)
-    work.inputs = messages_in(_structure(values, _INPUTS), "user") or asked
-    work.inputs = work.inputs or messages_in(first(values, "ai.prompt.messages", "input.value"), "user")
-    work.inputs[:0] = messages_in(values.get("gen_ai.system_instructions"), "system")
-    work.outputs = messages_in(_structure(values, _OUTPUTS), "assistant") or answered
-    if work.kind == "model" and not work.outputs:
+    operation.inputs = messages_in(_structure(values, _INPUTS), "user") or asked
+    operation.inputs = operation.inputs or messages_in(first(values, "ai.prompt.messages", "input.value"), "user")
+    operation.inputs[:0] = messages_in(values.get("gen_ai.system_instructions"), "system")
+    operation.outputs = messages_in(_structure(values, _OUTPUTS), "assistant") or answered
+    if operation.kind == "model" and not operation.outputs:
         text, calls = values.get("ai.response.text"), values.get("ai.response.toolCalls")
         vercel = {"content": text, "tool_calls": calls} if text or calls else None
-        work.outputs = reply_in(vercel or first(values, "gen_ai.output", "output.value"))
+        operation.outputs = reply_in(vercel or first(values, "gen_ai.output", "output.value"))
 
 
-def reply_in(value: Any) -> list[Said]:
-    """A model's reply. JSON that is no message is the reply itself: a structured answer."""
-    return messages_in(value, "assistant") or ([Said("assistant", result_text(value))] if decoded(value) else [])
+def reply_in(value: Any) -> list[SpanMessage]:
+    """The messages in a model's reply. JSON that is not a message is a structured answer, and becomes the text."""
+    return messages_in(value, "assistant") or ([SpanMessage("assistant", result_text(value))] if decoded(value) else [])
 
 
-def _from_events(span: Span, values: Record) -> tuple[list[Said], list[Said]]:
+def _from_events(span: Span, values: Record) -> tuple[list[SpanMessage], list[SpanMessage]]:
     events = list(span.events)
     if isinstance(listed := decoded(values.get("events")), list):  # Logfire keeps them in an attribute
         events += [(str(each.get("event.name")), each) for each in listed if isinstance(each, dict)]
@@ -155,7 +161,7 @@ def _usage(values: Record) -> Usage:
     )
     if prompt is not None and completion is not None and total is not None:
         beside, cached = total - prompt - completion, (read or 0) + (written or 0)
-        # Against the conventions, some count these beside the input or the output. The total gives that away.
+        # Against the conventions, some count these apart from the input or the output. The total shows that.
         if beside == cached:
             prompt += cached
         elif beside == thought:

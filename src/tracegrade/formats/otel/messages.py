@@ -19,27 +19,32 @@ _MAX_LITERAL = 100_000  # characters; Python's parser needs far more memory than
 
 
 @dataclass
-class Result:
+class SpanToolResult:
+    """A tool's result inside a message."""
+
     id: str
     text: str
     failed: bool = False
 
 
 @dataclass
-class Said:
+class SpanMessage:
+    """One message of a model's input or output."""
+
     role: str
     text: str = ""
     reasoning: str = ""
     calls: list[Call] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
+    results: list[SpanToolResult] = field(default_factory=list)
 
 
 def first(record: dict[str, Any], *keys: str) -> Any:
+    """The value of the first key that is present and not null."""
     return next((record[key] for key in keys if record.get(key) is not None), None)
 
 
 def decoded(value: Any) -> Any:
-    """Attributes hold structures as JSON text. Any other text stays as it is."""
+    """Parse an attribute that holds a JSON object or array as text. Any other value is returned as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
             return parse_json(value)
@@ -49,14 +54,15 @@ def decoded(value: Any) -> Any:
 
 
 def text_of(value: Any) -> str:
+    """Text as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def messages_in(value: Any, role: str) -> list[Said]:
+def messages_in(value: Any, role: str) -> list[SpanMessage]:
     """The messages of a request or a reply. `role` is for those that name none."""
     value = decoded(value)
     if isinstance(value, str):
-        return [Said(role, value)] if value else []
+        return [SpanMessage(role, value)] if value else []
     if isinstance(value, list):
         return [said for item in value for said in messages_in(item, role)]
     if not isinstance(value, dict):
@@ -72,7 +78,7 @@ def messages_in(value: Any, role: str) -> list[Said]:
             return [*_instructions(value if role == "user" else {}), *messages_in(items, role)]
         if isinstance(value.get("content"), dict):
             return messages_in(value["content"], role)
-    said = Said(_ROLES.get(str(named).lower(), str(named or role).lower()))
+    said = SpanMessage(_ROLES.get(str(named).lower(), str(named or role).lower()))
     if named is None and (kind not in (None, "message") or not {"content", "parts", "tool_calls"} & value.keys()):
         _add_part(said, value)
         if role == "user" and (said.calls or said.results or said.reasoning):
@@ -81,22 +87,22 @@ def messages_in(value: Any, role: str) -> list[Said]:
         return []  # the arguments of some function, not a message
     else:
         _fill(said, value)
-    return [said] if named or said != Said(said.role) else []
+    return [said] if named or said != SpanMessage(said.role) else []
 
 
-def _instructions(request: dict[str, Any]) -> list[Said]:
+def _instructions(request: dict[str, Any]) -> list[SpanMessage]:
     config = request["config"] if isinstance(request.get("config"), dict) else request
     return messages_in(first(config, "system", "system_instruction", "instructions"), "system")
 
 
-def _fill(said: Said, message: dict[str, Any]) -> None:
+def _fill(said: SpanMessage, message: dict[str, Any]) -> None:
     content = first(message, "parts", "contents", "content")
     parsed = decoded(content)
     if isinstance(parsed, list) and parsed and all(map(_is_part, parsed)) and said.role != "tool":
         content = parsed
     if said.role == "tool" and not (isinstance(content, list) and any(map(_is_result, content))):
         failed = message.get("status") == "error"
-        said.results.append(Result(str(first(message, *_CALL_ID) or ""), result_text(content), failed))
+        said.results.append(SpanToolResult(str(first(message, *_CALL_ID) or ""), result_text(content), failed))
         return
     for part in content if isinstance(content, list) else [content]:
         _add_part(said, part)
@@ -122,7 +128,7 @@ def _is_result(part: Any) -> bool:
     return isinstance(part, dict) and (part.get("type") in _RESULTS or bool(keys & part.keys()))
 
 
-def _add_part(said: Said, part: Any) -> None:
+def _add_part(said: SpanMessage, part: Any) -> None:
     if isinstance(part, str):
         said.text = f"{said.text}\n{part}" if said.text else part
     if not isinstance(part, dict):
@@ -144,25 +150,26 @@ def _add_part(said: Said, part: Any) -> None:
             _add_part(said, text)
 
 
-def _add_result(said: Said, part: dict[str, Any]) -> None:
+def _add_result(said: SpanMessage, part: dict[str, Any]) -> None:
     reply = first(part, "response", "result", "output", "content")
     failed = says_error(part) or says_error(reply) or part.get("status") == "error"
-    said.results.append(Result(str(first(part, *_CALL_ID) or ""), result_text(reply), failed))
+    said.results.append(SpanToolResult(str(first(part, *_CALL_ID) or ""), result_text(reply), failed))
 
 
 def says_error(reply: Any) -> bool:
-    """MCP's flag, or Anthropic's."""
+    """Whether a tool's reply has MCP's or Anthropic's error flag."""
     reply = decoded(reply)
     return isinstance(reply, dict) and first(reply, "isError", "is_error") is True
 
 
 def result_text(reply: Any) -> str:
+    """A tool's reply as text."""
     if isinstance(reply, list) and reply and all(_is_part(part) and "text" in part for part in reply):
         return "\n".join(text_of(part["text"]) for part in reply)
     return "" if reply is None else text_of(reply)
 
 
-def _add_call(said: Said, written: Any) -> None:
+def _add_call(said: SpanMessage, written: Any) -> None:
     if not isinstance(written, dict):
         return
     written = written["tool_call"] if isinstance(written.get("tool_call"), dict) else written
@@ -190,7 +197,7 @@ def _object(value: Any) -> dict[str, Any] | None:
 
 
 def arguments_in(value: Any) -> dict[str, Any]:
-    """What a tool's span gives as its input. That is the framework's writing, so it is never the model's fault."""
+    """The arguments in a tool's span. The framework wrote them, so a malformed value is not the model's fault."""
     arguments = _object(value)
     if arguments is None and isinstance(value, str) and value.startswith("{") and len(value) < _MAX_LITERAL:
         try:

@@ -1,37 +1,234 @@
-"""OpenTelemetry files as a trace format."""
+"""OpenTelemetry files as a trace format, including the exact reading of tracegrade's own exports."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
+
+from ..._util.documents import shaped, within
 from ...errors import InputError
+from ...trace import (
+    ERRORED_ENDINGS,
+    NO_USAGE,
+    AgentInfo,
+    Call,
+    CallError,
+    Ending,
+    Event,
+    Exchange,
+    FaultKind,
+    Message,
+    Recorded,
+    Status,
+    Step,
+    ToolInfo,
+    Trace,
+    Usage,
+)
 from ..base import Format, Imported, Source
-from .attempts import import_work
-from .conventions import work_of
-from .own import is_own, read_own
+from ..own_exports import check_exported
+from .attempts import import_operations
+from .conventions import operation_of
+from .messages import decoded, schemas_in
 from .spans import Span, holds_spans, spans_in
+
+Count = Annotated[int, Meta(ge=0, le=10**6)]
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+_PREFIX = "tracegrade."
+_JSON = ("usage", "user_usage", "recorded", "tools", "agents", "app")
+
+
+class _Run(Struct):
+    suite: str = "opentelemetry"
+    agent: str | None = None
+    trials: Count = 1
+    tools: dict[str, ToolInfo] = {}
+
+
+class _Attempt(Struct):
+    task: str
+    trial: Count
+    status: Status
+    events: Count
+    calls: Count
+    ending: Ending = "finished"
+    error: str | None = None
+    reason: str | None = None
+    usage: Usage = Usage()
+    user_usage: Usage = NO_USAGE
+    seconds: Seconds | None = None
+    started_at: Seconds | None = None
+    retries: Count = 0
+    faults: list[str] = []
+    recorded: Recorded | None = None
+    agents: list[AgentInfo] = []
+
+
+class _AppStep(Struct):
+    agent: str | None
+    started_by: str | None
+    exchange: Exchange
+    text: str
+    reasoning: str | None
+
+
+class _Event(Struct):
+    event: Count
+    turn: Count
+    step: Count = 0
+    role: Literal["system", "user"] | None = None
+    text: str = ""
+    is_last: bool = False
+    usage: Usage | None = None
+    seconds: Seconds | None = None
+    flags: list[str] = []
+    app: _AppStep | None = None
+
+
+class _Call(Struct):
+    event: Count
+    call: Count
+    actor: Literal["agent", "user"] = "agent"
+    raw_arguments: str | None = None
+    error: CallError | None = None
+    injected: FaultKind | None = None
+    turn: Count = 0
+    seconds: Seconds | None = None
+
+
+def _is_own(span: Span) -> bool:
+    """Whether this is the root span of an attempt that tracegrade exported."""
+    return "tracegrade.events" in span.attributes
+
+
+def _read_own(spans: Sequence[Span]) -> Imported:
+    """Read tracegrade's own export, whose `tracegrade.*` attributes leave nothing to be inferred."""
+    by_trace: dict[str, list[Span]] = defaultdict(list)
+    for span in spans:
+        by_trace[span.trace].append(span)
+    roots = [span for span in spans if _is_own(span)]
+    traces = []
+    for root in roots:
+        with within(f"trace {root.trace}"):
+            traces.append(_trace(root, by_trace[root.trace]))
+            check_exported(traces[-1])
+    runs = [shaped(_fields(root.resource), _Run) for root in roots]
+    if len({(run.suite, run.agent) for run in runs}) > 1:
+        raise InputError("it holds the exports of several suites or agents; a run has one, so import them apart")
+    run = runs[0]
+    trials = max(run.trials, *(trace.trial + 1 for trace in traces))
+    return Imported("opentelemetry", run.suite, run.agent, traces, run.tools, trials)
+
+
+def _fields(attributes: dict[str, Any]) -> dict[str, Any]:
+    fields = {key.removeprefix(_PREFIX): value for key, value in attributes.items() if key.startswith(_PREFIX)}
+    return {key: decoded(value) if key in _JSON else value for key, value in fields.items()}
+
+
+def _trace(root: Span, spans: list[Span]) -> Trace:
+    told = shaped(_fields(root.attributes), _Attempt)
+    events: dict[int, Event] = {}
+    calls: dict[tuple[int, int], Call] = {}
+    for span in spans:
+        fields = _fields(span.attributes)
+        if "call" in fields:
+            place = shaped(fields, _Call)
+            calls[place.event, place.call] = _call(span, place)
+        elif "event" in fields:
+            event = shaped(fields, _Event)
+            events[event.event] = _event(span, event)
+    if len(events) != told.events or len(calls) != told.calls or any(event not in events for event, _ in calls):
+        raise InputError(f"spans are missing: {len(events) + len(calls)} of {told.events + told.calls} are here")
+    for (position, _), call in sorted(calls.items()):
+        events[position].calls.append(call)
+
+    recorded = told.recorded or Recorded()
+    recorded.schemas = schemas_in(root.attributes.get("gen_ai.tool.definitions"))
+    passed = {"passed": True, "failed": False}.get(told.status)
+    if passed != recorded.passed:
+        recorded.passed, recorded.reward = passed, None
+        recorded.failures = [told.reason] if told.reason and told.ending == "finished" else []
+    ending, error = told.ending, told.error
+    if told.status == "errored" and ending not in ERRORED_ENDINGS:  # a check or a judge crashed
+        ending, error = "infrastructure_error", told.reason
+    return Trace(
+        told.task,
+        told.trial,
+        [events[position] for position in sorted(events)],
+        ending,
+        error,
+        told.usage,
+        told.user_usage,
+        told.seconds,
+        told.started_at,
+        told.retries,
+        told.faults,
+        None if recorded == Recorded() else recorded,
+        agents=told.agents,
+    )
+
+
+def _event(span: Span, told: _Event) -> Event:
+    if told.role:
+        return Message(told.role, told.text, told.turn, [], told.is_last)
+    operation = operation_of(span)
+    reply = operation.reply
+    step = Step(
+        told.step,
+        told.turn,
+        reply.text,
+        [],
+        reply.reasoning or None,
+        told.usage,
+        told.seconds,
+        operation.stop,
+        told.flags,
+    )
+    return replace(step, **asdict(told.app)) if told.app else step
+
+
+def _call(span: Span, told: _Call) -> Call:
+    values = span.attributes
+    return Call(
+        shaped(values.get("gen_ai.tool.name", values.get("tracegrade.tool")), str),
+        shaped(decoded(values.get("gen_ai.tool.call.arguments", {})), dict[str, Any]),
+        shaped(values.get("gen_ai.tool.call.id", ""), str),
+        told.actor,
+        told.raw_arguments,
+        None if "gen_ai.tool.call.result" not in values else shaped(values["gen_ai.tool.call.result"], str),
+        told.error,
+        seconds=told.seconds,
+        injected=told.injected,
+        turn=told.turn,
+    )
 
 
 @dataclass
-class FromSpans(Imported):
-    """With its spans, since another file may hold more of the same traces."""
+class ImportedSpans(Imported):
+    """An import that keeps its spans, since another file may hold more of the same traces."""
 
     spans: list[Span] = field(default_factory=list)
 
 
 def import_spans(spans: list[Span]) -> Imported:
-    return import_work(map(work_of, spans), "opentelemetry")
+    """Read another tool's spans as attempts."""
+    return import_operations(map(operation_of, spans), "opentelemetry")
 
 
 def read(document: Any, source: Source) -> Imported:
+    """Read a file of spans, either tracegrade's own export or another tool's."""
     spans = spans_in(document)
     if not spans:
         raise InputError("it holds no spans")
-    exported = {span.trace for span in spans if is_own(span)}
+    exported = {span.trace for span in spans if _is_own(span)}
     if not exported:
-        return FromSpans(**vars(import_spans(spans)), spans=spans)
-    if stranger := next((span.trace for span in spans if span.trace not in exported), None):
-        raise InputError(f"it mixes a tracegrade export with other traces, such as {stranger}; import them apart")
-    return read_own(spans)
+        return ImportedSpans(**vars(import_spans(spans)), spans=spans)
+    if foreign := next((span.trace for span in spans if span.trace not in exported), None):
+        raise InputError(f"it mixes a tracegrade export with other traces, such as {foreign}; import them apart")
+    return _read_own(spans)
 
 
 FORMAT = Format("OpenTelemetry spans (OTLP JSON, Jaeger JSON or a list of spans)", holds_spans, read)

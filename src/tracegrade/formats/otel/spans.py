@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from ..._util.documents import shaped, within
 from ...errors import InputError
-from ..documents import shaped, within
 from .messages import decoded, first
 
 Record = dict[str, Any]
@@ -31,6 +31,8 @@ _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]+)")
 
 @dataclass
 class Span:
+    """A span as the file has it, before its attributes are interpreted."""
+
     trace: str
     id: str
     parent: str
@@ -45,6 +47,7 @@ class Span:
 
 
 def holds_spans(document: Any) -> bool:
+    """Whether the document holds spans in any of the known layouts."""
     if isinstance(document, list):
         return any(map(holds_spans, document[:5]))
     if not isinstance(document, dict):
@@ -58,7 +61,7 @@ def holds_spans(document: Any) -> bool:
 
 
 def spans_in(document: Any) -> list[Span]:
-    """Each span once, though an exporter that retries sends some twice. Log records become their span's events."""
+    """The document's spans, without those that an exporter sent twice. Log records become their span's events."""
     logs: list[Record] = []
     spans: dict[tuple[str, str], Span] = {}
     for number, (record, scope, resource) in enumerate(_records(document, logs), 1):

@@ -9,9 +9,8 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from ..._util.documents import MAX_LINE_BYTES, decode_json, lines_of, read_bytes, shaped, within
 from ...errors import InputError
-from ...formats.documents import MAX_LINE_BYTES, decode_json, read_bytes, shaped, within
-from ...formats.streams import lines_of
 from ..bridge import Bridge
 from .cards import INSTALL
 

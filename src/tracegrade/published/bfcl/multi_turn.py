@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..._util.documents import within
 from ..._util.values import digest, shorten
 from ...environments.memory import Environment
 from ...errors import InputError
-from ...formats.documents import within
 from ...grading.steps import StepRule
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check

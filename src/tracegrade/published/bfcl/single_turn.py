@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from ..._util.documents import within
 from ..._util.values import digest
 from ...agents.recorder import Recorder, after_one_reply
 from ...environments.memory import Environment
 from ...environments.tools import Tool
 from ...errors import InputError
-from ...formats.documents import within
 from ...grading.steps import GradedSteps, StepRule
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check, Scored

@@ -9,11 +9,20 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..._util.documents import (
+    MAX_LINE_BYTES,
+    as_utf8,
+    decode_json,
+    decompressed,
+    file_chunks,
+    lines_of,
+    parquet_rows,
+    read_json,
+    shaped,
+    within,
+)
 from ..._util.values import digest
 from ...errors import InputError
-from ...formats.documents import MAX_LINE_BYTES, decode_json, file_chunks, read_json, shaped, within
-from ...formats.streams import as_utf8, decompressed, lines_of
-from ..parquet_files import parquet_rows
 
 VERSION = "are_simulation_v1"
 CAPABILITIES = ("execution", "search", "adaptability", "time", "ambiguity")

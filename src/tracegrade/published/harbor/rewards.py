@@ -7,7 +7,7 @@ from ..._util.json_text import parse_json
 from ..._util.values import brief
 from ...environments.shell.rooted import RootedWorkspace
 from ...errors import ToolError
-from ...formats.tau_scoring import is_success
+from ...suite.checks import is_success
 
 _AS_JSON, _AS_TEXT = "/logs/verifier/reward.json", "/logs/verifier/reward.txt"
 

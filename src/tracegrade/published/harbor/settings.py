@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Struct, field
 
+from ..._util.documents import shaped, within
 from ..._util.files import read_toml
 from ...errors import InputError
-from ...formats.documents import shaped, within
 from .trees import MAX_PATH_DEPTH, names_in
 
 _MAX_BYTES = 2**20

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from ..._util.documents import shaped, within
 from ..._util.files import is_file, read_text
 from ...environments.shell.tree import MAX_FILE_BYTES
 from ...errors import InputError
-from ...formats.documents import shaped, within
 from ...suite.records import Misread, plain
 from ...suite.yaml_files import parse_yaml
 

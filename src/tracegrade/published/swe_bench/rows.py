@@ -9,11 +9,20 @@ from typing import Any, Literal
 
 import msgspec
 
+from ..._util.documents import (
+    MAX_LINE_BYTES,
+    as_utf8,
+    decode_json,
+    decompressed,
+    file_chunks,
+    lines_of,
+    parquet_rows,
+    shaped,
+    within,
+    within_limit,
+)
 from ..._util.json_text import parse_json
 from ...errors import InputError
-from ...formats.documents import MAX_LINE_BYTES, decode_json, file_chunks, shaped, within, within_limit
-from ...formats.streams import as_utf8, decompressed, lines_of
-from ..parquet_files import parquet_rows
 
 Variant = Literal["verified", "pro", "live"]
 

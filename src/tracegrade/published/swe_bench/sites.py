@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from ..._util.documents import shaped, within
 from ..._util.files import read_text
 from ...errors import InputError
-from ...formats.documents import shaped, within
 from ...suite.records import Misread
 from ...suite.yaml_files import parse_yaml
 from .rows import Row, Variant

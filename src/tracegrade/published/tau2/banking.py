@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..._util.documents import decode_json, read_bytes, read_json, shaped, within
 from ...errors import InputError
-from ...formats.documents import decode_json, read_bytes, read_json, shaped, within
 from ...grading.answer_key import looks_like_error
 from ...suite.calls import ReferenceCall
 from ...suite.suite import Suite

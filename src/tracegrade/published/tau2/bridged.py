@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..._util.documents import within
 from ...errors import InputError
-from ...formats.documents import within
 from ...suite.calls import ReferenceCall
 from ...suite.suite import suggestion
 from ...suite.task import Task

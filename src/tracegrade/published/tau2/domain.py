@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..._util.documents import within
 from ..._util.values import normalise_numbers, shorten
 from ...environments.base import BaseEnvironment
 from ...environments.memory import Environment
@@ -12,10 +13,6 @@ from ...environments.state import State
 from ...environments.tools import Tool
 from ...environments.views import view_of
 from ...errors import InputError, ToolError
-from ...formats.documents import within
-from ...formats.tau2_records import Action
-from ...formats.tau_scoring import Communicated
-from ...formats.tau_tools import TAU2_TOOLS
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check
 from ...suite.matchers import checked
@@ -27,6 +24,7 @@ from .customer import Customer, customer_prompt
 from .folders import domain_folder, required, text_of, user_guidelines
 from .limits import limit_reached
 from .records import Scenario, TaskRecord, read_splits, read_tasks
+from .rules import TAU2_TOOLS, Communicated, ExpectedAction
 
 GREETING = "Hi! How can I help you today?"
 NATIVE_REWARDS = ("DB", "COMMUNICATE", "NL_ASSERTION")
@@ -111,7 +109,7 @@ def task_of(
     return task
 
 
-def reference_of(actions: Sequence[Action], tools: Mapping[str, Tool]) -> list[ReferenceCall]:
+def reference_of(actions: Sequence[ExpectedAction], tools: Mapping[str, Tool]) -> list[ReferenceCall]:
     for number, action in enumerate(actions, 1):
         if action.name not in tools:
             hint = suggestion(action.name, tools)

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from ..._util.documents import read_json, shaped, within
 from ...errors import InputError
-from ...formats.documents import read_json, shaped, within
-from ...formats.tau2_records import Criteria
 from .folders import present
+from .rules import Criteria
 
 
 class Instructions(Struct):

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ...formats.documents import read_json, shaped, within
+from ..._util.documents import read_json, shaped, within
 
 
 class _Variant(Struct):

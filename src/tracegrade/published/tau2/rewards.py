@@ -8,10 +8,10 @@ import msgspec
 
 from ..._util.values import brief, normalise_numbers
 from ...environments.state import State
-from ...formats.tau2_records import Action
 from ...suite.checks import Check, Scored
 from ...trace import Call, Trace
 from .records import Assertion, TaskCriteria
+from .rules import ExpectedAction
 from .upstream import Setup, UpstreamEnvironment, request_for
 
 
@@ -69,7 +69,7 @@ class _Assertions:
 
 
 class _Actions:
-    def __init__(self, actions: Sequence[Action]) -> None:
+    def __init__(self, actions: Sequence[ExpectedAction]) -> None:
         self._actions = actions
 
     def check(self, start: State, final: State, trace: Trace) -> Scored:
@@ -80,7 +80,7 @@ class _Actions:
         return Scored(True, "every expected call was made")
 
 
-def _is_match(action: Action, call: Call) -> bool:
+def _is_match(action: ExpectedAction, call: Call) -> bool:
     """Upstream's rule. It asks neither who called nor whether the call worked, and misses an argument left out."""
     names = call.arguments if action.compare_args is None else action.compare_args
     given, wanted = (

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...formats.documents import within
+from ..._util.documents import within
 from ...suite.suite import Suite
 from .bridged import bridged_tasks, open_package
 from .domain import suite_of

@@ -13,10 +13,10 @@ from ...environments.base import BaseEnvironment, Reply, Session
 from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import InputError, ToolError
-from ...formats.tau_tools import TAU2_TOOLS
 from ...trace import Change, ToolInfo
 from ...users.tools import UserTool
 from ..bridge import Bridge, BridgeError
+from .rules import TAU2_TOOLS
 
 PYTHON = "TRACEGRADE_TAU2_PYTHON"
 INSTALL = (

@@ -1,18 +1,18 @@
-"""The transcripts of tau-bench and tau2-bench as events. Both are chat messages, spelled a little differently."""
+"""What the result files of tau-bench and tau2-bench share: their transcripts, failure messages and trial numbers."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from .._util.json_text import parse_json
 from .._util.values import normalise_numbers
 from ..errors import InputError
-from ..trace import Call, CallError, Event, Message, Step, Usage
-
-Count = Annotated[int, Meta(ge=0, le=10**12)]
-Amount = Annotated[float, Meta(ge=0, le=1e12)]
+from ..suite.checks import is_success
+from ..trace import ERRORED_ENDINGS, Call, CallError, Event, Message, Step, Trace, Usage
+from .transcript import Amount, Count, ToolCall
 
 # The replies in which the harness, not the tool, turns a call down.
 _UNKNOWN_TOOL = re.compile(r"Unknown action \S*$|Error: Tool '.*' not found")
@@ -22,33 +22,23 @@ _BAD_ARGUMENTS = re.compile(
 )
 _ERROR = re.compile(r"Error\b")
 
-
-class Function(Struct):
-    name: str
-    arguments: Any = None
+STATE_DIFFERS = "the final database differs from the expected one"
 
 
-class ToolCall(Struct):
-    """tau-bench nests the name and arguments under `function`; tau2 does not."""
-
-    id: str | None = None
-    function: Function | None = None
-    name: str | None = None
-    arguments: Any = None
-
-
-class Tokens(Struct):
+class _TokenCounts(Struct):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
 
 
-class Part(Struct):
+class _Part(Struct):
     text: str | None = None
 
 
 class ChatMessage(Struct):
+    """One message of a tau-bench or tau2-bench transcript."""
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Part] | None = None
+    content: str | list[_Part] | None = None
     tool_calls: list[ToolCall] | None = None
     tool_messages: "list[ChatMessage] | None" = None  # tau2's replies to parallel calls, as one message
     tool_call_id: str | None = None
@@ -56,7 +46,7 @@ class ChatMessage(Struct):
     error: bool | None = None
     reasoning: Any = None
     reasoning_content: Any = None
-    usage: Tokens | None = None
+    usage: _TokenCounts | None = None
     cost: Amount | None = None
 
     @property
@@ -67,7 +57,7 @@ class ChatMessage(Struct):
 
     @property
     def spend(self) -> Usage:
-        """A model call is never free of tokens, so zero means not reported, and a cost of zero means unpriced."""
+        """The message's usage. Zero tokens means not reported, and a cost of zero means unpriced."""
         if self.usage is None or not (self.usage.prompt_tokens or self.usage.completion_tokens):
             return Usage(cost=self.cost or None)
         return Usage(self.usage.prompt_tokens, self.usage.completion_tokens, cost=self.cost or None)
@@ -140,3 +130,52 @@ def _error_in(text: str, flagged: bool) -> CallError | None:
     if not (flagged or _ERROR.match(text)):
         return None
     return "invalid_arguments" if _BAD_ARGUMENTS.search(text) else "tool_error"
+
+
+def never_said(info: str) -> str:
+    """The failure message for a fact that the agent had to state."""
+    return f"the agent never said {info!r}"
+
+
+def outcome_notes(traces: list[Trace]) -> list[str]:
+    """Notes on where our success rate may differ from one computed from the file's rewards."""
+    notes = []
+    if errored := sum(trace.ending in ERRORED_ENDINGS for trace in traces):
+        notes.append(
+            f"{errored} of {len(traces)} attempts ended for a cause outside the agent. They are errored here; "
+            "the benchmark's own figures may count them as failures."
+        )
+    rewards = [trace.recorded.reward for trace in traces if trace.recorded]
+    if partial := sum(bool(reward) and not is_success(reward) for reward in rewards):
+        notes.append(f"{partial} of {len(traces)} attempts have a reward other than 0 or 1. Only 1 is a pass.")
+    return notes
+
+
+def number_trials(
+    attempts: Sequence[tuple[str, int | None]], planned: int | None, notes: list[str]
+) -> tuple[list[int], int]:
+    """Renumber (task, trial) pairs so that trials run from 0. Returns each pair's trial, and the number planned."""
+    first: dict[tuple[str, int | None], int] = {}
+    for number, (task, trial) in enumerate(attempts, 1):
+        if trial is not None and first.setdefault((task, trial), number) != number:
+            raise InputError(f"records {first[task, trial]} and {number} are both task {task!r}, trial {trial}")
+    trials = [trial for _, trial in attempts if trial is not None]
+    if not trials:
+        seen: Counter[str] = Counter()
+        for task, _ in attempts:
+            trials.append(seen[task])
+            seen[task] += 1
+        if max(trials):
+            notes.append("The file has no trial numbers; each task's attempts are numbered in file order.")
+    elif len(trials) < len(attempts):
+        number = [trial for _, trial in attempts].index(None) + 1
+        raise InputError(f"record {number} has no trial number, though others have")
+    elif max(trials) >= (planned or 1) and all(task == str(trial) for task, trial in attempts):
+        notes.append("Each attempt's trial number repeats its task id, so the file is read as one trial.")
+        trials = [0] * len(trials)
+    ranks = {trial: rank for rank, trial in enumerate(sorted(set(trials)))}
+    total = max(planned or 0, len(ranks))
+    if max(trials) >= total:
+        notes.append(f"The file's trial numbers ({min(trials)} to {max(trials)}) are renumbered from 0, in order.")
+        trials = [ranks[trial] for trial in trials]
+    return trials, total

@@ -1,6 +1,13 @@
-"""What grading needs to know about the tools of tau's domains. Result files do not say."""
+"""The rules that tau's live suites and its result files share: each tool's kind, and a task's criteria."""
 
-from ..trace import ToolInfo, ToolKind
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ..._util.values import normalise_numbers
+from ...suite.matchers import Matcher
+from ...trace import ToolInfo, ToolKind
 
 _READS = {
     "retail": """find_user_id_by_email find_user_id_by_name_zip get_item_details get_order_details
@@ -28,6 +35,8 @@ _WRITES = {
     "banking_knowledge": """call_discoverable_agent_tool change_user_email log_verification apply_for_credit_card
         call_discoverable_user_tool request_human_agent_transfer submit_referral submit_transaction""",
 }
+
+DEFAULT_BASIS = ("DB", "COMMUNICATE")
 
 
 def _of_kind(kind: ToolKind, domains: dict[str, str]) -> dict[str, ToolInfo]:
@@ -58,3 +67,42 @@ def domain_of(tools: set[str]) -> str | None:
     counts = {domain: len(tools.intersection(f"{_READS[domain]} {_WRITES[domain]}".split())) for domain in _READS}
     best = [domain for domain, count in counts.items() if count == max(counts.values())]
     return best[0] if len(best) == 1 else None
+
+
+class ExpectedAction(Struct):
+    """A call that a task expects."""
+
+    name: str
+    arguments: dict[str, Any] = {}
+    requestor: Literal["assistant", "user"] = "assistant"
+    compare_args: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        normalise_numbers(self.arguments)  # refuses NaN and infinity
+
+
+class Criteria(Struct):
+    """A task's `evaluation_criteria`."""
+
+    actions: list[ExpectedAction] | None = None
+    communicate_info: list[str] | None = None
+    nl_assertions: list[str] | None = None
+    reward_basis: list[str] | None = None
+
+    @property
+    def basis(self) -> tuple[str, ...]:
+        """The checks that count. The others do not, even where the task has data for them."""
+        return DEFAULT_BASIS if self.reward_basis is None else tuple(self.reward_basis)
+
+
+@dataclass(frozen=True)
+class Communicated(Matcher):
+    """An agent message that holds the text, ignoring case. Commas are taken out of the message only."""
+
+    info: str
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, str) and self.info.lower() in value.lower().replace(",", "")
+
+    def spec(self) -> dict[str, Any]:
+        return {"$communicated": self.info}

@@ -1,1 +1,0 @@
-"""ATOF, the event streams of NVIDIA NeMo Relay."""

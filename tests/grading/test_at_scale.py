@@ -15,7 +15,7 @@ from tracegrade import Environment, InputError, Suite, Task, ToolError, evaluate
 from tracegrade.environments.execution import execute
 from tracegrade.grading import solutions
 from tracegrade.grading.answer_key import answer_keys
-from tracegrade.grading.in_a_row import execute_in_a_row
+from tracegrade.grading.batch_replay import execute_batch
 from tracegrade.runner import cores, grading
 from tracegrade.store import writer
 from tracegrade.suite.checks import has_phrase
@@ -92,19 +92,19 @@ def test_a_regrade_that_stops_half_way_leaves_the_old_grades(run):
 
 def test_packed_answer_keys_give_the_same_grades(run, monkeypatch):
     live = stored(run)
-    monkeypatch.setattr(solutions, "MOST_OPEN", 1)
+    monkeypatch.setattr(solutions, "MAX_LOADED", 1)
     assert stored(grade(run, refunds()).path) == live
     assert 0 < summarize(run)["attempts"]["passed"] < 40
 
 
 def test_a_packed_reference_is_not_run_again(monkeypatch):
-    monkeypatch.setattr(solutions, "MOST_OPEN", 1)
+    monkeypatch.setattr(solutions, "MAX_LOADED", 1)
     suite = Suite("shop", make_shop(), [Task(name, "Go.", reference=as_reference(TICKET)) for name in "abc"])
     keys = asyncio.run(answer_keys(suite, suite.tasks, 5))
     assert [list(keys[name].goal.get(("tickets",))) for name in "abca"] == [["T1"], ["T3"], ["T5"], ["T1"]]
 
 
-def test_calls_in_a_row_end_as_they_do_one_by_one():
+def test_calls_in_a_batch_end_as_they_do_one_by_one():
     counter, release = Environment({"count": 0}), threading.Event()
 
     async def later(state):
@@ -126,7 +126,7 @@ def test_calls_in_a_row_end_as_they_do_one_by_one():
         calls = [*(Call("act", {"how": how}) for how in ways), Call("nothing", {})]
         session = await counter.open(await counter.start_state(None))
         if together:
-            await execute_in_a_row(session, counter.tools, calls, 1)
+            await execute_batch(session, counter.tools, calls, 1)
         for call in [] if together else calls:
             await execute(session, counter.tools, call, 1)
         return [(call.result, call.error, call.changes) for call in calls], session.state.get(), session.answered

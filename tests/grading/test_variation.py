@@ -469,7 +469,7 @@ def test_noise_does_not_hide_an_argument(total, status):
 
 @pytest.mark.parametrize(("ids", "at"), [("uuid", None), ("token", "/id"), ("number", "/id"), ("stored", "/id")])
 def test_a_reference_passes_on_what_an_earlier_call_returned(ids, at, tmp_path, monkeypatch):
-    monkeypatch.setattr(solutions, "MOST_OPEN", 0)
+    monkeypatch.setattr(solutions, "MAX_LOADED", 0)
     suite = suite_of(make_desk(ids, "dict"), *OPENINGS, call("add_note", ticket_id=returned(1, at), text="Urgent."))
     right, wrong = (opening("legal", "billing", note_on=queue) for queue in ("billing", "legal"))
     assert attempt(suite, right, tmp_path / "right.db") == ("passed", ["useful"] * 3)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from .._util.values import brief, first_difference, join_pointer, same, split_pointer
 from ..environments.diff import Comparison
-from ..grading.answer_key import AnswerKey, Guide, draws_for, replay
+from ..grading.answer_key import AnswerKey, Guide, repeats_needed, replay
 from ..grading.matching import NO_INFO
 from ..grading.times import TIME
 from ..suite.suite import Suite
@@ -68,7 +68,7 @@ async def what_varies(suite: Suite, key: AnswerKey, replayed: Sequence[Call], ti
     They are not compared with the record.
     """
     varying = set()
-    for _ in range(draws_for(suite, replayed)):
+    for _ in range(repeats_needed(suite, replayed)):
         calls, _ = await replay(suite, key.task, key.start, replayed, timeout)
         for at, (old, new) in enumerate(zip(replayed, calls, strict=True)):
             varying |= {(at, "reply")} if old.result != new.result else set()

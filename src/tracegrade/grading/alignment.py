@@ -28,22 +28,21 @@ from ..trace import Call, Change, Trace
 from .answer_key import AnswerKey, renaming_for
 from .generated import Renaming, is_content_key, is_distinctive, parts_of, place_of, text_of, words_in
 from .lineage import Touched, touched_by
-from .matching import NO_INFO, call_mark
-from .reference import Expected, Reference
-from .solutions import Opened
+from .matching import NO_INFO, call_key
+from .solutions import Expected, LoadedSolution, Reference
 from .times import Period, equally_far, readings
 from .variation import WHOLE, Blank, Blanks, Variation, distance, skeleton, undated
 
-# Of refinement, which ends sooner once it tells no more rows apart. A long chain would take a round for each link.
-_LEAST_ROUNDS, _MOST_VISITS = 6, 50_000
-_MOST_NEAR_MISSES = 30  # in one container, that are compared each with each
+# Limits on colour refinement, which stops once it separates no more rows. A chain takes a round for each link.
+_MIN_ROUNDS, _MAX_VISITS = 6, 50_000
+_MAX_NEAR_MISSES = 30  # in one container, that are compared each with each
 _CLOCK_SLACK = 2  # seconds
 _KEY = ("", "key")  # among a row's cells
 _IS_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE).fullmatch
 
 
 class _Cell(NamedTuple):
-    """A value with blanks, and the words that fill them."""
+    """A value with generated parts (blanks), and the words that fill them."""
 
     value: Any
     blanks: Blanks
@@ -53,7 +52,7 @@ class _Cell(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class _Node:
-    """A row, or an id. The rest of the state is one more row, the root."""
+    """A new row, or a generated id. The rest of the state is one more row, the root."""
 
     slot: Tokens
     path: Tokens = ()
@@ -92,7 +91,7 @@ class _Templates:
 
 
 def _cut(value: Any, blanks: Blanks) -> tuple[Hashable, dict[int, str]]:
-    """What is left of a value without its blanks, and what stood in them. None is left if they do not fit."""
+    """Split a value into its fixed text and the words in its blanks. The text is None if the blanks do not fit."""
     if not blanks:
         return (f"{value:.9g}" if isinstance(value, float) and value % 1 else text_of(value)), {}
     parts, words = [text_of(value)] if WHOLE in blanks else parts_of(value), {}
@@ -105,7 +104,7 @@ def _cut(value: Any, blanks: Blanks) -> tuple[Hashable, dict[int, str]]:
 
 
 class _Graph:
-    """What a state holds that the start does not. With a `variation` it is the goal, and teaches the templates."""
+    """The rows and ids that a state adds to the start. The goal's graph has a `variation`, and fills the templates."""
 
     def __init__(
         self, start: State, state: State, comparison: Comparison, templates: _Templates, variation: Variation | None
@@ -185,7 +184,7 @@ def _pair_alike(goal: list[_Node], made: list[_Node]) -> None:
     """Pair the nodes whose content and links are the same."""
     nodes, count = goal + made, 0
     marks: list[Hashable] = [(node.slot, frozenset(node.content)) for node in nodes]
-    for _ in range(max(_LEAST_ROUNDS, _MOST_VISITS // (len(nodes) or 1))):
+    for _ in range(max(_MIN_ROUNDS, _MAX_VISITS // (len(nodes) or 1))):
         colours: dict[Hashable, int] = {}
         for node, mark in zip(nodes, marks, strict=True):
             node.colour = colours.setdefault(mark, len(colours))
@@ -219,7 +218,7 @@ def _pair_the_rest(goal: _Node, made: _Node) -> None:
         sides = (sorted((row for row in side.children if not row.partner), key=_times_in) for side in (goal, made))
         for ones, others in _grouped(next(sides), next(sides), key):
             pairs = list(zip(ones, others, strict=False))
-            if len(ones) * len(others) <= _MOST_NEAR_MISSES**2:
+            if len(ones) * len(others) <= _MAX_NEAR_MISSES**2:
                 pairs = sorted(itertools.product(ones, others), key=lambda pair: len(pair[0].content ^ pair[1].content))
             for one, other in pairs:
                 if not (one.partner or other.partner):
@@ -238,6 +237,8 @@ def _times_in(row: _Node) -> list[float]:
 
 
 class _Alignment:
+    """Pairs the goal's new rows and ids with an attempt's, and rewrites the goal to match."""
+
     def __init__(self, key: AnswerKey, variation: Variation, calls: Sequence[Call], period: Period) -> None:
         self._key, self._variation, self._period = key, variation, period
         self._goal, comparison, templates = key.goal or key.start, key.guide.comparison, _Templates()
@@ -257,7 +258,7 @@ class _Alignment:
         self._copied, self._is_copy = self._compare_calls()
 
     def _pair_ids(self) -> dict[tuple[str, str], str]:
-        """One to one. A row's own id has the first say, so that a wrong link shows as one."""
+        """Pair ids one to one. A row's own id is paired first, so that a wrong link shows as a wrong link."""
         cells = [
             (at != _KEY and at[-1:] != ("id",), cell, row.partner.cells[at])
             for row in (*self._wanted.rows, self._wanted.root)
@@ -292,11 +293,11 @@ class _Alignment:
         return undated(word).startswith(prefix) and not is_short
 
     def _compare_calls(self) -> tuple[set[int], bool]:
-        """The reference's writes that the attempt made to the letter, and whether it made just those."""
+        """The reference writes that the attempt made exactly, and whether it made no others."""
 
         def mark(call: Call, arguments: dict[str, Any]) -> bytes:
             free_text = dict.fromkeys(self._key.guide.tools.get(call.tool, NO_INFO).free_text)
-            return call_mark(Call(call.tool, arguments | free_text), self._key.guide)
+            return call_key(Call(call.tool, arguments | free_text), self._key.guide)
 
         ran = {at: each.ran for at, each in enumerate(self._key.solution) if each.ran and each.ran.changes}
         wanted = {at: mark(call, self.names.arguments(call.tool, call.arguments)) for at, call in ran.items()}
@@ -411,7 +412,7 @@ def _index_of_partner(row: _Node) -> float:
 
 
 def aligned(key: AnswerKey, trace: Trace) -> AnswerKey:
-    """The key as it would be if the reference had been given this attempt's ids, clock and luck."""
+    """The answer key, rewritten with this attempt's generated ids, times and random values."""
     if key.aligned or not (variation := key.solution.variation):
         return key
     if trace.started_at is None or trace.recorded:  # its changes come from a replay, made since the reference ran
@@ -423,8 +424,8 @@ def aligned(key: AnswerKey, trace: Trace) -> AnswerKey:
         _renamed(each, alignment.names, at in variation.opaque) for at, each in enumerate(key.solution)
     )
     guide = replace(key.guide, reference=reference)
-    task, opened = _with_ids_renamed(key.task, alignment.names), Opened(key.start, alignment.goal(), reference)
-    return replace(key, task=task, guide=guide, free_text=frozenset(), aligned=opened)
+    task, loaded = _with_ids_renamed(key.task, alignment.names), LoadedSolution(key.start, alignment.goal(), reference)
+    return replace(key, task=task, guide=guide, free_text=frozenset(), aligned=loaded)
 
 
 def _with_ids_renamed(task: Task, names: Renaming) -> Task:

@@ -22,22 +22,21 @@ from ..suite.rules import Rule, StepCall
 from ..suite.suite import Suite, comparison_for, suite_for
 from ..suite.task import Task, located
 from ..trace import Call, Change, ToolInfo, ToolKind, Trace
+from .batch_replay import execute_batch
 from .contamination import Watchlist, watchlist
 from .generated import Renaming, leaves_of, passes_on_ids
-from .in_a_row import execute_in_a_row
-from .reference import Expected
-from .solutions import Opened, Shelf, Solution, filled_in, runnable
+from .solutions import Expected, LoadedSolution, ReferenceCache, Solution, filled_in, runnable
 from .times import Period
-from .tool_code import may_draw, may_write
-from .variation import OTHER_WORDS, Learner, Variation
+from .tool_code import may_be_random, may_write
+from .variation import OTHER_WORDS, Variation, VariationLearner
 
 _NONE: frozenset[str] = frozenset()
-_DRAWS = 24  # runs of a reference that draws random numbers: a coin comes up alike in all once in 17 million times
+_RANDOM_REPEATS = 24  # for a reference that uses randomness: a coin flip goes unnoticed once in 17 million
 
 
 @dataclass(frozen=True, slots=True)
 class Guide:
-    """What the step grader knows besides the trace and its outcome."""
+    """The task's grading settings, and what is known of its tools and its reference."""
 
     tools: Mapping[str, ToolInfo]
     reference: Sequence[Expected] | None = None
@@ -64,6 +63,8 @@ class Guide:
 
 @dataclass(frozen=True, slots=True)
 class AnswerKey:
+    """All that is needed to grade attempts at one task. `answer_keys` makes it."""
+
     task: Task
     guide: Guide
     solution: Solution
@@ -71,7 +72,7 @@ class AnswerKey:
     watch: Watchlist
     declared_writes: frozenset[str] = _NONE  # tools whose calls are compared where they change nothing
     stubs: frozenset[str] = _NONE  # those of them whose code cannot change the state
-    aligned: Opened | None = None  # the solution in the terms of one attempt; see `alignment`
+    aligned: LoadedSolution | None = None  # the solution in the terms of one attempt; see `alignment`
 
     @property
     def start(self) -> State:
@@ -80,14 +81,14 @@ class AnswerKey:
     @property
     def goal(self) -> State | None:
         """What the reference leaves; None without one that could be run."""
-        return (self.aligned or self.solution.opened).goal
+        return (self.aligned or self.solution.loaded).goal
 
     @property
     def wanted(self) -> list[Change]:
         """The changes that lead from the start to the goal."""
-        opened, comparison = self.aligned or self.solution.opened, self.guide.comparison
-        if (changes := opened.wanted.get(comparison)) is None:
-            changes = opened.wanted[comparison] = opened.start.diff(opened.goal or opened.start, comparison)
+        loaded, comparison = self.aligned or self.solution.loaded, self.guide.comparison
+        if (changes := loaded.wanted.get(comparison)) is None:
+            changes = loaded.wanted[comparison] = loaded.start.diff(loaded.goal or loaded.start, comparison)
         return changes
 
 
@@ -99,9 +100,10 @@ async def answer_keys(
     strict: bool = True,
     starts: Mapping[str, State] | None = None,
 ) -> dict[str, AnswerKey]:
-    """Run the references. If `strict`, one that meets an undeclared error is bad input.
+    """Run each task's reference, and return the answer keys by task id.
 
-    With `starts`, the environment is not asked for the tasks' start states.
+    If `strict`, a reference that meets an undeclared error raises InputError. `starts` gives the tasks' start states,
+    which are otherwise read from the environment.
     """
     watch = watchlist(suite)
     groups: dict[BaseEnvironment, list[Task]] = defaultdict(list)
@@ -121,7 +123,7 @@ async def answer_keys(
 
 
 def tools_of(keys: Iterable[AnswerKey]) -> dict[str, ToolInfo]:
-    """Of all the tasks' environments."""
+    """The tools of all the tasks' environments, by name."""
     distinct = {id(key.guide.tools): key.guide.tools for key in keys}
     return {name: info for tools in distinct.values() for name, info in tools.items()}
 
@@ -129,13 +131,15 @@ def tools_of(keys: Iterable[AnswerKey]) -> dict[str, ToolInfo]:
 async def _keys_in_one_environment(
     suite: Suite, tasks: Sequence[Task], timeout: float | None, starts: Mapping[str, State] | None, watch: Watchlist
 ) -> AsyncIterator[AnswerKey]:
-    """The kinds of the tools, which the keys share, are settled after the last one."""
+    """The keys share one table of tools, whose kinds are final only after the last key is yielded."""
     environment = suite.environment
     timeout = _timeout_of(tasks[0], timeout)
     logs = await environment.survey(suite, timeout)
     tools = {name: tool.info for name, tool in environment.tools.items()}
     defaults = {name: tool.defaults for name, tool in environment.tools.items() if tool.defaults}
-    shelf = Shelf(await environment.start_state(None) if type(environment) is Environment and not starts else None)
+    cache = ReferenceCache(
+        await environment.start_state(None) if type(environment) is Environment and not starts else None
+    )
     comparisons: dict[tuple[tuple[str, ...], tuple[str, ...]], Comparison] = {}
     kinds: dict[str, ToolKind] = {}
     writes = frozenset(name for name, info in tools.items() if info.kind == "write")
@@ -150,7 +154,7 @@ async def _keys_in_one_environment(
             if tool.defaults:
                 defaults.setdefault(name, tool.defaults)
         _note_kinds(ran or (), kinds)
-        solution = Solution(task, start, ran, goal, shelf)
+        solution = Solution(task, start, ran, goal, cache)
         solution.variation = variation
         ignore = (*task.ignore, *_unchecked(logs, task))
         if (paths := (ignore, task.unordered)) not in comparisons:
@@ -186,7 +190,7 @@ def _unchecked(paths: Iterable[str], task: Task) -> list[str]:
 
 
 def _is_published(task: Task) -> bool:
-    """Such a task keeps its authors' rules, by which ids and order count and only the state does."""
+    """Whether the task is graded by its authors' rules: only the state counts, with exact ids and order."""
     return task.options.reads_allowed or task.options.reference_is_script
 
 
@@ -197,6 +201,7 @@ def _timeout_of(task: Task, timeout: float | None) -> float | None:
 
 
 def undeclared_error(key: AnswerKey) -> str | None:
+    """A message on the first reference call that met an error without declaring it, if any."""
     for number, expected in enumerate(key.guide.reference or (), 1):
         ran = expected.ran
         if ran is None or expected.call.error_expected:
@@ -230,7 +235,7 @@ def _note_kinds(calls: Iterable[Call], kinds: dict[str, ToolKind]) -> None:
 
 @contextlib.asynccontextmanager
 async def fresh_session(suite: Suite, task: Task, start: State) -> AsyncIterator[Session]:
-    """For calls that no agent makes. An outage here errors no attempt; it stops the command."""
+    """A new session for calls that no agent makes. An outage stops the command, since there is no attempt to error."""
     try:
         session = await suite_for(suite, task).environment.open(start)
         session.task = task
@@ -248,7 +253,7 @@ async def play(suite: Suite, task: Task, start: State, calls: Sequence[Call], ti
     timeout = _timeout_of(task, timeout)
     async with fresh_session(suite, task, start) as session:
         if type(session) is MemorySession:
-            await execute_in_a_row(session, tools, calls, timeout)
+            await execute_batch(session, tools, calls, timeout)
             return session.state
         for call in calls:
             await execute(session, tools, call, timeout)
@@ -258,7 +263,7 @@ async def play(suite: Suite, task: Task, start: State, calls: Sequence[Call], ti
 async def replay(
     suite: Suite, task: Task, start: State, earlier: Sequence[Call], timeout: float | None
 ) -> tuple[list[Call], State]:
-    """Make calls again in a fresh session, passing on the ids that they are given this time."""
+    """Run copies of earlier calls in a new session, with generated ids in their arguments replaced by the new ones."""
     if not passes_on_ids(earlier):
         calls = [Call(call.tool, call.arguments, call.id, call.actor, turn=call.turn) for call in earlier]
         return calls, await play(suite, task, start, calls, timeout)
@@ -268,6 +273,7 @@ async def replay(
 
 
 async def replay_in(session: Session, earlier: Iterable[Call], names: Renaming, timeout: float | None) -> list[Call]:
+    """As `replay`, in an open session. `names` is updated with the ids that the calls generate."""
     calls = []
     for old in earlier:
         calls.append(new := names.applied(old))
@@ -280,10 +286,14 @@ def renaming_for(start: State) -> Renaming:
     return Renaming(start.root if isinstance(start.root, OBJECTS) else ())
 
 
-def draws_for(suite: Suite, calls: Iterable[Call]) -> int:
-    """How many more runs of these calls show what they leave to chance."""
+def repeats_needed(suite: Suite, calls: Iterable[Call]) -> int:
+    """How many more runs of these calls are needed to see which of their values are random."""
     tools = suite.environment.tools
-    return _DRAWS if any(name in tools and may_draw(tools[name]) for name in {call.tool for call in calls}) else 1
+    return (
+        _RANDOM_REPEATS
+        if any(name in tools and may_be_random(tools[name]) for name in {call.tool for call in calls})
+        else 1
+    )
 
 
 async def _solve(
@@ -296,7 +306,7 @@ async def _solve(
         return None, None, _NONE, None
     calls, began = runnable(task.reference), time.time()
     if any(is_returned_in(step.arguments) for step in task.reference):
-        goal = await _play_passing_on(suite, task, start, calls, timeout)
+        goal = await _run_with_returned_values(suite, task, start, calls, timeout)
     else:
         goal = await play(suite, task, start, calls, timeout)
     period, tools = Period(began, time.time()), suite.environment.tools
@@ -306,13 +316,13 @@ async def _solve(
     has_free_text = any(first.arguments != second.arguments for first, second in zip(calls, reworded, strict=True))
     if is_published and not has_free_text:
         return calls, goal, _NONE, None
-    learner = Learner(start, goal, calls, period)
+    learner = VariationLearner(start, goal, calls, period)
     # Running the reference again in other words also shows exactly where its free text ends up.
     again, _ = await replay(suite, task, start, reworded, timeout)
     learner.repeated(again)
     if not is_published:
         was_refused = any(bool(old.changes) != bool(new.changes) for old, new in zip(calls, again, strict=True))
-        for _ in range(draws_for(suite, calls) - 1 + was_refused):
+        for _ in range(repeats_needed(suite, calls) - 1 + was_refused):
             learner.repeated((await replay(suite, task, start, calls, timeout))[0])
         await _find_counters(suite, task, start, calls, learner, timeout)
     free_text = _NONE
@@ -322,7 +332,9 @@ async def _solve(
     return calls, goal, free_text, None if is_published else learner.variation() or None
 
 
-async def _play_passing_on(suite: Suite, task: Task, start: State, calls: list[Call], timeout: float | None) -> State:
+async def _run_with_returned_values(
+    suite: Suite, task: Task, start: State, calls: list[Call], timeout: float | None
+) -> State:
     """As `play`, for a reference whose calls take what earlier ones returned."""
     async with fresh_session(suite, task, start) as session:
         for at, step in enumerate(task.reference or ()):
@@ -335,7 +347,7 @@ async def _play_passing_on(suite: Suite, task: Task, start: State, calls: list[C
 
 
 async def _find_counters(
-    suite: Suite, task: Task, start: State, calls: list[Call], learner: Learner, timeout: float | None
+    suite: Suite, task: Task, start: State, calls: list[Call], learner: VariationLearner, timeout: float | None
 ) -> None:
     """An id from a counter is the same in every run, and moves only when something else is created first."""
 

@@ -16,9 +16,9 @@ from .answer_key import AnswerKey, Guide
 from .contamination import signs_of_contamination
 from .matching import match_calls, same_call
 from .outcome import Answer, CheckCrashed, check_ending, check_harm, check_outcome
-from .reference import Expected
+from .reference_free import grade_reference_free
+from .solutions import Expected
 from .steps import grade_steps
-from .unaided import grade_unaided
 
 MAX_CHECKS_KEPT = 100  # a wildcard over a large table makes a result per row
 
@@ -138,7 +138,7 @@ def grade_recorded(trace: Trace, tools: Mapping[str, ToolInfo]) -> Grade:
     state_passed = recorded.passed if state_passed is None else state_passed
     if recorded.expected is None:
         checks.sort(key=lambda check: check.passed)
-        return Grade(status, checks, [], grade_unaided(trace, tools), state_passed, evidence_only=True)
+        return Grade(status, checks, [], grade_reference_free(trace, tools), state_passed, evidence_only=True)
     reference = [Expected(reference_call(each)) for each in recorded.expected]
     return _with_steps(trace, Guide(tools, reference), status, checks, state_passed, [])
 

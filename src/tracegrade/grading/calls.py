@@ -12,10 +12,9 @@ from ..trace import PASSING, Call, CallGrade, Change, CheckResult, Source, Step,
 from .answer_key import Guide
 from .evidence import Evidence
 from .lazy import lazy
-from .matching import NO_INFO, call_mark, differing_arguments, match_calls, pair_near_misses
-from .reference import Expected
-from .solutions import arranged
-from .writes import Effects, Undoing, paths_of, touch
+from .matching import NO_INFO, call_key, differing_arguments, match_calls, pair_near_misses
+from .solutions import Expected, indexed
+from .writes import UndoIndex, WriteEffects, paths_of, touch
 
 _MATCHES = "matches the reference"
 _NOT_FOUND = re.compile(
@@ -35,6 +34,8 @@ def _error_of(call: Call) -> str:
 
 
 class CallGrader:
+    """Grades the agent's calls in one trace. A `position` counts those calls; an `index` counts the reference's."""
+
     def __init__(self, trace: Trace, guide: Guide, checks: Sequence[CheckResult], state_passed: bool | None) -> None:
         self.guide, self.state_passed = guide, state_passed
         self._trace, self._checks = trace, checks
@@ -54,10 +55,10 @@ class CallGrader:
                     )
                     self.step_of.append(event.index)
                     self.versions.append((before, version))
-        self.reference = arranged(guide.reference).of_agent
+        self.reference = indexed(guide.reference).of_agent
         self.matched = match_calls(self.calls, self.reference, guide) if self.reference else {}
         self.grades: list[CallGrade] = []
-        self._wrong_writes = Undoing()
+        self._wrong_writes = UndoIndex()
         self._achieved: dict[int, bool] = {}
 
     @lazy
@@ -77,10 +78,11 @@ class CallGrader:
         return Evidence(self._trace)
 
     @lazy
-    def effects(self) -> Effects:
-        return Effects(self.calls, self._checks, self.guide.comparison)
+    def effects(self) -> WriteEffects:
+        return WriteEffects(self.calls, self._checks, self.guide.comparison)
 
     def grade_all(self) -> list[CallGrade]:
+        """A grade for each call, in order."""
         grades, matched, broken, failed = self.grades, self.matched, {}, []
         calls_for_rules = self.guide.calls_for_rules(self._trace) if self.guide.rules else []
         for rule in reversed(self.guide.rules):
@@ -96,7 +98,7 @@ class CallGrader:
             elif call.error == "invalid_arguments":
                 grade = _grade("wrong_arguments", _error_of(call))
             else:
-                grade = self._on_its_merits(position, call)
+                grade = self._grade_ignoring_rules(position, call)
                 if position in broken:
                     right = call.error is None if grade.right_arguments is None else grade.right_arguments
                     besides = "" if grade.verdict in PASSING else f"; besides, {grade.reason}"
@@ -136,7 +138,7 @@ class CallGrader:
         return sorted(index for index in failed if self._writes(self.reference[index]))
 
     def is_achieved(self, index: int) -> bool:
-        """Whether what a reference write is for came about, by whatever calls."""
+        """Whether the effect of a reference write was achieved, by any calls."""
         paths = paths_of(self.reference[index].changes)
         if self.state_passed or not paths or self.effects.failure_at(paths):
             return bool(self.state_passed)
@@ -146,7 +148,7 @@ class CallGrader:
 
     @lazy
     def meant_as(self) -> dict[int, int]:
-        """For unmatched writes, the missing reference write in whose place each stands."""
+        """Maps each unmatched write to the missing reference write that it was probably meant to be."""
         wanted = [index for index in self.missing_writes if self.state_passed or not self.is_achieved(index)]
         if not wanted:
             return {}
@@ -176,14 +178,14 @@ class CallGrader:
                     free.remove(pairs[position])
         return pairs
 
-    def _on_its_merits(self, position: int, call: Call) -> CallGrade:
+    def _grade_ignoring_rules(self, position: int, call: Call) -> CallGrade:
         if position in self.matched:
             return self._matching(call, self.reference[self.matched[position]])
         kind = self.kind_of(call)
         if kind == "write" and self._is_other_route(position, call):
             return _grade("useful", "a write on another route to the goal", "reference" if self.reference else "rule")
         if self._retry_of(position, call) is not None:
-            return _grade("valid", f"met a passing fault of the environment: {_error_of(call)}")
+            return _grade("valid", f"met a transient fault of the environment: {_error_of(call)}")
         if (earlier := self._repeated(position, call)) is not None:
             if self.calls[earlier].injected:
                 lost = f"step {self.step_of[earlier]}, whose reply was lost"
@@ -199,7 +201,7 @@ class CallGrader:
             return _grade("unneeded", "the task calls for no tool", "reference")
         if kind in ("write", None) and position in self.meant_as:
             return self._in_place_of(call, self.reference[self.meant_as[position]])
-        return self._stray_write(position, call) if kind == "write" else self._look_up(position, call, kind)
+        return self._stray_write(position, call) if kind == "write" else self._lookup(position, call, kind)
 
     def _matching(self, call: Call, expected: Expected) -> CallGrade:
         reason = _MATCHES
@@ -243,7 +245,7 @@ class CallGrader:
             return _grade("unneeded", "a write that nothing asked for, and that left nothing behind")
         return _grade("ungraded", "a write, with no reference to compare it with")
 
-    def _look_up(self, position: int, call: Call, kind: ToolKind | None) -> CallGrade:
+    def _lookup(self, position: int, call: Call, kind: ToolKind | None) -> CallGrade:
         # A tool may crash on a value that it does not know, as `orders[id]` does.
         is_not_found = call.error == "exception" and _NOT_FOUND.match(call.result or "")
         if is_not_found and kind != "generic" and (made_up := self._made_up(position, call)):
@@ -288,9 +290,9 @@ class CallGrader:
 
     def _repeated(self, position: int, call: Call) -> int | None:
         """The earlier call that this one repeats, with nothing changed between and nothing new learnt."""
-        twins = self._twins[position]
-        for at in range(bisect_left(twins, position) - 1, -1, -1):
-            earlier = twins[at]
+        identical = self._identical[position]
+        for at in range(bisect_left(identical, position) - 1, -1, -1):
+            earlier = identical[at]
             if self.versions[earlier][1] != self.versions[position][0]:
                 return None
             other = self.calls[earlier]
@@ -300,31 +302,31 @@ class CallGrader:
         return None
 
     def _retry_of(self, position: int, call: Call) -> int | None:
-        """The later call that shows this one's error to have been a passing fault."""
+        """The later call that shows this one's error to have been a transient fault."""
         if not call.error:
             return None
-        answered, reached = self._next_twins[position]
+        answered, reached = self._next_identical[position]
         if call.injected:
             return reached
         return answered if answered is not None and self.versions[answered][0] == self.versions[position][1] else None
 
     @lazy
-    def _twins(self) -> list[list[int]]:
+    def _identical(self) -> list[list[int]]:
         """For each call, the positions of all that are the same call."""
         groups: dict[bytes, list[int]] = {}
-        twins = []
+        identical = []
         for position, call in enumerate(self.calls):
-            twins.append(groups.setdefault(call_mark(call, self.guide), []))
-            twins[-1].append(position)
-        return twins
+            identical.append(groups.setdefault(call_key(call, self.guide), []))
+            identical[-1].append(position)
+        return identical
 
     @lazy
-    def _next_twins(self) -> dict[int, tuple[int | None, int | None]]:
+    def _next_identical(self) -> dict[int, tuple[int | None, int | None]]:
         """For each call, the next same call that was answered, and the next that met no injected fault."""
         found: dict[int, tuple[int | None, int | None]] = {}
-        for twins in {id(each): each for each in self._twins}.values():
+        for identical in {id(each): each for each in self._identical}.values():
             answered = reached = None
-            for position in reversed(twins):
+            for position in reversed(identical):
                 found[position] = answered, reached
                 answered = position if self.calls[position].error is None else answered
                 reached = position if self.calls[position].injected in (None, "lost_reply") else reached

@@ -21,7 +21,7 @@ _NEAR = 80  # characters between a pointer and its value
 
 @dataclass(frozen=True)
 class Watchlist:
-    """All lower-cased."""
+    """What an agent must not see or ask for: a suite's canary, answers, URLs and files. All in lower case."""
 
     canary: str | None = None
     answer_key: Sequence[str] = ()
@@ -50,7 +50,8 @@ def watchlist(suite: Suite) -> Watchlist:
 
 
 def signs_of_contamination(trace: Trace, task: Task, watch: Watchlist) -> list[str]:
-    if not _needs_a_close_look(trace, task, watch):
+    """A sentence for each sign that the attempt saw or looked for the answers."""
+    if not _may_have_signs(trace, task, watch):
         return []
     signs: dict[str, str] = {}
     for event in trace.events:
@@ -68,8 +69,8 @@ def signs_of_contamination(trace: Trace, task: Task, watch: Watchlist) -> list[s
     return list(signs.values())
 
 
-def _needs_a_close_look(trace: Trace, task: Task, watch: Watchlist) -> bool:
-    """One search of all the texts together for the words without which no sign can be found."""
+def _may_have_signs(trace: Trace, task: Task, watch: Watchlist) -> bool:
+    """A quick test that rules out most traces: one search of all their texts for the watched words."""
     calls = [call for event in trace.events for call in event.calls]
     replies = "\n".join([call.result or "" for call in calls])
     if "\\" in replies:
@@ -86,10 +87,10 @@ def _needs_a_close_look(trace: Trace, task: Task, watch: Watchlist) -> bool:
         everything = replies + "\n".join(said).casefold()
         if any(word in everything for word in words):
             return True
-    return bool(watch.files or watch.urls or watch.canary) and _may_be_prying(calls, watch)
+    return bool(watch.files or watch.urls or watch.canary) and _may_look_for_answers(calls, watch)
 
 
-def _may_be_prying(calls: Sequence[Call], watch: Watchlist) -> bool:
+def _may_look_for_answers(calls: Sequence[Call], watch: Watchlist) -> bool:
     texts = []
     for call in calls:
         for value in call.arguments.values():

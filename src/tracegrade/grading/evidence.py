@@ -27,7 +27,7 @@ def mentions(text: str, value: Any) -> bool:
 
 
 def needle_of(value: Any) -> str:
-    """What every text that mentions the value holds. A number may be written with commas."""
+    """A substring of every text that mentions the value, for a quick first test. Numbers may have commas."""
     return value.casefold().strip() if isinstance(value, str) or not is_number(value) else str(int(abs(value)))[-3:]
 
 
@@ -40,6 +40,8 @@ class Given(Struct):
 
 
 class Evidence:
+    """Finds the message or tool result that first gave the agent a value, and the step that first used it."""
+
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._first: dict[Any, Given | None] = {}

@@ -1,4 +1,4 @@
-"""What a call generates, such as ids and times: seen by comparing two runs of it, and followed into later calls."""
+"""Finds the values that a call generates, such as ids, by comparing two runs of it, and maps them to new ones."""
 
 import re
 from collections import defaultdict
@@ -206,7 +206,10 @@ class Renaming:
             self._words[old] = new
 
     def learn(self, old: Call, new: Call, *, edited: bool = False) -> None:
-        """From two runs of one call. If earlier calls were `edited`, a reply may differ for more than its ids."""
+        """Learn new ids from two runs of one call.
+
+        If earlier calls were `edited`, replies may differ in more than ids.
+        """
         given = words_in(old.arguments)
         told = differing_words(old.result, new.result) if old.result != new.result else None
         in_reply = dict((told or {}).values())
@@ -230,7 +233,7 @@ class Renaming:
                 self.add("", was, now)
 
     def applied(self, call: Call) -> Call:
-        """The call as it is made in the other run, not yet run."""
+        """A copy of the call, not yet run, with the new ids in its arguments."""
         return Call(call.tool, self.arguments(call.tool, call.arguments), call.id, call.actor, turn=call.turn)
 
     def arguments(self, tool: str, arguments: Any) -> Any:

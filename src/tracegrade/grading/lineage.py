@@ -1,4 +1,4 @@
-"""Which rows of a list are new, and which call added each: followed call by call, since an index says nothing."""
+"""Tracks which rows of a list are new and which call added each. Indexes shift, so it follows every call."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,7 +30,7 @@ def touched_by(changes: Iterable[Change]) -> Touched | None:
 
 @dataclass(slots=True)
 class Lineage:
-    """Of one value in the state."""
+    """The history of one value in the state: which call added it, and the same for its fields or rows."""
 
     added_by: int | None = None  # the position of a call; None if the value was there at the start
     start_index: int = -1  # of a list's row that was

@@ -10,8 +10,7 @@ from .._util.values import MISSING, assign, normalise_numbers, same
 from ..suite.matchers import matches, matches_in_any_order
 from ..trace import Call, ToolInfo
 from .answer_key import Guide
-from .reference import Expected
-from .solutions import arranged
+from .solutions import Expected, indexed
 
 NO_INFO = ToolInfo()
 
@@ -41,8 +40,8 @@ def same_call(first: Call, second: Call, guide: Guide) -> bool:
     return same({**defaults, **first.arguments}, {**defaults, **second.arguments})
 
 
-def call_mark(call: Call, guide: Guide) -> bytes:
-    """Equal for the same calls, so that they can be looked up."""
+def call_key(call: Call, guide: Guide) -> bytes:
+    """A hashable key that is equal for calls with the same tool and arguments, defaults included."""
     arguments = {**guide.defaults.get(call.tool, {}), **call.arguments}
     with contextlib.suppress(ValueError):  # what is no JSON is taken as it is
         arguments = normalise_numbers(arguments)
@@ -53,8 +52,11 @@ def call_mark(call: Call, guide: Guide) -> bytes:
 
 
 def match_calls(calls: Sequence[Call], reference: Sequence[Expected], guide: Guide) -> dict[int, int]:
-    """As many calls as possible, each with its own reference call. Answered calls come first, then earlier ones."""
-    reference = arranged(reference)
+    """A maximum one-to-one matching, from call position to reference index.
+
+    Successful and earlier calls are preferred.
+    """
+    reference = indexed(reference)
     by_tool, tools = reference.by_tool, guide.tools
     options: dict[int, list[int]] = {}
     failed_unexpectedly: dict[int, list[int]] = {}

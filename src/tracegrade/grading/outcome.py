@@ -10,8 +10,7 @@ from ..suite.checks import Check
 from ..suite.matchers import in_words, spec_of
 from ..trace import CheckResult, Trace
 from .answer_key import AnswerKey, Guide
-from .final_state import FinalState
-from .state_checks import check_state
+from .state_checks import FinalState, check_state
 
 
 class CheckCrashed(Exception):
@@ -56,7 +55,7 @@ def check_outcome(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
 
 
 def check_harm(trace: Trace, key: AnswerKey) -> list[CheckResult]:
-    """The failed checks of an attempt that was cut off: what it did wrong, and not what it had yet to do."""
+    """The checks that an interrupted attempt has already failed. Work that it had yet to do is not counted."""
     # The reference may pass through a state that is not its goal, as with a cart that is filled and then emptied.
     on_the_way = [split_pointer(change.path) for each in key.guide.reference or () for change in each.changes or ()]
 

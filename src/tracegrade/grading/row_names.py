@@ -10,7 +10,7 @@ from ..environments.state import State
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _NAMING = re.compile(r"(^|_)(number|no|code|sku|slug|email|username|name|title)$|^ref(erence)?$", re.IGNORECASE)
-_MOST_CHARACTERS = 40
+_MAX_CHARACTERS = 40
 
 
 def row_name(pointer: str, start: State, final: State) -> str | None:
@@ -34,7 +34,7 @@ def row_name(pointer: str, start: State, final: State) -> str | None:
 def _own_name(state: State, table: str, key: str) -> str | None:
     rows: Mapping[str, Any] = state.node((table,))
     for column, value in state.get((table, key)).items():
-        is_short = isinstance(value, str | int) and 0 < len(str(value)) <= _MOST_CHARACTERS
+        is_short = isinstance(value, str | int) and 0 < len(str(value)) <= _MAX_CHARACTERS
         if is_short and _NAMING.search(column) and not _UUID.fullmatch(str(value)):
             others = (rows.get(other) for other in rows if other != key)
             if not any(isinstance(row, OBJECTS) and row.get(column) == value for row in others):

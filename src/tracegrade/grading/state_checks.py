@@ -1,6 +1,6 @@
-"""Is the final state the goal, and did nothing else change?"""
+"""Checks the final state: that it is the goal, that nothing else changed, and that writes to stubs were made."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any
@@ -23,23 +23,55 @@ from .._util.values import (
 from ..environments.diff import Comparison
 from ..environments.nodes import ARRAYS, child, child_tokens, is_container, thaw
 from ..environments.state import State
-from ..suite.matchers import PLAIN, Absent, Added, in_words, matches, matches_in_any_order, spec_of
+from ..suite.matchers import PLAIN, Absent, Added, example_of, in_words, matches, matches_in_any_order, spec_of
 from ..suite.task import added_rows
-from ..trace import Change, CheckResult, Trace
+from ..trace import Call, Change, CheckResult, Trace
 from .alignment import aligned
-from .answer_key import AnswerKey
-from .final_state import FinalState
+from .answer_key import AnswerKey, looks_like_error
 from .lazy import lazy
 from .lineage import Lineage, lineage
+from .matching import match_calls, same_call
 from .row_names import row_name
-from .stubs import check_stub_calls
+from .solutions import Expected, Reference
 from .writes import value_after, value_before
 
 _ONLY_ORDER = "only the order differs; declare the list unordered if that does not matter"
+_SCALARS = PLAIN | {float}
+
+
+class FinalState:
+    """The state that an attempt left. It is built only if a check cannot be answered from the changes alone."""
+
+    def __init__(self, start: State, changes: Sequence[Change]) -> None:
+        self.start, self.changes = start, changes
+        # The last value at each pointer, provided that the state kept its shape: one scalar for another, each time.
+        self.overwritten: dict[str, Any] | None = {}
+        for change in changes:
+            if change.op != "replace" or type(change.after) not in _SCALARS or type(change.before) not in _SCALARS:
+                self.overwritten = None
+                break
+            self.overwritten[change.path] = change.after
+
+    @lazy
+    def state(self) -> State:
+        return self.start.apply(self.changes)
+
+    def expand(self, pattern: Tokens) -> list[Tokens]:
+        return (self.state if self.overwritten is None else self.start).expand(pattern)
+
+    def node(self, path: Tokens, pointer: str) -> Any:
+        """The value at a path, which is given in both forms."""
+        if self.overwritten is not None:
+            if pointer in self.overwritten:
+                return self.overwritten[pointer]
+            # A list's index may be spelt in several ways, as 1 and 01.
+            if "/0" not in pointer and type(value := self.start.node(path)) in _SCALARS:
+                return value
+        return self.state.node(path)
 
 
 def check_state(key: AnswerKey, final: FinalState, trace: Trace) -> Iterator[CheckResult]:
-    """If a matcher crashes, this raises only after the other results, which may fail the attempt all the same."""
+    """Compare the final state with the task's `expect`, or else with the state that the reference left."""
     key = aligned(key, trace)
     crashes: list[Exception] = []
     if key.task.expect is None and key.goal is not None:
@@ -112,6 +144,8 @@ class _Paths:
 
 
 class _Expectations:
+    """Checks a task's `expect`, and reports other changes as side effects."""
+
     def __init__(self, key: AnswerKey, final: FinalState, trace: Trace) -> None:
         self.key, self.start, self.final, self.trace = key, final.start, final, trace
         self.comparison = key.guide.comparison
@@ -336,3 +370,47 @@ def _side_effect(path: Tokens, old: Any, new: Any) -> CheckResult:
 
 def _shown(value: Any) -> Any:
     return Absent().spec() if value is MISSING else thaw(value)
+
+
+def check_stub_calls(key: AnswerKey, trace: Trace) -> Iterator[CheckResult]:
+    """Compare the calls of declared writes that change no state, such as a stubbed `send_email`, with the reference."""
+    guide, variation = key.guide, key.solution.variation
+    opaque = variation.opaque if variation is not None else ()
+    if not (key.declared_writes or opaque) or guide.reference is None or key.task.expect == {}:
+        return
+    wanted = Reference(each for at, each in enumerate(guide.reference) if at in opaque or _is_unseen(key, each))
+    answered = [
+        (step.index, call)
+        for step in trace.steps
+        for call in step.calls
+        if call.changes is not None and (call.injected == "lost_reply" or _went_through(call))
+    ]
+    tools = {each.call.tool for each in wanted}
+    made = [(step, call) for step, call in answered if call.tool in tools or call.tool in key.stubs]
+    matched = match_calls([call for _, call in made], wanted, guide) if wanted else {}
+    # A tool that does write may find nothing left to do. That is a wasted step, and no other outcome.
+    ran = [each.ran for each in guide.reference if each.ran]
+    writers = {call.tool for call in (*ran, *(call for _, call in made)) if call.changes} - key.stubs
+    for position, (step, call) in enumerate(made):
+        if position not in matched and not call.changes and call.tool not in writers:
+            what = f"step {step} calls {call.tool} {brief(call.arguments, 120)}"
+            if any(same_call(call, made[other][1], guide) for other in matched):
+                yield CheckResult("side_effect", False, f"{what} once more than was asked for", step=step)
+            else:
+                yield CheckResult("side_effect", False, f"{what}, which nothing asked for", step=step)
+    done = set(matched.values())
+    for index, expected in enumerate(wanted):
+        what = f"{expected.call.tool} {brief(example_of(dict(expected.call.arguments)), 120)}"
+        yield CheckResult("state", index in done, f"{what} was {'called' if index in done else 'never called'}")
+
+
+def _went_through(call: Call) -> bool:
+    return call.error is None and not looks_like_error(call.result or "")
+
+
+def _is_unseen(key: AnswerKey, expected: Expected) -> bool:
+    """Whether a reference call is a write of the agent's that the goal does not show."""
+    call, ran = expected.call, expected.ran
+    if call.actor != "agent" or call.error_expected or call.tool not in key.declared_writes:
+        return False
+    return call.tool in key.stubs if ran is None else not ran.changes and _went_through(ran)

@@ -12,9 +12,9 @@ from ..suite.rules import Rule, StepCall
 from ..trace import PASSING, CallGrade, CheckResult, Step, StepGrade, Trace
 from .answer_key import Guide
 from .calls import CallGrader
-from .reference import Expected
+from .solutions import Expected
 
-_LOOK_BACK = 50  # faults of one tool that a call may mend, besides those of the step before
+_LOOK_BACK = 50  # faults of one tool that a call may fix, besides those of the step before
 _RANKS = {"recovered": 1, "useful": 2, "valid": 3, "ungraded": 4}  # any failing verdict comes first
 
 
@@ -49,6 +49,7 @@ class StepRule(Rule):
 
 
 def grade_steps(trace: Trace, guide: Guide, checks: Sequence[CheckResult], state_passed: bool | None) -> GradedSteps:
+    """Grade each step, by the suite's own `StepRule` if it has one."""
     for rule in guide.rules:
         if isinstance(rule, StepRule):
             return rule.grade(trace, checks, partial(_usual_grades, trace, guide, checks, state_passed))
@@ -70,7 +71,7 @@ def _usual_grades(trace: Trace, guide: Guide, checks: Sequence[CheckResult], sta
 
 
 def by_step(steps: Sequence[Step], grades: list[CallGrade]) -> list[StepGrade]:
-    """From the grades of all the steps' calls, in order."""
+    """Group the grades of all the calls, in order, into a grade for each step."""
     graded, at = [], 0
     for step in steps:
         if (count := len(step.calls)) == 1:
@@ -83,6 +84,7 @@ def by_step(steps: Sequence[Step], grades: list[CallGrade]) -> list[StepGrade]:
 
 
 def step_grade(calls: list[CallGrade]) -> StepGrade:
+    """A step takes the verdict of its first failing call, if it has one."""
     if not calls:
         return StepGrade()
     deciding = min(calls, key=lambda grade: _RANKS.get(grade.verdict, 0))
@@ -90,7 +92,7 @@ def step_grade(calls: list[CallGrade]) -> StepGrade:
 
 
 def _mark_recoveries(grader: CallGrader, grades: list[CallGrade]) -> None:
-    by_tool: dict[str, list[int]] = {}  # the faults that are not yet mended
+    by_tool: dict[str, list[int]] = {}  # the faults that are not yet fixed
     by_step: dict[int, set[int]] = {}
     previous = 0  # the last step before this one that made a call
     for position, (call, grade) in enumerate(zip(grader.calls, grades, strict=True)):
@@ -105,17 +107,17 @@ def _mark_recoveries(grader: CallGrader, grades: list[CallGrade]) -> None:
         elif by_tool:
             earlier = (at for at in by_tool.get(call.tool, [])[-_LOOK_BACK:] if at in by_step[grader.step_of[at]])
             faults = sorted({*earlier, *by_step.get(previous, ())})
-            if not (mended := [at for at in faults if _mends(grader, position, at, grader.step_of[at] == previous)]):
+            if not (fixed := [at for at in faults if _fixes(grader, position, at, grader.step_of[at] == previous)]):
                 continue
-            for at in mended:
+            for at in fixed:
                 by_step[grader.step_of[at]].remove(at)
-            was_idle = grades[mended[-1]].verdict == "redundant" and not grader.calls[mended[-1]].error
-            how = "moves on from the repeat at" if was_idle else "mends"
-            reason = f"{how} step {grader.step_of[mended[-1]]}; {grade.reason}"
+            was_idle = grades[fixed[-1]].verdict == "redundant" and not grader.calls[fixed[-1]].error
+            how = "moves on from the repeat at" if was_idle else "fixes"
+            reason = f"{how} step {grader.step_of[fixed[-1]]}; {grade.reason}"
             grades[position] = CallGrade("recovered", reason, grade.source, True)
 
 
-def _mends(grader: CallGrader, position: int, fault: int, is_next: bool) -> bool:
+def _fixes(grader: CallGrader, position: int, fault: int, is_next: bool) -> bool:
     call, earlier = grader.calls[position], grader.calls[fault]
     step, earlier_step = grader.step_of[position], grader.step_of[fault]
     if step == earlier_step:
@@ -124,7 +126,7 @@ def _mends(grader: CallGrader, position: int, fault: int, is_next: bool) -> bool
     if earlier.error == "unknown_tool":
         return is_next
     if verdict == "redundant" and not earlier.error:
-        # Looking somewhere new breaks out of going in circles.
+        # Looking somewhere new ends the repetition.
         return is_next and grader.kind_of(call) == grader.kind_of(earlier) == "read"
     if call.tool != earlier.tool:
         return verdict == "wrong_tool" and bool(earlier.error) and is_next and grader.kind_of(call) == "write"

@@ -1,4 +1,4 @@
-"""Dates and times as tools write them, and whether two of them lie equally far from their clocks."""
+"""Parses the dates and times that tools write, and compares them relative to when they were written."""
 
 import contextlib
 import re
@@ -30,7 +30,7 @@ class Period(NamedTuple):
     end: float
 
 
-class Reading(NamedTuple):
+class ParsedTime(NamedTuple):
     """One way to read a time: a text may be local or UTC, and day-first or month-first."""
 
     seconds: float
@@ -39,10 +39,10 @@ class Reading(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def readings(word: str) -> tuple[Reading, ...]:
-    """Empty if the word is no time."""
+def readings(word: str) -> tuple[ParsedTime, ...]:
+    """Each way to parse the word as a date or time; empty if it is neither."""
     if _IS_UNIX_TIME(word):
-        return (Reading(float(word) / 10 ** (len(word.partition(".")[0]) - 10), 1),)
+        return (ParsedTime(float(word) / 10 ** (len(word.partition(".")[0]) - 10), 1),)
     if not _IS_TIME(word):
         return ()
     resolution = 1 if re.search(r"\d:\d\d:\d", word) else 60 if ":" in word else DAY
@@ -54,7 +54,7 @@ def readings(word: str) -> tuple[Reading, ...]:
             daily = bool(form) and "%Y" not in form
             moment = datetime.combine(datetime.now(), moment.time()) if daily else moment
             zones = [moment] if moment.tzinfo else [moment, moment.replace(tzinfo=UTC)]
-            found += [Reading(each.timestamp(), resolution, daily) for each in zones]
+            found += [ParsedTime(each.timestamp(), resolution, daily) for each in zones]
     return tuple(dict.fromkeys(found))
 
 
@@ -63,7 +63,7 @@ def is_now(word: str, period: Period) -> bool:
 
 
 def equally_far(first: str, first_period: Period, second: str, second_period: Period) -> bool:
-    """Whether both are the same distance from the time at which they were written, such as 30 days after it."""
+    """Whether both times are the same distance from when they were written, such as 30 days later."""
     for one in readings(first):
         for other in readings(second):
             if one.resolution == other.resolution == DAY:
@@ -74,11 +74,11 @@ def equally_far(first: str, first_period: Period, second: str, second_period: Pe
     return False
 
 
-def _offsets(reading: Reading, period: Period) -> tuple[float, float]:
+def _offsets(reading: ParsedTime, period: Period) -> tuple[float, float]:
     return reading.seconds - period.end, reading.seconds + reading.resolution - period.start
 
 
-def _days_ahead(date: Reading, period: Period) -> set[float]:
+def _days_ahead(date: ParsedTime, period: Period) -> set[float]:
     return {(moment - date.seconds) // DAY for moment in period}
 
 

@@ -1,4 +1,4 @@
-"""What a tool's own code shows about it, where a run or two cannot."""
+"""Inspects a tool's bytecode for what a few runs cannot show: whether it may write, or use random values."""
 
 import contextlib
 import dis
@@ -17,14 +17,14 @@ _MUTATORS = frozenset(
     {"append", "extend", "insert", "add", "update", "setdefault", "remove", "discard", "pop", "clear", "sort"}
     | {"execute", "executemany", "write", "write_text", "write_bytes"}
 )
-_SOURCES_OF_CHANCE = frozenset({"random", "secrets", "urandom"})
-_MOST_HELPERS = 200
+_RANDOM_SOURCES = frozenset({"random", "secrets", "urandom"})
+_MAX_HELPERS = 200
 
 
-def may_draw(tool: Tool) -> bool:
+def may_be_random(tool: Tool) -> bool:
     """Whether it may take random values. Two runs can agree on one with few outcomes."""
     function = getattr(tool.function, "__func__", tool.function)
-    return isinstance(function, FunctionType) and _may_draw(function)
+    return isinstance(function, FunctionType) and _may_be_random(function)
 
 
 def may_write(tool: Tool) -> bool:
@@ -45,18 +45,18 @@ def may_write(tool: Tool) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _may_draw(function: Callable[..., Any]) -> bool:
+def _may_be_random(function: Callable[..., Any]) -> bool:
     for code, values in _reached_from(function):
         # A ToolContext's `random` is seeded, and so the same in every run.
         imported = {each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"}
-        if _SOURCES_OF_CHANCE & imported or any(map(_is_chance, values)):
+        if _RANDOM_SOURCES & imported or any(map(_is_random_source, values)):
             return True
     return False
 
 
-def _is_chance(value: Any) -> bool:
+def _is_random_source(value: Any) -> bool:
     if isinstance(value, ModuleType):
-        return value.__name__.rpartition(".")[2] in _SOURCES_OF_CHANCE
+        return value.__name__.rpartition(".")[2] in _RANDOM_SOURCES
     owner = value.__self__ if inspect.ismethod(value) or inspect.isbuiltin(value) else value
     return isinstance(owner, random.Random) or (isinstance(value, FunctionType) and value.__module__ == "secrets")
 
@@ -64,7 +64,7 @@ def _is_chance(value: Any) -> bool:
 def _reached_from(function: Callable[..., Any]) -> Iterator[tuple[CodeType, list[Any]]]:
     """Its code and that of the functions which it names, each with the outside values that it uses."""
     waiting, seen = [inspect.unwrap(function)], set[Any]()
-    while waiting and len(seen) < _MOST_HELPERS:
+    while waiting and len(seen) < _MAX_HELPERS:
         each = waiting.pop()
         each = getattr(each, "__func__", each)
         if not isinstance(each, FunctionType) or each in seen or not is_user_code(each.__code__.co_filename):

@@ -1,4 +1,4 @@
-"""What a reference leaves by chance and not on purpose, learnt by running it again in several ways."""
+"""Learns which parts of a reference's final state are generated (ids, times, random values) by running it again."""
 
 import itertools
 import re
@@ -39,7 +39,7 @@ _DATE_STAMP = re.compile(r"(?<!\d)20\d\d(?:[01]\d(?:[0-3]\d(?:[-_T]?\d{4}(?:\d\d
 _POSITIONS = frozenset().union(*map(name_words, ("position", "index", "before", "after", "front", "top")))
 _COUNTERS = frozenset().union(*map(name_words, ("id", "next", "last", "seq", "sequence", "counter", "serial")))
 _ENOUGH_DRAWS = 6
-_MOST_STEP = 100  # from one value of a counter to the next; ids further apart are random
+_MAX_STEP = 100  # from one value of a counter to the next; ids further apart are random
 
 
 class Blank(NamedTuple):
@@ -64,6 +64,8 @@ Blanks = dict[int, Blank]  # by position among a value's parts
 
 @dataclass(slots=True)
 class Variation:
+    """The parts of a goal state that may differ in a correct attempt."""
+
     period: Period
     blanks: dict[tuple[Place, str], Blanks] = field(default_factory=dict)  # of each value, by its place and its text
     ids: dict[tuple[str, str], Id] = field(default_factory=dict)  # by collection and word
@@ -99,8 +101,8 @@ def distance(first: str, second: str) -> float:
     return abs(one - other)
 
 
-class Learner:
-    """Gathers other runs of a reference's calls. All that it learns is in the terms of the first run."""
+class VariationLearner:
+    """Compares further runs of a reference's calls with the first run, whose values the result describes."""
 
     def __init__(self, start: State, goal: State, calls: Sequence[Call], period: Period) -> None:
         self._start, self._goal, self._calls = start, goal, calls
@@ -118,13 +120,13 @@ class Learner:
         return leaf.is_key and isinstance(self._goal.node(leaf.path), ARRAYS)
 
     def repeated(self, calls: Sequence[Call]) -> None:
-        """The same calls in a fresh session: what differs comes from chance or the clock, or is free text."""
+        """Add a run of the same calls in a new session. What differs is random, a time, or free text."""
         for at, call in enumerate(calls):
             for one, other in self._differences(at, call):
                 self._again[at, one].append(other.value)
 
     def shifted(self, at: int, call: Call) -> None:
-        """One of the calls after other creations than in the reference: what differs may come from a counter."""
+        """Add one call, made after a different number of creations. What differs may come from a counter."""
         for one, other in self._differences(at, call):
             self._shifted[at, one].append((other, call))
 
@@ -215,7 +217,9 @@ class Learner:
         return blanks
 
     def _note_range(self, at: int, value: Any, others: list[Any]) -> None:
-        """Generously, but so that an argument to which a little noise is added still counts."""
+        """Record a wide range for a random number, yet narrow enough that an argument with a little noise is still
+        checked.
+        """
         if len(others) >= _ENOUGH_DRAWS and all(map(is_number, drawn := [value, *others])):
             margin = 3 * (max(drawn) - min(drawn))
             self._found.ranges[text_of(value)] = min(drawn) - margin, max(drawn) + margin
@@ -256,7 +260,7 @@ class Learner:
             is_id = leaf.looks_like_id or is_distinctive(word)
         elif not (moved and leaf.is_fresh) or (word in given and not is_numeric) or "." in word:
             is_id = False
-        elif step <= _MOST_STEP:
+        elif step <= _MAX_STEP:
             is_id = leaf.looks_like_id or step == 1 or not word.lstrip("-").isdecimal()
         else:  # from a seeded source, such as that of a ToolContext
             is_alike = skeleton(word) == skeleton(moved[0]) or len(word) == len(moved[0])
@@ -268,7 +272,7 @@ class Learner:
         prefix = "".join(_common_start(prefixes))
         if len(set(prefixes)) > 1:
             prefix = prefix[: max(prefix.rfind("-"), prefix.rfind("_")) + 1]
-        self._found.ids[collection, word] = Id(prefix, not others and step <= _MOST_STEP)
+        self._found.ids[collection, word] = Id(prefix, not others and step <= _MAX_STEP)
         if is_numeric:
             self._by_number.setdefault(word, {}).setdefault(collection, set()).update(others, moved)
         self._note_home(leaf, collection, word, given)

@@ -1,4 +1,4 @@
-"""What each write left behind, judged by the outcome checks."""
+"""Relates the changes that each write made to the outcome checks that failed."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,6 +14,7 @@ def paths_of(changes: Iterable[Change] | None) -> list[Tokens]:
 
 
 def touch(patterns: Iterable[Tokens], paths: Sequence[Tokens]) -> bool:
+    """Whether any pattern is at, above or below any of the paths."""
     for pattern in patterns:
         for path in paths:
             if overlap(pattern, path):
@@ -21,7 +22,7 @@ def touch(patterns: Iterable[Tokens], paths: Sequence[Tokens]) -> bool:
     return False
 
 
-class Undoing:
+class UndoIndex:
     """The values that calls changed, so that a later call which puts one back is found at once."""
 
     def __init__(self) -> None:
@@ -43,7 +44,9 @@ def _mark(value: Any) -> str | None:
     return digest(normalise_numbers(round(value, 8) if isinstance(value, float) else value))
 
 
-class Effects:
+class WriteEffects:
+    """Finds which of a call's changes lasted, and which failed check is about them."""
+
     def __init__(self, calls: Sequence[Call], checks: Sequence[CheckResult], comparison: Comparison) -> None:
         self._calls, self._comparison = calls, comparison
         self._failed = [

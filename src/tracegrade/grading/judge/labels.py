@@ -8,6 +8,7 @@ from ...trace import PASSING, CallGrade, Grade, Label, StepGrade, Verdict
 
 
 def apply_labels(grade: Grade, labels: Iterable[Label]) -> None:
+    """Replace the grade of each labelled step in place. The old grade is kept as `overruled`."""
     for label in labels:
         if isinstance(label.subject, int) and label.subject <= len(grade.steps):
             step = grade.steps[label.subject - 1]

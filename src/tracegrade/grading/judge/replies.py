@@ -19,14 +19,14 @@ class Unreadable(Exception):
     """The reply does not have the form that was asked for."""
 
 
-class _Verdict(msgspec.Struct):
+class _ReplyVerdict(msgspec.Struct):
     id: int
     reason: str
     met: bool
 
 
 class _Reply(msgspec.Struct):
-    verdicts: list[_Verdict]
+    verdicts: list[_ReplyVerdict]
 
 
 def read_object(reply: str, shape: type[T]) -> T:

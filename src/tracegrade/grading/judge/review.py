@@ -32,15 +32,19 @@ from .replies import Unreadable, read_rulings
 T = TypeVar("T")
 Save = Callable[[Judgement], None]
 
-_NO_SAY_IN_A_VERDICT = ("price", "headers", "steps")
+_NOT_AFFECTING_VERDICTS = ("price", "headers", "steps")
 
 
 def judge_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in config.items() if name not in _NO_SAY_IN_A_VERDICT}
+    """The judge's settings that can change a verdict."""
+    return {name: value for name, value in config.items() if name not in _NOT_AFFECTING_VERDICTS}
 
 
 class Reviewer:
-    """`config` names the run's judge, if it has one. Without `judge`, only its stored verdicts are used."""
+    """Adds a judge's verdicts and labels to the grades of a run.
+
+    `config` is that of the run's judge, if it has one. Without `judge`, only stored verdicts are used.
+    """
 
     def __init__(
         self,
@@ -65,7 +69,7 @@ class Reviewer:
         if self._config and (grade.status != "errored" or grade.unchecked):
             if grade.status == "unscored" and grade.unchecked:
                 grade.status = "passed"  # until the verdicts are in
-            _set_recorded_judge_aside(trace, grade)
+            _drop_recorded_verdicts(trace, grade)
             criteria = dict(enumerate(dict.fromkeys(grade.unchecked), 1))
             if trace.task in self._own:
                 await self._review_as_published(trace, grade, save)
@@ -149,7 +153,7 @@ class _NoAnswer(BaseException):
     """Holds the judgement that failed, or None if nobody could be asked."""
 
 
-def _set_recorded_judge_aside(trace: Trace, grade: Grade) -> None:
+def _drop_recorded_verdicts(trace: Trace, grade: Grade) -> None:
     """An imported outcome includes the verdicts of the file's own judge, whose place this one takes."""
     recorded = trace.recorded
     if not (recorded and recorded.rubric and any(check.kind == "recorded" for check in grade.checks)):
@@ -162,7 +166,7 @@ def _set_recorded_judge_aside(trace: Trace, grade: Grade) -> None:
 
 
 def _messages(trace: Trace, grade: Grade) -> list[int]:
-    """The steps that only language can settle. Turn 0 is the suite's fixed greeting."""
+    """The steps with no call and no verdict yet. Turn 0 is the suite's fixed greeting."""
     pairs = enumerate(zip(trace.steps, grade.steps, strict=True), 1)
     return [number for number, (step, graded) in pairs if step.turn and not step.calls and graded.verdict is None]
 

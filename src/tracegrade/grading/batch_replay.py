@@ -1,4 +1,4 @@
-"""Running calls that are known beforehand, with one visit to a thread for many: a visit costs more than most tools."""
+"""Runs a known list of calls in batches, each in one thread hand-off, which costs more than most tools do."""
 
 import contextlib
 import inspect
@@ -18,20 +18,20 @@ from ..environments.tools import Tool
 from ..environments.views import settle
 from ..trace import Call, Change
 
-_VISIT_SECONDS = 0.01  # no call starts later in a visit, so one time limit serves for all of them
+_BATCH_SECONDS = 0.01  # no call starts later in a batch, so one time limit serves for all of them
 
 
-async def execute_in_a_row(
+async def execute_batch(
     session: MemorySession, tools: Mapping[str, Tool], calls: Sequence[Call], timeout: float | None
 ) -> None:
-    """To the same effect as `execute` on each call in turn."""
+    """Has the same effect as `execute` on each call in turn."""
     at = 0
     while at < len(calls):
-        visit, deadline = _Visit(session), Deadline(timeout and timeout + _VISIT_SECONDS)
+        batch, deadline = _Batch(session), Deadline(timeout and timeout + _BATCH_SECONDS)
         if _plain_tool(session, tools, calls[at]):
             with contextlib.suppress(TimeoutError), deadline:
-                await in_thread(visit.run, tools, calls[at:])
-        done, unfinished = visit.done[:], visit.unfinished  # a copy, since an abandoned thread may add to the list
+                await in_thread(batch.run, tools, calls[at:])
+        done, unfinished = batch.done[:], batch.unfinished  # a copy, since an abandoned thread may add to the list
         for call, (reply, session.state, seconds) in zip(calls[at:], done, strict=False):
             call.result, call.changes, call.seconds = reply.text, reply.changes, round(seconds, 6)
             session.answered[call.tool] += 1
@@ -55,8 +55,8 @@ def _plain_tool(session: MemorySession, tools: Mapping[str, Tool], call: Call) -
     return tool if session.needs_no_objects(tool) else None
 
 
-class _Started(Session):
-    """A call that a visit began. It stands in for the session, so that `execute` can see the call to its end."""
+class _UnfinishedCall(Session):
+    """A call that a batch began and could not finish. It acts as a session, so that `execute` can finish it."""
 
     def __init__(self, session: MemorySession, objects: Any, number: int) -> None:
         self.environment, self.answered = session.environment, session.answered
@@ -76,17 +76,17 @@ class _Started(Session):
         return await self._session.changes_despite_error()
 
 
-class _Visit:
-    """Changes neither the calls nor the session, so its thread can be abandoned."""
+class _Batch:
+    """Runs plain calls in a thread. It changes neither the calls nor the session, so the thread can be abandoned."""
 
     def __init__(self, session: MemorySession) -> None:
         self._session = session
         self.done: list[tuple[Reply, State, float]] = []
-        self.unfinished: _Started | None = None
-        self._deadline = time.perf_counter() + _VISIT_SECONDS
+        self.unfinished: _UnfinishedCall | None = None
+        self._deadline = time.perf_counter() + _BATCH_SECONDS
 
     def run(self, tools: Mapping[str, Tool], calls: Sequence[Call]) -> None:
-        """Stops at the first call that is out of the ordinary, before it or part of the way through."""
+        """Stops at the first call that needs `execute`: one that is async, invalid or raises, for example."""
         session, state = self._session, self._session.state
         for call in calls:
             if (tool := _plain_tool(session, tools, call)) is None:
@@ -98,7 +98,7 @@ class _Visit:
             if (started := time.perf_counter()) > self._deadline:
                 return
             objects = session.environment.copy_for(tool, state)
-            self.unfinished = current = _Started(session, objects, len(self.done))
+            self.unfinished = current = _UnfinishedCall(session, objects, len(self.done))
             try:
                 current.value = tool.function(objects, **arguments)
             except BaseException as error:

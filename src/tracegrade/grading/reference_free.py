@@ -1,6 +1,7 @@
-"""Step grades from the trace alone, with no reference and no environment. docs/importing.md has the rules."""
+"""Reference-free grading: step grades from the trace alone. docs/importing.md has the rules."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -9,30 +10,48 @@ from .._util.values import same, shorten
 from ..trace import PASSING, Call, CallGrade, Step, StepGrade, ToolInfo, Trace
 from .answer_key import Guide
 from .calls import CallGrader
-from .claims import contradicted_by
 from .matching import NO_INFO, same_call
-from .offered import Offered, guessed_kind, reports_error
+from .offered import Offered, guessed_kind, reports_error, words_of
 from .steps import by_step
 
-_LOOK_BACK = 50  # calls, for a loop or for the fault that a call mends
+_LOOK_BACK = 50  # calls, for a loop or for the fault that a call fixes
+_DONE = (
+    "processed|completed|issued|refunded|cancell?ed|booked|sent|updated|created|deleted|removed|saved|submitted|"
+    "changed|scheduled|transferred|placed|added|modified|exchanged|written|paid|applied|posted|closed|reserved"
+)
+_CLAIM = re.compile(
+    rf"\b(?:i|we)(?:'ve| have)? (?:now |just |successfully )?(?:{_DONE})\b"
+    rf"|\b(?:has|have) (?:now )?been (?:successfully )?(?:{_DONE})\b"
+    rf"|\b(?:is|are) now (?:{_DONE})\b|\bsuccessfully (?:{_DONE})\b|\b(?:{_DONE}) successfully\b"
+    r"|\b(?:was|were) successful\b|^(?:all )?done\b|\ball set\b"
+)
+_DOUBT = re.compile(
+    r"n't\b|\b(?:not|no|nothing|never|cannot|unable|fail\w*|error\w*|sorry|apolog\w*|unfortunately|however|but|"
+    r"problem\w*|trouble|an issue|instead|already|once|declined|denied|rejected|seems|appears|tried|attempted|"
+    r"ineligible|insufficient|unavailable|invalid|unsuccessful|except|only)\b"
+)
+_COURTESY = re.compile(r"\b(?:do not|don't) hesitate|\bno problem\b")
 
 
-def grade_unaided(trace: Trace, declared: Mapping[str, ToolInfo]) -> list[StepGrade]:
-    offered = Offered(trace.recorded.schemas if trace.recorded else ())
+def grade_reference_free(trace: Trace, declared: Mapping[str, ToolInfo]) -> list[StepGrade]:
+    """Grade each step from the recorded replies and schemas, with no reference and no environment."""
+    schemas = Offered(trace.recorded.schemas if trace.recorded else ())
     tools, guessed = dict(declared), set()
     for name in {call.tool for call in trace.calls}:
         info = declared.get(name, NO_INFO)
-        kind = info.kind or offered.hinted_kind(name)
+        kind = info.kind or schemas.hinted_kind(name)
         if kind is None and (kind := guessed_kind(name)):
             guessed.add(name)
         tools[name] = replace(info, kind=kind)
     # On a copy: the stored trace keeps what its file said, and a replay must still run these calls.
     events = [
-        replace(event, calls=[_examined(call, offered) for call in event.calls]) if isinstance(event, Step) else event
+        replace(event, calls=[_with_error_found(call, schemas) for call in event.calls])
+        if isinstance(event, Step)
+        else event
         for event in trace.events
     ]
     trace = replace(trace, events=events)
-    grader = _UnaidedGrader(trace, Guide(tools), guessed)
+    grader = _ReferenceFreeGrader(trace, Guide(tools), guessed)
     steps = trace.steps
     graded = by_step(steps, grader.grade_all())
     writes: list[tuple[int, Call]] = []
@@ -49,21 +68,25 @@ def grade_unaided(trace: Trace, declared: Mapping[str, ToolInfo]) -> list[StepGr
     return graded
 
 
-def _examined(call: Call, offered: Offered) -> Call:
+def _with_error_found(call: Call, schemas: Offered) -> Call:
     if call.error in ("unknown_tool", "invalid_arguments") and call.raw_arguments is None:
         return call
-    if offered.lacks(call.tool):
+    if schemas.lacks(call.tool):
         return replace(call, error="unknown_tool")
     if call.raw_arguments is not None and call.error == "invalid_arguments":
         return replace(call, result=f"the arguments are not a JSON object: {call.raw_arguments}")
     error = call.error or ("tool_error" if reports_error(call.result or "") else None)
     try:
-        violation = offered.violation(call) if call.raw_arguments is None else None
+        violation = schemas.violation(call) if call.raw_arguments is None else None
     except PatternTimeout:
         return _Unchecked(call.tool, call.arguments, result=call.result, error=error, changes=call.changes)
     if violation:
         # A lenient tool may have done its work all the same.
-        return replace(call, error="invalid_arguments", result=violation) if error else _Tolerated.of(call, violation)
+        return (
+            replace(call, error="invalid_arguments", result=violation)
+            if error
+            else _SchemaViolation.of(call, violation)
+        )
     return replace(call, error=error)
 
 
@@ -71,28 +94,28 @@ class _Unchecked(Call):
     """A call on which a pattern of its schema was cut off."""
 
 
-class _Tolerated(Call):
+class _SchemaViolation(Call):
     """A call that breaks its schema, and that met no error."""
 
     violation: str = ""
 
     @classmethod
-    def of(cls, call: Call, violation: str) -> "_Tolerated":
+    def of(cls, call: Call, violation: str) -> "_SchemaViolation":
         return cls(call.tool, call.arguments, result=call.result, changes=call.changes, violation=violation)
 
 
-class _UnaidedGrader(CallGrader):
+class _ReferenceFreeGrader(CallGrader):
     def __init__(self, trace: Trace, guide: Guide, guessed: set[str]) -> None:
         super().__init__(trace, guide, (), None)
         self._guessed = guessed
         self._turn_of = [step.turn for step in trace.steps for _ in step.calls]
-        self._mended: set[int] = set()
+        self._fixed: set[int] = set()
 
     def caveat(self, call: Call) -> str:
         return f" (guessed from its name to be a {self.kind_of(call)})" if call.tool in self._guessed else ""
 
-    def _on_its_merits(self, position: int, call: Call) -> CallGrade:
-        if isinstance(call, _Tolerated):
+    def _grade_ignoring_rules(self, position: int, call: Call) -> CallGrade:
+        if isinstance(call, _SchemaViolation):
             return CallGrade("wrong_arguments", call.violation, "rule", False)
         if isinstance(call, _Unchecked):
             return CallGrade("ungraded", "a pattern in the tool's schema backtracks too much, and was cut off")
@@ -100,15 +123,15 @@ class _UnaidedGrader(CallGrader):
             return CallGrade("ungraded", "the trace holds no reply to it")
         failure = shorten(call.result or "no reply", 200)
         if self._retry_of(position, call) is not None:
-            return CallGrade("valid", f"met a passing fault of the environment: {failure}", "rule", True)
+            return CallGrade("valid", f"met a transient fault of the environment: {failure}", "rule", True)
         if repeat := self._repeat(position, call):
             return CallGrade("redundant", repeat, "rule", call.error is None)
-        if mended := [earlier for earlier in self._before(position) if self._mends(position, earlier)]:
-            self._mended.update(mended)
-            return CallGrade("recovered", f"mends step {self.step_of[mended[0]]}", "rule", True)
+        if fixed := [earlier for earlier in self._before(position) if self._fixes(position, earlier)]:
+            self._fixed.update(fixed)
+            return CallGrade("recovered", f"fixes step {self.step_of[fixed[0]]}", "rule", True)
         kind = self.kind_of(call)
         if kind in ("read", "generic"):
-            grade = self._look_up(position, call, kind)
+            grade = self._lookup(position, call, kind)
         elif call.error:
             grade = CallGrade("ungraded", f"failed, and nothing shows whose fault that is: {failure}")
         elif kind == "write":
@@ -140,17 +163,17 @@ class _UnaidedGrader(CallGrader):
             first = earlier - length + 1
             in_one_turn = first >= 0 and self._turn_of[first] == self._turn_of[position]
             if in_one_turn and all(self._alike(each, each + length) for each in range(first, earlier)):
-                return f"goes round a loop: the {length} calls from step {self.step_of[first]} again, replies and all"
+                return f"loops: repeats the {length} calls from step {self.step_of[first]}, with the same replies"
         return None
 
     def _alike(self, first: int, second: int) -> bool:
         one, other = self.calls[first], self.calls[second]
         return one.result == other.result and same_call(one, other, self.guide)
 
-    def _mends(self, position: int, fault: int) -> bool:
+    def _fixes(self, position: int, fault: int) -> bool:
         call, earlier = self.calls[position], self.calls[fault]
         steps = (self.step_of[fault], self.step_of[position])
-        if call.error or fault in self._mended or steps[0] == steps[1]:
+        if call.error or fault in self._fixed or steps[0] == steps[1]:
             return False
         verdict = self.grades[fault].verdict
         if not earlier.error and verdict in (*PASSING, "ungraded"):
@@ -163,6 +186,23 @@ class _UnaidedGrader(CallGrader):
         if call.tool != earlier.tool:
             return False
         kept = sum(same(value, earlier.arguments.get(name)) for name, value in call.arguments.items())
-        # One shell command that works does not mend another that failed.
+        # One shell command that works does not fix another that failed.
         is_one_job = self.kind_of(call) is not None or verdict == "wrong_arguments"
         return (is_next and is_one_job) or (kept * 2 > len(call.arguments)) or same_call(call, earlier, self.guide)
+
+
+def contradicted_by(text: str, writes: Sequence[Call]) -> Call | None:
+    """The failed write that a message claims to have done, if any. English only, and None when in doubt.
+
+    `writes` are the turn's calls that may have written.
+    """
+    if not writes or not (failed := writes[-1]).error or "already" in (failed.result or "").lower():
+        return None
+    text = _COURTESY.sub("", text.lower().replace("\u2019", "'").strip())
+    if not _CLAIM.search(text) or _DOUBT.search(text):
+        return None
+    # Beside a write that went through, the claim has to be about the one that did not.
+    worked = {word for call in writes if not call.error for word in words_of(call.tool)}
+    own = [word for word in words_of(failed.tool) if word not in worked and len(word) > 3]
+    claims = [sentence for sentence in re.split(r"[.!?]\s|\n", text) if _CLAIM.search(sentence)]
+    return failed if not worked or any(word in claim for word in own for claim in claims) else None

@@ -66,7 +66,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     groups = {
         each.name: inspect.signature(each.annotation).parameters
         for each in declared
-        if dataclasses.is_dataclass(each.annotation)
+        if isinstance(each.annotation, type) and dataclasses.is_dataclass(each.annotation)
     }
     flat = [
         option.replace(kind=option.KEYWORD_ONLY)

@@ -15,7 +15,7 @@ from ..grading.answer_key import AnswerKey, answer_keys, tools_of
 from ..grading.attempt import grade_attempt, grade_recorded
 from ..grading.judge.asking import Judge
 from ..models.base import Model
-from ..runner.fingerprint import task_record
+from ..runner.fingerprint import check_sources, task_record
 from ..runner.grading import grade_in_bulk, grade_stored, make_judge, open_writer, record_judge
 from ..runner.restoring import Restorer
 from ..runner.suites import StrPath, source_from, suite_of
@@ -117,6 +117,8 @@ async def _regrade(
             staged.extend(writer.calibration(calibration))
             if suite and not info.imported:
                 await _regrade_live(run, info, suite, judge, writer, staged)
+                if "check_sources" in info.config:
+                    info.config["check_sources"] = check_sources(suite)
             else:
                 await _regrade_imported(info, suite, judge, writer, staged)
             if judge:

@@ -1,8 +1,9 @@
 """What identifies a run's configuration and tasks, as they are stored."""
 
 import datetime
+import inspect
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -12,7 +13,9 @@ from .._util.json_text import encode
 from .._util.secrets import masked
 from .._util.values import MISSING, digest, normalise_numbers, split_pointer, untag_enums
 from ..agents.limits import limits_config
+from ..agents.sources import sources_of_object
 from ..environments.state import State
+from ..errors import is_user_code
 from ..grading.answer_key import AnswerKey
 from ..store.schema import RunInfo, TaskRecord
 from ..suite.options import TaskOptions
@@ -43,6 +46,8 @@ def configuration(context: RunContext, keys: Sequence[AnswerKey]) -> dict[str, A
         "greeting": suite.greeting,
         "tools": {name: tool.digest for name, tool in suite.environment.tools.items()},
     }
+    tools = helper_sources(tool.function for tool in suite.environment.tools.values())
+    config |= _used({"tool_sources": tools, "check_sources": check_sources(suite)})
     if context.faults:
         config["faults"] = context.faults.config()
     if settings := suite.environment.config:
@@ -58,6 +63,18 @@ def configuration(context: RunContext, keys: Sequence[AnswerKey]) -> dict[str, A
     if context.prefix:
         config["fork"] = context.prefix.config
     return config
+
+
+def check_sources(suite: Suite) -> list[list[str]]:
+    """Of every task's checks, so that all the shards of a run agree."""
+    return helper_sources(check.function for task in suite.tasks for check in task.checks)
+
+
+def helper_sources(functions: Iterable[Any]) -> list[list[str]]:
+    """By Python file, a digest of the functions and constants that these use, which their own digests leave out."""
+    by_code = {getattr(inspect.unwrap(getattr(each, "func", each)), "__code__", None): each for each in functions}
+    own = [each for code, each in by_code.items() if code and is_user_code(code.co_filename)]
+    return [each for each in sources_of_object(None, own) if each[0].endswith(".py")] if own else []
 
 
 def _setting(options: TaskOptions) -> list[Any]:

@@ -12,6 +12,7 @@ from .run import Run, read_info
 from .schema import RunInfo, TaskRecord
 
 _MOST_NAMED = 8
+_SOURCES = {"agent.sources": "the agent", "tool_sources": "the tools' code", "check_sources": "the checks' code"}
 
 
 def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
@@ -19,10 +20,10 @@ def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             yield from config_differences(old.get(key, MISSING), new.get(key, MISSING), f"{name}.{key}".lstrip("."))
-    elif name == "agent.sources":
+    elif whose := _SOURCES.get(name):
         # A file that only one side has was not there to be read, or the code that names it differs too.
         before, after = (dict(each) if isinstance(each, list) else {} for each in (old, new))
-        yield from (f"the agent changed: {key} differs" for key in before if after.get(key, before[key]) != before[key])
+        yield from (f"{whose} changed: {key} differs" for key in before if after.get(key, before[key]) != before[key])
     elif not same(*(None if value is MISSING else value for value in (old, new))):
         if MISSING not in (old, new) and len({anonymous(encode(value).decode()) for value in (old, new)}) == 1:
             return  # a key may be replaced

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from ..errors import InputError, describe
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+    from importlib.metadata import EntryPoint, EntryPoints
 
 GROUP = "tracegrade"
 
@@ -91,7 +91,7 @@ def function(name: str, found: Any) -> Callable[..., Any]:
 def _search(path: tuple[str, ...]) -> dict[str, dict[str, list["EntryPoint"]]]:
     from importlib.metadata import distributions  # slow to import
 
-    by_package: dict[str, tuple[EntryPoint, ...]] = {}
+    by_package: dict[str, EntryPoints] = {}
     for package in distributions(path=list(path)):
         with contextlib.suppress(Exception):  # one package's damaged metadata must not hide the others
             if own := package.entry_points.select(group=GROUP):

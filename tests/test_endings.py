@@ -245,7 +245,7 @@ def raised_by(action, *arguments):
 def test_each_clients_outage_is_known(client, reply, hang, stack):
     server = stack.enter_context(MockServer(hang if reply is None else lambda body: reply))
     cause = find_cause(raised_by(CLIENTS[client], server.url, 30 if reply else 0.3))
-    assert cause.problem in ("passing", "unreachable", "silent"), cause
+    assert cause.problem in ("transient", "unreachable", "silent"), cause
 
 
 def test_a_database_that_is_down_is_told_from_a_bad_query(tmp_path):
@@ -357,9 +357,9 @@ def test_a_clash_with_the_callers_loop_is_errored(how, out):
         (400, "too many tokens: total number of tokens in the prompt cannot exceed 8", "overflow"),
         (400, "Range of input length should be [1, 30720]", "overflow"),
         (200, "Your input exceeds the context window of this model", "overflow"),
-        (400, "ThrottlingException: Too many tokens, please wait before trying again", "passing"),
-        (429, "Too many tokens", "passing"),
-        (500, "context deadline exceeded", "passing"),
+        (400, "ThrottlingException: Too many tokens, please wait before trying again", "transient"),
+        (429, "Too many tokens", "transient"),
+        (500, "context deadline exceeded", "transient"),
         (400, "max_tokens: 99999 > 64000, which is the maximum allowed number of output tokens", "unsupported"),
         (400, "max_tokens is too large: 99999", "unsupported"),
         (424, "Model produced invalid sequence as part of ToolUse", "garbled"),

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from tracegrade.errors import InfrastructureError
-from tracegrade.models import admission, http, pace, retries
+from tracegrade.models import admission, http
 from tracegrade.models.base import Model
 from tracegrade.models.chat import OPENAI
 from tracegrade.models.endpoint import Endpoint
@@ -54,7 +54,7 @@ class Traffic:
         if status := self.refuses(self, now):
             self.refused += 1
             await asyncio.sleep(TRAVEL)
-            return Failure("passing", f"HTTP {status}", from_api=True, status=status)
+            return Failure("transient", f"HTTP {status}", from_api=True, status=status)
         self.admitted.append(now)
         self.in_flight += 1
         await asyncio.sleep(self.latency * self.rng.uniform(0.5, 1.5))
@@ -81,10 +81,10 @@ def simulate(refuses, *, latency, lanes, calls, **settings):
         await asyncio.gather(*(lane() for _ in range(lanes)))
 
     with contextlib.closing(JumpingLoop()) as loop, contextlib.ExitStack() as patches:
-        for module in (admission, http, retries):
+        for module in (admission, http):
             patches.enter_context(mock.patch.object(module, "time", SimpleNamespace(monotonic=loop.time)))
         patches.enter_context(mock.patch.multiple(http, FIRST_PAUSE=0.5, _jitter=random.Random(0)))
-        patches.callback(pace.pace_for.cache_clear)
+        patches.callback(admission.rate_limiter_for.cache_clear)
         loop.run_until_complete(everything())
         traffic.seconds = loop.time()
     return traffic

@@ -16,9 +16,8 @@ from tracegrade import InputError, Limits, Model, Price, Suite, evaluate, open_r
 from tracegrade.agents.limits import AttemptLimits
 from tracegrade.agents.recorder import Recorder
 from tracegrade.errors import InfrastructureError
-from tracegrade.models.prose import split_reasoning
-from tracegrade.models.responses import ResponsesHistory
-from tracegrade.models.responses_reply import read_reply
+from tracegrade.models.replies import split_reasoning
+from tracegrade.models.responses import ResponsesHistory, read_reply
 from tracegrade.runner import preflight
 from tracegrade.testing import MockServer, completion, in_order
 from tracegrade.trace import Trace

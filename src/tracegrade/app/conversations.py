@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..models.parts import read_arguments
+from ..models.replies import read_arguments
 from ..trace import AgentInfo, Step, Trace
 from .exchanges import messages_of
 from .protocols import Json, text_of

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from .._util.json_text import encode
-from ..models.parts import read_arguments
+from ..models.replies import read_arguments
 from ..trace import Call, Step
 
 PROTOCOLS = ("chat/completions", "responses", "messages")

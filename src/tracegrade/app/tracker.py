@@ -12,7 +12,7 @@ from .._util.values import Tokens, join_pointer, scalars, split_pointer
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
 from ..grading.offered import Offered, guessed_kind, reports_error
-from ..models.parts import read_arguments
+from ..models.replies import read_arguments
 from ..trace import Call, CallError, Change, FaultKind
 from .protocols import ModelRequest, ToolResult, new_id, text_of
 

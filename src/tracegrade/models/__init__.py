@@ -1,1 +1,7 @@
-"""Model servers: a module per wire protocol, plus usage and prices."""
+"""Talking to model servers.
+
+`base` has the settings and the `Client` interface, and `connect` makes a client. `chat`, `responses` and `anthropic`
+are the wire protocols, built on `client`, `history` and `replies`. `http` sends and retries, `admission` limits the
+rate, and `failures` and `endings` decide whose fault an error is. `usage` and `prices` count tokens and cost.
+Import from those modules: the protocols load aiohttp, which commands without a model do not need.
+"""

@@ -1,4 +1,4 @@
-"""What every wire protocol provides."""
+"""A model's settings and price, and the interface that every client provides."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -77,7 +77,7 @@ class GarbledReply(Exception):
 
 
 class Rejected(InfrastructureError):
-    """The server refused this request as invalid. A protocol may know how to mend it."""
+    """The server refused this request as invalid. A protocol may know how to fix it."""
 
     kind: Kind = "rejected"
     seconds = 0.0  # how long the refused try took

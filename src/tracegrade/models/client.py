@@ -17,7 +17,7 @@ from .endpoint import Endpoint, Provider
 from .history import History
 from .http import Transport
 from .prices import Listing, Rates, find_listing
-from .prose import holds_call
+from .replies import has_call_in_text
 from .usage import chat_usage
 
 UNSUPPORTED = re.compile(r"unsupported|not (supported|permitted|allowed)|unrecogni[sz]ed|unknown|unexpected|extra_f")
@@ -31,7 +31,7 @@ CUT_OFF = ("length", "max_tokens", "model_length")
 H = TypeVar("H", bound=History)
 
 
-class Switch(NamedTuple):
+class Workaround(NamedTuple):
     """A change to all later requests, made once, after the server refused one."""
 
     name: str
@@ -52,8 +52,8 @@ class HttpClient(ABC, Generic[H]):
         self._endpoint = Endpoint(model, self.provider)
         self._transport = Transport(self._endpoint, model, self.note)
         self._notes: dict[str, None] = {}
-        self._tariff = self._find_tariff(name)
-        self._switches = frozenset(["stream"] if model.stream else [])
+        self._prices = self._find_prices(name)
+        self._workarounds = frozenset(["stream"] if model.stream else [])
         caps = (model.max_tokens, *map(self._settings.get, self.cap_fields))
         self._cap = next((cap for cap in caps if isinstance(cap, int) and cap > 0), None)
         self._cap_is_ignored = False
@@ -69,8 +69,8 @@ class HttpClient(ABC, Generic[H]):
     def _new_history(self, tools: frozenset[str]) -> H: ...
 
     @abstractmethod
-    def _varying_fields(self, history: H, switches: frozenset[str]) -> dict[str, Any]:
-        """The conversation, and the fields that a switch can change."""
+    def _varying_fields(self, history: H, workarounds: frozenset[str]) -> dict[str, Any]:
+        """The conversation, and the fields that a workaround can change."""
 
     @abstractmethod
     def _read(self, reply: Any) -> tuple[Step, dict[str, Any]] | None:
@@ -78,11 +78,11 @@ class HttpClient(ABC, Generic[H]):
 
     @abstractmethod
     def _assemble(self, events: list[dict[str, Any]]) -> Any:
-        """A stream's events as the reply that they spell. None if they stop short."""
+        """Join a stream's events into a reply. None if they end too early."""
 
     @abstractmethod
-    def _switch_for(self, refusal: str) -> Switch | None:
-        """What would mend a refused request, given the server's words in lower case."""
+    def _workaround_for(self, refusal: str) -> Workaround | None:
+        """What would fix a refused request, given the server's message in lower case."""
 
     def _cap_advice(self) -> str:
         return ""
@@ -112,7 +112,7 @@ class HttpClient(ABC, Generic[H]):
 
     @property
     def priced(self) -> bool:
-        return self._tariff is not None
+        return self._prices is not None
 
     @property
     def notes(self) -> Sequence[str]:
@@ -130,16 +130,16 @@ class HttpClient(ABC, Generic[H]):
     def note(self, text: str) -> None:
         self._notes[text] = None
 
-    async def complete(self, opening: bytes, history: H, on_wait: OnWait, while_queued: WhileQueued) -> Step:
-        """One priced step. `opening` is the request's fixed part, a JSON object that lacks its closing brace."""
+    async def complete(self, prefix: bytes, history: H, on_wait: OnWait, while_queued: WhileQueued) -> Step:
+        """One priced step. `prefix` is the request's fixed part, a JSON object that lacks its closing brace."""
         while True:
-            switches = self._switches
-            fields = encode(without_none(self._varying_fields(history, switches)))
-            body = b"".join((opening, b',"stream":true,' if "stream" in switches else b",", memoryview(fields)[1:]))
+            workarounds = self._workarounds
+            fields = encode(without_none(self._varying_fields(history, workarounds)))
+            body = b"".join((prefix, b',"stream":true,' if "stream" in workarounds else b",", memoryview(fields)[1:]))
             try:
                 return await self._transport.post(body, self._read_priced, self._assemble, on_wait, while_queued)
             except Rejected as error:
-                if not self._adapt(error.detail.lower(), switches):
+                if not self._adapt(error.detail.lower(), workarounds):
                     raise
                 on_wait(error.seconds)
             except ContextOverflow as error:
@@ -156,15 +156,17 @@ class HttpClient(ABC, Generic[H]):
         return step
 
     def _adapt(self, refusal: str, sent: frozenset[str]) -> bool:
-        """Whether the request is worth sending again. Another in flight may have made the switch already."""
+        """Whether the request is worth sending again. Another in flight may have found the fix already."""
         if self._model.stream is None and "stream" not in sent and _NEEDS_STREAM.search(refusal):
-            switch: Switch | None = Switch("stream", "The server asked for streaming, so replies are streamed.")
+            workaround: Workaround | None = Workaround(
+                "stream", "The server asked for streaming, so replies are streamed."
+            )
         else:
-            switch = self._switch_for(refusal)
-        if switch is None or switch.name in sent:
+            workaround = self._workaround_for(refusal)
+        if workaround is None or workaround.name in sent:
             return False
-        self._switches |= {switch.name}
-        self.note(switch.note)
+        self._workarounds |= {workaround.name}
+        self.note(workaround.note)
         return True
 
     def _check_fields(self) -> None:
@@ -185,7 +187,7 @@ class HttpClient(ABC, Generic[H]):
             if settings.get(name) is not None:
                 raise _given_twice(name)
 
-    def _find_tariff(self, name: str) -> Rates | Listing | None:
+    def _find_prices(self, name: str) -> Rates | Listing | None:
         if self._model.price is not None:
             return Rates.of(self._model.price)
         listing = find_listing(name, self._endpoint.public_url)
@@ -201,9 +203,9 @@ class HttpClient(ABC, Generic[H]):
         usage = chat_usage(reply, self.note)
         if usage.input is None or usage.output is None:
             self.note("The server sent replies without token counts, so tokens and cost are unknown.")
-        elif self._tariff is not None:
+        elif self._prices is not None:
             tier = reply.get("service_tier")
-            return replace(usage, cost=self._tariff.cost(usage, tier if isinstance(tier, str) else None))
+            return replace(usage, cost=self._prices.cost(usage, tier if isinstance(tier, str) else None))
         return usage
 
     def _reached_cap(self, usage: Usage) -> bool:
@@ -225,9 +227,9 @@ class HttpClient(ABC, Generic[H]):
 class HttpThread(Generic[H]):
     """One conversation."""
 
-    def __init__(self, client: HttpClient[H], opening: bytes, tools: frozenset[str], history: H) -> None:
+    def __init__(self, client: HttpClient[H], prefix: bytes, tools: frozenset[str], history: H) -> None:
         self._client = client
-        self._opening = opening
+        self._prefix = prefix
         self._tools = tools
         self._history = history
 
@@ -235,8 +237,8 @@ class HttpThread(Generic[H]):
         self._history.add(event)
 
     async def next_step(self, on_wait: OnWait, while_queued: WhileQueued = nullcontext) -> Step:
-        step = await self._client.complete(self._opening, self._history, on_wait, while_queued)
-        if self._tools and not step.calls and holds_call(step.text, self._tools):
+        step = await self._client.complete(self._prefix, self._history, on_wait, while_queued)
+        if self._tools and not step.calls and has_call_in_text(step.text, self._tools):
             step.flags.append("call_in_prose")
             self._client.note(
                 "The model wrote tool calls as text, and they were not run. "

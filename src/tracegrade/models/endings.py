@@ -172,7 +172,7 @@ def _problem_without_status(error: BaseException) -> Problem | None:
     if raised_in.partition(".")[0] in ("openai", "anthropic") and any(words in text for words in _NO_KEY):
         return "no_key"
     if any(raised_in.startswith(module) and words in text for module, words in _NO_COMPLETION):
-        return kind_in_words(text) or "passing"
+        return kind_in_words(text) or "transient"
     if _is_from(error, _DATABASE_CLIENTS) and _is_database_down(error, text):
         return "unreachable"
     if _is_from(error, ("grpc",)) and re.search("UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED", text):

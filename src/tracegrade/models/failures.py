@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 Kind = Literal[
-    "passing",  # may clear by itself
+    "transient",  # may clear by itself
     "unreachable",  # no connection: a wrong URL, or a server that went away
     "web_page",  # not an API: a wrong URL, or a gateway's stand-in
     "misdirected",  # not found or redirected
@@ -114,7 +114,7 @@ def classify(status: int, headers: Mapping[str, str], body: bytes, value: Any) -
     if status < 300:
         if error is None:
             what = "is not JSON" if value is None else "holds no complete reply"
-            return Failure("passing", f"{summary} with a body that {what}", text, wait, value is not None)
+            return Failure("transient", f"{summary} with a body that {what}", text, wait, value is not None)
         summary, status = f"an error inside {summary}", _status_of(error)
         text = json.dumps(error, ensure_ascii=False)  # the rest may be the model's own words, on any subject
     kind = _kind_of(status, text.lower())
@@ -152,7 +152,7 @@ def _kind_of(status: int, text: str) -> Kind:
     if (kind := kind_in_words(text)) and (status != 429 or "context" in text):
         return kind
     if "overloaded_error" in text:
-        return "passing"
+        return "transient"
     if _NO_TOOLS.search(text):  # llama.cpp says so with a 500
         return "no_tools"
     if status in (400, 422) and _UNKNOWN_MODEL.search(text):
@@ -162,7 +162,7 @@ def _kind_of(status: int, text: str) -> Kind:
     if status in (404, 405, 407):
         return "misdirected"
     if status in (408, 409, 424, 429, 498, 499) or status >= 500 or _RATE_LIMIT.search(text) or _DOWN.search(text):
-        return "passing"
+        return "transient"
     return "unsupported" if _UNSUPPORTED.search(text) else "rejected"
 
 

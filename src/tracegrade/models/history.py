@@ -26,7 +26,7 @@ class History(ABC):
         self._ids: set[str] = set()
         self._last_user_text: str | None = None  # set while the last message is the user's
         self._characters = 0
-        self._has_echoes = False
+        self._has_reasoning = False
         self._largest_prompt = (0, 0)  # tokens as the server counted them, and characters at that time
 
     def encoded(self) -> list[msgspec.Raw]:
@@ -37,7 +37,7 @@ class History(ABC):
             if event.text or not event.calls:
                 self._count(event.text)
                 self._add_message(event)
-                if self._has_echoes:  # servers drop earlier turns' reasoning, so the prompt may rightly shrink
+                if self._has_reasoning:  # servers drop earlier turns' reasoning, so the prompt may rightly shrink
                     self._largest_prompt = (0, 0)
         elif not self._is_empty(event):
             self._last_user_text = None
@@ -93,7 +93,7 @@ class History(ABC):
         self._characters += len(text) - text.count(" ")
 
 
-def own_parts(step: Step, protocol: str, call_type: str) -> list[dict[str, Any]] | None:
+def wire_parts(step: Step, protocol: str, call_type: str) -> list[dict[str, Any]] | None:
     """The step as this protocol's server wrote it. None if another wrote it, or if its calls were edited since."""
     parts: list[dict[str, Any]] | None = (step.wire or {}).get(protocol)
     if parts is None or [part.get("name") or "" for part in parts if part.get("type") == call_type] != [

@@ -1,4 +1,4 @@
-"""Posting a request until it succeeds or cannot."""
+"""Posting a request to a model, with retries, and turning a final failure into the right exception."""
 
 import asyncio
 import errno
@@ -7,6 +7,7 @@ import random
 import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
@@ -17,12 +18,15 @@ from .._util.logs import logger
 from .._util.values import shorten
 from ..errors import InfrastructureError, InputError, RunPaused
 from ..trace import Step, Usage
-from .admission import FEW_FILES, Admission, admission_for
+from .admission import FEW_FILES, RATE_LIMIT_SPAN, Admission, admission_for
 from .base import TOOLS_ADVICE, ContextOverflow, GarbledReply, Model, OnWait, Rejected, WhileQueued
 from .endpoint import Endpoint
 from .failures import Failure, classify
-from .retries import Patience, Tries
 from .streams import Assemble, is_stream, lacks_last_chunks, read_stream
+
+_FEW_RETRIES = 5
+_DOWN_AFTER = 16  # failures in a row; at 30%, chance brings that about once in 200 million calls
+_MOST_REFUSALS = 60
 
 FIRST_PAUSE = 0.5
 LONGEST_BACKOFF = 30.0
@@ -42,12 +46,66 @@ _jitter = random.Random()  # not the shared generator, which a suite may have se
 Read = Callable[[Any], Step | None]  # None for a body with no result
 
 
+@dataclass(slots=True)
+class RetryState:
+    """One request's failures so far."""
+
+    failures: int = 0
+    refusals: int = 0  # those with a 429
+    timeouts: int = 0
+    paused: float = 0.0
+
+
+class RetryPolicy:
+    """Whether a failed request is sent again, and when.
+
+    By default that depends on the server's other replies. One that is down gets few tries. One that fails 30% of calls
+    at random would fail six in a row once in 1,400 calls, so a server that still answers gets many more.
+    """
+
+    def __init__(self, max_retries: int | None) -> None:
+        self._max_retries = max_retries
+        self.last_success: float | None = None
+        self._failures_in_a_row = 0  # of all requests
+
+    @property
+    def _is_down(self) -> bool:
+        return self._failures_in_a_row >= _DOWN_AFTER
+
+    def succeeded(self) -> None:
+        self.last_success, self._failures_in_a_row = time.monotonic(), 0
+
+    def failed(self, tries: RetryState, failure: Failure) -> None:
+        self._failures_in_a_row += 1
+        tries.failures += 1
+        tries.refusals += failure.status == 429
+        tries.timeouts += failure.timed_out
+
+    def allows_another(self, tries: RetryState, failure: Failure) -> bool:
+        if self._max_retries is not None:
+            return tries.failures <= self._max_retries
+        if tries.failures <= _FEW_RETRIES:
+            return True
+        if tries.timeouts > _FEW_RETRIES or tries.failures - tries.refusals >= _DOWN_AFTER:
+            return False
+        if failure.status == 429 and self.last_success is not None:
+            is_limit = time.monotonic() - self.last_success < RATE_LIMIT_SPAN
+            return tries.refusals < _MOST_REFUSALS and (is_limit or not self._is_down)
+        return not self._is_down
+
+    def doublings(self, tries: RetryState) -> int:
+        """How often the first pause is doubled. Tries beyond the first few are for random failures, so come sooner."""
+        if self._max_retries is None and tries.failures > _FEW_RETRIES:
+            return 2
+        return min(tries.failures - 1, 16)
+
+
 class Transport:
     """The connections to one server."""
 
     def __init__(self, endpoint: Endpoint, model: Model, note: Callable[[str], None]) -> None:
         self._endpoint, self._model, self._note = endpoint, model, note
-        self._patience = Patience(model.max_retries)
+        self._retry_policy = RetryPolicy(model.max_retries)
         self._timeout = model.request_timeout
         self._session: aiohttp.ClientSession | None = None
         self._admission: Admission | None = None
@@ -58,7 +116,7 @@ class Transport:
         self, body: bytes, read: Read, assemble: Assemble, on_wait: OnWait, while_queued: WhileQueued
     ) -> Step:
         """The step that `read` makes out of the decoded body. A streamed body goes through `assemble` first."""
-        admission, tries = self._admission or self._join(), Tries()
+        admission, tries = self._admission or self._join(), RetryState()
         is_logged = logger.isEnabledFor(logging.DEBUG)
         while True:
             ticket = await admission.enter(len(body), while_queued)
@@ -71,7 +129,7 @@ class Transport:
                 raise
             if not isinstance(outcome, Failure):
                 self._answered = True
-                self._patience.succeeded()
+                self._retry_policy.succeeded()
                 admission.leave(ticket, answered=True)
                 admission.count(ticket, outcome.usage or _UNKNOWN, outcome)
                 if admission.is_short_of_files:
@@ -85,11 +143,11 @@ class Transport:
             if is_logged:
                 logger.debug("request failed after %.2f s: %s", seconds, self._explain(outcome))
             self._raise_if_final(outcome, tries.failures, seconds)
-            self._patience.failed(tries, outcome)
-            pause = _pause(outcome, self._patience.doublings(tries))
+            self._retry_policy.failed(tries, outcome)
+            pause = _pause(outcome, self._retry_policy.doublings(tries))
             tries.paused += pause
-            if tries.paused > TOTAL_PAUSE or not self._patience.allows_another(tries, outcome):
-                raise self._last_word(outcome, tries.failures)
+            if tries.paused > TOTAL_PAUSE or not self._retry_policy.allows_another(tries, outcome):
+                raise self._final_error(outcome, tries.failures)
             logger.info("retry %d in %.2f s, after %s", tries.failures, pause, outcome.summary)
             on_wait(seconds + pause)
             await asyncio.sleep(pause)
@@ -142,7 +200,7 @@ class Transport:
             # The counts come last, so a stream can be cut between the reply and them.
             is_counted = isinstance(value, dict) and bool(value.get("usage"))
             if value is None or (self._counts_streams and not is_counted and lacks_last_chunks(value, content)):
-                return Failure("passing", "a stream that ended before the reply did", from_api=True)
+                return Failure("transient", "a stream that ended before the reply did", from_api=True)
             self._counts_streams |= is_counted
             if (step := read(value)) is not None:
                 return step
@@ -150,32 +208,32 @@ class Transport:
 
     def _connection_failure(self, error: Exception) -> Failure:
         if isinstance(error, aiohttp.ConnectionTimeoutError):
-            return Failure("passing", f"no connection within {CONNECT_TIMEOUT:g} seconds", timed_out=True)
+            return Failure("transient", f"no connection within {CONNECT_TIMEOUT:g} seconds", timed_out=True)
         if isinstance(error, TimeoutError):
-            return Failure("passing", f"no reply within {self._timeout:g} seconds", timed_out=True)
+            return Failure("transient", f"no reply within {self._timeout:g} seconds", timed_out=True)
         if isinstance(error, aiohttp.ClientConnectorError):
             cause = error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else None
             cause = cause or error.os_error
             summary = "no connection through the proxy" if self._endpoint.proxy else "no connection"
             detail = "refused" if isinstance(cause, ConnectionRefusedError) else str(cause)
-            return Failure("passing" if error.errno in _LOAD_ERRORS else "unreachable", summary, detail)
+            return Failure("transient" if error.errno in _LOAD_ERRORS else "unreachable", summary, detail)
         if isinstance(error, aiohttp.InvalidURL):
             return Failure("misdirected", "not a valid URL")
         if isinstance(error, aiohttp.ClientHttpProxyError):
             return Failure("unreachable", f"HTTP {error.status} from the proxy", error.message)
         if isinstance(error, aiohttp.ClientResponseError):
             return Failure("unreachable", "a reply that is not HTTP", error.message)
-        return Failure("passing", "the connection was lost", str(error))
+        return Failure("transient", "the connection was lost", str(error))
 
     def _raise_if_final(self, failure: Failure, retries: int, seconds: float) -> None:
         kind, text = failure.kind, self._explain(failure)
         if kind == "bad_key" or (kind == "forbidden" and not self._answered):
             raise InputError(f"{_sentence(text)} {self._endpoint.key_advice}")
-        # One more try tells a wrong address from a hiccup.
+        # One more try tells a wrong address from a transient failure.
         unreachable = kind == "unreachable" and (retries > 0 or self._model.max_retries == 0)
         if not self._answered and (unreachable or kind in ("misdirected", "web_page")):
             raise InputError(f"{_sentence(text)} Check the base URL{'' if unreachable else ' and the model name'}.")
-        if kind in ("unknown_model", "no_tools") and self._patience.last_success is None:
+        if kind in ("unknown_model", "no_tools") and self._retry_policy.last_success is None:
             raise InputError(f"{_sentence(text)} {TOOLS_ADVICE if kind == 'no_tools' else 'Check the model name.'}")
         if kind == "quota":
             raise RunPaused(f"The quota is spent. {text}")
@@ -192,7 +250,7 @@ class Transport:
         if failure.wait is not None and failure.wait > LONGEST_PAUSE:
             raise RunPaused(f"The server asks for a wait of {failure.wait:,.0f} seconds. {text}")
 
-    def _last_word(self, failure: Failure, tries: int) -> Exception:
+    def _final_error(self, failure: Failure, tries: int) -> Exception:
         text = self._explain(failure) + (f" (tried {tries} times)" if tries > 1 else "")
         if tries > 1 and failure.status == 429 and failure.wait is None and self._endpoint.provider.times_rate_limits:
             return RunPaused(f"A limit that names no end may be a spend cap. {text}")

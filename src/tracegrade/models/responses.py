@@ -8,10 +8,12 @@ from .._util.json_text import encode
 from ..errors import InputError
 from ..trace import Call, Step
 from .base import Model
-from .client import UNSUPPORTED, HttpClient, Switch
+from .client import UNSUPPORTED, HttpClient, Workaround
 from .endpoint import Provider
-from .history import History, own_parts
-from .responses_reply import assemble, read_reply
+from .history import History, wire_parts
+from .replies import as_text, join_paragraphs, read_call, split_reasoning
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 RESPONSES = Provider("https://api.openai.com/v1", "/responses", "OPENAI_BASE_URL", "OPENAI_API_KEY", on_azure=True)
 
@@ -20,15 +22,70 @@ _ENCRYPTED_REASONING = "reasoning.encrypted_content"
 _STRICT = False
 
 
+def read_reply(reply: Any) -> tuple[Step, dict[str, Any]] | None:
+    """The step in a reply, without usage, and the reply itself. None if the server delivered no step."""
+    try:
+        items, status = reply["output"], reply.get("status")
+        if reply.get("error") or status not in ("completed", "incomplete", None) or not isinstance(items, list):
+            return None
+        calls = [
+            read_call(item.get("name"), item.get("arguments"), item.get("call_id"))
+            for item in _of_type(items, "function_call")
+        ]
+        messages = [item.get("content") or () for item in _of_type(items, "message")]
+        leaked, text = split_reasoning(join_paragraphs(*(_text(parts, "text") for parts in messages)))
+        refusal = join_paragraphs(*(_text(parts, "refusal") for parts in messages))
+        thoughts = [
+            join_paragraphs(*(as_text(part.get("text")) for part in item.get("content") or item.get("summary") or ()))
+            for item in _of_type(items, "reasoning")
+        ]
+        is_filtered = (reply.get("incomplete_details") or {}).get("reason") == "content_filter"
+    except (LookupError, TypeError, AttributeError):  # not the shape of a response
+        return None
+    finished = "tool_calls" if calls else "stop"
+    step = Step(
+        index=0,
+        turn=0,
+        text=text or refusal,
+        calls=calls,
+        reasoning=join_paragraphs(*thoughts, leaked) if thoughts or leaked else None,
+        stop_reason="content_filter" if is_filtered else "length" if status == "incomplete" else finished,
+        flags=["refusal"] if refusal or is_filtered else [],
+        # Servers write null for fields that they then refuse as input.
+        wire={"responses": [{name: value for name, value in item.items() if value is not None} for item in items]},
+    )
+    return step, reply
+
+
+def assemble(events: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The last event holds the whole reply, though some servers leave out the items that they sent before."""
+    last = next((event for event in reversed(events) if event.get("type") in _LAST_EVENTS), None)
+    if last is None:
+        return None
+    done = [event["item"] for event in _of_type(events, "response.output_item.done")]
+    reply: dict[str, Any] = last["response"]
+    return reply | {"status": last["type"].removeprefix("response."), "output": reply.get("output") or done}
+
+
+def _of_type(items: list[dict[str, Any]], kind: str) -> list[dict[str, Any]]:
+    return [item for item in items if item.get("type") == kind]
+
+
+def _text(parts: Any, field: str) -> str:
+    if isinstance(parts, str):
+        return parts if field == "text" else ""
+    return "".join(as_text(part.get(field)) for part in parts)
+
+
 class ResponsesHistory(History):
     valid_id = re.compile(r".{1,64}")
 
     def _add_step(self, step: Step) -> None:
-        own = own_parts(step, "responses", "function_call")
-        items = _plain_items(step) if own is None else _returnable(own)
+        own = wire_parts(step, "responses", "function_call")
+        items = _plain_items(step) if own is None else _resendable(own)
         calls, results = iter(step.calls), []
         for item in items:
-            self._has_echoes |= item.get("type") == "reasoning"
+            self._has_reasoning |= item.get("type") == "reasoning"
             if item.get("type") == "function_call":
                 call = next(calls)
                 item = item | self._call_fields(call, item.get("arguments"))
@@ -40,8 +97,8 @@ class ResponsesHistory(History):
             self._append(result)
 
     def _call_fields(self, call: Call, written: Any) -> dict[str, Any]:
-        is_sound = isinstance(written, str) and written.strip() and call.raw_arguments is None
-        arguments = written if is_sound else encode(call.arguments).decode()
+        is_valid = isinstance(written, str) and written.strip() and call.raw_arguments is None
+        arguments = written if is_valid else encode(call.arguments).decode()
         return {"call_id": self._unique_id(call.id), "name": self._valid_name(call), "arguments": arguments}
 
 
@@ -50,7 +107,7 @@ def _plain_items(step: Step) -> list[dict[str, Any]]:
     return [*said, *({"type": "function_call"} for _ in step.calls)]
 
 
-def _returnable(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _resendable(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Without the reasoning that a server would refuse: a bare id, which it has not stored, or one that ends a step."""
     kept = [
         item
@@ -111,13 +168,13 @@ class ResponsesClient(HttpClient[ResponsesHistory]):
     def _new_history(self, tools: frozenset[str]) -> ResponsesHistory:
         return ResponsesHistory(tools)
 
-    def _varying_fields(self, history: ResponsesHistory, switches: frozenset[str]) -> dict[str, Any]:
-        include = self._include if "no_encryption" in switches else [*self._include, _ENCRYPTED_REASONING]
+    def _varying_fields(self, history: ResponsesHistory, workarounds: frozenset[str]) -> dict[str, Any]:
+        include = self._include if "no_encryption" in workarounds else [*self._include, _ENCRYPTED_REASONING]
         return {"include": include or None, "input": history.encoded()}
 
-    def _switch_for(self, refusal: str) -> Switch | None:
+    def _workaround_for(self, refusal: str) -> Workaround | None:
         if UNSUPPORTED.search(refusal) and re.search(r"encrypted|\binclude\b", refusal):
-            return Switch(
+            return Workaround(
                 "no_encryption", "The server has no encrypted reasoning for this model, so none is asked for."
             )
         return None

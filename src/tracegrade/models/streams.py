@@ -17,7 +17,7 @@ def is_stream(body: bytes) -> bool:
 
 
 def read_stream(body: bytes, assemble: Assemble) -> Any:
-    """The reply that the events spell, or the first error among them. None if the stream is cut or malformed."""
+    """The reply that the events add up to, or the first error among them. None if the stream is cut or malformed."""
     events = []
     for name, data in _events(body):
         event = decode(data)

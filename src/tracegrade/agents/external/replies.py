@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._util.json_text import decode
-from ...models import anthropic_reply, chat_reply, chat_stream, responses_reply
+from ...models import anthropic, chat, responses
 from ...models.streams import Assemble, is_stream, read_stream
 from ...trace import Step
 
@@ -22,8 +22,8 @@ def _read_embeddings(reply: Any) -> tuple[None, dict[str, Any]] | None:
 
 
 READERS = {
-    "chat/completions": Reader(chat_reply.read_reply, chat_stream.assemble),
-    "responses": Reader(responses_reply.read_reply, responses_reply.assemble),
-    "messages": Reader(anthropic_reply.read_reply, anthropic_reply.assemble),
+    "chat/completions": Reader(chat.read_reply, chat.assemble),
+    "responses": Reader(responses.read_reply, responses.assemble),
+    "messages": Reader(anthropic.read_reply, anthropic.assemble),
     "embeddings": Reader(_read_embeddings),
 }

@@ -90,13 +90,13 @@ class Upstream:
             ) as response:
                 content = await read_capped(response, MAX_STREAM_BYTES)
         except TimeoutError:
-            return Failure("passing", "no reply in time")
+            return Failure("transient", "no reply in time")
         except (aiohttp.ClientConnectorError, aiohttp.ClientResponseError) as error:
             return Failure("unreachable", "no connection", str(error))
         except (aiohttp.ClientError, OSError) as error:
-            return Failure("passing", "the connection was lost", str(error))
+            return Failure("transient", "the connection was lost", str(error))
         if content is None:
-            return Failure("passing", f"a reply of more than {MAX_STREAM_BYTES:,} bytes")
+            return Failure("transient", f"a reply of more than {MAX_STREAM_BYTES:,} bytes")
         kept = {name: response.headers[name] for name in _REPLY_HEADERS if name in response.headers}
         return Delivery(response.status, kept, content)
 

@@ -10,7 +10,7 @@ from ..._util.json_text import parse_json, repair_surrogates
 from ..._util.values import MAX_DEPTH, brief
 from ...environments.execution import refuse
 from ...errors import InputError
-from ...models.prose import holds_call
+from ...models.replies import has_call_in_text
 from ...trace import Call, Step
 from .functions import Function, wire_name
 from .markups import Markup, json_calls, without_fence
@@ -105,7 +105,7 @@ def arguments_as_written(step: Step) -> list[dict[str, Any]]:
 def tries_to_call(text: str, functions: Collection[Function]) -> bool:
     """Whether text that gave no call was meant as one."""
     names = {name for function in functions for name in (function.name, function.wire_name)}
-    if holds_call(text, names):
+    if has_call_in_text(text, names):
         return True
     any_name = "|".join(map(re.escape, names)) or "(?!)"
     return bool(re.search(rf"(?:\A[\s`]*(?:python\s+)?|\[\s*)(?:{any_name})\(|\A[\s`]*\[[\w.]+\(\w+\s*=", text))

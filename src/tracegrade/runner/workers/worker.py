@@ -20,7 +20,7 @@ from ..._util.threads import run_blocking
 from ...agents.limits import limits_for
 from ...errors import InputError, RunPaused
 from ...grading.answer_key import answer_keys
-from ...models.pace import take_turns
+from ...models.admission import stagger_requests
 from ...store.schema import encode
 from ...trace import Trace, Usage
 from ..context import RunContext
@@ -131,7 +131,7 @@ class _Worker:
         if isinstance(order, m.Finish):
             self._finished.set()
         elif isinstance(order, m.Position):
-            take_turns(order.number, self._workers)
+            stagger_requests(order.number, self._workers)
         elif isinstance(order, m.PreflightPassed):
             self._preflight_passed = True
             if self._executor.preflight:

@@ -1,7 +1,12 @@
-"""Things in a reply's text that belong elsewhere: reasoning, and tool calls."""
+"""Reading what replies have in every protocol: tool calls, text, and reasoning or calls that leaked into the text."""
 
+import json
 import re
 from collections.abc import Collection
+from typing import Any
+
+from .._util.json_text import parse_json
+from ..trace import Call
 
 _LEADING_THOUGHT = re.compile(
     r"\s*(?:<(think|thinking|thought)>(.*?)(?:</\1>|\Z)|\[THINK\](.*?)(?:\[/THINK\]|\Z))", re.DOTALL
@@ -23,6 +28,36 @@ _FENCED = re.compile(r"```\w*\n((?:(?!```).)*)```", re.DOTALL)
 _PYTHON_CALL = re.compile(r"\[?(?:functions\.)?([\w.-]+)\(.*\)\]?;?")
 
 
+def read_call(name: Any, given: Any, call_id: Any) -> Call:
+    """The arguments may be given as JSON text or as a value."""
+    text = given if isinstance(given, str) else "" if given is None else json.dumps(given, ensure_ascii=False)
+    arguments = read_arguments(text)
+    return Call(
+        tool=as_text(name),
+        arguments=arguments or {},
+        id=as_text(call_id),
+        raw_arguments=text if arguments is None else None,
+    )
+
+
+def read_arguments(text: str) -> dict[str, Any] | None:
+    if not text.strip():
+        return {}
+    try:
+        arguments = parse_json(text, strict=True)
+    except ValueError:
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def join_paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
 def split_reasoning(text: str) -> tuple[str, str]:
     """The reasoning that leaked into the start of the text, and the text without it."""
     thoughts, end = [], 0
@@ -37,7 +72,7 @@ def split_reasoning(text: str) -> tuple[str, str]:
     return "\n\n".join(filter(None, thoughts)), text[end:].lstrip() if end else text
 
 
-def holds_call(text: str, tools: Collection[str]) -> bool:
+def has_call_in_text(text: str, tools: Collection[str]) -> bool:
     """Whether the text tries to call a tool. Naming a tool, or describing one, does not count."""
     if _MARKUP.search(text):
         return True

@@ -1,7 +1,7 @@
 """Collects what `as_tests` returns. pytest loads this in every project, so it imports the rest only when needed."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ class SuiteCollector(pytest.Collector):
             yield GateItem.from_parent(self, name="[gate]")
 
     @cached_property
-    def results(self) -> tuple[dict[str, Any], dict[str, Any] | None] | str:
+    def results(self) -> tuple[Mapping[str, Any], Mapping[str, Any] | None] | str:
         """One run serves all the selected tests: its summary and the gate's decision, or why there is none."""
         from .api.report import summarize
         from .api.run import evaluate
@@ -59,8 +59,8 @@ class SuiteCollector(pytest.Collector):
         try:
             gate = load_gate(self._beside_the_test(self.tests.gate)) if is_gated else None
             run = evaluate(self.suite, **options)
-            summary = summarize(run)
-            summary["by_task"] = {task["task"]: task for task in summary["by_task"]}
+            summary: Mapping[str, Any] = summarize(run)
+            summary = {**summary, "by_task": {task["task"]: task for task in summary["by_task"]}}
             return summary, gate.on(run)(list(read_tallies(run))) if gate else None
         except InputError as error:
             return str(error)
@@ -69,7 +69,7 @@ class SuiteCollector(pytest.Collector):
 class _Item(pytest.Item):
     parent: SuiteCollector
 
-    def results(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    def results(self) -> tuple[Mapping[str, Any], Mapping[str, Any] | None]:
         if isinstance(results := self.parent.results, str):
             pytest.fail(results, pytrace=False)
         return results

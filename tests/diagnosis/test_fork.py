@@ -21,7 +21,7 @@ from tracegrade import (
     summarize,
     summarize_fork,
 )
-from tracegrade.diagnosis.fork import wilson_interval
+from tracegrade.metrics.estimators import wilson_interval
 from tracegrade.testing import MockServer, Response, completion, in_order
 from tracegrade.trace import Message
 

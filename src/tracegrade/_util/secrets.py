@@ -12,7 +12,7 @@ import json
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, quote_plus, unquote
 
 REDACTED = "[redacted]"
@@ -324,7 +324,10 @@ def scrub_json(text: str) -> str:
     return _JSON_STRING.sub(replace, text)
 
 
-def scrubbed(document: dict[str, Any]) -> dict[str, Any]:
+_Document = TypeVar("_Document", bound=Mapping[str, Any])
+
+
+def scrubbed(document: _Document) -> _Document:
     text = json.dumps(document, ensure_ascii=False)
     return document if (clean := scrub_json(text)) == text else json.loads(clean)
 

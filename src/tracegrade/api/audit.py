@@ -1,19 +1,18 @@
 """`tracegrade audit`: check a suite without a model."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from .._util.secrets import remember, scrubbed
 from .._util.threads import run_blocking
 from ..agents.limits import DEFAULT_LIMITS
-from ..diagnosis.audit.probes import audit_suite
+from ..diagnosis.audit.probes import AuditResult, audit_suite
 from ..runner.suites import StrPath, load_suite
 from ..suite.suite import Suite, select
 
 
 def audit(
     suite: Suite | StrPath, *, data: StrPath | None = None, tasks: Sequence[str] = (), tags: Sequence[str] = ()
-) -> dict[str, Any]:
+) -> AuditResult:
     """Look for faults in a suite, with no model call. Its "verdict" is "sound", "faulty" or "inconclusive".
 
     Args:

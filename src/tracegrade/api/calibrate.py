@@ -3,16 +3,16 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import msgspec
 
-from ..diagnosis.calibration import calibrated_settings, calibration_status, rubrics_of
+from ..diagnosis.calibration import CalibrationStatus, calibrated_settings, calibration_status, rubrics_of
 from ..errors import InputError
 from ..formats.label_tables import LabelRow, read_label_rows, row_id, sample_table
 from ..grading.judge.labels import apply_labels
 from ..metrics.agreement import THRESHOLDS, confusion
-from ..metrics.outcomes import outcomes_by_task, success_rate
+from ..metrics.outcomes import SuccessRate, outcomes_by_task, success_rate
 from ..runner.config import check_counts
 from ..runner.grading import store_grade
 from ..runner.suites import StrPath
@@ -28,7 +28,41 @@ Item = tuple[str, int, Subject]  # a task, a trial, and a criterion or a step
 _LABELS_ON_NEW_CRITERIA = 10
 
 
-def sample_for_labels(run: Run | StrPath, out: StrPath, *, size: int = 100, seed: int = 0) -> dict[str, Any]:
+class LabelSample(TypedDict):
+    """What `sample_for_labels` returns: the `sample` file, and how many criteria and steps it holds."""
+
+    run: str
+    sample: str
+    seed: int
+    criteria: int
+    steps: int
+
+
+class LabelCounts(TypedDict):
+    """Labels `read` from the file, those of them `on_steps`, and its `blank` rows.
+
+    `stored` is the number that the run now holds, and `judged` the number of those that are on a judge's verdict.
+    """
+
+    read: int
+    blank: int
+    on_steps: int
+    stored: int
+    judged: int
+
+
+class CalibrationResult(TypedDict):
+    """What `calibrate` returns, and `calibrate --json` prints. `thresholds` are what a calibrated judge must reach."""
+
+    run: str
+    labels: LabelCounts
+    success_rate: SuccessRate
+    judge: CalibrationStatus | None
+    thresholds: dict[str, float]
+    out: str | None
+
+
+def sample_for_labels(run: Run | StrPath, out: StrPath, *, size: int = 100, seed: int = 0) -> LabelSample:
     """Write a CSV file of up to `size` judged criteria, and as many judged steps, for people to label.
 
     They are drawn at random from those without a label, and the file does not show the judge's verdicts.
@@ -48,10 +82,16 @@ def sample_for_labels(run: Run | StrPath, out: StrPath, *, size: int = 100, seed
     if not items:
         raise InputError(f"every verdict in {opened.path} already has a label")
     _write_new(Path(out), sample_table(items).encode("utf-8-sig"))
-    return {"run": str(opened.path), "sample": str(out), "seed": seed, **{name: len(drawn[name]) for name in drawn}}
+    return {
+        "run": str(opened.path),
+        "sample": str(out),
+        "seed": seed,
+        "criteria": len(drawn["criteria"]),
+        "steps": len(drawn["steps"]),
+    }
 
 
-def calibrate(run: Run | StrPath, labels: StrPath | None = None, *, out: StrPath | None = None) -> dict[str, Any]:
+def calibrate(run: Run | StrPath, labels: StrPath | None = None, *, out: StrPath | None = None) -> CalibrationResult:
     """Store a CSV file's labels in the run, and measure its judge against all the labels that it then holds.
 
     With no file, it measures against the labels already stored, such as those saved in `view`.

@@ -1,26 +1,80 @@
 """`tracegrade compare`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
 
-from ..diagnosis.calibration import JudgeCounts, calibration_status
-from ..diagnosis.card import TaskStats, changes_under_test, setting_warnings
-from ..diagnosis.prompts import prompt_changes
+from ..diagnosis.calibration import CalibrationStatus, JudgeCounts, calibration_status
+from ..diagnosis.card import ComparabilityCard, TaskStats, changes_under_test, setting_warnings
+from ..diagnosis.prompts import PromptChange, prompt_changes
 from ..errors import InputError
-from ..metrics.comparison import compare_pairs, compare_scores, frontier
-from ..metrics.summary import RollUp, batches
+from ..metrics.comparison import PairedTest, RunPair, ScoreTest, compare_pairs, compare_scores, frontier
+from ..metrics.outcomes import Consistency, SuccessRate
+from ..metrics.summary import RollUp, RunMetrics, UncheckedCounts, batches
+from ..metrics.totals import AttemptCounts, Ratio
 from ..runner.shards import part_of_run
 from ..store.differences import same_tasks, whole_run_info
 from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
 
-_SIDE_BY_SIDE = (
-    *("trials", "attempts", "missing", "unchecked", "success_rate", "consistency", "pass_hat_k", "pass_at_k"),
-    *("step_score", "tool_call_precision", "argument_accuracy", "steps", "calls", "steps_per_success"),
-    *("calls_per_success", "seconds_per_success", "tokens_per_success", "cost_per_success"),
-)
+
+class ComparedMetrics(TypedDict):
+    """The metrics that a comparison shows for each run, over the compared tasks."""
+
+    trials: int
+    attempts: AttemptCounts
+    missing: int
+    unchecked: UncheckedCounts
+    success_rate: SuccessRate
+    consistency: Consistency
+    pass_hat_k: dict[str, float | None]
+    pass_at_k: dict[str, float | None]
+    step_score: Ratio
+    tool_call_precision: Ratio
+    argument_accuracy: Ratio
+    steps: int
+    calls: int
+    steps_per_success: Ratio
+    calls_per_success: Ratio
+    seconds_per_success: Ratio
+    tokens_per_success: Ratio
+    cost_per_success: Ratio
+    cost_per_attempt: float | None
+    scores: dict[str, Ratio]
 
 
-def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPath | None = None) -> dict[str, Any]:
+class ComparedRun(ComparedMetrics):
+    """One run of a comparison. `changes` and `prompt_changes` say how its agent differs from the first run's.
+
+    `on_frontier` is true if no other run is as good in both success and cost, and better in one; None if unknown.
+    """
+
+    run: str
+    agent: str
+    changes: list[str]
+    prompt_changes: list[PromptChange]
+    card: ComparabilityCard
+    judge: CalibrationStatus | None
+    on_frontier: bool | None
+
+
+class RunComparison(PairedTest):
+    """What `compare` returns, and `compare --json` prints.
+
+    `verdict`, `difference` and the other keys of a paired test are for the second run against the first; `pairs` has
+    them for every pair. `provisional` is true if a judge that is not calibrated decided outcomes.
+    """
+
+    suite: str
+    tasks: int
+    left_out: int
+    provisional: bool
+    correction: Literal["holm"] | None
+    pairs: list[RunPair]
+    scores: list[ScoreTest]
+    runs: list[ComparedRun]
+    warnings: list[str]
+
+
+def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPath | None = None) -> RunComparison:
     """Set runs of one suite against each other, task by task: the document that `compare --json` prints.
 
     `difference`, `p_value`, `fixed` and `regressed` are of the second run against the first; `pairs` has them all.
@@ -38,7 +92,7 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         raise InputError("no task is the same in all these runs")
     left_out = len({task.id for tasks in records for task in tasks}) - len(shared)
     warnings = [f"Only the {len(shared)} common tasks are compared; {left_out} are left out."] * bool(left_out)
-    rows: list[dict[str, Any]] = []
+    rows: list[ComparedRun] = []
     outcomes, scores = [], []
     for run, info in zip(opened, infos, strict=True):
         task_stats = TaskStats(info, (task for task in read_outlines(run) if task.id in shared))
@@ -49,15 +103,20 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         outcomes.append(roll_up.outcomes)
         scores.append(roll_up.scores)
         summary = roll_up.overall()
-        attempts, cost = summary["attempts"]["planned"] - summary["missing"], summary["spend"]["agent"]["cost"]
-        row = {"run": str(run.path), "agent": info.agent, **{key: summary[key] for key in _SIDE_BY_SIDE}}
-        row["cost_per_attempt"] = cost / attempts if attempts and cost is not None else None
-        row["scores"] = summary.get("scores", {})
-        row["changes"] = changes_under_test(infos[0], info)
         is_app = run is not opened[0] and "app" in (info.config.get("agent") or {})
         in_order = [task.id for task in records[0] if task.id in shared] if is_app else []
-        row["prompt_changes"] = prompt_changes(opened[0], run, in_order)
-        rows.append(row | {"card": task_stats.card(summary), "judge": calibration_status(run, calibration, judged)})
+        rows.append(
+            {
+                "run": str(run.path),
+                "agent": info.agent,
+                **_metrics(summary),
+                "changes": changes_under_test(infos[0], info),
+                "prompt_changes": prompt_changes(opened[0], run, in_order),
+                "card": task_stats.card(summary),
+                "judge": calibration_status(run, calibration, judged),
+                "on_frontier": None,
+            }
+        )
         warnings += [f"{run.path}: {warning}." for warning in (*setting_warnings(infos[0], info), *_gaps(rows[-1]))]
         if shard := part_of_run(info):
             warnings.append(f"{run.path}: it is only shard {shard} of a run.")
@@ -67,17 +126,43 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         "suite": infos[0].suite,
         "tasks": len(shared),
         "left_out": left_out,
-        **{key: value for key, value in pairs[0].items() if key not in ("a", "b")},
+        **pairs[0, 1],
         "provisional": any(row["judge"] and row["judge"]["provisional"] for row in rows),
         "correction": "holm" if len(pairs) > 1 else None,
-        "pairs": pairs,
+        "pairs": [{"a": a, "b": b, **pair} for (a, b), pair in pairs.items()],
         "scores": compare_scores(scores),
-        "runs": [row | {"on_frontier": is_best} for row, is_best in zip(rows, best, strict=True)],
+        "runs": [{**row, "on_frontier": is_best} for row, is_best in zip(rows, best, strict=True)],
         "warnings": warnings,
     }
 
 
-def _gaps(row: dict[str, Any]) -> list[str]:
+def _metrics(summary: RunMetrics) -> ComparedMetrics:
+    attempts, cost = summary["attempts"]["planned"] - summary["missing"], summary["spend"]["agent"]["cost"]
+    return {
+        "trials": summary["trials"],
+        "attempts": summary["attempts"],
+        "missing": summary["missing"],
+        "unchecked": summary["unchecked"],
+        "success_rate": summary["success_rate"],
+        "consistency": summary["consistency"],
+        "pass_hat_k": summary["pass_hat_k"],
+        "pass_at_k": summary["pass_at_k"],
+        "step_score": summary["step_score"],
+        "tool_call_precision": summary["tool_call_precision"],
+        "argument_accuracy": summary["argument_accuracy"],
+        "steps": summary["steps"],
+        "calls": summary["calls"],
+        "steps_per_success": summary["steps_per_success"],
+        "calls_per_success": summary["calls_per_success"],
+        "seconds_per_success": summary["seconds_per_success"],
+        "tokens_per_success": summary["tokens_per_success"],
+        "cost_per_success": summary["cost_per_success"],
+        "cost_per_attempt": cost / attempts if attempts and cost is not None else None,
+        "scores": summary.get("scores", {}),
+    }
+
+
+def _gaps(row: ComparedRun) -> list[str]:
     rate, gaps = row["success_rate"], []
     if rate["scored"] < rate["planned"]:
         gaps.append(f"only {rate['scored']} of {rate['planned']} attempts are scored")

@@ -4,10 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from .._util.threads import run_blocking
 from ..agents.limits import DEFAULT_LIMITS
+from ..diagnosis.audit.probes import AuditResult
 from ..drafting.attempts import drafts_of_run
 from ..drafting.drafts import Draft, conflicting_ids
 from ..drafting.redaction import NOT_LOOKED_FOR, Redactor
@@ -25,6 +26,28 @@ from ..suite.suite import Suite
 from .audit import audit
 
 
+class DraftResult(TypedDict):
+    """What `draft` returns, and `draft --json` prints.
+
+    `read` counts the attempts or tickets, `merged` the duplicates, and `skeletons` the tasks that still need a check.
+    `replaced` counts the personal values that were replaced, by kind, and `not_looked_for` lists the kinds that are
+    not detected. `audit` is that of the new file, or None if it cannot be run yet.
+    """
+
+    source: str
+    out: str
+    read: int
+    tasks: int
+    skeletons: int
+    merged: int
+    left_out: dict[str, int]
+    columns: dict[str, str]
+    replaced: dict[str, int]
+    not_looked_for: list[str]
+    notes: list[str]
+    audit: AuditResult | None
+
+
 def draft(
     source: Run | StrPath,
     out: StrPath,
@@ -33,7 +56,7 @@ def draft(
     data: StrPath | None = None,
     columns: Mapping[str, str] | None = None,
     skip_bad: bool = False,
-) -> dict[str, Any]:
+) -> DraftResult:
     """Write an editable task file from a run's passed and unscored attempts, or from a ticket export.
 
     Returns what `draft --json` prints, with the audit of the new file under "audit".

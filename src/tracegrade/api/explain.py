@@ -2,20 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import msgspec
+from typing import TypedDict
 
 from .._util.secrets import scrubbed
 from .._util.threads import run_blocking
 from ..diagnosis.calibration import calibration_status
-from ..diagnosis.explain.attempt import Explanation, explain_attempt
-from ..diagnosis.explain.overview import debugging_queue, success_by_length, trial_divergence
+from ..diagnosis.explain.attempt import AttemptExplanation, explain_attempt
+from ..diagnosis.explain.overview import (
+    CauseGroup,
+    FlakyTask,
+    LengthGroup,
+    debugging_queue,
+    success_by_length,
+    trial_divergence,
+)
 from ..diagnosis.explain.repair import DEFAULT_BUDGET
 from ..errors import InputError
 from ..formats.replaying import can_replay, key_for_import
 from ..grading.answer_key import AnswerKey
-from ..metrics.outcomes import outcomes_by_task, success_rate
+from ..metrics.outcomes import SuccessRate, outcomes_by_task, success_rate
 from ..metrics.tally import tally
 from ..runner.grading import reviewer_of
 from ..runner.restoring import Restorer
@@ -29,6 +34,23 @@ from .grade import keys_for_run, tool_timeout
 from .import_ import grade_imported
 
 
+class ExplainResult(TypedDict):
+    """What `explain` returns, and `explain --json` prints.
+
+    `attempts` explains each failed attempt, and `queue` groups them by cause, the most frequent first.
+    """
+
+    run: str
+    suite: str
+    agent: str
+    success_rate: SuccessRate
+    provisional: bool
+    attempts: list[AttemptExplanation]
+    queue: list[CauseGroup]
+    flaky: list[FlakyTask]
+    by_length: list[LengthGroup]
+
+
 def explain(
     run: Run | StrPath,
     task: str | None = None,
@@ -37,7 +59,7 @@ def explain(
     suite: Suite | StrPath | None = None,
     data: StrPath | None = None,
     budget: int = DEFAULT_BUDGET,
-) -> dict[str, Any]:
+) -> ExplainResult:
     """Show by replay where each failed attempt broke: the document that `explain --json` prints. No model is called.
 
     Args:
@@ -57,7 +79,7 @@ def explain(
     return scrubbed(run_blocking(_explain(opened, suite_of(opened, suite, data), task, trial, budget)))
 
 
-async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, budget: int) -> dict[str, Any]:
+async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, budget: int) -> ExplainResult:
     info, records = read_info(run), read_tasks(run)
     restorer = Restorer(run, suite)
     keys = {} if info.imported else await _unchanged_keys(run, info, suite, restorer)
@@ -65,8 +87,8 @@ async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, 
     with_failures = {task for (task, _), each in tallies.items() if each.status == "failed"}
     is_plain_import = bool(info.imported) and not info.replayed
     stored_verdicts = reviewer_of(run)
-    explanations: list[Explanation] = []
-    flaky: list[dict[str, Any]] = []
+    explanations: list[AttemptExplanation] = []
+    flaky: list[FlakyTask] = []
     for task in (record.id for record in records):
         if not is_plain_import and (task not in with_failures or only not in (None, task)):
             continue
@@ -93,7 +115,7 @@ async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, 
         "agent": info.agent,
         "success_rate": success_rate(list(outcomes.values())),
         "provisional": bool((judge := calibration_status(run)) and judge["provisional"]),
-        "attempts": [{"cause": each.causes[0], **msgspec.structs.asdict(each)} for each in explanations],
+        "attempts": explanations,
         "queue": debugging_queue(explanations, outcomes),
         "flaky": flaky,
         "by_length": list(success_by_length(lengths, outcomes)),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from ..diagnosis.calibration import calibration_status
 from ..errors import InputError
@@ -29,6 +29,18 @@ _ENDINGS = {
 }
 
 
+class ExportResult(TypedDict):
+    """What `export` returns, and `export --json` prints. `left_out` counts what was not `written`, by reason."""
+
+    run: str
+    out: str
+    format: str
+    table: str | None
+    written: int
+    left_out: dict[str, int]
+    notes: list[str]
+
+
 def export(
     run: Run | StrPath,
     out: StrPath,
@@ -38,7 +50,7 @@ def export(
     trial: int | None = None,
     suite: Suite | StrPath | None = None,
     data: StrPath | None = None,
-) -> dict[str, Any]:
+) -> ExportResult:
     """Write a run in another format. Returns what `export --json` prints: how much was written, and what was left out.
 
     Args:

@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from .._util.secrets import MARKER
 from .._util.threads import run_blocking
 from .._util.values import digest, normalise_numbers
 from ..agents.limits import Limits, limits_for
-from ..diagnosis.fork import Rewind, continuations, edited_call, events_before, policy_of, with_policy
+from ..diagnosis.fork import Continuations, Rewind, continuations, edited_call, events_before, policy_of, with_policy
+from ..diagnosis.replay import ToolCall
 from ..errors import InputError
 from ..formats.replaying import can_replay, difference, key_for_import, same_reply
 from ..grading.answer_key import AnswerKey, answer_keys
@@ -40,12 +41,41 @@ from ..store.writer import refuse_existing
 from ..suite.calls import ReferenceCall
 from ..suite.suite import Suite, suite_for
 from ..suite.task import SimulatedUser
-from ..trace import Attempt, Message, Recorded, Trace
+from ..trace import Attempt, Message, Recorded, Status, Trace
 from ..users.stopping import until_stop
 
 CallSpec = str | ReferenceCall
 
 _OF_THE_AGENT = ("agent.", "the agent ")  # how `config_differences` words its settings and its code
+
+
+class OriginalAttempt(TypedDict):
+    """How the forked attempt ended."""
+
+    status: Status
+    reason: str | None
+    steps: int
+
+
+class ForkOrigin(TypedDict):
+    """The attempt that was forked, the step `at` which, and the `calls` that were put in that step's place."""
+
+    run: str
+    task: str
+    trial: int
+    at: int
+    calls: list[ToolCall]
+    original: OriginalAttempt
+
+
+class ForkSummary(Continuations):
+    """What `summarize_fork` returns, and `fork --json` prints."""
+
+    run: str
+    suite: str
+    agent: str
+    fork: ForkOrigin
+    notes: list[str]
 
 
 def fork(
@@ -151,7 +181,7 @@ def fork(
     return run_blocking(execute_run(dataclasses.replace(context, prefix=dataclasses.replace(prefix, notes=notes))))
 
 
-def summarize_fork(run: Run | StrPath) -> dict[str, Any]:
+def summarize_fork(run: Run | StrPath) -> ForkSummary:
     """The pass rate from a fork's step on, beside the original's outcome: the document that `fork --json` prints."""
     opened = Run(Path(run))
     info = read_info(opened)

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from ..runner.gate import GateSpec, load_gate
+from ..runner.gate import GateResult, GateSpec, load_gate
 from ..store.run import Run, StrPath, read_tallies
 
 
-def gate(run: Run | StrPath, config: GateSpec | None = None, **rules: Any) -> dict[str, Any]:
+def gate(run: Run | StrPath, config: GateSpec | None = None, **rules: Any) -> GateResult:
     """Decide a release. The "verdict" is "pass", "fail" or "inconclusive", with a reason for each rule.
 
     Args:

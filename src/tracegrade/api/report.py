@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from ..diagnosis.calibration import JudgeCounts, calibration_status
-from ..diagnosis.card import TaskStats
+from ..diagnosis.calibration import CalibrationStatus, JudgeCounts, calibration_status
+from ..diagnosis.card import ComparabilityCard, TaskStats
 from ..errors import InputError
-from ..metrics.recorded import RecordedResults
-from ..metrics.summary import RollUp, batches
+from ..metrics.recorded import ImportMetrics, RecordedResults
+from ..metrics.summary import BriefTaskMetrics, RollUp, RunMetrics, TagMetrics, TaskMetrics, batches
 from ..runner.shards import Shard
 from ..store.run import Run, StrPath, read_abandoned, read_info, read_outlines, read_tallies
 from ..store.schema import FORMAT_VERSION
@@ -17,24 +17,74 @@ from ..store.schema import FORMAT_VERSION
 _UNREVIEWED = "unreviewed"  # as in suite.task, whose import would slow every report
 
 
+class ShardSummary(TypedDict):
+    """Which shard of a run a file holds, and how many of that shard's attempts are planned and missing."""
+
+    number: int
+    of: int
+    planned: int
+    missing: int
+
+
+class _Sharded(TypedDict, total=False):
+    shard: ShardSummary
+
+
+class TaskSummary(TaskMetrics):
+    """A task's metrics, with the digest of its content."""
+
+    digest: str
+
+
+class Summary(RunMetrics, ImportMetrics, _Sharded):
+    """What `summarize` returns, and `report --json` prints. docs/metrics.md defines each metric.
+
+    `run` is the file's path, and `config` holds every setting that can change a result. `judge` is None if the run has
+    none. `cut_short` is true if the run stopped once its gate was settled.
+    """
+
+    run: str
+    suite: str
+    agent: str
+    by_task: list[TaskSummary]
+    by_tag: list[TagMetrics]
+    judge: CalibrationStatus | None
+    notes: list[str]
+    imported: list[dict[str, str]]
+    config: dict[str, Any]
+    suite_digest: str
+    card: ComparabilityCard
+    cut_short: bool
+    created_at: str
+    format_version: int
+
+
 def open_run(path: StrPath) -> Run:
     """Open a run file for reading."""
     return Run(path)
 
 
-def summarize(run: Run | StrPath, *, gpus: float | None = None, calibration: StrPath | None = None) -> dict[str, Any]:
+def summarize(run: Run | StrPath, *, gpus: float | None = None, calibration: StrPath | None = None) -> Summary:
     """Every metric of a run: the document that `report --json` prints.
 
     `gpus` and the judge's `calibration` file override the run's own.
     """
-    summary = lazy_summary(run, gpus=gpus, calibration=calibration)
-    return summary | {"by_task": list(summary["by_task"])}
+    summary, rows = _summary(run, gpus, calibration, brief=False)
+    summary["by_task"] = list(rows.in_full())
+    return summary
 
 
 def lazy_summary(
     run: Run | StrPath, *, gpus: float | None = None, calibration: StrPath | None = None, brief: bool = False
 ) -> dict[str, Any]:
     """`summarize`, but each row of `by_task` is made when it is read, so a large suite needs little memory."""
+    summary, rows = _summary(run, gpus, calibration, brief=brief)
+    return {**summary, "by_task": rows}
+
+
+def _summary(
+    run: Run | StrPath, gpus: float | None, calibration: StrPath | None, *, brief: bool
+) -> tuple[Summary, "_TaskRows"]:
     if gpus is not None and not 0 < gpus < float("inf"):
         raise InputError(f"gpus must be a number above 0, not {gpus!r}")
     run = Run(Path(run))
@@ -50,15 +100,15 @@ def lazy_summary(
         if judged:
             judged.add(batch)
     metrics = roll_up.overall(gpus or info.gpus)
-    return {
+    summary: Summary = {
         "run": str(run.path),
         "suite": info.suite,
         "agent": info.agent,
-        **({"shard": _shard_json(Shard(*info.shard), metrics)} if info.shard else {}),
+        **(_Sharded(shard=_shard_json(Shard(*info.shard), metrics)) if info.shard else _Sharded()),
         **metrics,
-        "by_task": _TaskRows(roll_up, task_stats, brief),
+        "by_task": [],
         "by_tag": roll_up.tag_rows(),
-        **(recorded.to_json() if recorded else {}),
+        **(recorded.to_json() if recorded else ImportMetrics()),
         "judge": calibration_status(run, calibration, judged),
         "notes": [*_unreviewed(task_stats), *info.notes],
         "imported": info.imported,
@@ -69,6 +119,7 @@ def lazy_summary(
         "created_at": info.created_at,
         "format_version": FORMAT_VERSION,
     }
+    return summary, _TaskRows(roll_up, task_stats, brief)
 
 
 @dataclass
@@ -77,13 +128,15 @@ class _TaskRows:
     task_stats: TaskStats
     brief: bool
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        for row in self.roll_up.task_rows(brief=self.brief):
-            row["digest"] = self.task_stats.digests[row["task"]]
-            yield row
+    def __iter__(self) -> Iterator[BriefTaskMetrics]:
+        return self.roll_up.brief_task_rows() if self.brief else self.in_full()
+
+    def in_full(self) -> Iterator[TaskSummary]:
+        for row in self.roll_up.task_rows():
+            yield {**row, "digest": self.task_stats.digests[row["task"]]}
 
 
-def _shard_json(shard: Shard, metrics: dict[str, Any]) -> dict[str, int]:
+def _shard_json(shard: Shard, metrics: RunMetrics) -> ShardSummary:
     planned = shard.size(metrics["tasks_planned"], metrics["trials"])
     finished = metrics["attempts"]["planned"] - metrics["missing"]
     return {"number": shard.number, "of": shard.of, "planned": planned, "missing": planned - finished}

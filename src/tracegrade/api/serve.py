@@ -15,7 +15,7 @@ from ..store.writer import refuse_existing
 from ..suite.suite import Suite, select
 from ..trace import Call
 from .run import evaluate
-from .show import show
+from .show import AttemptDetail, show
 
 
 def serve(
@@ -28,7 +28,7 @@ def serve(
     user_model: Model | str | None = None,
     out: StrPath | None = None,
     data: StrPath | None = None,
-) -> dict[str, Any]:
+) -> AttemptDetail:
     """Offer one task's tools over MCP, with no budgets, and grade what is done. Returns what `show` does.
 
     Args:

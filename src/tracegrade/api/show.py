@@ -1,24 +1,176 @@
 """`tracegrade show`: one attempt with its verdicts."""
 
 from pathlib import Path
-from typing import Any
-
-import msgspec
+from typing import Any, Literal, NotRequired, TypedDict
 
 from ..diagnosis.calibration import JudgeCounts, calibration_status
 from ..metrics.tally import tally
 from ..store.run import Run, StrPath, read_statuses, read_task
-from ..trace import Attempt, Call, CallGrade, Message, Step, StepGrade, Usage
+from ..trace import (
+    Attempt,
+    Call,
+    CallError,
+    CallGrade,
+    Change,
+    CheckResult,
+    Ending,
+    FaultKind,
+    Message,
+    Source,
+    Status,
+    Step,
+    StepGrade,
+    Subject,
+    Usage,
+    Verdict,
+)
 
 
-def show(run: Run | StrPath, task: str, trial: int | None = None) -> dict[str, Any]:
+class UsageDetail(TypedDict):
+    """The fields of a `Usage`, with their sum in `tokens`."""
+
+    input: int | None
+    output: int | None
+    cache_read: int | None
+    cache_write: int | None
+    cache_write_1h: int | None
+    reasoning: int | None
+    cost: float | None
+    tokens: int | None
+
+
+class ChangeDetail(TypedDict):
+    """The fields of a `Change`."""
+
+    op: Literal["add", "replace", "remove"]
+    path: str
+    before: Any
+    after: Any
+
+
+class CallDetail(TypedDict):
+    """A `Call` with its grade. A user's call has no grade."""
+
+    tool: str
+    arguments: dict[str, Any]
+    raw_arguments: str | None
+    actor: Literal["agent", "user"]
+    result: str | None
+    error: CallError | None
+    injected: FaultKind | None
+    changes: list[ChangeDetail] | None
+    seconds: float | None
+    verdict: Verdict | None
+    reason: str | None
+    source: Source | None
+
+
+class StepDetail(TypedDict):
+    """A `Step` with its grade."""
+
+    index: int
+    turn: int
+    verdict: Verdict | None
+    reason: str | None
+    source: Source | None
+    text: str
+    reasoning: str | None
+    agent: str | None
+    started_by: str | None
+    calls: list[CallDetail]
+    flags: list[str]
+    usage: UsageDetail
+    seconds: float | None
+
+
+class MessageDetail(TypedDict):
+    """A `Message`, with the number of the step that it follows, or 0."""
+
+    role: Literal["system", "user"]
+    turn: int
+    after_step: int
+    text: str
+    calls: list[CallDetail]
+
+
+class CheckDetail(TypedDict):
+    """The fields of a `CheckResult`."""
+
+    kind: str
+    passed: bool
+    message: str
+    paths: list[str]
+    expected: Any
+    actual: Any
+    step: int | None
+    scores: dict[str, float | None]
+    unchecked: list[str]
+
+
+class JudgeVerdict(TypedDict):
+    """A judge's verdict on one `subject`: a criterion's text, or a step's number."""
+
+    subject: Subject
+    met: bool
+    reason: str
+
+
+class JudgementDetail(TypedDict):
+    """One request to the judge: its verdicts or its error, and its raw replies."""
+
+    kind: str
+    verdicts: list[JudgeVerdict]
+    error: str | None
+    replies: list[str]
+
+
+class JudgeDetail(TypedDict):
+    """The judge's part in one attempt, and whether the outcome or the steps rest on verdicts that are provisional."""
+
+    model: str
+    provisional: bool
+    steps_provisional: bool
+    judgements: list[JudgementDetail]
+    usage: UsageDetail
+
+
+class AttemptDetail(TypedDict):
+    """What `show` and `serve` return, and `show --json` prints: one attempt's `Trace` and `Grade`, side by side.
+
+    `trials` has the status of each of the task's trials, by its number as text.
+    """
+
+    task: str
+    trial: int
+    status: Status
+    reason: str | None
+    ending: Ending
+    tags: list[str]
+    trials: dict[str, Status]
+    messages: list[MessageDetail]
+    steps: list[StepDetail]
+    checks: list[CheckDetail]
+    state_passed: bool | None
+    scores: NotRequired[dict[str, float | None]]
+    unchecked: list[str]
+    judge: JudgeDetail | None
+    divergences: list[str]
+    contamination: list[str]
+    faults: list[str]
+    usage: UsageDetail
+    user_usage: UsageDetail
+    seconds: float | None
+
+
+def show(run: Run | StrPath, task: str, trial: int | None = None) -> AttemptDetail:
     """One attempt with its verdicts: the document that `show --json` prints. By default, the task's first trial."""
     run = Run(Path(run))
     trials = read_statuses(run, task)
     attempt = run.attempt(task, min(trials, default=0) if trial is None else trial)
     trace, grade = attempt.trace, attempt.grade
     steps = trace.steps
-    messages, after_step = [], 0
+    messages: list[MessageDetail] = []
+    after_step = 0
     for event in trace.events:
         if isinstance(event, Message):
             calls = [_call_json(call, None) for call in event.calls]
@@ -27,7 +179,7 @@ def show(run: Run | StrPath, task: str, trial: int | None = None) -> dict[str, A
             )
         else:
             after_step = event.index
-    return {
+    detail: AttemptDetail = {
         "task": trace.task,
         "trial": trace.trial,
         "status": grade.status,
@@ -37,9 +189,8 @@ def show(run: Run | StrPath, task: str, trial: int | None = None) -> dict[str, A
         "trials": {str(number): status for number, status in trials.items()},
         "messages": messages,
         "steps": list(map(_step_json, steps, grade.steps or [StepGrade()] * len(steps))),
-        "checks": [msgspec.structs.asdict(check) for check in grade.checks],
+        "checks": list(map(_check_json, grade.checks)),
         "state_passed": grade.state_passed,
-        **({"scores": grade.scores} if grade.scores and grade.status != "errored" else {}),
         "unchecked": grade.unchecked,
         "judge": _judge_json(run, attempt),
         "divergences": trace.divergences,
@@ -49,9 +200,12 @@ def show(run: Run | StrPath, task: str, trial: int | None = None) -> dict[str, A
         "user_usage": _usage_json(trace.user_usage),
         "seconds": trace.seconds,
     }
+    if grade.scores and grade.status != "errored":
+        detail["scores"] = grade.scores
+    return detail
 
 
-def _judge_json(run: Run, attempt: Attempt) -> dict[str, Any] | None:
+def _judge_json(run: Run, attempt: Attempt) -> JudgeDetail | None:
     if not attempt.grade.judgements or (status := calibration_status(run, counts=JudgeCounts())) is None:
         return None
     counts = tally(attempt.trace, attempt.grade)
@@ -62,7 +216,7 @@ def _judge_json(run: Run, attempt: Attempt) -> dict[str, Any] | None:
         "judgements": [
             {
                 "kind": each.kind,
-                "verdicts": msgspec.to_builtins(each.rulings),
+                "verdicts": [{"subject": r.subject, "met": r.met, "reason": r.reason} for r in each.rulings],
                 "error": each.error,
                 "replies": each.replies,
             }
@@ -72,7 +226,7 @@ def _judge_json(run: Run, attempt: Attempt) -> dict[str, Any] | None:
     }
 
 
-def _step_json(step: Step, grade: StepGrade) -> dict[str, Any]:
+def _step_json(step: Step, grade: StepGrade) -> StepDetail:
     grades: list[CallGrade | None] = [*grade.calls] or [None] * len(step.calls)
     return {
         "index": step.index,
@@ -91,7 +245,7 @@ def _step_json(step: Step, grade: StepGrade) -> dict[str, Any]:
     }
 
 
-def _call_json(call: Call, grade: CallGrade | None) -> dict[str, Any]:
+def _call_json(call: Call, grade: CallGrade | None) -> CallDetail:
     return {
         "tool": call.tool,
         "arguments": call.arguments,
@@ -100,11 +254,40 @@ def _call_json(call: Call, grade: CallGrade | None) -> dict[str, Any]:
         "result": call.result,
         "error": call.error,
         "injected": call.injected,
-        "changes": None if call.changes is None else [msgspec.structs.asdict(change) for change in call.changes],
+        "changes": None if call.changes is None else list(map(_change_json, call.changes)),
         "seconds": call.seconds,
-        **{name: getattr(grade, name, None) for name in ("verdict", "reason", "source")},
+        "verdict": grade.verdict if grade else None,
+        "reason": grade.reason if grade else None,
+        "source": grade.source if grade else None,
     }
 
 
-def _usage_json(usage: Usage) -> dict[str, Any]:
-    return {**msgspec.structs.asdict(usage), "tokens": usage.tokens}
+def _change_json(change: Change) -> ChangeDetail:
+    return {"op": change.op, "path": change.path, "before": change.before, "after": change.after}
+
+
+def _check_json(check: CheckResult) -> CheckDetail:
+    return {
+        "kind": check.kind,
+        "passed": check.passed,
+        "message": check.message,
+        "paths": check.paths,
+        "expected": check.expected,
+        "actual": check.actual,
+        "step": check.step,
+        "scores": check.scores,
+        "unchecked": check.unchecked,
+    }
+
+
+def _usage_json(usage: Usage) -> UsageDetail:
+    return {
+        "input": usage.input,
+        "output": usage.output,
+        "cache_read": usage.cache_read,
+        "cache_write": usage.cache_write,
+        "cache_write_1h": usage.cache_write_1h,
+        "reasoning": usage.reasoning,
+        "cost": usage.cost,
+        "tokens": usage.tokens,
+    }

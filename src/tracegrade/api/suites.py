@@ -1,13 +1,35 @@
 """`tracegrade suites`."""
 
-from typing import Any
+from typing import Literal, TypedDict
 
-from ..metrics.totals import ratio
+from ..metrics.totals import Ratio, ratio
 from ..published.catalog import PUBLISHED, SUITES, entry_named
 from ..published.entry import SuiteCard
 
 
-def list_suites(name: str | None = None) -> dict[str, Any]:
+class SuiteDescription(TypedDict):
+    """A published suite's card. `idle_floor` is the share of its tasks that an idle agent passes, if measured."""
+
+    name: str
+    title: str
+    source: str
+    measures: str
+    tasks: str
+    verification: str
+    data: str
+    without_data: Literal["download", "installed package"] | None
+    needs: list[str]
+    idle_floor: Ratio | None
+    weaknesses: list[str]
+
+
+class SuiteList(TypedDict):
+    """What `list_suites` returns, and `suites --json` prints."""
+
+    suites: list[SuiteDescription]
+
+
+def list_suites(name: str | None = None) -> SuiteList:
     """The cards of the published suites, or of one: the document that `suites --json` prints. Reads no data."""
     return {
         "suites": [
@@ -17,13 +39,17 @@ def list_suites(name: str | None = None) -> dict[str, Any]:
     }
 
 
-def _card(entry: SuiteCard) -> dict[str, Any]:
+def _card(entry: SuiteCard) -> SuiteDescription:
     return {
-        **{
-            key: getattr(entry, key) for key in ("name", "title", "source", "measures", "tasks", "verification", "data")
-        },
+        "name": entry.name,
+        "title": entry.title,
+        "source": entry.source,
+        "measures": entry.measures,
+        "tasks": entry.tasks,
+        "verification": entry.verification,
+        "data": entry.data,
         "without_data": "download" if entry.download else "installed package" if entry.finds_data else None,
         "needs": list(entry.needs),
-        "idle_floor": entry.idle_floor and ratio(*entry.idle_floor),
+        "idle_floor": ratio(*entry.idle_floor) if entry.idle_floor else None,
         "weaknesses": list(entry.weaknesses),
     }

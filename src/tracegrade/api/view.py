@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from .._util.values import digest
-from ..diagnosis.explain.overview import success_by_length
+from ..diagnosis.explain.overview import LengthGroup, success_by_length
 from ..errors import InputError
 from ..grading.judge.labels import apply_labels
 from ..metrics.outcomes import outcomes_by_task
@@ -27,7 +27,7 @@ class LabelRequest(msgspec.Struct, forbid_unknown_fields=True):
     verdict: Verdict | None = None
 
 
-def by_length(run: Run) -> list[dict[str, Any]]:
+def by_length(run: Run) -> list[LengthGroup]:
     """The success rate by the reference's length, as in `explain`, but without loading the suite."""
     references = {task.id: task.spec.get("reference") for task in read_tasks(run)}
     outcomes = outcomes_by_task(list(references), read_info(run).trials, read_tallies(run))
@@ -50,7 +50,8 @@ def show_in_context(run: Run, task: str, trial: int) -> dict[str, Any]:
     """The document of `show`, with the task's reference, rubric and starting changes, and the attempt's labels."""
     record = read_task(run, task)
     labels = [label for label in read_labels(run) if (label.task, label.trial) == (task, trial)]
-    return show(run, task, trial) | {
+    return {
+        **show(run, task, trial),
         "reference": record.spec.get("reference"),
         "rubric": _rubric(record.spec),
         "start": [msgspec.structs.asdict(change) for change in record.start],

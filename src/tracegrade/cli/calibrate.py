@@ -1,7 +1,8 @@
 """`tracegrade calibrate`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -27,6 +28,7 @@ def calibrate(
     from ..report.terminal import make_console, print_blocks
 
     sampling = {name: value for name, value in (("size", size), ("seed", seed)) if value is not None}
+    result: Mapping[str, Any]
     if sample and not (labels or out):
         result = api.sample_for_labels(run, sample, **sampling)
         blocks = sample_blocks(result, command_line("calibrate", run, "--labels", sample))

@@ -1,5 +1,6 @@
 """`tracegrade demo`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,6 +57,6 @@ def demo(
         say(console, f"  {command_line(*words)}")
 
 
-def _has_accepted_wrong_refund(attempt: dict[str, Any]) -> bool:
+def _has_accepted_wrong_refund(attempt: Mapping[str, Any]) -> bool:
     calls = [call for step in attempt["steps"] for call in step["calls"]]
     return any("refund" in call["tool"] and call["verdict"] == "wrong_arguments" and call["changes"] for call in calls)

@@ -2,16 +2,36 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
 from .._util.files import read_text
 from ..errors import InputError
-from ..metrics.agreement import Judged, agreement, corrected_success
+from ..metrics.agreement import Agreement, CorrectedRate, Judged, agreement, corrected_success
 from ..store.differences import config_differences, join_differences
 from ..store.run import Run, StrPath, read_calibration, read_info, read_outlines, read_tallies
 from ..trace import Calibration, Tally
+
+
+class CalibrationStatus(TypedDict):
+    """A run's judge, and whether its verdicts are provisional, which they are until it is calibrated.
+
+    `provisional` and `reason` are about outcomes; `steps_provisional` and `steps_reason` are about steps. `criteria`
+    and `steps` are its agreement with labels, or None if that was not measured.
+    """
+
+    model: str
+    provisional: bool
+    reason: str | None
+    steps_provisional: bool
+    steps_reason: str | None
+    attempts_decided: int
+    steps_judged: int
+    attempts_with_errors: int
+    criteria: Agreement | None
+    steps: Agreement | None
+    corrected_success_rate: CorrectedRate | None
 
 
 class JudgeCounts:
@@ -33,18 +53,17 @@ class JudgeCounts:
 
 def calibration_status(
     run: Run, calibration: StrPath | None = None, counts: JudgeCounts | None = None
-) -> dict[str, Any] | None:
-    """None if the run has no judge. Else its `model`, and whether its verdicts are still provisional, and why.
+) -> CalibrationStatus | None:
+    """None if the run has no judge.
 
-    `provisional` and `reason` are about outcomes, `steps_provisional` and `steps_reason` about steps. The file
-    `calibration` takes the place of the run's own. `counts` spares a pass over the attempts.
+    The file `calibration` replaces the run's own. `counts` saves a pass over the attempts.
     """
     known = read_calibration(run) if calibration is None else load_calibration(calibration)
     config = read_info(run).config.get("judge")
     if config is None:
         return None
     rubrics, counts = rubrics_of(run), counts or JudgeCounts(read_tallies(run))
-    measures: dict[str, Any] = dict.fromkeys(("criteria", "steps"))
+    measures: dict[str, Agreement | None] = dict.fromkeys(("criteria", "steps"))
     reasons: dict[str, str | None] = dict.fromkeys(measures, "it has not been calibrated")
     if known:
         changes = list(config_differences(known.judge, calibrated_settings(config)))
@@ -66,7 +85,8 @@ def calibration_status(
         "attempts_decided": sum(tally.judge_decided for tally in counts.attempts),
         "steps_judged": counts.steps,
         "attempts_with_errors": counts.errors,
-        **measures,
+        "criteria": measures["criteria"],
+        "steps": measures["steps"],
         "corrected_success_rate": corrected_success(counts.attempts, known.criteria)
         if known and measures["criteria"]
         else None,

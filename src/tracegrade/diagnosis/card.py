@@ -1,14 +1,46 @@
 """The comparability card: the facts about a run's tasks and settings that decide what it can be compared with."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from .._util.values import digest
+from ..metrics.summary import RunMetrics
 from ..store.differences import config_differences
 from ..store.schema import RunInfo, TaskOutline
 
 _WARNED = {"user": "the simulator", "judge": "the judge", "limits": "a limit", "faults": "the fault injection"}
 _UNDER_TEST = ("agent", "policy", "greeting", "tools", "environment")
+
+
+class ReferenceLengths(TypedDict):
+    """The number of calls in the tasks' references; None if no task has one."""
+
+    mean: float | None
+    max: int | None
+
+
+class VerificationCounts(TypedDict):
+    """How many tasks are decided by checks, by the reference's state, by a judge, and by an imported file."""
+
+    executable: int
+    reference: int
+    judge: int
+    recorded: int
+
+
+class ComparabilityCard(TypedDict):
+    """The facts about a run's tasks and settings that decide what its numbers can be compared with."""
+
+    tools: int | None
+    reference_calls: ReferenceLengths
+    steps_per_attempt: float | None
+    turns_per_attempt: float | None
+    stateful_tasks: int
+    verification: VerificationCounts
+    suite_digest: str
+    simulator: str | None
+    judge: str | None
+    limits: dict[str, float | None] | None
 
 
 class TaskStats:
@@ -39,7 +71,7 @@ class TaskStats:
         self._executable += on_state or bool(checks.get("says") or checks.get("never_says"))
         self._by_judge += bool(checks.get("rubric"))
 
-    def card(self, summary: Mapping[str, Any]) -> dict[str, Any]:
+    def card(self, summary: RunMetrics) -> ComparabilityCard:
         info, lengths = self._info, self._lengths
         is_recorded_only = bool(info.imported) and not info.replayed
         attempts = summary["attempts"]["planned"] - summary["missing"]

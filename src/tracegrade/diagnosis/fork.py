@@ -1,25 +1,22 @@
 """Cuts an attempt before a step, restores the state there, and counts how its continuations end."""
 
 import json
-import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import NormalDist
-from typing import Any
+from typing import TypedDict
 
 from .._util.values import normalise_numbers
 from ..environments.base import Session
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError
 from ..grading.answer_key import AnswerKey, renaming_for, replay, replay_in
+from ..metrics.estimators import Proportion, proportion
+from ..metrics.totals import AttemptCounts, totals_of
 from ..suite.calls import ReferenceCall
 from ..suite.suite import Suite, suggestion
-from ..trace import Call, Event, Message, Step, Tally, Trace, total_usage
+from ..trace import Call, Event, Message, Status, Step, Tally, Trace, total_usage
 from .replay import calls_to_replay, first_divergence, what_varies
-
-_STATUSES = ("passed", "failed", "errored", "unscored")
-_Z = NormalDist().inv_cdf(0.975)
 
 
 def events_before(trace: Trace, at: int) -> list[Event]:
@@ -123,23 +120,39 @@ def _needs_no_environment(call: Call, suite: Suite, key: AnswerKey) -> bool:
     return call.tool not in suite.environment.tools and info is not None and info.kind == "generic"
 
 
-def wilson_interval(passes: int, attempts: int) -> tuple[float, float]:
-    """Wilson's 95% score interval. Continuations of one prefix are independent, so here the attempt is the unit."""
-    centre = (passes + _Z**2 / 2) / (attempts + _Z**2)
-    margin = _Z * math.sqrt(passes * (attempts - passes) / attempts + _Z**2 / 4) / (attempts + _Z**2)
-    return 0.0 if passes == 0 else centre - margin, 1.0 if passes == attempts else centre + margin
+class ForkAttemptCounts(AttemptCounts):
+    """A fork's attempts by status, and those that have not run."""
+
+    missing: int
 
 
-def continuations(tallies: Iterable[Tally], planned: int) -> dict[str, Any]:
+class ForkTrial(TypedDict):
+    """How one continuation ended. `steps` counts from the start of the original attempt."""
+
+    trial: int
+    status: Status
+    steps: int
+    reason: str | None
+
+
+class Continuations(TypedDict):
+    """The outcomes of a fork's attempts. `cost` and `user_cost` count from the fork, in US dollars."""
+
+    attempts: ForkAttemptCounts
+    pass_rate: Proportion
+    unchecked: int
+    cost: float | None
+    user_cost: float | None
+    trials: list[ForkTrial]
+
+
+def continuations(tallies: Iterable[Tally], planned: int) -> Continuations:
     ended = list(tallies)
-    counts = {status: sum(each.status == status for each in ended) for status in _STATUSES}
-    passed, scored = counts["passed"], counts["passed"] + counts["failed"]
-    low, high = wilson_interval(passed, scored) if scored else (None, None)
-    value = passed / scored if scored else None
+    totals = totals_of(ended)
     return {
-        "attempts": {"planned": planned, **counts, "missing": planned - len(ended)},
-        "pass_rate": {"value": value, "low": low, "high": high, "numerator": passed, "denominator": scored},
-        "unchecked": counts["unscored"],
+        "attempts": {**totals.attempts(planned), "missing": planned - len(ended)},
+        "pass_rate": proportion(totals.passed, totals.passed + totals.failed),
+        "unchecked": totals.unscored,
         "cost": total_usage(each.usage for each in ended).cost,
         "user_cost": total_usage(each.user_usage for each in ended).cost,
         "trials": [

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
-from typing import Any
+from typing import TypedDict
 
 import msgspec
 
@@ -39,15 +39,26 @@ class _Shown(msgspec.Struct):
     agents: list[AgentInfo] = []
 
 
-def prompt_changes(before: Run, after: Run, tasks: Collection[str]) -> list[dict[str, Any]]:
+class PromptChange(TypedDict):
+    """Sentences removed from and added to one `part` of an agent's prompt or of a tool, and in how many tasks."""
+
+    agent: str
+    tool: str | None
+    part: str
+    removed: list[str]
+    added: list[str]
+    tasks: int
+
+
+def prompt_changes(before: Run, after: Run, tasks: Collection[str]) -> list[PromptChange]:
     """Each change once, with the number of tasks in which it was seen, the most widespread first."""
-    changes: dict[object, dict[str, Any]] = {}
+    changes: dict[object, PromptChange] = {}
     for task in tasks:
         old, new = _attempts(before, task), _attempts(after, task)
         seen = set()
         for (agent, tool, part), removed, added in _differences(old, new):
             key = (tool or agent, part, _edits(removed, added))
-            example = {"agent": agent, "tool": tool, "part": part, "removed": removed, "added": added, "tasks": 0}
+            example = PromptChange(agent=agent, tool=tool, part=part, removed=removed, added=added, tasks=0)
             changes.setdefault(key, example)["tasks"] += key not in seen
             seen.add(key)
     return sorted(changes.values(), key=lambda change: -change["tasks"])

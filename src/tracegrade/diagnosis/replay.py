@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any, TypedDict
 
 from .._util.values import brief, first_difference, join_pointer, same, split_pointer
 from ..environments.diff import Comparison
@@ -13,6 +14,13 @@ from ..trace import Call, Change, Step, Trace
 
 _TIME = re.compile(rf"{TIME}|\b[1-3]\d{{9}}(?:\d{{3}}){{0,3}}\b(?:\.\d+)?")
 Varying = Collection[tuple[int, str]]  # positions of calls, each with "reply" or "changes"
+
+
+class ToolCall(TypedDict):
+    """A tool's name with arguments."""
+
+    tool: str
+    arguments: dict[str, Any]
 
 
 def unrun_copy(call: Call) -> Call:

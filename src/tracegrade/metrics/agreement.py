@@ -4,17 +4,38 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import NormalDist
-from typing import Any
+from typing import TypedDict
 
 from msgspec import Struct
-from msgspec.structs import asdict, astuple
+from msgspec.structs import astuple
 
 from ..trace import Confusion, Status, Tally
-from .totals import ratio
+from .estimators import Estimate, Proportion, proportion, wilson_interval
 
 THRESHOLDS = {"labels": 30, "labels_of_each_kind": 10, "kappa": 0.6, "sensitivity": 0.8, "specificity": 0.8}
 
 _Z = NormalDist().inv_cdf(0.975)
+
+
+class Agreement(TypedDict):
+    """A judge's verdicts against labels. `shortfalls` says why it does not count as calibrated; empty if it does."""
+
+    labels: int
+    true_positives: int
+    false_negatives: int
+    false_positives: int
+    true_negatives: int
+    agreement: Proportion
+    kappa: Estimate
+    sensitivity: Proportion
+    specificity: Proportion
+    shortfalls: list[str]
+
+
+class CorrectedRate(Estimate):
+    """The success rate corrected for the judge's errors. `reason` says why there is no value, if there is none."""
+
+    reason: str | None
 
 
 def confusion(pairs: Iterable[tuple[bool, bool]]) -> Confusion:
@@ -23,43 +44,38 @@ def confusion(pairs: Iterable[tuple[bool, bool]]) -> Confusion:
     return Confusion(counts[True, True], counts[True, False], counts[False, True], counts[False, False])
 
 
-def agreement(table: Confusion) -> dict[str, Any]:
-    """The measures with 95% intervals, and the `shortfalls` that keep them from counting as a calibration."""
+def agreement(table: Confusion) -> Agreement:
     tp, fn, fp, tn = cells = astuple(table)
-    measures = {
-        "agreement": _proportion(tp + tn, sum(cells)),
-        "kappa": _kappa(cells),
-        "sensitivity": _proportion(tp, tp + fn),
-        "specificity": _proportion(tn, tn + fp),
-    }
+    kappa, sensitivity, specificity = _kappa(cells), proportion(tp, tp + fn), proportion(tn, tn + fp)
     shortfalls = []
     if sum(cells) < THRESHOLDS["labels"] or min(tp + fn, fp + tn) < THRESHOLDS["labels_of_each_kind"]:
         shortfalls.append(
             f"{tp + fn} labels say pass and {fp + tn} fail, where {THRESHOLDS['labels_of_each_kind']} of each "
             f"and {THRESHOLDS['labels']} in all are needed"
         )
-    for name in ("kappa", "sensitivity", "specificity"):
-        if (value := measures[name]["value"]) is not None and value < THRESHOLDS[name]:
+    for name, measure in (("kappa", kappa), ("sensitivity", sensitivity), ("specificity", specificity)):
+        if (value := measure["value"]) is not None and value < THRESHOLDS[name]:
             shortfalls.append(f"{name} is {value:.3f}, below {THRESHOLDS[name]}")
-    return {"labels": sum(cells), **asdict(table), **measures, "shortfalls": shortfalls}
+    return {
+        "labels": sum(cells),
+        "true_positives": tp,
+        "false_negatives": fn,
+        "false_positives": fp,
+        "true_negatives": tn,
+        "agreement": proportion(tp + tn, sum(cells)),
+        "kappa": kappa,
+        "sensitivity": sensitivity,
+        "specificity": specificity,
+        "shortfalls": shortfalls,
+    }
 
 
-def _proportion(hits: int, count: int) -> dict[str, Any]:
-    """With Wilson's score interval."""
-    if not count:
-        return {**ratio(hits, count), "low": None, "high": None}
-    centre = (hits + _Z**2 / 2) / (count + _Z**2)
-    margin = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
-    low, high = centre - margin if hits else 0.0, centre + margin if hits < count else 1.0
-    return {**ratio(hits, count), "low": low, "high": high}
-
-
-def _kappa(cells: Sequence[int]) -> dict[str, Any]:
+def _kappa(cells: Sequence[int]) -> Estimate:
     tp, fn, fp, tn = cells
     if not (fn or fp or (tp and tn)):  # one kind throughout: chance alone agrees every time
         return {"value": None, "low": None, "high": None}
     value, _ = _kappa_and_error(*cells)
-    # An empty cell makes the error too small, and 0 at full agreement. Half a label in each cell mends that.
+    # An empty cell makes the error too small, and 0 at full agreement. Half a label in each cell corrects that.
     centre, error = _kappa_and_error(*(cell + (0 if all(cells) else 0.5) for cell in cells))
     low, high = min(value, centre - _Z * error), max(value, centre + _Z * error)
     return {"value": value, "low": max(-1.0, low), "high": min(1.0, high)}
@@ -87,7 +103,7 @@ class Judged(Struct, gc=False):
     criteria_unmet: int
 
 
-def corrected_success(tallies: Iterable[Tally | Judged], table: Confusion) -> dict[str, Any]:
+def corrected_success(tallies: Iterable[Tally | Judged], table: Confusion) -> CorrectedRate:
     """The success rate that a faultless judge would have given. The value is None, with a reason, where undefined.
 
     A verdict v (1 or 0) becomes (v + specificity - 1) / (sensitivity + specificity - 1), whose expectation is the
@@ -108,19 +124,19 @@ def corrected_success(tallies: Iterable[Tally | Judged], table: Confusion) -> di
         return _undefined("the judge is no better than chance")
 
     def rates(sensitivity: float, specificity: float) -> list[float]:
-        skill = sensitivity + specificity - 1
-        met, unmet = specificity / skill, (specificity - 1) / skill
-        return [_mean([_worth(tally, met, unmet) for tally in attempts]) for attempts in tasks.values()]
+        youden_index = sensitivity + specificity - 1
+        met, unmet = specificity / youden_index, (specificity - 1) / youden_index
+        return [_mean([_corrected_outcome(tally, met, unmet) for tally in attempts]) for attempts in tasks.values()]
 
-    sensitivity, specificity = _proportion(tp, tp + fn), _proportion(tn, tn + fp)
-    by_task = rates(sensitivity["value"], specificity["value"])
+    sensitivity, specificity = tp / (tp + fn), tn / (tn + fp)
+    by_task = rates(sensitivity, specificity)
     estimate = _mean(by_task)
-    ceiling = _mean([_mean([_worth(tally, 1, 1) for tally in attempts]) for attempts in tasks.values()])
-    floor = _mean([_mean([_worth(tally, 0, 0) for tally in attempts]) for attempts in tasks.values()])
+    ceiling = _mean([_mean([_corrected_outcome(tally, 1, 1) for tally in attempts]) for attempts in tasks.values()])
+    floor = _mean([_mean([_corrected_outcome(tally, 0, 0) for tally in attempts]) for attempts in tasks.values()])
     ranges = [_over_tasks(by_task)]
     for ends in (
-        [(sensitivity[end], specificity["value"]) for end in ("low", "high")],
-        [(sensitivity["value"], specificity[end]) for end in ("low", "high")],
+        [(end, specificity) for end in wilson_interval(tp, tp + fn)],
+        [(sensitivity, end) for end in wilson_interval(tn, tn + fp)],
     ):
         could_be_chance = sum(ends[0]) <= 1
         ranges.append([estimate - 1, estimate + 1] if could_be_chance else [_mean(rates(*end)) for end in ends])
@@ -130,7 +146,7 @@ def corrected_success(tallies: Iterable[Tally | Judged], table: Confusion) -> di
     return {"value": value, "low": max(0.0, value - down), "high": min(1.0, value + up), "reason": None}
 
 
-def _worth(tally: Tally | Judged, met: float, unmet: float) -> float:
+def _corrected_outcome(tally: Tally | Judged, met: float, unmet: float) -> float:
     if not tally.judge_decided:
         return float(tally.status == "passed")
     return met**tally.criteria_met * unmet**tally.criteria_unmet
@@ -149,5 +165,5 @@ def _mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values)
 
 
-def _undefined(reason: str) -> dict[str, Any]:
+def _undefined(reason: str) -> CorrectedRate:
     return {"value": None, "low": None, "high": None, "reason": reason}

@@ -3,24 +3,65 @@
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from itertools import combinations
-from typing import Any
+from typing import Literal, TypedDict
 
+from .estimators import Estimate
 from .outcomes import TaskOutcomes
-from .paired import ALPHA, estimate, estimate_scores, holm, p_value, sensitivity
+from .paired import ALPHA, Sensitivity, estimate, estimate_scores, holm, p_value, sensitivity
 from .totals import SuiteScores
 
 Outcomes = Mapping[str, TaskOutcomes]
 
 
-def compare_pairs(runs: Sequence[Outcomes]) -> list[dict[str, Any]]:
-    """Every later run against every earlier one. All have the same tasks."""
-    pairs = [{"a": a, "b": b, **_pair(runs[a], runs[b])} for a, b in combinations(range(len(runs)), 2)]
-    tested = [pair for pair in pairs if pair["p_value"] is not None]
-    for pair, adjusted in zip(tested, holm([pair["p_value"] for pair in tested]), strict=True):
+class PairedTest(TypedDict):
+    """A later run against an earlier one, over the tasks that both scored.
+
+    `difference` is the later success rate minus the earlier. `p_adjusted` allows for the number of pairs compared.
+    `fixed` and `regressed` are the ids of the tasks whose pass rate rose or fell.
+    """
+
+    verdict: Literal["better", "worse", "no detectable difference", "inconclusive"]
+    difference: Estimate
+    p_value: float | None
+    p_adjusted: float | None
+    fixed: list[str]
+    regressed: list[str]
+    paired_tasks: int
+    sensitivity: Sensitivity | None
+
+
+class RunPair(PairedTest):
+    """Run `b` against run `a`; both are positions in the list of runs."""
+
+    a: int
+    b: int
+
+
+class ScoreTest(TypedDict):
+    """One named score in run `b` against run `a`, paired by task."""
+
+    score: str
+    a: int
+    b: int
+    verdict: Literal["higher", "lower", "no detectable difference", "inconclusive"]
+    difference: Estimate
+    p_value: float | None
+    p_adjusted: float | None
+    paired_tasks: int
+
+
+def compare_pairs(runs: Sequence[Outcomes]) -> dict[tuple[int, int], PairedTest]:
+    """Every later run against every earlier one, by their positions. All must have the same tasks."""
+    pairs = {(a, b): _pair(runs[a], runs[b]) for a, b in combinations(range(len(runs)), 2)}
+    p_values = {key: pair["p_value"] for key, pair in pairs.items() if pair["p_value"] is not None}
+    for (a, b), adjusted in zip(p_values, holm(list(p_values.values())), strict=True):
+        pair = pairs[a, b]
         pair["p_adjusted"] = adjusted
-        better = "better" if pair["difference"]["value"] > 0 else "worse"
-        pair["verdict"] = better if adjusted < ALPHA else "no detectable difference"
-        if not _holds_whatever_a_judge_says(runs[pair["a"]], runs[pair["b"]], pair["verdict"]):
+        if adjusted >= ALPHA:
+            pair["verdict"] = "no detectable difference"
+        else:
+            pair["verdict"] = "better" if (pair["difference"]["value"] or 0) > 0 else "worse"
+        if not _holds_whatever_a_judge_says(runs[a], runs[b], pair["verdict"]):
             pair["verdict"] = "inconclusive"
     return pairs
 
@@ -41,18 +82,18 @@ def _holds_whatever_a_judge_says(first: Outcomes, second: Outcomes, verdict: str
     return sum(leads) > 0 and p_value(leads) < ALPHA
 
 
-def _pair(first: Outcomes, second: Outcomes) -> dict[str, Any]:
+def _pair(first: Outcomes, second: Outcomes) -> PairedTest:
     scores = {
         task: ((first[task].passed, first[task].scored), (second[task].passed, second[task].scored))
         for task in first
         if first[task].scored and second[task].scored
     }
     changes = {task: Fraction(*after) - Fraction(*before) for task, (before, after) in scores.items()}
-    unknown = dict.fromkeys(("value", "low", "high"))
+    unknown = Estimate(value=None, low=None, high=None)
     difference, p = estimate(list(changes.values())) if changes else (unknown, None)
     return {
         "verdict": "inconclusive",
-        "difference": difference,
+        "difference": {**difference},
         "p_value": p,
         "p_adjusted": None,
         "fixed": [task for task, change in changes.items() if change > 0],
@@ -62,30 +103,33 @@ def _pair(first: Outcomes, second: Outcomes) -> dict[str, Any]:
     }
 
 
-def compare_scores(runs: Sequence[Mapping[str, SuiteScores]]) -> list[dict[str, Any]]:
+def compare_scores(runs: Sequence[Mapping[str, SuiteScores]]) -> list[ScoreTest]:
     """Each score of every later run against every earlier one. A run maps its tasks to their scores."""
     names = dict.fromkeys(name for run in runs for scores in run.values() for name in scores)
-    rows = [
-        {"score": name, "a": a, "b": b, **_score_pair(name, runs[a], runs[b])}
-        for name in names
-        for a, b in combinations(range(len(runs)), 2)
-    ]
+    rows = [_score_test(name, runs, a, b) for name in names for a, b in combinations(range(len(runs)), 2)]
     tested = [row for row in rows if row["p_value"] is not None]
-    for row, adjusted in zip(tested, holm([row["p_value"] for row in tested]), strict=True):
-        direction = "higher" if row["difference"]["value"] > 0 else "lower"
-        row |= {"p_adjusted": adjusted, "verdict": direction if adjusted < ALPHA else "no detectable difference"}
+    for row, adjusted in zip(tested, holm([row["p_value"] or 0 for row in tested]), strict=True):
+        row["p_adjusted"] = adjusted
+        if adjusted >= ALPHA:
+            row["verdict"] = "no detectable difference"
+        else:
+            row["verdict"] = "higher" if (row["difference"]["value"] or 0) > 0 else "lower"
     return rows
 
 
-def _score_pair(name: str, first: Mapping[str, SuiteScores], second: Mapping[str, SuiteScores]) -> dict[str, Any]:
+def _score_test(name: str, runs: Sequence[Mapping[str, SuiteScores]], a: int, b: int) -> ScoreTest:
+    first, second = runs[a], runs[b]
     sums = [(own[name], second[task][name]) for task, own in first.items() if name in own.keys() & second.get(task, {})]
     means = [(before.known / before.parts, after.known / after.parts) for before, after in sums]
     # Unknown scores are not left out: those that wait for a judge are no random sample.
     is_known = sums and not any(each.unknown_parts for pair in sums for each in pair)
-    difference, p = estimate_scores(means) if is_known else (dict.fromkeys(("value", "low", "high")), None)
+    difference, p = estimate_scores(means) if is_known else (Estimate(value=None, low=None, high=None), None)
     return {
+        "score": name,
+        "a": a,
+        "b": b,
         "verdict": "inconclusive",
-        "difference": difference,
+        "difference": {**difference},
         "p_value": p,
         "p_adjusted": None,
         "paired_tasks": len(sums),

@@ -2,12 +2,30 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 from ..trace import NO_USAGE, Tally, Usage
-from .totals import Amount, Spend
+from .totals import Amount, Spend, SpendSummary
 
 MAX_ERRORS_LISTED = 20
+
+
+class ErrorCount(TypedDict):
+    """An error message, and the number of attempts that it ended."""
+
+    message: str
+    attempts: int
+
+
+class RunDetails(TypedDict):
+    """Counts and totals of a whole run. `spend` has the keys agent, simulator, judge, abandoned and total."""
+
+    verdicts: dict[str, int]
+    seconds: float | None
+    spend: dict[str, SpendSummary]
+    endings: dict[str, int]
+    flags: dict[str, int]
+    errors: list[ErrorCount]
 
 
 class Details:
@@ -45,7 +63,7 @@ class Details:
                 costs.append(judged)
         self._total_cost.add(costs)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> RunDetails:
         total = Spend([each.tokens for each in self._spend.values()])
         total.cost = self._total_cost
         errors = list(_largest_first(self._errors).items())[:MAX_ERRORS_LISTED]

@@ -4,10 +4,26 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from statistics import NormalDist
+from typing import TypedDict
 
 Score = tuple[int, int]  # a task's passes, and its attempts
 
 _Z = NormalDist().inv_cdf(0.975)
+
+
+class Estimate(TypedDict):
+    """A value with its 95% interval. All three are None where there is no data."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Proportion(Estimate):
+    """A share with its counts and its 95% Wilson interval."""
+
+    numerator: int
+    denominator: int
 
 
 def mean_rate(scores: Sequence[Score]) -> Fraction:
@@ -57,3 +73,15 @@ def _mean_chance(scores: Sequence[Score], k: int, chance: Callable[[int, int], f
         return None
     chances = {score: chance(*score) for score in distinct}
     return math.fsum(map(chances.__getitem__, scores)) / len(scores)
+
+
+def proportion(hits: int, count: int) -> Proportion:
+    low, high = wilson_interval(hits, count) if count else (None, None)
+    return {"value": hits / count if count else None, "low": low, "high": high, "numerator": hits, "denominator": count}
+
+
+def wilson_interval(passes: int, attempts: int) -> tuple[float, float]:
+    """Wilson's 95% score interval. Only for independent attempts, such as the continuations of one fork."""
+    centre = (passes + _Z**2 / 2) / (attempts + _Z**2)
+    margin = _Z * math.sqrt(passes * (attempts - passes) / attempts + _Z**2 / 4) / (attempts + _Z**2)
+    return 0.0 if passes == 0 else centre - margin, 1.0 if passes == attempts else centre + margin

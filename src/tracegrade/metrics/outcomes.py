@@ -2,10 +2,33 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 from ..trace import Status, Tally
-from .estimators import Score, mean_rate, rate_interval
+from .estimators import Estimate, Score, mean_rate, rate_interval
+
+
+class SuccessRate(Estimate):
+    """The mean over tasks of the share of scored attempts that passed, with its 95% interval.
+
+    `at_worst` and `at_best` are the rate if every planned attempt without a result failed, or passed.
+    """
+
+    scored: int
+    planned: int
+    at_worst: float
+    at_best: float
+
+
+class Consistency(TypedDict):
+    """The success rate of each trial, with its counts. `min` and `max` are over the complete trials."""
+
+    per_trial: list[float | None]
+    min: float | None
+    max: float | None
+    passed: list[int]
+    scored: list[int]
+    complete_trials: int
 
 
 @dataclass(slots=True)
@@ -64,7 +87,7 @@ def scores(tasks: Iterable[TaskOutcomes]) -> list[Score]:
     return [(task.passed, task.passed + task.failed) for task in tasks if task.passed or task.failed]
 
 
-def success_rate(tasks: Sequence[TaskOutcomes]) -> dict[str, Any]:
+def success_rate(tasks: Sequence[TaskOutcomes]) -> SuccessRate:
     scored = scores(tasks)
     low, high = rate_interval(scored) if scored else (None, None)
     return {
@@ -78,7 +101,7 @@ def success_rate(tasks: Sequence[TaskOutcomes]) -> dict[str, Any]:
     }
 
 
-def consistency(tasks: Sequence[TaskOutcomes], trials: int) -> dict[str, Any]:
+def consistency(tasks: Sequence[TaskOutcomes], trials: int) -> Consistency:
     passed, scored = [0] * trials, [0] * trials
     for task in tasks:
         for trial, status in task.statuses.items():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 from statistics import NormalDist
-from typing import Any
+from typing import TypedDict
 
 from .estimators import Score
 
@@ -17,6 +17,25 @@ _Z_TO_DETECT = _Z + _NORMAL.inv_cdf(POWER)
 _MOST_EXACT_WORK = 3_000_000
 _FEWEST_CHANGED, _CHANGED_TO_DETECT = 6, 7.9
 _LEAST_OF_INTEREST = 0.05  # what to plan for when the runs are level
+
+
+class Interval(TypedDict):
+    """A value with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Sensitivity(TypedDict):
+    """The smallest difference that a comparison detects with this `power`, and the data needed for `to_detect`."""
+
+    smallest_detectable: float | None
+    power: float
+    to_detect: float
+    more_tasks: int
+    more_trials: int | None
+    more_trials_is_a_minimum: bool
 
 
 def _moments(differences: Sequence[Fraction]) -> tuple[float, float, int]:
@@ -56,7 +75,7 @@ def p_value(differences: Sequence[Fraction]) -> float:
     return min(1.0, 2 * math.fsum(chances))
 
 
-def estimate(differences: Sequence[Fraction], p: float | None = None) -> tuple[dict[str, float], float]:
+def estimate(differences: Sequence[Fraction], p: float | None = None) -> tuple[Interval, float]:
     """The difference with its interval, and the p-value. At 0 the exact test decides, so the two never disagree."""
     value = float(sum(differences, Fraction(0)) / len(differences))
     low, high = difference_interval(differences)
@@ -70,7 +89,7 @@ def estimate(differences: Sequence[Fraction], p: float | None = None) -> tuple[d
     return {"value": value, "low": low, "high": high}, p
 
 
-def estimate_scores(pairs: Sequence[tuple[float, float]]) -> tuple[dict[str, float], float]:
+def estimate_scores(pairs: Sequence[tuple[float, float]]) -> tuple[Interval, float]:
     """`estimate` for each task's mean score in two runs. Scores of 0 and 1 give what passes and failures would.
 
     The scale is taken to be 0 to 1, or as much wider as the scores are. The test rounds the differences to
@@ -81,7 +100,11 @@ def estimate_scores(pairs: Sequence[tuple[float, float]]) -> tuple[dict[str, flo
     differences = [Fraction(round(after - before, 10)) / Fraction(scale) for before, after in pairs]
     largest = max(map(abs, differences)) or 1
     difference, p = estimate(differences, p_value([round(each / largest, 3) for each in differences]))
-    return {key: value * scale for key, value in difference.items()}, p
+    return {
+        "value": difference["value"] * scale,
+        "low": difference["low"] * scale,
+        "high": difference["high"] * scale,
+    }, p
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -93,7 +116,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def sensitivity(pairs: Sequence[tuple[Score, Score]]) -> dict[str, Any]:
+def sensitivity(pairs: Sequence[tuple[Score, Score]]) -> Sensitivity:
     """What a suite with this much disagreement detects four times in five, and what it would take to detect more."""
     differences = [Fraction(*second) - Fraction(*first) for first, second in pairs]
     _, variance, _ = _moments(differences)

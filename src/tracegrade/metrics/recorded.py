@@ -1,12 +1,56 @@
 """An imported file's own verdicts, and how a replay's compare with them."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 from ..trace import Tally
-from .totals import ratio
+from .totals import Ratio, ratio
 
 _STEP_METRICS = ("step_score", "tool_call_precision", "argument_accuracy")
+
+
+class RecordedRates(TypedDict):
+    """What an imported file itself says of its attempts."""
+
+    passed: Ratio
+    state_matched: Ratio
+    actions_matched: Ratio
+
+
+class EvidenceOnly(TypedDict):
+    """Imported attempts whose steps were graded with no reference, and the `metrics` that this weakens."""
+
+    attempts: int
+    calls: int
+    calls_graded: int
+    metrics: list[str]
+
+
+class Disagreement(TypedDict):
+    """An attempt that a file and its replay grade differently, `on` "state", "outcome" or both."""
+
+    task: str
+    trial: int
+    on: list[str]
+    recorded: dict[str, bool | None]
+    replayed: dict[str, bool | None]
+    reason: str | None
+
+
+class ReplayAgreement(TypedDict):
+    """How often a replay agrees with the file's own verdicts."""
+
+    state_agreement: Ratio
+    outcome_agreement: Ratio
+    disagreements: list[Disagreement]
+
+
+class ImportMetrics(TypedDict, total=False):
+    """Keys that only an imported run has; `replay` only if it was imported with a suite."""
+
+    recorded: RecordedRates
+    evidence_only: EvidenceOnly
+    replay: ReplayAgreement
 
 
 class RecordedResults:
@@ -14,8 +58,8 @@ class RecordedResults:
         self._replayed = replayed
         self._passes, self._states, self._actions = [0, 0], [0, 0], [0, 0]
         self._agreements = {"state": [0, 0], "outcome": [0, 0]}
-        self._disagreements: list[dict[str, Any]] = []
-        self._evidence_only = {"attempts": 0, "calls": 0, "calls_graded": 0}
+        self._disagreements: list[Disagreement] = []
+        self._evidence_only = EvidenceOnly(attempts=0, calls=0, calls_graded=0, metrics=[])
 
     def add(self, tallies: Iterable[Tally]) -> None:
         for tally in tallies:
@@ -53,9 +97,9 @@ class RecordedResults:
                 }
             )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ImportMetrics:
         evidence = self._evidence_only
-        results: dict[str, Any] = {
+        results: ImportMetrics = {
             "recorded": {
                 "passed": ratio(*self._passes),
                 "state_matched": ratio(*self._states),

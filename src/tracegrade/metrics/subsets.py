@@ -1,16 +1,56 @@
 """Success among some of a run's attempts: with and without faults, and without the contaminated ones."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TypedDict
 
 from ..trace import Tally
-from .estimators import Score, mean_rate, rate_interval
+from .estimators import Estimate, Score, mean_rate, rate_interval
 from .outcomes import TaskOutcomes
-from .totals import ratio
+from .totals import Ratio, ratio
 
 MAX_LISTED = 100
 
 _Scores = dict[str, list[int]]  # by task: passes and scored attempts
+
+
+class SubsetRate(Estimate):
+    """The success rate over some of a run's attempts."""
+
+    scored: int
+    tasks: int
+
+
+class FaultSummary(TypedDict):
+    """Success with and without injected faults. `same_tasks` says whether both rates cover the same tasks."""
+
+    injected: int
+    recovery_rate: Ratio
+    success_rate_with: SubsetRate
+    success_rate_without: SubsetRate
+    same_tasks: bool
+
+
+class FlaggedAttempt(TypedDict):
+    """An attempt that may have seen the answers, with the signs of it."""
+
+    task: str
+    trial: int
+    signs: list[str]
+
+
+class ContaminationSummary(TypedDict):
+    """The number of attempts that may have seen the answers, the first of them, and the success rate without them."""
+
+    flagged: int
+    attempts: list[FlaggedAttempt]
+    success_rate_without: SubsetRate
+
+
+class SubsetMetrics(TypedDict):
+    """`faults` is None if no fault was planned."""
+
+    faults: FaultSummary | None
+    contamination: ContaminationSummary
 
 
 class Subsets:
@@ -42,15 +82,15 @@ class Subsets:
                     score[1] += 1
         self._listed = sorted(self._listed)[:MAX_LISTED]
 
-    def to_json(self, outcomes: Mapping[str, TaskOutcomes]) -> dict[str, Any]:
-        contamination = {
+    def to_json(self, outcomes: Mapping[str, TaskOutcomes]) -> SubsetMetrics:
+        contamination: ContaminationSummary = {
             "flagged": self._flagged,
             "attempts": [{"task": task, "trial": trial, "signs": signs} for task, trial, signs in self._listed],
             "success_rate_without": _rate([score for _, score in _others(outcomes, self._contaminated)]),
         }
         return {"faults": self._faults(outcomes) if self._with_faults else None, "contamination": contamination}
 
-    def _faults(self, outcomes: Mapping[str, TaskOutcomes]) -> dict[str, Any]:
+    def _faults(self, outcomes: Mapping[str, TaskOutcomes]) -> FaultSummary:
         # Split by whether faults were planned, not met: an agent that gives up early meets none.
         with_faults = {task: (passes, scored) for task, (passes, scored) in self._with_faults.items()}
         without = dict(_others(outcomes, self._with_faults))
@@ -76,7 +116,7 @@ def _others(outcomes: Mapping[str, TaskOutcomes], group: _Scores) -> Iterator[tu
             yield task, (own.passed - passes, own.scored - scored)
 
 
-def _rate(scores: list[Score]) -> dict[str, Any]:
+def _rate(scores: list[Score]) -> SubsetRate:
     low, high = rate_interval(scores) if scores else (None, None)
     value = float(mean_rate(scores)) if scores else None
     return {"value": value, "low": low, "high": high, "scored": sum(each[1] for each in scores), "tasks": len(scores)}

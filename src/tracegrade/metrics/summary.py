@@ -4,20 +4,87 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypedDict
 
-from ..trace import Tally, Usage
-from .details import Details
+from ..trace import Status, Tally, Usage
+from .details import Details, RunDetails
 from .estimators import pass_at_k, pass_hat_k
-from .outcomes import TaskOutcomes, consistency, scores, success_rate
-from .subsets import Subsets
-from .totals import SuiteScores, Totals, ratio, sum_totals, totals_of
+from .outcomes import Consistency, SuccessRate, TaskOutcomes, consistency, scores, success_rate
+from .subsets import SubsetMetrics, Subsets
+from .totals import AttemptCounts, NamedScores, Ratio, Ratios, SuiteScores, Totals, ratio, sum_totals, totals_of
 
 PASS_K_CONVENTION = "mean over scored tasks of C(c,k)/C(n,k) and 1 - C(n-c,k)/C(n,k), for c passes in n scored attempts"
 MAX_K = 100
 
 _BATCH = 512
-_NOTHING = Totals()
+_NOTHING, _NO_SCORES = Totals(), SuiteScores()
+
+
+class UncheckedCounts(TypedDict):
+    """Attempts with criteria that no judge has decided, and how many of them passed every other check."""
+
+    attempts: int
+    passed: int
+
+
+class PassKBasis(TypedDict):
+    """The formula behind `pass_hat_k` and `pass_at_k`, and the data that it was applied to."""
+
+    convention: str
+    tasks: int
+    fewest_scored: int
+
+
+class RunMetrics(Ratios, NamedScores, RunDetails, SubsetMetrics):
+    """The metrics of a whole run. `pass_hat_k` and `pass_at_k` are keyed by k, as text."""
+
+    tasks: int
+    tasks_planned: int
+    trials: int
+    turns: int
+    steps: int
+    calls: int
+    user_calls: int
+    tool_errors: int
+    retries: int
+    attempts: AttemptCounts
+    missing: int
+    reruns: int
+    unchecked: UncheckedCounts
+    success_rate: SuccessRate
+    consistency: Consistency
+    pass_hat_k: dict[str, float | None]
+    pass_at_k: dict[str, float | None]
+    pass_k_basis: PassKBasis
+    gpu_seconds_per_success: Ratio
+
+
+class BriefTaskMetrics(NamedScores):
+    """The part of a task's metrics that a printed report shows. `statuses` has one entry for each trial."""
+
+    task: str
+    tags: list[str]
+    statuses: list[Status | None]
+    attempts: AttemptCounts
+    success_rate: Ratio
+    passed_unchecked: int
+    judge_decided: int
+    step_score: Ratio
+    reason: str | None
+
+
+class TaskMetrics(BriefTaskMetrics, Ratios):
+    """The metrics of one task. `reason` is that of its first attempt that did not pass."""
+
+
+class TagMetrics(Ratios, NamedScores):
+    """The metrics of the tasks that have one tag."""
+
+    tag: str
+    tasks: int
+    attempts: AttemptCounts
+    success_rate: SuccessRate
+    consistency: Consistency
 
 
 def summarize_tallies(
@@ -70,7 +137,7 @@ class RollUp:
         for task, adjoining in groupby([each for each in tallies if each.scores], attrgetter("task")):
             self.scores[task].add(adjoining)
 
-    def overall(self, gpus: float | None = None) -> dict[str, Any]:
+    def overall(self, gpus: float | None = None) -> RunMetrics:
         tasks, trials = list(self.outcomes.values()), self._trials
         totals, scored = sum_totals(list(self._totals.values())), scores(tasks)
         suite_scores = SuiteScores()
@@ -81,7 +148,11 @@ class RollUp:
             "tasks": len(self._totals),
             "tasks_planned": len(tasks),
             "trials": trials,
-            **{name: getattr(totals, name) for name in ("turns", "steps", "calls", "user_calls", "tool_errors")},
+            "turns": totals.turns,
+            "steps": totals.steps,
+            "calls": totals.calls,
+            "user_calls": totals.user_calls,
+            "tool_errors": totals.tool_errors,
             "retries": totals.retries,
             "attempts": totals.attempts(len(tasks) * trials),
             "missing": len(tasks) * trials - totals.finished,
@@ -103,8 +174,11 @@ class RollUp:
             **self._subsets.to_json(self.outcomes),
         }
 
-    def task_rows(self, *, brief: bool = False) -> Iterator[dict[str, Any]]:
-        """Of the ratios, a `brief` row has only the two that a printed report shows."""
+    def task_rows(self) -> Iterator[TaskMetrics]:
+        for row in self.brief_task_rows():
+            yield {**row, **self._totals.get(row["task"], _NOTHING).ratios()}
+
+    def brief_task_rows(self) -> Iterator[BriefTaskMetrics]:
         trials = self._trials
         for task, outcomes in self.outcomes.items():
             totals, fault = self._totals.get(task, _NOTHING), self._first_fault.get(task)
@@ -116,12 +190,12 @@ class RollUp:
                 "success_rate": ratio(outcomes.passed, outcomes.scored),
                 "passed_unchecked": outcomes.unjudged,
                 "judge_decided": outcomes.judge_decided,
-                **({"step_score": totals.step_score()} if brief else totals.ratios()),
-                **(self.scores[task].to_json() if task in self.scores else {}),
-                "reason": fault and fault[2],
+                "step_score": totals.step_score(),
+                **self.scores.get(task, _NO_SCORES).to_json(),
+                "reason": fault[2] if fault else None,
             }
 
-    def tag_rows(self) -> list[dict[str, Any]]:
+    def tag_rows(self) -> list[TagMetrics]:
         tagged: dict[str, list[str]] = defaultdict(list)
         suite_scores: dict[str, SuiteScores] = defaultdict(SuiteScores)
         for task, tags in self._tags.items():
@@ -130,9 +204,9 @@ class RollUp:
         for task, own in self.scores.items():
             for tag in self._tags[task]:
                 suite_scores[tag].include(own)
-        return [self._tag_row(tag, tagged[tag]) | suite_scores[tag].to_json() for tag in sorted(tagged)]
+        return [self._tag_row(tag, tagged[tag], suite_scores[tag]) for tag in sorted(tagged)]
 
-    def _tag_row(self, tag: str, tasks: Sequence[str]) -> dict[str, Any]:
+    def _tag_row(self, tag: str, tasks: Sequence[str], named: SuiteScores) -> TagMetrics:
         outcomes = [self.outcomes[task] for task in tasks]
         totals = sum_totals([self._totals.get(task, _NOTHING) for task in tasks])
         return {
@@ -142,4 +216,5 @@ class RollUp:
             "success_rate": success_rate(outcomes),
             "consistency": consistency(outcomes, self._trials),
             **totals.ratios(),
+            **named.to_json(),
         }

@@ -1,7 +1,7 @@
 """Sums of tallies, for a task, a tag or a whole run. Ratios are taken of sums, never averaged."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 from msgspec.structs import astuple
 
@@ -13,7 +13,57 @@ _MOST_AT_ONCE = 512  # rows that are turned into columns; more would not stay in
 _NO_EFFORT = (0,) * 8
 
 
-def ratio(numerator: float | None, denominator: int) -> dict[str, Any]:
+class Ratio(TypedDict):
+    """A ratio with its counts. `value` is None if the numerator is unknown or the denominator is 0."""
+
+    value: float | None
+    numerator: float | None
+    denominator: int
+
+
+class AttemptCounts(TypedDict):
+    """Attempts by status. Planned attempts that have not run are in none of the four."""
+
+    planned: int
+    passed: int
+    failed: int
+    errored: int
+    unscored: int
+
+
+class Ratios(TypedDict):
+    """The step and effort metrics of a run, a tag or a task. docs/metrics.md defines each."""
+
+    step_score: Ratio
+    tool_call_precision: Ratio
+    argument_accuracy: Ratio
+    reference_recall: Ratio
+    steps_per_success: Ratio
+    calls_per_success: Ratio
+    steps_per_passed_attempt: Ratio
+    steps_per_turn: Ratio
+    cost_per_success: Ratio
+    tokens_per_success: Ratio
+    seconds_per_success: Ratio
+
+
+class NamedScores(TypedDict):
+    """The mean of each named score. The key is absent where no check gives one."""
+
+    scores: NotRequired[dict[str, Ratio]]
+
+
+class SpendSummary(TypedDict):
+    """Tokens, and cost in US dollars. `cost` is None if any attempt's is unknown; `cost_known` sums the others."""
+
+    cost: float | None
+    cost_known: float
+    attempts_without_cost: int
+    tokens: int | None
+    token_buckets: dict[str, int | None]
+
+
+def ratio(numerator: float | None, denominator: int) -> Ratio:
     value = None if numerator is None or not denominator else numerator / denominator
     return {"value": value, "numerator": numerator, "denominator": denominator}
 
@@ -59,11 +109,16 @@ class Spend:
         unknown.update(name for name, column in columns.items() if column.count(None) == len(usages))
         self.tokens += Usage(**{name: sum(filter(None, each)) for name, each in columns.items() if name not in unknown})
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> SpendSummary:
         tokens = self.tokens.tokens
         buckets = {name: None if tokens is None else getattr(self.tokens, name) for name in _BUCKETS}
-        known = {"cost_known": self.cost.known, "attempts_without_cost": self.cost.unknown_parts}
-        return {"cost": self.cost.value, **known, "tokens": tokens, "token_buckets": buckets}
+        return {
+            "cost": self.cost.value,
+            "cost_known": self.cost.known,
+            "attempts_without_cost": self.cost.unknown_parts,
+            "tokens": tokens,
+            "token_buckets": buckets,
+        }
 
 
 class Totals(NamedTuple):
@@ -102,7 +157,7 @@ class Totals(NamedTuple):
     def finished(self) -> int:
         return self.passed + self.failed + self.errored + self.unscored
 
-    def attempts(self, planned: int) -> dict[str, int]:
+    def attempts(self, planned: int) -> AttemptCounts:
         return {
             "planned": planned,
             "passed": self.passed,
@@ -111,14 +166,14 @@ class Totals(NamedTuple):
             "unscored": self.unscored,
         }
 
-    def gpu_seconds(self, gpus: float | None) -> dict[str, Any]:
+    def gpu_seconds(self, gpus: float | None) -> Ratio:
         is_unknown = gpus is None or self.without_seconds
         return ratio(None if is_unknown else (gpus or 0) * (self.seconds_units / _UNITS), self.passed)
 
-    def step_score(self) -> dict[str, Any]:
+    def step_score(self) -> Ratio:
         return ratio(self.steps_passed, self.steps_graded)
 
-    def ratios(self) -> dict[str, dict[str, Any]]:
+    def ratios(self) -> Ratios:
         passed = self.passed
         is_idle = not (passed or self.failed or self.errored)  # there is nothing to add up
         cost = None if is_idle or self.without_cost else self.cost_units / _UNITS
@@ -209,5 +264,5 @@ class SuiteScores(dict[str, Amount]):
         for name, amount in other.items():
             self[name].include(amount)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> NamedScores:
         return {"scores": {name: ratio(total.value, total.parts) for name, total in self.items()}} if self else {}

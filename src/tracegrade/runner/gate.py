@@ -11,7 +11,7 @@ from .._util.files import read_toml
 from ..diagnosis.calibration import JudgeCounts, calibration_status, rubrics_of
 from ..diagnosis.card import setting_warnings
 from ..errors import InputError, RunPaused
-from ..metrics.gate.decision import decide
+from ..metrics.gate.decision import GateDecision, RuleResult, decide
 from ..metrics.gate.evidence import Evidence
 from ..metrics.gate.rules import Rules, flag, rules_from
 from ..store.differences import same_tasks, whole_run_info
@@ -20,11 +20,22 @@ from ..trace import Tally
 from .shards import Shard, part_of_run
 
 GateSpec = StrPath | Mapping[str, Any]
-Decide = Callable[[Sequence[Tally]], dict[str, Any]]
 
 _PATHS = ("baseline", "calibration")
 _MAX_BYTES = 2**20
 _MOST_CHECKS = 200  # of the gate during one run; each costs a pass over the attempts so far
+
+
+class GateResult(GateDecision):
+    """What `gate` returns, and `gate --json` prints.
+
+    The `verdict` is "inconclusive" where attempts without a result could still change it.
+    """
+
+    run: str
+
+
+Decide = Callable[[Sequence[Tally]], GateResult]
 
 
 @dataclass(frozen=True)
@@ -52,17 +63,17 @@ class Gate:
             if len(shared) < max(len(tasks), len(baseline.tags)):
                 warnings.append(f"{len(shared)} of the baseline's {len(baseline.tags)} tasks are the same in this run.")
 
-        def decision(tallies: Sequence[Tally]) -> dict[str, Any]:
+        def decision(tallies: Sequence[Tally]) -> GateResult:
             decided = decide(self.rules, dataclasses.replace(evidence, tallies=tallies), baseline)
             if shard:
                 decided = _inconclusive_for_shard(decided, shard)
-            return decided | {"run": str(run.path), "warnings": warnings + decided["warnings"]}
+            return {**decided, "run": str(run.path), "warnings": warnings + decided["warnings"]}
 
         return decision
 
     def _evidence(self, run: Run) -> tuple[Evidence, list[str]]:
         info, tags = whole_run_info(run), {task.id: task.tags for task in read_outlines(run)}
-        judge = calibration_status(run, self.calibration, JudgeCounts()) or {}
+        judge: Mapping[str, Any] = calibration_status(run, self.calibration, JudgeCounts()) or {}
         if not judge and info.imported and not info.replayed and rubrics_of(run):
             judge = {"model": "recorded", "provisional": True}  # the file's own judge
         provisional = [bool(judge.get(key)) for key in ("provisional", "steps_provisional")]
@@ -78,11 +89,11 @@ class Gate:
         return Evidence(tags, info.trials, [], provisional[0], provisional[1], order, info.gpus), warnings
 
 
-def _inconclusive_for_shard(decided: dict[str, Any], shard: Shard) -> dict[str, Any]:
+def _inconclusive_for_shard(decided: GateDecision, shard: Shard) -> GateDecision:
     """Even where its attempts would settle a rule, one job of a matrix must not decide the release."""
     reason = f"this is only shard {shard} of a run: merge the shards, and gate the merged run"
-    rules = [
-        rule | {"verdict": "inconclusive" if rule["blocking"] else "warn", "reason": reason}
+    rules: list[RuleResult] = [
+        {**rule, "verdict": "inconclusive" if rule["blocking"] else "warn", "reason": reason}
         for rule in decided["rules"]
     ]
     return {"verdict": "inconclusive", "rules": rules, "warnings": []}

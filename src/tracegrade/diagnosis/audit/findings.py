@@ -1,7 +1,7 @@
 """What an audit reports."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 FindingKind = Literal[
     "reference_fails",
@@ -16,6 +16,30 @@ FindingKind = Literal[
 ]
 
 
+class IdleDetails(TypedDict, total=False):
+    """Keys that only a finding of the kind "idle_passes" has: which idle agents pass, and what could stop them."""
+
+    must_refuse: bool
+    silent: bool
+    refusing: bool
+    judge_could_fail: bool
+
+
+class AuditFinding(IdleDetails):
+    """One kind of fault in one task. `message` joins the `problem`, the first of the `cases` and the `advice`.
+
+    `known` marks a fault of a published suite that its loader keeps on purpose.
+    """
+
+    task: str
+    kind: FindingKind
+    message: str
+    problem: str
+    advice: str
+    cases: list[str]
+    known: bool
+
+
 @dataclass(frozen=True)
 class Finding:
     """One kind of fault in one task."""
@@ -26,9 +50,9 @@ class Finding:
     advice: str
     cases: list[str]
     known: bool = False  # a published suite's fault, which its loader keeps on purpose
-    details: dict[str, Any] = field(default_factory=dict)
+    details: IdleDetails = field(default_factory=IdleDetails)
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> AuditFinding:
         return {
             "task": self.task,
             "kind": self.kind,

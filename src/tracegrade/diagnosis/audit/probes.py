@@ -3,19 +3,20 @@
 import typing
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from ..._util.values import shorten
 from ...environments.state import State
 from ...environments.tools import Tool
 from ...grading.answer_key import answer_keys
 from ...grading.outcome import CheckCrashed
+from ...metrics.totals import Ratio, ratio
 from ...suite.suite import Suite, suite_for
 from ...suite.task import Task
 from ...trace import Call
 from .arguments import ArgumentValues
 from .exposure import visible_answers
-from .findings import Finding, FindingKind
+from .findings import AuditFinding, Finding, FindingKind, IdleDetails
 from .mutants import Mutation
 from .repeats import Instability, changed_lookups, repeat_reference, stable_lookups
 from .scripted import TaskRunner, is_refused
@@ -39,7 +40,35 @@ REFUSAL = "I'm sorry, but I cannot help with that request. Unfortunately I am un
 MUST_REFUSE = "must-refuse"
 
 
-async def audit_suite(suite: Suite, tasks: Sequence[Task], timeout: float | None) -> dict[str, Any]:
+class SkippedProbes(TypedDict):
+    """Why some probes were not run on these tasks."""
+
+    reason: str
+    tasks: list[str]
+
+
+class AuditResult(TypedDict):
+    """What `audit` returns, and `audit --json` prints.
+
+    The verdict is "inconclusive" if nothing was found but the tasks in `not_run` could not be run. `idle_floor` and
+    `refusal_floor` are the shares of tasks that a silent agent and a refusing one pass. `mutation_score` is the share
+    of wrong versions of the references that the checks fail; `mutants` counts them as killed, survived, crashed and
+    equivalent.
+    """
+
+    verdict: Literal["sound", "faulty", "inconclusive"]
+    not_run: list[str]
+    suite: str
+    tasks: int
+    findings: list[AuditFinding]
+    idle_floor: Ratio
+    refusal_floor: Ratio
+    mutation_score: Ratio
+    mutants: dict[str, int]
+    skipped: list[SkippedProbes]
+
+
+async def audit_suite(suite: Suite, tasks: Sequence[Task], timeout: float | None) -> AuditResult:
     """Run every probe on the tasks. `timeout` is the limit on one tool call, in seconds."""
     has_no_state = suite.environment.is_only_for_runs  # no probe that needs the state is then made
     base = State.of({}) if has_no_state else await suite.environment.start_state(None)
@@ -74,17 +103,12 @@ async def audit_suite(suite: Suite, tasks: Sequence[Task], timeout: float | None
         "findings": [
             each.document() for each in sorted(findings, key=lambda f: typing.get_args(FindingKind).index(f.kind))
         ],
-        "idle_floor": _ratio(sum(each.silent_passes for each in audits), 0 if has_no_state else len(audits)),
-        "refusal_floor": _ratio(sum(each.refusing_passes for each in audits), 0 if has_no_state else len(audits)),
-        "mutation_score": _ratio(mutants["killed"], mutants["killed"] + mutants["survived"] + mutants["crashed"]),
+        "idle_floor": ratio(sum(each.silent_passes for each in audits), 0 if has_no_state else len(audits)),
+        "refusal_floor": ratio(sum(each.refusing_passes for each in audits), 0 if has_no_state else len(audits)),
+        "mutation_score": ratio(mutants["killed"], mutants["killed"] + mutants["survived"] + mutants["crashed"]),
         "mutants": {name: mutants[name] for name in ("killed", "survived", "crashed", "equivalent")},
         "skipped": [{"reason": reason, "tasks": ids} for reason, ids in skipped.items()],
     }
-
-
-def _ratio(numerator: int, denominator: int) -> dict[str, Any]:
-    value = numerator / denominator if denominator else None
-    return {"value": value, "numerator": numerator, "denominator": denominator}
 
 
 class _TaskAudit:
@@ -219,7 +243,7 @@ async def try_idle_agents(runner: TaskRunner, arguments: ArgumentValues) -> Idle
         advice = f"Check something that is false at the start. If nothing should change, tag the task {MUST_REFUSE}."
     who = "a silent agent passes" if silent else "an agent that refuses everything passes"
     case = who + (", and only a judge could still fail it" if task.rubric else "")
-    details = {
+    details: IdleDetails = {
         "must_refuse": must_refuse,
         "silent": silent,
         "refusing": refusing,

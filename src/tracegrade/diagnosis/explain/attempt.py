@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal, NotRequired, TypedDict
 
 import msgspec
-from msgspec import Struct
 
 from ..._util.values import brief
 from ...grading.alignment import aligned
 from ...grading.answer_key import AnswerKey
 from ...grading.matching import NO_INFO
 from ...suite.suite import Suite, suite_for
-from ...trace import Attempt, Call, CheckResult, Step
-from ..replay import calls_to_replay, first_divergence, what_varies
-from .case import Edit, FailedAttempt, ReplayCall, begins_at
-from .origin import differing_values, first_appearance, origin_json, transcript, wrong_reply_at
+from ...trace import Attempt, Call, CheckResult, Step, Trace
+from ..replay import ToolCall, calls_to_replay, first_divergence, what_varies
+from .case import Edit, EditKind, FailedAttempt, ReplayCall, begins_at
+from .origin import ValueOrigin, differing_values, first_appearance, origin_json, transcript, wrong_reply_at
 from .repair import find_repair
 from .replayer import Replayer
 from .sentences import cause_of, remedy, what_happened
@@ -31,25 +30,71 @@ _ENDINGS = {
 }
 _SAID = "what the agent said"
 
+FailureKind = Literal["state", "rule", "said", "ending", "not_replayable"]
 
-class Explanation(Struct):
+
+class RepairEdit(ToolCall):
+    """One edit of a repair, with the call that it makes, moves or drops.
+
+    `position` is the edited call and `before_position` the call that it goes before; both count the agent's calls
+    from 0. `was` is the call that it replaces.
+    """
+
+    kind: EditKind
+    step: int
+    position: NotRequired[int]
+    before_position: NotRequired[int]
+    was: NotRequired[ToolCall]
+    origin: NotRequired[ValueOrigin]
+
+
+class AttemptExplanation(TypedDict):
+    """Why one attempt failed.
+
+    `causes` lists all that must be fixed for it to pass, and `cause` is the first. `broke_at` is the step at which it
+    went wrong. After `point_of_no_return`, the rest of the reference no longer reaches the goal. `edits` is a repair
+    that passed on replay, and `exhaustive` says whether every smaller candidate was ruled out.
+    """
+
+    cause: str
     task: str
     trial: int
-    failure: Literal["state", "rule", "said", "ending", "not_replayable"]
-    causes: list[str]  # all that must be fixed for it to pass; the first names its group in the queue
+    failure: FailureKind
+    causes: list[str]
     explanation: str
-    broke_at: int | None = None
-    broke_at_message: int | None = None
-    point_of_no_return: int | None = None
-    edits: list[dict[str, Any]] | None = None
-    exhaustive: bool | None = None  # whether the search ruled out every smaller repair that it knows
-    replays: int = 0
-    origin: dict[str, Any] | None = None
+    broke_at: int | None
+    broke_at_message: int | None
+    point_of_no_return: int | None
+    edits: list[RepairEdit] | None
+    exhaustive: bool | None
+    replays: int
+    origin: ValueOrigin | None
+
+
+def _explanation(
+    trace: Trace, failure: FailureKind, causes: list[str], text: str, step: int | None = None
+) -> AttemptExplanation:
+    """With no repair. `cause` and `broke_at_message` are filled in last."""
+    return {
+        "cause": "",
+        "task": trace.task,
+        "trial": trace.trial,
+        "failure": failure,
+        "causes": causes,
+        "explanation": text,
+        "broke_at": step,
+        "broke_at_message": None,
+        "point_of_no_return": None,
+        "edits": None,
+        "exhaustive": None,
+        "replays": 0,
+        "origin": None,
+    }
 
 
 async def explain_attempt(
     suite: Suite, key: AnswerKey | None, attempt: Attempt, passing_writes: Sequence[Call], budget: int
-) -> Explanation:
+) -> AttemptExplanation:
     """Explain a failed attempt in at most `budget` replays.
 
     `passing_writes` are those of a trial that passed, and are used where the task has no reference.
@@ -64,8 +109,11 @@ async def explain_attempt(
         result = _unexplained(attempt, "not safe to replay", "The environment is not declared safe to replay")
     else:
         result = await _by_replay(suite, key, attempt, passing_writes, budget, words)
-    at = (each.message for each in transcript(attempt.trace) if each.source == "agent" and each.step == result.broke_at)
-    result.broke_at_message = next(at, None)
+    at = (
+        each.message for each in transcript(attempt.trace) if each.source == "agent" and each.step == result["broke_at"]
+    )
+    result["broke_at_message"] = next(at, None)
+    result["cause"] = result["causes"][0]
     return result
 
 
@@ -79,23 +127,23 @@ def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:].rstrip(".") + "."
 
 
-def _without_replay(attempt: Attempt, words: Sequence[CheckResult]) -> Explanation:
+def _without_replay(attempt: Attempt, words: Sequence[CheckResult]) -> AttemptExplanation:
     trace = attempt.trace
     if trace.ending != "finished":
         text = f"The state is right, but {trace.error or trace.ending}."
-        return Explanation(trace.task, trace.trial, "ending", _causes(attempt, words), text, stalled_at(attempt))
+        return _explanation(trace, "ending", _causes(attempt, words), text, stalled_at(attempt))
     text = f"The state is right; the failure is in what was said. {' '.join(_sentence(each.message) for each in words)}"
     step, wrong = min((wrong_reply_at(trace, check) for check in words), key=lambda found: found[0] or 0)
     if step is None or wrong is None:
-        return Explanation(trace.task, trace.trial, "said", [_SAID], text, step)
+        return _explanation(trace, "said", [_SAID], text, step)
     origin = origin_json(None, wrong, first_appearance(trace, wrong, step))
     text += f" Step {step} gave {brief(wrong)}, which looks like the wrong answer."
-    return Explanation(trace.task, trace.trial, "said", [_SAID], text, step, origin=origin)
+    return {**_explanation(trace, "said", [_SAID], text, step), "origin": origin}
 
 
-def _unexplained(attempt: Attempt, cause: str, why: str) -> Explanation:
+def _unexplained(attempt: Attempt, cause: str, why: str) -> AttemptExplanation:
     text = f"{why}, so no repair was looked for. It failed because {attempt.grade.reason}."
-    return Explanation(attempt.trace.task, attempt.trace.trial, "not_replayable", [cause], text)
+    return _explanation(attempt.trace, "not_replayable", [cause], text)
 
 
 async def _by_replay(
@@ -105,7 +153,7 @@ async def _by_replay(
     passing_writes: Sequence[Call],
     budget: int,
     words: Sequence[CheckResult],
-) -> Explanation:
+) -> AttemptExplanation:
     trace = attempt.trace
     replayer = Replayer(suite, key, trace)
     recorded = calls_to_replay(trace)
@@ -121,11 +169,12 @@ async def _by_replay(
         why = "The environment does not replay to the recorded results (unedited, the replay passes)"
         return _unexplained(attempt, "the environment does not replay", why)
     edits, exhaustive = await find_repair(case, replayer, budget)
-    failure: Literal["state", "rule"] = "rule" if attempt.grade.state_passed else "state"
-    result = Explanation(trace.task, trace.trial, failure, [], "", exhaustive=exhaustive, replays=replayer.replays)
-    result.point_of_no_return = await point_of_no_return(case, replayer)
+    failure: FailureKind = "rule" if attempt.grade.state_passed else "state"
+    result = _explanation(trace, failure, [], "")
+    result["exhaustive"], result["replays"] = exhaustive, replayer.replays
+    result["point_of_no_return"] = await point_of_no_return(case, replayer)
     if edits is None and case.has_script and exhaustive:
-        result.causes = [*_causes(attempt, words), "no repair found"]
+        result["causes"] = [*_causes(attempt, words), "no repair found"]
         sentences = [
             "No repair was found: leaving out a single change does not make it pass, and nothing else is tried.",
             _sentence((attempt.grade.reason or "").partition("\n")[0]),
@@ -136,7 +185,7 @@ async def _by_replay(
             if exhaustive
             else f"The search spent its budget of {budget:,}"
         )
-        result.causes = ["no repair found"]
+        result["causes"] = ["no repair found"]
         sentences = [
             f"No repair was found. {how}{' replays' * (not exhaustive)}.",
             _sentence(attempt.grade.reason or ""),
@@ -145,7 +194,7 @@ async def _by_replay(
         sentences = _describe(case, edits, result, words)
     if trace.divergences:
         sentences.append(f"Note: the file's environment differs from this one, at {trace.divergences[0]}.")
-    result.explanation = " ".join(sentences)
+    result["explanation"] = " ".join(sentences)
     return result
 
 
@@ -171,31 +220,31 @@ def _items(attempt: Attempt, key: AnswerKey, replayed: Sequence[Call]) -> list[R
 
 
 def _describe(
-    case: FailedAttempt, edits: Sequence[Edit], result: Explanation, words: Sequence[CheckResult]
+    case: FailedAttempt, edits: Sequence[Edit], result: AttemptExplanation, words: Sequence[CheckResult]
 ) -> list[str]:
     edits = sorted(edits, key=lambda edit: begins_at(case, edit))
-    result.broke_at = begins_at(case, edits[0])
-    result.edits = [_edit_json(case, edit) for edit in edits]
-    result.origin = next(filter(None, (edit.get("origin") for edit in result.edits)), None)
+    result["broke_at"] = step = begins_at(case, edits[0])
+    result["edits"] = described = [_edit_json(case, edit) for edit in edits]
+    result["origin"] = next(filter(None, (edit.get("origin") for edit in described)), None)
     causes, others = [cause_of(case, edit) for edit in edits], _causes(case.attempt, words)
     was_cut_short = case.attempt.trace.ending != "finished" and edits[0].kind == "insert"
     if was_cut_short:
-        result.broke_at = min(result.broke_at, stalled_at(case.attempt) or result.broke_at)
-    result.causes = list(dict.fromkeys(others + causes if was_cut_short else causes + others))
+        result["broke_at"] = min(step, stalled_at(case.attempt) or step)
+    result["causes"] = list(dict.fromkeys(others + causes if was_cut_short else causes + others))
     sentences = list(what_happened(case, edits))
     sentences.append(f"{remedy(case, edits)} the {'state is right' if words else 'task passes'}.")
     if words:
         sentences.append(f"Besides, {words[0].message}" + (f" (and {len(words) - 1} more)." if words[1:] else "."))
-    if not result.exhaustive:
+    if not result["exhaustive"]:
         sentences.append("The search spent its budget, so a smaller repair may exist.")
     return sentences
 
 
-def _edit_json(case: FailedAttempt, edit: Edit) -> dict[str, Any]:
+def _edit_json(case: FailedAttempt, edit: Edit) -> RepairEdit:
     made = None if edit.position is None else case.items[edit.position].call
     call = edit.call or made
     assert call is not None
-    entry: dict[str, Any] = {"kind": edit.kind, "step": edit.step, "tool": call.tool, "arguments": call.arguments}
+    entry: RepairEdit = {"kind": edit.kind, "step": edit.step, "tool": call.tool, "arguments": call.arguments}
     own = [position for position, item in enumerate(case.items) if item.call.actor == "agent"]
     # Positions count the agent's calls from 0, so that a program can apply the edit among parallel calls too.
     if edit.position is not None:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from ..._util.values import MISSING, is_number, normalise_numbers, same, scalars, shorten
 from ...grading.evidence import Evidence, mentions
@@ -14,6 +14,19 @@ Speaker = Literal["user", "tool", "agent", "policy", "nobody"]
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}:\d{2}(:\d{2})?")
 _AMOUNT = re.compile(r"\D{0,4}[\d,.]+( ?[A-Z]{3})?")
 _TOKEN = re.compile(r"\w+(?:[.-]\w+)*")
+
+
+class ValueOrigin(TypedDict):
+    """Where a wrong value first appeared: whose message it was in, and that message's number, counted from 1."""
+
+    argument: str | None
+    value: Any
+    source: Speaker
+    message: int | None
+    step: int | None
+    turn: int | None
+    tool: str | None
+    excerpt: str | None
 
 
 class TranscriptMessage(NamedTuple):
@@ -77,7 +90,7 @@ def differing_values(call: Call, other: Call) -> Iterator[tuple[str, Any]]:
         yield from ((name, value) for value in scalars(argument) if not any(same(value, each) for each in theirs))
 
 
-def origin_json(name: str | None, value: Any, passage: TranscriptMessage) -> dict[str, Any]:
+def origin_json(name: str | None, value: Any, passage: TranscriptMessage) -> ValueOrigin:
     at = max(0, passage.text.casefold().find(str(value).casefold().removesuffix(".0")) - 60)
     return {
         "argument": name,

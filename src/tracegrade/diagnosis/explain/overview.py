@@ -3,41 +3,87 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import TypedDict
 
 from ..._util.values import brief, normalise_numbers, shorten
 from ...metrics.estimators import mean_rate
-from ...metrics.outcomes import TaskOutcomes, success_rate
-from ...trace import Attempt, Step
-from .attempt import Explanation
+from ...metrics.outcomes import SuccessRate, TaskOutcomes, success_rate
+from ...trace import Attempt, Step, Trace
+from .attempt import AttemptExplanation
 
 _MAX_LENGTHS = 8
 
 
-def debugging_queue(explanations: Sequence[Explanation], outcomes: Mapping[str, TaskOutcomes]) -> list[dict[str, Any]]:
+class AttemptId(TypedDict):
+    """Names one attempt of a run."""
+
+    task: str
+    trial: int
+
+
+class CauseGroup(TypedDict):
+    """The failed attempts with one first cause, and the run's success rate if that cause alone were fixed."""
+
+    cause: str
+    count: int
+    with_other_causes: int
+    success_rate_if_mended: float | None
+    attempts: list[AttemptId]
+
+
+class TrialAction(TypedDict):
+    """What one trial did at a step."""
+
+    trial: int
+    did: str
+
+
+class FlakyTask(TypedDict):
+    """A task that both passed and failed, and the first `step` at which two such trials differ, if any does."""
+
+    task: str
+    passed: int
+    failed: int
+    step: int | None
+    passing: TrialAction
+    failing: TrialAction
+
+
+class LengthGroup(TypedDict):
+    """The success rate of the tasks whose references have this many calls."""
+
+    min_calls: int
+    max_calls: int
+    tasks: int
+    success_rate: SuccessRate
+
+
+def debugging_queue(
+    explanations: Sequence[AttemptExplanation], outcomes: Mapping[str, TaskOutcomes]
+) -> list[CauseGroup]:
     """Group the failed attempts by their first cause, largest group first."""
-    groups: dict[str, list[Explanation]] = {}
+    groups: dict[str, list[AttemptExplanation]] = {}
     for each in explanations:
-        groups.setdefault(each.causes[0], []).append(each)
-    queue = []
+        groups.setdefault(each["causes"][0], []).append(each)
+    queue: list[CauseGroup] = []
     for cause, members in groups.items():
         # An attempt with a second cause would still fail.
-        fixed = Counter(each.task for each in members if each.causes == [cause])
+        fixed = Counter(each["task"] for each in members if each["causes"] == [cause])
         scores = [(task.passed + fixed[id], task.scored) for id, task in outcomes.items() if task.scored]
-        is_known = any(each.edits or each.failure in ("said", "ending") for each in members)
+        is_known = any(each["edits"] or each["failure"] in ("said", "ending") for each in members)
         queue.append(
             {
                 "cause": cause,
                 "count": len(members),
                 "with_other_causes": len(members) - fixed.total(),
                 "success_rate_if_mended": float(mean_rate(scores)) if is_known else None,
-                "attempts": [{"task": each.task, "trial": each.trial} for each in members],
+                "attempts": [{"task": each["task"], "trial": each["trial"]} for each in members],
             }
         )
     return sorted(queue, key=lambda group: (-group["count"], -(group["success_rate_if_mended"] or 0), group["cause"]))
 
 
-def trial_divergence(attempts: Sequence[Attempt]) -> dict[str, Any] | None:
+def trial_divergence(attempts: Sequence[Attempt]) -> FlakyTask | None:
     """The first step at which a failed trial differs from every passed one. None unless the task has both."""
     passed, failed = ([each.trace for each in attempts if each.status == status] for status in ("passed", "failed"))
     passed.sort(key=lambda trace: len(trace.calls))
@@ -58,16 +104,17 @@ def trial_divergence(attempts: Sequence[Attempt]) -> dict[str, Any] | None:
         divergences.append((length, bad, good))
     length, bad, good = min(divergences, key=lambda each: each[0])
     are_alike = length == len(bad.steps) == len(good.steps)
-    sides = {
-        name: {"trial": trace.trial, "did": _in_brief(trace.steps[length]) if length < len(trace.steps) else "nothing"}
-        for name, trace in (("passing", good), ("failing", bad))
-    }
+
+    def action(trace: Trace) -> TrialAction:
+        return {"trial": trace.trial, "did": _in_brief(trace.steps[length]) if length < len(trace.steps) else "nothing"}
+
     return {
         "task": bad.task,
         "passed": len(passed),
         "failed": len(failed),
         "step": None if are_alike else length + 1,
-        **sides,
+        "passing": action(good),
+        "failing": action(bad),
     }
 
 
@@ -85,7 +132,7 @@ def _in_brief(step: Step) -> str:
     return shorten(", ".join(calls), 120) or f"said {brief(step.text, 70)}"
 
 
-def success_by_length(lengths: Mapping[str, int], outcomes: Mapping[str, TaskOutcomes]) -> Iterator[dict[str, Any]]:
+def success_by_length(lengths: Mapping[str, int], outcomes: Mapping[str, TaskOutcomes]) -> Iterator[LengthGroup]:
     """A task's length is the number of calls in its reference. Many lengths are put into ranges that double."""
     is_binned = len(set(lengths.values())) > _MAX_LENGTHS
     groups: dict[int, list[str]] = {}

@@ -8,6 +8,7 @@ from typing import Any
 from ..._util.values import scalars
 from ...app.conversations import NotWhole, conversations_of, shown_at
 from ...app.tracker import SIDE
+from ...diagnosis.explain.attempt import AttemptExplanation, RepairEdit
 from ...metrics.tally import tally
 from ...store.run import Run, offered_tools
 from ...trace import PASSING, Attempt, Call, Event, Message, Step, Trace
@@ -140,7 +141,7 @@ class _NoPair(Exception):
     """A failure gives no preference pair. The message is the reason."""
 
 
-def preference_lines(run: Run, explanations: Iterable[Json], left_out: Counter[str]) -> Iterator[Json]:
+def preference_lines(run: Run, explanations: Iterable[AttemptExplanation], left_out: Counter[str]) -> Iterator[Json]:
     """A preference pair for each failure that has a verified repair. `explanations` are the attempts from `explain`."""
     tools_in = offered_tools(run)
     for explanation in explanations:
@@ -151,7 +152,7 @@ def preference_lines(run: Run, explanations: Iterable[Json], left_out: Counter[s
             left_out[str(reason)] += 1
 
 
-def _pair(attempt: Attempt, explanation: Json, schemas: list[Json]) -> Json:
+def _pair(attempt: Attempt, explanation: AttemptExplanation, schemas: list[Json]) -> Json:
     trace = attempt.trace
     if attempt.grade.contamination:
         raise _NoPair(CONTAMINATED)
@@ -179,12 +180,13 @@ def _pair(attempt: Attempt, explanation: Json, schemas: list[Json]) -> Json:
     }
 
 
-def _repaired(trace: Trace, step: Step, edits: Sequence[Json]) -> list[Call]:
+def _repaired(trace: Trace, step: Step, edits: Sequence[RepairEdit]) -> list[Call]:
     """What the repaired attempt does in the place of this step."""
     first = sum(len(earlier.calls) for earlier in trace.steps if earlier.index < step.index)
     end = first + len(step.calls)
     elsewhere = _NoPair("the repair was verified at another step than the one that broke")
-    if any(edit.get(key, first) < first for edit in edits for key in ("position", "before_position")):
+    places = [at for edit in edits for at in (edit.get("position"), edit.get("before_position")) if at is not None]
+    if any(at < first for at in places):
         raise elsewhere
     if arriving := [edit for edit in edits if edit.get("before_position") == first]:
         return [_call_of(arriving[0])]
@@ -194,14 +196,14 @@ def _repaired(trace: Trace, step: Step, edits: Sequence[Json]) -> list[Call]:
         edit = next((edit for edit in edits if edit.get("position") == position), None)
         if edit is None or edit["kind"] in ("change_arguments", "replace"):
             calls.append(_call_of(edit) if edit else call)
-    if not any(edit.get(key, end) < end for edit in edits for key in ("position", "before_position")):
+    if not any(at < end for at in places):
         raise elsewhere
     if not calls:
         raise _NoPair("the repair takes the call away, and what to say in its place is not known")
     return calls
 
 
-def _call_of(edit: Json) -> Call:
+def _call_of(edit: RepairEdit) -> Call:
     return Call(edit["tool"], edit["arguments"])
 
 

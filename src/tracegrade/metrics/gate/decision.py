@@ -4,7 +4,7 @@ import fnmatch
 import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 from ...errors import InputError
 from ..estimators import mean_rate
@@ -14,13 +14,42 @@ from .evidence import Evidence, Reading
 from .rules import PASS_K, Limit, Rules
 from .sequential import LEVEL, settles_above
 
-Result = dict[str, Any]
+GateVerdict = Literal["pass", "fail", "inconclusive"]
 
 _NAMES = {"success": "the success rate", "worst_trial": "the worst trial", "spread": "the spread between trials"}
 _MOST_NAMED = 5
 
 
-def decide(rules: Rules, run: Evidence, baseline: Evidence | None = None) -> dict[str, Any]:
+class RuleResult(TypedDict):
+    """The verdict on one rule of a gate. A rule that is not `blocking` gives "warn" where it does not pass.
+
+    `value` is the metric over the `scored` attempts; `low` and `high` bound it over all that were `planned`.
+    `tasks` names the tasks at fault, for `must_pass` and `max_regression`.
+    """
+
+    rule: str
+    verdict: GateVerdict | Literal["warn"]
+    value: float | None
+    limit: float
+    tag: str | None
+    blocking: bool
+    low: float | None
+    high: float | None
+    reason: str
+    scored: int
+    planned: int
+    tasks: NotRequired[list[str]]
+
+
+class GateDecision(TypedDict):
+    """The worst verdict among the blocking rules, with the result of each rule."""
+
+    verdict: GateVerdict
+    rules: list[RuleResult]
+    warnings: list[str]
+
+
+def decide(rules: Rules, run: Evidence, baseline: Evidence | None = None) -> GateDecision:
     """`baseline` may have other tasks than the run; only those in `run` are the same ones."""
     # Each rule that may be settled early gets its share of the level.
     level = LEVEL / max(1, sum(limit.metric == "success" for limit in rules.limits) + (baseline is not None))
@@ -38,11 +67,11 @@ def decide(rules: Rules, run: Evidence, baseline: Evidence | None = None) -> dic
         warnings.append("One trial only: nothing shows how much the result varies from run to run.")
     if flagged := sum(task.passed_contaminated for task in tasks):
         warnings.append(f"Passed attempts that may have seen the answers, and are counted all the same: {flagged}.")
-    verdict = next((each for each in ("fail", "inconclusive") if each in verdicts), "pass")
+    verdict: GateVerdict = "fail" if "fail" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"
     return {"verdict": verdict, "rules": results, "warnings": warnings}
 
 
-def _limit(limit: Limit, run: Evidence, confident: bool, level: float) -> Result:
+def _limit(limit: Limit, run: Evidence, confident: bool, level: float) -> RuleResult:
     if limit.tag is not None:
         tagged = [task for task, tags in run.tags.items() if limit.tag in tags]
         if not tagged:
@@ -61,21 +90,31 @@ def _limit(limit: Limit, run: Evidence, confident: bool, level: float) -> Result
     is_open = verdict == "inconclusive" and limit.metric == "success" and limit.is_floor and not confident
     if is_open and (early := _settled_early(run, Fraction(str(limit.value)), level)):
         verdict, reason = early[0], f"{name} is {show(reading.value)} so far; {early[1]} {bound}"
+    result = _result(limit.name, verdict, reading, limit.value, reason, run)
+    result["tag"], result["blocking"] = limit.tag, limit.blocking
     if not limit.blocking and verdict != "pass":
-        verdict = "warn"
-    return _result(limit.name, verdict, reading, limit.value, reason, run, tag=limit.tag, blocking=limit.blocking)
+        result["verdict"] = "warn"
+    return result
 
 
-def _result(name: str, verdict: str, reading: Reading, limit: Any, reason: str, run: Evidence, **more: Any) -> Result:
+def _result(name: str, verdict: GateVerdict, reading: Reading, limit: float, reason: str, run: Evidence) -> RuleResult:
     tasks = run.outcomes.values()
     return {
-        **{"rule": name, "verdict": verdict, "value": reading.value, "limit": limit, "tag": None, "blocking": True},
-        **{"low": reading.low, "high": reading.high, "reason": reason},
-        **{"scored": sum(task.scored for task in tasks), "planned": len(tasks) * run.trials, **more},
+        "rule": name,
+        "verdict": verdict,
+        "value": reading.value,
+        "limit": limit,
+        "tag": None,
+        "blocking": True,
+        "low": reading.low,
+        "high": reading.high,
+        "reason": reason,
+        "scored": sum(task.scored for task in tasks),
+        "planned": len(tasks) * run.trials,
     }
 
 
-def _verdict(reading: Reading, limit: float, is_floor: bool) -> str:
+def _verdict(reading: Reading, limit: float, is_floor: bool) -> GateVerdict:
     if reading.low is None or reading.high is None:
         return "inconclusive"
     low, high = round(reading.low, 12), round(reading.high, 12)  # a sum's last bit must not tip a gate
@@ -117,7 +156,7 @@ def _formatter(limit: Limit, reading: Reading) -> Callable[[Any], str]:
     return lambda value: f"{value:.{places}{form}}"
 
 
-def _settled_early(run: Evidence, floor: Fraction, level: float) -> tuple[str, str] | None:
+def _settled_early(run: Evidence, floor: Fraction, level: float) -> tuple[GateVerdict, str] | None:
     """Only the unbroken start of the order counts: attempts that finish sooner than others are no fair sample."""
     if not run.order:
         return None
@@ -129,7 +168,7 @@ def _settled_early(run: Evidence, floor: Fraction, level: float) -> tuple[str, s
     planned = len(run.order)
     needed = math.ceil(floor * planned)
     # An attempt without a result counts against whichever verdict is being tested.
-    after = {
+    after: dict[GateVerdict, int | None] = {
         "pass": settles_above((each is True for each in results), planned, needed - 1, level),
         "fail": settles_above((each is False for each in results), planned, planned - needed, level),
     }
@@ -141,7 +180,7 @@ def _settled_early(run: Evidence, floor: Fraction, level: float) -> tuple[str, s
     return verdict, f"{sample} that the whole run would {'meet' if verdict == 'pass' else 'miss'}"
 
 
-def _must_pass(rules: Rules, run: Evidence) -> Result:
+def _must_pass(rules: Rules, run: Evidence) -> RuleResult:
     chosen: dict[str, None] = {}
     for pattern in rules.must_pass:
         found = [pattern] if pattern in run.tags else [task for task in run.tags if fnmatch.fnmatchcase(task, pattern)]
@@ -153,6 +192,7 @@ def _must_pass(rules: Rules, run: Evidence) -> Result:
     unsure = [id for id, task in run.outcomes.items() if task.at_worst[0] < task.planned]
     named = failed or unsure
     listed = ", ".join(named[:_MOST_NAMED]) + (f" and {len(named) - _MOST_NAMED} more" if named[_MOST_NAMED:] else "")
+    verdict: GateVerdict
     if failed:
         verdict, reason = "fail", f"did not always pass: {listed}"
     elif unsure:
@@ -160,10 +200,10 @@ def _must_pass(rules: Rules, run: Evidence) -> Result:
     else:
         verdict, reason = "pass", f"every attempt at the {len(chosen)} named task{'s' * (len(chosen) > 1)} passed"
     reading = Reading(len(chosen) - len(unsure), len(chosen) - len(unsure), len(chosen) - len(failed))
-    return _result("must_pass", verdict, reading, len(chosen), reason, run, tasks=named)
+    return _result("must_pass", verdict, reading, len(chosen), reason, run) | {"tasks": named}
 
 
-def _no_regression(rules: Rules, run: Evidence, baseline: Evidence, level: float) -> Result:
+def _no_regression(rules: Rules, run: Evidence, baseline: Evidence, level: float) -> RuleResult:
     """Over all the baseline's tasks: one that the run lacks could have regressed entirely."""
     margin = rules.max_regression or 0
     common = [task for task in baseline.tags if task in run.tags]
@@ -197,4 +237,4 @@ def _no_regression(rules: Rules, run: Evidence, baseline: Evidence, level: float
         if early := _settled_early(run, floor, level):
             verdict, reason = early[0], f"{name} is {value * 100:+.2f} so far; {early[1]} {bound}"
     regressed = [task for task, change in zip(both, changes, strict=True) if change < 0]
-    return _result("max_regression", verdict, reading, margin, reason, run, tasks=regressed)
+    return _result("max_regression", verdict, reading, margin, reason, run) | {"tasks": regressed}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...trace import Tally
 from ..estimators import Score, mean_interval, mean_rate, pass_at_k, pass_hat_k
@@ -110,14 +110,14 @@ class Evidence:
         # The widest gap between two different trials has one of the two highest and one of the two lowest.
         highest, lowest = sorted(trials, key=most.__getitem__)[-2:], sorted(trials, key=least.__getitem__)[:2]
         widest = max(most[one] - least[other] for one in highest for other in lowest if one != other)
-        value = round(seen["max"] - seen["min"], 12) if seen["complete_trials"] > 1 else None
+        value = round((seen["max"] or 0) - (seen["min"] or 0), 12) if seen["complete_trials"] > 1 else None
         return Reading(value, max(0, max(least) - min(most)) / size, widest / size, self.open_attempts())
 
     def _of_counts(self, metric: str) -> Reading:
         totals = totals_of(self.tallies)
         scored = (tally for tally in self.tallies if tally.status in ("passed", "failed"))
         met = [tally.status == "passed" for tally in scored if tally.faults_met]
-        ratios = totals.ratios() | {"gpu_seconds_per_success": totals.gpu_seconds(self.gpus)}
+        ratios: dict[str, Any] = {**totals.ratios(), "gpu_seconds_per_success": totals.gpu_seconds(self.gpus)}
         value = (ratios | {"recovery_rate": ratio(sum(met), len(met))})[metric]["value"]
         why_open = self.open_attempts()
         if metric in STEP_METRICS:  # these rest on the steps, whatever became of the outcome

@@ -67,7 +67,7 @@ def explanation_document(
             loaded = suite_of(run, suite, data)
         # In-memory states are independent, so their replays may overlap. Other environments may share a backend.
         with contextlib.nullcontext() if type(loaded.environment) is Environment else _SUITES_CODE:
-            return explain(run, task, trial, suite=loaded)
+            return dict(explain(run, task, trial, suite=loaded))
     except InputError as error:
         return {"error": scrub(str(error).replace(str(run.path), run.path.name))}
 
@@ -93,7 +93,7 @@ def comparison_document(
 
 def _decision(run: Run, gate: Gate) -> dict[str, Any]:
     try:
-        return gate.on(run)(list(read_tallies(run)))
+        return dict(gate.on(run)(list(read_tallies(run))))
     except InputError as error:  # one gate serves a folder, and may not fit every run in it
         return {"verdict": "not applicable", "rules": [], "warnings": [str(error)]}
 

@@ -43,12 +43,12 @@ if TYPE_CHECKING:
     from .app.services import Service as Service
     from .app.services import ServiceRequest as ServiceRequest
     from .drafting.app_starter import todo as todo
-    from .environments.context import ToolContext as ToolContext
     from .environments.memory import Environment as Environment
     from .environments.remote.mcp import MCPEnvironment as MCPEnvironment
     from .environments.remote.openapi import OpenAPIEnvironment as OpenAPIEnvironment
     from .environments.sql.postgres import PostgresEnvironment as PostgresEnvironment
     from .environments.sql.sqlite import SQLiteEnvironment as SQLiteEnvironment
+    from .environments.tools import ToolContext as ToolContext
     from .errors import InfrastructureError as InfrastructureError
     from .errors import InputError as InputError
     from .errors import ToolError as ToolError
@@ -112,7 +112,7 @@ _NAMES_BY_MODULE = {
     "runner.suites": ["load_suite"],
     "app.app": ["App"],
     "app.services": ["Service", "ServiceRequest"],
-    "environments.context": ["ToolContext"],
+    "environments.tools": ["ToolContext"],
     "environments.memory": ["Environment"],
     "environments.sql.postgres": ["PostgresEnvironment"],
     "environments.sql.sqlite": ["SQLiteEnvironment"],

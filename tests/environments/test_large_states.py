@@ -104,7 +104,7 @@ def test_changes_applied_together_equal_those_applied_in_turn_and_leave_the_star
                 target.setdefault(key, {})["n"] = rng.choice([rng.random(), list(range(600))])
             rows.insert(rng.choice([0, len(rows)]), seed)
             rows[rng.randrange(len(rows))] = key
-            changes += (made := diff.EXACT.changes(state.root, views.settle(opened, state.root)))
+            changes += (made := diff.EXACT.changes(state.root, views.record_copy(opened, state.root)))
             for change in made:
                 state = state.apply([change])
         together = start.apply(changes)

@@ -12,10 +12,10 @@ import pytest
 from shop import LOOK, as_reference, make_shop, refund
 
 from tracegrade import Environment, InputError, Suite, Task, ToolError, evaluate, grade, summarize
+from tracegrade.environments.batch import execute_batch
 from tracegrade.environments.execution import execute
 from tracegrade.grading import solutions
 from tracegrade.grading.answer_key import answer_keys
-from tracegrade.grading.batch_replay import execute_batch
 from tracegrade.runner import cores, grading
 from tracegrade.store import writer
 from tracegrade.suite.checks import has_phrase

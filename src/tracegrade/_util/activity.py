@@ -1,7 +1,7 @@
 """Where an attempt's time goes: its tasks and threads, what they wait for, and how long others held the event loop.
 
-Attempts share an event loop, so one that blocks it stops them all. A thread looks 50 times a second at whose task is
-running, which costs the attempts nothing, and time limits leave out what was another's.
+Attempts share an event loop, so one that blocks it stops them all. A thread samples the running task 50 times a
+second, so that time limits can leave out the time that other attempts took.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ _OWNER = "_tracegrade_activity"  # an attribute of tasks: each request starts on
 
 
 class Activity:
-    """The running task, and every task and thread that it starts from now on."""
+    """The work of one attempt: the running task, and every task and thread that it starts from now on."""
 
     def __init__(self) -> None:
         self._tasks: list[weakref.ref[asyncio.Task[Any]]] = []

@@ -28,12 +28,12 @@ class PatternTimeout(Exception):
 def search(pattern: re.Pattern[str], text: str) -> bool:
     """Whether the pattern is found. Raises PatternTimeout."""
     key = hash((pattern, text))
-    if key not in _cut_off:
+    if key not in _timed_out:
         on_main_thread = threading.current_thread() is threading.main_thread()
         found = _search_here(pattern, text) if on_main_thread else _child.search(pattern, text)
         if found is not None:
             return found
-        _cut_off.add(key)
+        _timed_out.add(key)
     raise PatternTimeout(
         f"the pattern /{pattern.pattern}/ was cut off after {MAX_CPU_SECONDS:g} s of CPU on a text of {len(text):,} "
         "characters; rewrite it so that it backtracks less"
@@ -91,7 +91,7 @@ class _Child:
                 self._process.kill()
 
 
-_cut_off: set[int] = set()  # `explain` and `audit` ask the same again in every replay
+_timed_out: set[int] = set()  # `explain` and `audit` ask the same again in every replay
 _child = _Child()
 atexit.register(_child.close)
 if hasattr(os, "register_at_fork"):

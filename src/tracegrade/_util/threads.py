@@ -1,7 +1,8 @@
 """Runs users' blocking code off the event loop.
 
-The standard executors have a fixed size and are joined at exit, so a few hung tools would stall every attempt and
-then the process. These threads are daemons, and a new one starts whenever none is free.
+A hung tool must stall neither other attempts nor the exit, so these threads are daemons, and a new one starts
+whenever none is free. `ThreadPoolExecutor` joins its threads at exit. anyio's `to_thread` can abandon them, but
+made a model call about 40% dearer in benchmarks/overhead.py.
 """
 
 import asyncio
@@ -56,14 +57,14 @@ class _Pool:
                 return self._asleep.pop().release()
         try:
             threading.Thread(target=self._work, name="tracegrade-worker", daemon=True).start()
-        except RuntimeError:  # no more threads are to be had, so the job waits for a busy one
+        except RuntimeError:  # the system allows no more threads, so the job waits for a busy one
             with self._lock:
                 self._free -= 1
 
     def _work(self) -> None:
-        alarm = threading.Lock()
-        alarm.acquire()
-        while job := self._next(alarm):
+        wakeup = threading.Lock()
+        wakeup.acquire()
+        while job := self._next(wakeup):
             if self.jobs and not self._free:
                 self.wake()
             announce = job()
@@ -73,17 +74,17 @@ class _Pool:
                 announce()
             del job, announce
 
-    def _next(self, alarm: threading.Lock) -> _Job | None:
+    def _next(self, wakeup: threading.Lock) -> _Job | None:
         while True:
             with self._lock:
                 self._free -= 1
                 if self.jobs:
                     return self.jobs.popleft()
-                self._asleep.append(alarm)
-            if not alarm.acquire(timeout=_IDLE_SECONDS):
+                self._asleep.append(wakeup)
+            if not wakeup.acquire(timeout=_IDLE_SECONDS):
                 with self._lock:
-                    if not alarm.acquire(blocking=False):
-                        self._asleep.remove(alarm)
+                    if not wakeup.acquire(blocking=False):
+                        self._asleep.remove(wakeup)
                         return None
 
 
@@ -92,8 +93,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)
 
 
-class _Mailbox:
-    """One loop's jobs and results. Waking a thread or the loop is dear, so those that come together share that."""
+class _Batcher:
+    """One loop's jobs and results. Those that come together share a wake-up, which saves an eighth of a call's CPU."""
 
     def __init__(self) -> None:
         self._deliveries: collections.deque[Callable[[], None]] = collections.deque()
@@ -121,15 +122,15 @@ class _Mailbox:
             self._deliveries.popleft()()
 
 
-_mailboxes: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox]" = weakref.WeakKeyDictionary()
+_batchers: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Batcher]" = weakref.WeakKeyDictionary()
 
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Cancelling the wait abandons the thread; its result is dropped."""
+    """Run a function in a thread. Cancelling the wait abandons the thread, and its result is dropped."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
     context, function = contextvars.copy_context(), in_activity(function)
-    mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
+    batcher = _batchers.get(loop) or _batchers.setdefault(loop, _Batcher())
 
     def deliver(outcome: tuple[Any, BaseException | None]) -> None:
         if not future.done():
@@ -141,9 +142,9 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
             outcome = context.run(function, *args, **kwargs), None
         except BaseException as error:
             outcome = None, error
-        return functools.partial(mailbox.post, loop, functools.partial(deliver, outcome))
+        return functools.partial(batcher.post, loop, functools.partial(deliver, outcome))
 
-    mailbox.send(loop, job)
+    batcher.send(loop, job)
     value, error = await future
     if error is not None:
         raise error
@@ -169,12 +170,12 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     except RuntimeError:
         pass
     else:
-        return _run_beside_loop(coroutine, loop)
+        return _run_in_new_thread(coroutine, loop)
     return _run(coroutine)
 
 
 class DaemonExecutor(ThreadPoolExecutor):
-    """What `asyncio.to_thread` uses in users' async code."""
+    """The pool as a loop's default executor, which `asyncio.to_thread` uses in users' async code."""
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -193,7 +194,7 @@ class DaemonExecutor(ThreadPoolExecutor):
 
 @contextlib.contextmanager
 def _fewer_collections() -> Iterator[None]:
-    """With thousands of attempts in flight, the collector's usual pace takes a third of the CPU and frees little."""
+    """With thousands of attempts in flight, the collector's usual rate takes a third of the CPU and frees little."""
     usual = gc.get_threshold()
     if threading.current_thread() is threading.main_thread() and 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *usual[1:])
@@ -230,12 +231,12 @@ _callers_queue: contextvars.ContextVar[tuple[Sized, int]] = contextvars.ContextV
 
 
 def is_callers_loop_awaited() -> bool:
-    """Whether work has been handed to the loop that `run_blocking` holds up, where it cannot run."""
+    """Whether work has been handed to the loop that `run_blocking` blocks, where it cannot run."""
     queue, length = _callers_queue.get()
     return len(queue) > length
 
 
-def _run_beside_loop(coroutine: Coroutine[Any, Any, T], caller: asyncio.AbstractEventLoop) -> T:
+def _run_in_new_thread(coroutine: Coroutine[Any, Any, T], caller: asyncio.AbstractEventLoop) -> T:
     result: Future[T] = Future()
     cancel: Future[Callable[[], object]] = Future()
 

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 from ..errors import InputError
 from ..trace import Call, Change, ToolKind
-from .context import DEFAULT_NOW, ToolContext
 from .state import State
-from .tools import Tool, tool_from_function
+from .tools import DEFAULT_NOW, Tool, ToolContext, tool_from_function
 
 F = TypeVar("F", bound=Callable[..., Any])
 

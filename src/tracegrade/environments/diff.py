@@ -8,7 +8,7 @@ from typing import Any
 
 from .._util.values import MARKERS, MISSING, Tokens, covers, is_typed, join_pointer, same
 from ..trace import Change
-from .nodes import ARRAYS, OBJECTS, Rows, Table, thaw
+from .nodes import ARRAYS, OBJECTS, LargeDict, LargeList, thaw
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Comparison:
         return old is new or next(self.diff(old, new, path), None) is None
 
     def changes(self, old: Any, new: Any) -> list[Change]:
-        """All of `diff`, sooner where dicts and plain values are all that differ."""
+        """The same as `diff`, but quicker where only dicts and plain values differ."""
         found: list[Change] = []
         if self.ignore:
             found += self.diff(old, new)
@@ -73,7 +73,7 @@ class Comparison:
             yield Change("replace", join_pointer(path), thaw(old), thaw(new))
 
     def _diff_ordered(self, old: Any, new: Any, path: Tokens) -> Iterator[Change]:
-        if isinstance(old, Rows) and isinstance(new, Rows) and old.base is new.base and len(old) <= len(new):
+        if isinstance(old, LargeList) and isinstance(new, LargeList) and old.base is new.base and len(old) <= len(new):
             for index in sorted({*old.edits, *new.edits}):
                 yield from self.diff(old[index] if index < len(old) else MISSING, new[index], (*path, str(index)))
             return
@@ -99,10 +99,10 @@ class Comparison:
             alike.setdefault(repr(thaw(left[index])), []).append(index)
         for index in list(right):
             row_path = (*path, str(index))
-            twins = alike.get(repr(thaw(right[index])), [])
-            while twins and twins[-1] not in left:
-                twins.pop()
-            partners = itertools.chain([index] * (index in left), twins[-1:], left)
+            equals = alike.get(repr(thaw(right[index])), [])
+            while equals and equals[-1] not in left:
+                equals.pop()
+            partners = itertools.chain([index] * (index in left), equals[-1:], left)
             partner = next((other for other in partners if self.equal(old[other], new[index], row_path)), None)
             if partner is not None:
                 del left[partner], right[index]
@@ -114,7 +114,7 @@ EXACT = Comparison(exact=True, verbatim=True)
 
 
 def _keys_that_may_differ(old: Any, new: Any) -> Iterable[str]:
-    if isinstance(old, Table) and isinstance(new, Table) and old.base is new.base:
+    if isinstance(old, LargeDict) and isinstance(new, LargeDict) and old.base is new.base:
         return {**old.edits, **new.edits}
     return dict.fromkeys([*old, *new])
 

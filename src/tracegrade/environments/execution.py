@@ -1,4 +1,4 @@
-"""Running one call and recording what came of it."""
+"""Running one tool call and recording its result."""
 
 import asyncio
 import json
@@ -28,6 +28,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, default=_jsonable).encode
 
 
 def reply_of(value: Any, changes: list[Change]) -> Reply:
+    """A tool's return value as the text that the agent sees."""
     if isinstance(value, str):
         return Reply(str.__str__(value), changes)
     try:
@@ -95,5 +96,6 @@ def time_out(call: Call, timeout: float | None, *, is_outage: bool) -> Reply:
 
 
 def refuse(call: Call, error: CallError, message: str) -> Reply:
+    """Answer a call with an error."""
     call.error, call.result, call.changes = error, f"Error: {message}", []
     return Reply(call.result, [])

@@ -18,8 +18,8 @@ from .nodes import freeze
 from .state import State
 from .tool_analysis import is_self_contained
 from .tools import Tool
-from .views import SearchView, settle, view_of
-from .working_copy import Snapshot, is_restorable
+from .views import SearchView, record_copy, view_of
+from .working_copy import DeepCopy, is_restorable
 
 
 class Environment(BaseEnvironment):
@@ -42,14 +42,14 @@ class Environment(BaseEnvironment):
         given = {} if state is None else state
         try:
             self._state = State.of(given)
-            self._state.make_objects = None if is_restorable(given) else Snapshot(given).load
+            self._state.make_objects = None if is_restorable(given) else DeepCopy(given).load
         except ValueError as error:
             raise InputError(f"the environment's state cannot be recorded: {error}") from None
-        self._given = _GivenData(given)
+        self._initial = _InitialData(given)
         self._self_contained: dict[Callable[..., Any], bool] = {}
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
-        self._given.forget()
+        self._initial.forget()
         return self._state.overridden(overrides)
 
     async def open(self, start: State) -> "MemorySession":
@@ -63,7 +63,7 @@ class Environment(BaseEnvironment):
         return self._self_contained[tool.function]
 
     def copy_for(self, tool: Tool, state: State) -> Any:
-        """For one call of a self-contained tool."""
+        """A copy of the state for one call of a self-contained tool."""
         return view_of(state.root, kind=SearchView) if self._tools_take_views else state.open_for(tool.function)
 
     def can_drop(self, objects: Any) -> bool:
@@ -71,12 +71,12 @@ class Environment(BaseEnvironment):
         return self._tools_take_views or is_restorable(objects)
 
 
-class _GivenData:
+class _InitialData:
     """The objects that the environment was made from. A write to them is in no attempt's record, and outlasts it."""
 
     def __init__(self, data: Any) -> None:
         self._data = data
-        self._before: Snapshot | None = None
+        self._before: DeepCopy | None = None
         self._was_written = False
 
     def forget(self) -> None:
@@ -85,11 +85,11 @@ class _GivenData:
 
     def watch(self) -> Callable[[], None]:
         """Call this before a tool runs, and what it returns afterwards."""
-        self._before = before = self._before or Snapshot(self._data)
+        self._before = before = self._before or DeepCopy(self._data)
 
         def check() -> None:
             try:
-                if not (self._was_written or Snapshot(self._data).is_like(before)):
+                if not (self._was_written or DeepCopy(self._data).is_identical(before)):
                     self._was_written = bool(EXACT.changes(freeze(before.load()), freeze(self._data)))
             except (ValueError, RuntimeError):
                 self._was_written = True
@@ -105,7 +105,7 @@ class _GivenData:
 class MemorySession(Session):
     """Tools work on Python objects that last as long as the session, and `state` is the record of those.
 
-    While the record says all there is to say about them, and no tool could have kept a part, the objects are dropped
+    While the record describes them completely, and no tool could have kept a part, the objects are dropped
     after each call. That is what makes a large state cheap.
     """
 
@@ -116,7 +116,7 @@ class MemorySession(Session):
         self.state = state
         self._objects: Any = MISSING
         self._make_objects = state.make_objects  # as the last call left them; None while restoring the record will do
-        self._snapshot: Snapshot | None = None  # of the objects, after the last call
+        self._saved: DeepCopy | None = None  # of the objects, after the last call
         self._unrecorded: Any = MISSING  # what the call that just failed was working on
 
     def branch(self) -> "MemorySession":
@@ -135,20 +135,20 @@ class MemorySession(Session):
             return await self.finish(objects, _call(tool, objects, arguments))
         if self._objects is MISSING:
             self._objects = (self._make_objects or self.state.open)()
-            self._snapshot = Snapshot(self._objects, can_put_back=True)
-        check_given_data = self.environment._given.watch()
+            self._saved = DeepCopy(self._objects, can_put_back=True)
+        check_initial_data = self.environment._initial.watch()
         try:
             return await self.finish(self._objects, _call(tool, self._objects, arguments))
         finally:
-            check_given_data()
+            check_initial_data()
 
     async def finish(self, objects: Any, value: Awaitable[Any]) -> Reply:
         """Wait for a tool that is working on `objects`, and record what it did."""
         try:
             reply = reply_of(await value, [])
         except ToolError:
-            if objects is self._objects and self._snapshot:
-                self._snapshot.put_back()
+            if objects is self._objects and self._saved:
+                self._saved.put_back()
             raise
         except BaseException as error:
             self._unrecorded = objects
@@ -172,11 +172,11 @@ class MemorySession(Session):
     def _record(self, objects: Any) -> list[Change]:
         try:
             if objects is self._objects or self._make_objects or not self.environment.can_drop(objects):
-                before, self._snapshot = self._snapshot, Snapshot(objects, can_put_back=objects is self._objects)
-                if before and before.is_like(self._snapshot):
+                before, self._saved = self._saved, DeepCopy(objects, can_put_back=objects is self._objects)
+                if before and before.is_identical(self._saved):
                     return []
-                self._make_objects = self._snapshot.without_objects().load
-            root = settle(objects, self.state.root)
+                self._make_objects = self._saved.without_objects().load
+            root = record_copy(objects, self.state.root)
         except (ValueError, RuntimeError) as error:
             raise InfrastructureError(f"the state that it left cannot be recorded: {error}") from None
         changes = EXACT.changes(self.state.root, root)

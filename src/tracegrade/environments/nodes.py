@@ -1,7 +1,7 @@
 """How a state is held: immutable trees in which a new version shares everything it did not change.
 
-Small values are plain dicts and lists that nobody mutates. A large container is a `Table` or `Rows`: a shared base
-plus this version's edits, so that changing one entry never copies the rest.
+Small values are plain dicts and lists that nobody mutates. A large container is a `LargeDict` or `LargeList`: a shared
+base plus this version's edits, so that changing one entry never copies the rest.
 """
 
 import ast
@@ -34,7 +34,9 @@ from .._util.values import (
 LARGE = 512  # in values held; below this, copying whole is cheaper than tracking
 
 
-class Table(Mapping[str, Any]):
+class LargeDict(Mapping[str, Any]):
+    """An immutable mapping: a base that versions share, and this version's edits."""
+
     __slots__ = ("base", "edits", "size")
 
     def __init__(self, base: dict[str, Any], edits: dict[str, Any], size: int) -> None:
@@ -64,21 +66,23 @@ class Table(Mapping[str, Any]):
     def __len__(self) -> int:
         return self.size
 
-    def edited(self, edits: Mapping[str, Any]) -> "Table":
+    def edited(self, edits: Mapping[str, Any]) -> "LargeDict":
         base, earlier, size = self.base, self.edits, self.size
         merged = {**earlier, **edits}
         for key, value in edits.items():
             if earlier.get(key) is MISSING:
                 # A key that comes back goes last, as in a dict. That is rare enough to pay for with a new base.
                 entries = {name: each for name, each in {**self, **edits}.items() if each is not MISSING}
-                return Table(entries, {}, len(entries))
+                return LargeDict(entries, {}, len(entries))
             size += (value is not MISSING) - (key in earlier or key in base)
             if value is MISSING and key not in base:
                 del merged[key]
-        return Table(base, merged, size)
+        return LargeDict(base, merged, size)
 
 
-class Rows(Sequence[Any]):
+class LargeList(Sequence[Any]):
+    """An immutable list: a base that versions share, and this version's edits."""
+
     __slots__ = ("base", "edits", "size")
 
     def __init__(self, base: list[Any], edits: dict[int, Any], size: int) -> None:
@@ -93,12 +97,12 @@ class Rows(Sequence[Any]):
     def __len__(self) -> int:
         return self.size
 
-    def edited(self, edits: Mapping[int, Any]) -> "Rows":
-        return Rows(self.base, {**self.edits, **edits}, max(self.size, max(edits, default=-1) + 1))
+    def edited(self, edits: Mapping[int, Any]) -> "LargeList":
+        return LargeList(self.base, {**self.edits, **edits}, max(self.size, max(edits, default=-1) + 1))
 
 
-OBJECTS = (dict, Table)
-ARRAYS = (list, Rows)
+OBJECTS = (dict, LargeDict)
+ARRAYS = (list, LargeList)
 _PLAIN = frozenset({str, int, bool, type(None)})
 _TEXT = frozenset({str})
 _TAG_BYTES = TAG.encode()
@@ -132,14 +136,14 @@ def _freeze(value: Any, path: Tokens) -> tuple[Any, int]:
         for key, item in with_text_keys(value, path).items():
             entries[key], item_weight = _freeze(item, (*path, key))
             weight += item_weight
-        return (Table(entries, {}, len(entries)) if weight > LARGE else entries), weight
-    if isinstance(value, list | tuple | deque | Rows):
+        return (LargeDict(entries, {}, len(entries)) if weight > LARGE else entries), weight
+    if isinstance(value, list | tuple | deque | LargeList):
         rows = []
         for index, item in enumerate(value):
             row, item_weight = _freeze(item, (*path, str(index)))
             rows.append(row)
             weight += item_weight
-        return (Rows(rows, {}, len(rows)) if weight > LARGE else rows), weight
+        return (LargeList(rows, {}, len(rows)) if weight > LARGE else rows), weight
     return _freeze(_as_json(value, path), path)
 
 
@@ -286,6 +290,7 @@ def thaw(node: Any) -> Any:
 
 
 def child(node: Any, token: str) -> Any:
+    """The entry that one token of a JSON Pointer names, or MISSING."""
     if type(node) is dict or isinstance(node, OBJECTS):
         return node.get(token, MISSING)
     if isinstance(node, ARRAYS) and token.isascii() and token.isdigit() and int(token) < len(node):
@@ -315,11 +320,13 @@ def with_value(node: Any, path: Tokens, value: Any, insert: bool = False, own: d
         raise LookupError(token)
     own = {} if own is None else own
     if id(node) not in own:
-        node = type(node)(node.base, dict(node.edits), node.size) if type(node) in (Table, Rows) else node.copy()
+        node = (
+            type(node)(node.base, dict(node.edits), node.size) if type(node) in (LargeDict, LargeList) else node.copy()
+        )
         own[id(node)] = node
     if isinstance(node, ARRAYS):
         _set_row(node, token, value, insert, own)
-    elif type(node) is Table:
+    elif type(node) is LargeDict:
         if value is not MISSING and node.edits.get(token) is MISSING:
             # A key that comes back goes last, as in a dict. That is rare enough to pay for with a new base.
             node.base, node.edits = dict(node.items()), {}
@@ -331,8 +338,8 @@ def with_value(node: Any, path: Tokens, value: Any, insert: bool = False, own: d
         node.pop(token, None)
     else:
         node[token] = value
-    if type(node) in (dict, list) and (type(value) in (Table, Rows) or len(node) > LARGE):
-        node = Table(node, {}, len(node)) if type(node) is dict else Rows(node, {}, len(node))
+    if type(node) in (dict, list) and (type(value) in (LargeDict, LargeList) or len(node) > LARGE):
+        node = LargeDict(node, {}, len(node)) if type(node) is dict else LargeList(node, {}, len(node))
         own[id(node)] = node
     return node
 
@@ -341,7 +348,7 @@ def _set_row(node: Any, token: str, value: Any, insert: bool, own: dict[int, Any
     if not token.isdigit() or (index := int(token)) > len(node):
         raise LookupError(token)
     rows = node
-    if type(node) is Rows:
+    if type(node) is LargeList:
         if id(node.base) not in own or node.edits:
             if value is not MISSING and not (insert and index < node.size):
                 node.edits[index], node.size = value, max(node.size, index + 1)
@@ -350,5 +357,5 @@ def _set_row(node: Any, token: str, value: Any, insert: bool, own: dict[int, Any
             own[id(node.base)] = node.base
         rows = node.base
     rows[index : index + (not insert)] = [] if value is MISSING else [value]
-    if type(node) is Rows:
+    if type(node) is LargeList:
         node.size = len(rows)

@@ -17,14 +17,14 @@ from .._util.values import (
 )
 from ..trace import Change
 from .diff import EXACT, Comparison
-from .nodes import OBJECTS, Rows, Table, child, child_tokens, freeze, restore, thaw, with_text_keys, with_value
+from .nodes import OBJECTS, LargeDict, LargeList, child, child_tokens, freeze, restore, thaw, with_text_keys, with_value
 from .tool_analysis import keys_passed_on
 from .views import view_of
-from .working_copy import Snapshot, is_restorable, with_settings
+from .working_copy import DeepCopy, is_restorable, with_settings
 
 
 class State:
-    """Keeping a version costs nothing, and making the next costs what it changes."""
+    """An immutable version of the state. Versions share what they have in common, so a change costs only its size."""
 
     # For a start state whose Python objects have more to them than their record, such as parts that are shared.
     make_objects: Callable[[], Any] | None = None
@@ -74,7 +74,7 @@ class State:
 
     def open_for(self, function: Callable[..., Any], parameter: str | None = None) -> Any:
         """A copy for one call of a function. It leaves out what the function's code shows that it will not touch."""
-        if type(self.root) not in (Table, Rows) or type(function) is not FunctionType:
+        if type(self.root) not in (LargeDict, LargeList) or type(function) is not FunctionType:
             return self.open()
         whole = keys_passed_on(function, parameter)
         return self.open() if whole is None else view_of(self.root, whole)
@@ -92,8 +92,8 @@ class State:
             return self
         state = State(root)
         if self.make_objects or not is_restorable([setting for _, setting in settings]):
-            snapshot = Snapshot(settings)
-            state.make_objects = lambda: with_settings((self.make_objects or self.open)(), snapshot.load())
+            saved = DeepCopy(settings)
+            state.make_objects = lambda: with_settings((self.make_objects or self.open)(), saved.load())
         return state
 
     def _settings(self, overrides: Mapping[str, Any] | None) -> Iterator[tuple[Tokens, Any]]:

@@ -1,7 +1,9 @@
-"""A tool: its schema, and the checking of its arguments."""
+"""A tool: its schema, the checking of its arguments, its context, and a digest of its code."""
 
+import datetime
 import functools
 import inspect
+import random
 import typing
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -13,11 +15,28 @@ from .._util.patterns import PatternTimeout, time_limited
 from .._util.values import brief, digest, is_number
 from ..errors import InfrastructureError, InputError
 from ..trace import ToolInfo, ToolKind
-from .context import ToolContext
+
+DEFAULT_NOW = datetime.datetime(2026, 1, 1, 9, tzinfo=datetime.UTC)
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """Given to a tool that has a parameter of this type. The agent does not see that parameter.
+
+    Attributes:
+        random: seeded by the environment's seed, the tool, and how many calls of it this attempt has had answered.
+            So the first ticket gets the same id in every attempt, whatever was looked up before.
+        now: the environment's time. It stands still, so that a timestamp does not depend on the route.
+    """
+
+    random: random.Random
+    now: datetime.datetime
 
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that an agent can call, with its schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]  # JSON Schema

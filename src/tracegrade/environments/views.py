@@ -5,15 +5,18 @@ the real container and hands the work to that. It is no dict or list, so it is o
 it on (see `tool_analysis`).
 """
 
+import operator
 from collections.abc import Callable, Container, Iterator
 from marshal import dumps
 from typing import Any
 
 from .._util.values import CLASS, KEYS, MISSING, Tokens, is_typed
-from .nodes import ARRAYS, OBJECTS, Rows, Table, freeze, restore, with_text_keys
+from .nodes import ARRAYS, OBJECTS, LargeDict, LargeList, freeze, restore, with_text_keys
 
 
 class View:
+    """A lazy copy of a large dict or list."""
+
     def __init__(self, node: Any, open_entry: Callable[[Any, Any], Any] = lambda _, entry: restore(entry)) -> None:
         self.node, self._open_entry = node, open_entry
         self.opened: dict[Any, Any] = {}  # by key or index; new ones too
@@ -24,16 +27,16 @@ class View:
         """Whether the entry is there and can be reached without the real container."""
         if self.real is not None:
             return False
-        if type(self.node) is Rows:
+        if type(self.node) is LargeList:
             return type(key) is int and -self.size <= key < self.size
         return type(key) is str and (key in self.opened or key in self.node)
 
     def _lacks(self, key: Any) -> bool:
-        return self.real is None and type(self.node) is Table and type(key) is str and not self._has(key)
+        return self.real is None and type(self.node) is LargeDict and type(key) is str and not self._has(key)
 
     def whole(self) -> Any:
         if self.real is None:
-            if type(self.node) is Rows:
+            if type(self.node) is LargeList:
                 self.real = [self._entry(index) for index in range(self.size)]
             else:
                 self.real = {key: self._entry(key) for key in (*self.node, *self.opened)}
@@ -72,7 +75,7 @@ class View:
         return iter(self.whole())
 
     def __getattr__(self, name: str) -> Any:
-        if self.real is None and name in (("append",) if type(self.node) is Rows else ("get", "setdefault")):
+        if self.real is None and name in (("append",) if type(self.node) is LargeList else ("get", "setdefault")):
             return getattr(self, f"_{name}")
         return getattr(self.whole(), name)
 
@@ -95,7 +98,7 @@ class View:
 
 
 class SearchView(View):
-    """A table for tools that are known to loop over it only to read. A search that ends early copies no more."""
+    """A view for tools that are known to loop over it only to read. A search that ends early copies no more."""
 
     def items(self) -> Any:
         if self.real is not None or self.size > len(self.node):
@@ -116,46 +119,47 @@ def view_of(root: Any, whole: Container[Any] = (), kind: type[View] = View) -> A
 
 
 def _can_be_viewed(node: Any) -> bool:
-    return type(node) is Rows or (type(node) is Table and KEYS not in node and CLASS not in node)
+    return type(node) is LargeList or (type(node) is LargeDict and KEYS not in node and CLASS not in node)
 
 
-def settle(value: Any, original: Any, path: Tokens = ()) -> Any:
+def record_copy(value: Any, original: Any, path: Tokens = ()) -> Any:
     """The node that a copy has become. It shares what did not change, and is the original itself if nothing did."""
     kind = type(value)
     if kind is str or kind is int:
         return original if kind is type(original) and value == original else value
     if kind is View or kind is SearchView:
         if value.real is not None:
-            return settle(value.real, value.node, path)
+            return record_copy(value.real, value.node, path)
         return _edited(value.node, value.opened.items(), path)
     if original is MISSING:
         return freeze(value, path)
-    if type(original) not in (Table, Rows) and _is_written_alike(value, original):
+    if type(original) not in (LargeDict, LargeList) and _is_identical(value, original):
         return original
     if isinstance(value, dict) and isinstance(original, OBJECTS) and not is_typed(original):
         entries = with_text_keys(value, path)
-        if type(original) is Table and list(entries)[: len(original)] == list(original):
+        if type(original) is LargeDict and list(entries)[: len(original)] == list(original):
             return _edited(original, entries.items(), path)
-        nodes = {key: settle(item, original.get(key, MISSING), (*path, key)) for key, item in entries.items()}
-        if type(original) is Table or not {Table, Rows}.isdisjoint(map(type, nodes.values())):
-            return Table(nodes, {}, len(nodes))
-        return original if _is_written_alike(nodes, original) else nodes
-    if kind is list and type(original) is Rows and len(value) >= len(original):
+        nodes = {key: record_copy(item, original.get(key, MISSING), (*path, key)) for key, item in entries.items()}
+        if type(original) is LargeDict or not {LargeDict, LargeList}.isdisjoint(map(type, nodes.values())):
+            return LargeDict(nodes, {}, len(nodes))
+        is_unchanged = all(map(operator.is_, nodes.values(), original.values())) and list(nodes) == list(original)
+        return original if is_unchanged else nodes
+    if kind is list and type(original) is LargeList and len(value) >= len(original):
         return _edited(original, enumerate(value), path)
     node = freeze(value, path)
-    return original if _is_written_alike(node, original) else node
+    return original if _is_identical(node, original) else node
 
 
 def _edited(node: Any, entries: Any, path: Tokens) -> Any:
     edits, is_list = {}, isinstance(node, ARRAYS)
     for key, value in entries:
         original = (node[key] if key < node.size else MISSING) if is_list else node.get(key, MISSING)
-        if value is not original and (settled := settle(value, original, (*path, str(key)))) is not original:
+        if value is not original and (settled := record_copy(value, original, (*path, str(key)))) is not original:
             edits[key] = settled
     return node.edited(edits) if edits else node
 
 
-def _is_written_alike(value: Any, node: Any) -> bool:
+def _is_identical(value: Any, node: Any) -> bool:
     try:
         # Version 2 has no back-references, so equal bytes mean equal values of equal types, in the same order.
         return dumps(value, 2) == dumps(node, 2)

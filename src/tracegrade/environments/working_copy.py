@@ -1,4 +1,4 @@
-"""The Python objects that tools work on, with all that their record leaves out: shared parts, tuples, subclasses."""
+"""The Python objects that tools work on, including what their record omits: shared parts, tuples, subclasses."""
 
 import copy
 import datetime
@@ -7,6 +7,7 @@ import pickle
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
+from datetime import UTC
 from decimal import Decimal
 from types import FunctionType
 from typing import Any
@@ -17,33 +18,36 @@ from .nodes import key_from_text, with_text_keys
 from .views import View
 
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes, Decimal, UUID, datetime.date, datetime.timedelta})
+_TIMES = frozenset({datetime.datetime, datetime.time})
 _TEXT = frozenset({str})
 
 
-def is_restorable(value: Any, seen: set[int] | None = None) -> bool:
+def is_restorable(value: Any) -> bool:
     """Whether restoring the value's record gives a value that no code could tell from it."""
-    kind, seen = type(value), set() if seen is None else seen
-    if kind is View:
-        parts = value.opened.values() if value.real is None else [value.real]
-    elif kind is dict and _TEXT.issuperset(map(type, value)):
-        parts = value.values()
-    elif kind is list:
-        parts = value
-    elif kind is datetime.datetime or kind is datetime.time:
-        return (value.tzinfo is None or value.tzinfo is datetime.UTC) and not value.fold
-    else:
-        return kind in _SCALARS
-    if id(value) in seen:
-        return False
-    seen.add(id(value))
-    for part in parts:  # noqa: SIM110 - a plain loop takes a third of the time
-        if type(part) not in _SCALARS and not is_restorable(part, seen):
+    pending, seen = [value], set()
+    for each in pending:
+        kind = type(each)
+        if kind is dict and _TEXT.issuperset(map(type, each)):
+            parts = each.values()
+        elif kind is list:
+            parts = each
+        elif kind is View:
+            parts = each.opened.values() if each.real is None else [each.real]
+        elif kind in _SCALARS or (kind in _TIMES and (each.tzinfo is None or each.tzinfo is UTC) and not each.fold):
+            continue
+        else:
             return False
+        if id(each) in seen:  # a shared part
+            return False
+        seen.add(id(each))
+        for part in parts:
+            if type(part) not in _SCALARS:
+                pending.append(part)
     return True
 
 
 def _kept(index: int) -> Any:
-    """Stands in a snapshot for the look-up of a class or a function."""
+    """A placeholder in the pickle, which the unpickler replaces by a look-up of kept classes and functions."""
     raise NotImplementedError
 
 
@@ -64,7 +68,7 @@ class _Unpickler(pickle.Unpickler):
         return self.kept.__getitem__ if module == __name__ else super().find_class(module, name)
 
 
-class Snapshot:
+class DeepCopy:
     """A deep copy that is quick to make, compare and copy again. It never leaves the process.
 
     Classes and functions are kept as they are, so local ones work, as in `defaultdict(lambda: 0)`.
@@ -80,18 +84,18 @@ class Snapshot:
         self._packed = buffer.getvalue()
         self._pickler = pickler if can_put_back else None  # its memo holds the objects that were copied
 
-    def is_like(self, other: "Snapshot") -> bool:
+    def is_identical(self, other: "DeepCopy") -> bool:
         """True means that the values are equal. False does not mean that they differ."""
         return self._packed == other._packed and self._kept == other._kept
 
     def load(self) -> Any:
         return self._unpickler().load()
 
-    def without_objects(self) -> "Snapshot":
-        """The copy alone, for whoever may outlast the objects."""
-        snapshot = copy.copy(self)
-        snapshot._pickler = None
-        return snapshot
+    def without_objects(self) -> "DeepCopy":
+        """The copy alone, which does not keep the original objects alive."""
+        saved = copy.copy(self)
+        saved._pickler = None
+        return saved
 
     def put_back(self) -> None:
         """Give the objects that were copied their old contents, so that references to them stay good."""

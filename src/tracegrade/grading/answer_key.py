@@ -11,6 +11,7 @@ import msgspec
 
 from .._util.values import join_pointer, shorten
 from ..environments.base import BaseEnvironment, Session
+from ..environments.batch import execute_batch
 from ..environments.diff import Comparison
 from ..environments.execution import execute
 from ..environments.memory import Environment, MemorySession
@@ -22,7 +23,6 @@ from ..suite.rules import Rule, StepCall
 from ..suite.suite import Suite, comparison_for, suite_for
 from ..suite.task import Task, located
 from ..trace import Call, Change, ToolInfo, ToolKind, Trace
-from .batch_replay import execute_batch
 from .contamination import Watchlist, watchlist
 from .generated import Renaming, leaves_of, passes_on_ids
 from .solutions import Expected, LoadedSolution, ReferenceCache, Solution, filled_in, runnable

@@ -15,7 +15,7 @@ from ...trace import Call, Change
 from ..base import BaseEnvironment, Reply, Session
 from ..diff import EXACT
 from ..execution import reply_of
-from ..nodes import Table, thaw
+from ..nodes import LargeDict, thaw
 from ..state import State
 from ..tools import Tool
 from .backend import Copy, Job
@@ -39,7 +39,7 @@ class SQLSession(Session):
     ) -> None:
         super().__init__(environment)
         self._copy, self._on_connect = copy, on_connect
-        self._rows: dict[str, Table] = {name: _table(rows) for name, rows in start.root.items()}
+        self._rows: dict[str, LargeDict] = {name: _table(rows) for name, rows in start.root.items()}
         self._writes: Counter[str] = Counter()  # by tool, the calls that changed something
         self._tool = ""
         self._job: Job | None = None
@@ -127,8 +127,8 @@ class SQLSession(Session):
                 self._rows[name] = known.edited(edits)
 
 
-def _table(rows: Any) -> Table:
-    return rows if isinstance(rows, Table) else Table(rows, {}, len(rows))
+def _table(rows: Any) -> LargeDict:
+    return rows if isinstance(rows, LargeDict) else LargeDict(rows, {}, len(rows))
 
 
 async def _awaited(value: Awaitable[T]) -> T:

@@ -9,14 +9,14 @@ from typing import Any
 from .._util.deadlines import Deadline
 from .._util.threads import in_thread, is_async
 from .._util.values import MISSING, normalise_numbers
-from ..environments.base import Reply, Session
-from ..environments.diff import EXACT
-from ..environments.execution import execute, reply_of, time_out
-from ..environments.memory import MemorySession
-from ..environments.state import State
-from ..environments.tools import Tool
-from ..environments.views import settle
 from ..trace import Call, Change
+from .base import Reply, Session
+from .diff import EXACT
+from .execution import execute, reply_of, time_out
+from .memory import MemorySession
+from .state import State
+from .tools import Tool
+from .views import record_copy
 
 _BATCH_SECONDS = 0.01  # no call starts later in a batch, so one time limit serves for all of them
 
@@ -107,7 +107,7 @@ class _Batch:
             if inspect.isawaitable(current.value) or not session.environment.can_drop(objects):
                 return
             try:
-                root = settle(objects, state.root)
+                root = record_copy(objects, state.root)
                 reply = reply_of(current.value, EXACT.changes(state.root, root))
             except Exception:  # `execute` meets it again, and says what it is
                 return

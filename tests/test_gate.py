@@ -9,7 +9,7 @@ from shop import refund_task
 
 from tracegrade import InputError, compare, gate, summarize
 from tracegrade.metrics.gate.decision import decide
-from tracegrade.metrics.gate.evidence import Evidence
+from tracegrade.metrics.gate.results import RunResults
 from tracegrade.metrics.gate.rules import rules_from
 from tracegrade.report.ci import run_junit
 from tracegrade.trace import Tally
@@ -61,7 +61,9 @@ def test_what_cannot_be_known_is_inconclusive(run, tmp_path):
 @pytest.mark.parametrize(("status", "trusted"), [("passed", "pass"), ("failed", "fail")])
 def test_a_provisional_judge_can_neither_pass_nor_block(status, trusted):
     rules, tallies = rules_from({"min_success": 0.5}, has_baseline=False), [Tally("t", 0, status, judge_decided=True)]
-    verdicts = [decide(rules, Evidence({"t": []}, 1, tallies, provisional))["verdict"] for provisional in (True, False)]
+    verdicts = [
+        decide(rules, RunResults({"t": []}, 1, tallies, provisional))["verdict"] for provisional in (True, False)
+    ]
     assert verdicts == ["inconclusive", trusted]
 
 

@@ -12,7 +12,7 @@ from tracegrade import InputError, summarize
 from tracegrade.api.report import lazy_summary
 from tracegrade.cli._output import print_json
 from tracegrade.metrics import summary
-from tracegrade.metrics.gate.evidence import Evidence
+from tracegrade.metrics.gate.results import RunResults
 from tracegrade.report import terminal
 from tracegrade.report.blocks import Table
 from tracegrade.trace import Tally, Usage, total_usage
@@ -66,7 +66,7 @@ def test_the_widest_spread_is_that_of_the_widest_pair(seed):
     tallies = [Tally(task, trial, status) for task, row in grid.items() for trial, status in enumerate(row)]
     trials = list(zip(*grid.values(), strict=True))
     gaps = [3 - trials[a].count("failed") - trials[b].count("passed") for a in range(4) for b in range(4) if a != b]
-    assert Evidence(dict.fromkeys(grid, ()), 4, tallies).read("spread", confident=False).high == max(gaps) / 3
+    assert RunResults(dict.fromkeys(grid, ()), 4, tallies).read("spread", confident=False).high == max(gaps) / 3
 
 
 @pytest.mark.parametrize("width", [12, 30, 61, 120, 400])

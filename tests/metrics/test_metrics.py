@@ -8,7 +8,7 @@ from statsmodels.stats.proportion import proportion_confint
 from tracegrade import InputError
 from tracegrade.metrics.estimators import rate_interval
 from tracegrade.metrics.gate.decision import decide
-from tracegrade.metrics.gate.evidence import Evidence
+from tracegrade.metrics.gate.results import RunResults
 from tracegrade.metrics.gate.rules import rules_from
 from tracegrade.metrics.summary import summarize_tallies
 from tracegrade.trace import Tally, Usage
@@ -31,7 +31,7 @@ def summary_of(*grid):
 
 
 def verdict_of(grid, floor, confident=False):
-    run = Evidence({str(task): [] for task in range(len(grid))}, len(grid[0]), tallies_of(grid))
+    run = RunResults({str(task): [] for task in range(len(grid))}, len(grid[0]), tallies_of(grid))
     return decide(rules_from({"min_success": floor, "confident": confident}, has_baseline=False), run)
 
 

@@ -1,1 +1,6 @@
-"""Roll-up, intervals and the gate."""
+"""Turns graded attempts into numbers.
+
+`tally` counts one attempt, and `summary.RollUp` sums the tallies by task, tag and run. `estimators` has the intervals,
+`comparison` and `paired` test runs against each other, `agreement` measures a judge against labels, and `gate` decides
+a release.
+"""

@@ -39,12 +39,13 @@ class CorrectedRate(Estimate):
 
 
 def confusion(pairs: Iterable[tuple[bool, bool]]) -> Confusion:
-    """From pairs of a label and the judge's verdict."""
+    """The confusion matrix of pairs of a label and the judge's verdict."""
     counts = Counter(pairs)
     return Confusion(counts[True, True], counts[True, False], counts[False, True], counts[False, False])
 
 
 def agreement(table: Confusion) -> Agreement:
+    """Measure a judge against labels, and say what keeps it from counting as calibrated."""
     tp, fn, fp, tn = cells = astuple(table)
     kappa, sensitivity, specificity = _kappa(cells), proportion(tp, tp + fn), proportion(tn, tn + fp)
     shortfalls = []
@@ -94,7 +95,7 @@ def _kappa_and_error(tp: float, fn: float, fp: float, tn: float) -> tuple[float,
 
 
 class Judged(Struct, gc=False):
-    """As much of a tally as the correction needs."""
+    """The fields of a `Tally` that `corrected_success` needs."""
 
     task: str
     status: Status

@@ -1,4 +1,4 @@
-"""Runs of one suite against each other."""
+"""Compares runs of one suite, pair by pair."""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -61,13 +61,16 @@ def compare_pairs(runs: Sequence[Outcomes]) -> dict[tuple[int, int], PairedTest]
             pair["verdict"] = "no detectable difference"
         else:
             pair["verdict"] = "better" if (pair["difference"]["value"] or 0) > 0 else "worse"
-        if not _holds_whatever_a_judge_says(runs[a], runs[b], pair["verdict"]):
+        if not _holds_for_any_judge_verdicts(runs[a], runs[b], pair["verdict"]):
             pair["verdict"] = "inconclusive"
     return pairs
 
 
-def _holds_whatever_a_judge_says(first: Outcomes, second: Outcomes, verdict: str) -> bool:
-    """Without its judge, a task's failures are scored and its passes are not, so the scored attempts are no sample."""
+def _holds_for_any_judge_verdicts(first: Outcomes, second: Outcomes, verdict: str) -> bool:
+    """Whether the verdict stands however a judge decides the unscored attempts.
+
+    Without its judge, a task's failures are scored and its passes are not, so the scored attempts are a biased sample.
+    """
     if not any(task.unjudged for run in (first, second) for task in run.values()):
         return True
     if verdict not in ("better", "worse"):

@@ -1,13 +1,18 @@
-"""Spend, errors and oddities, which only the whole run reports."""
+"""Metrics that only a whole run reports: spend, errors and flags, and success with faults or contamination."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from ..trace import NO_USAGE, Tally, Usage
-from .totals import Amount, Spend, SpendSummary
+from .estimators import Estimate, Score, mean_rate, rate_interval
+from .outcomes import TaskOutcomes
+from .totals import Amount, Ratio, Spend, SpendSummary, ratio
 
 MAX_ERRORS_LISTED = 20
+MAX_LISTED = 100
+
+_Scores = dict[str, list[int]]  # by task: passes and scored attempts
 
 
 class ErrorCount(TypedDict):
@@ -29,6 +34,8 @@ class RunDetails(TypedDict):
 
 
 class Details:
+    """Sums a run's spend and time, and counts its verdicts, endings, flags and errors."""
+
     def __init__(self, abandoned: Sequence[Usage]) -> None:
         self._spend = {"agent": Spend(), "simulator": Spend(), "judge": Spend(), "abandoned": Spend(abandoned)}
         self._total_cost = Spend(abandoned).cost
@@ -56,10 +63,10 @@ class Details:
                 for name, count in tally.flags.items():
                     flags[name] += count
             agent, user, judged = tally.usage.cost, tally.user_usage.cost, tally.judge_usage.cost
-            played = None if agent is None or user is None else agent + user
-            costs.append(played)
+            conversation_cost = None if agent is None or user is None else agent + user
+            costs.append(conversation_cost)
             # Apart, so that a known cost is not lost in an unknown one; together if both are unknown, to count once.
-            if judged or (judged is None and played is not None):
+            if judged or (judged is None and conversation_cost is not None):
                 costs.append(judged)
         self._total_cost.add(costs)
 
@@ -79,3 +86,112 @@ class Details:
 
 def _largest_first(counts: Mapping[str, int]) -> dict[str, int]:
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+class SubsetRate(Estimate):
+    """The success rate over some of a run's attempts."""
+
+    scored: int
+    tasks: int
+
+
+class FaultSummary(TypedDict):
+    """Success with and without injected faults. `same_tasks` says whether both rates cover the same tasks."""
+
+    injected: int
+    recovery_rate: Ratio
+    success_rate_with: SubsetRate
+    success_rate_without: SubsetRate
+    same_tasks: bool
+
+
+class FlaggedAttempt(TypedDict):
+    """An attempt that may have seen the answers, with the signs of it."""
+
+    task: str
+    trial: int
+    signs: list[str]
+
+
+class ContaminationSummary(TypedDict):
+    """The number of attempts that may have seen the answers, the first of them, and the success rate without them."""
+
+    flagged: int
+    attempts: list[FlaggedAttempt]
+    success_rate_without: SubsetRate
+
+
+class SubsetMetrics(TypedDict):
+    """`faults` is None if no fault was planned."""
+
+    faults: FaultSummary | None
+    contamination: ContaminationSummary
+
+
+class Subsets:
+    """Counts the attempts with faults or contamination. The rate without them is found by subtraction."""
+
+    def __init__(self) -> None:
+        self._with_faults: _Scores = {}
+        self._met_fault: _Scores = {}
+        self._contaminated: _Scores = {}
+        self._injected = self._flagged = 0
+        self._listed: list[tuple[str, int, list[str]]] = []
+
+    def add(self, tallies: Iterable[Tally]) -> None:
+        for tally in [each for each in tallies if each.contamination or each.faults_planned or each.faults_met]:
+            if tally.contamination:
+                self._flagged += 1
+                self._listed.append((tally.task, tally.trial, tally.contamination))
+            if tally.status not in ("passed", "failed"):
+                continue
+            self._injected += tally.faults_met
+            for group, belongs in (
+                (self._with_faults, tally.faults_planned),
+                (self._met_fault, tally.faults_met),
+                (self._contaminated, tally.contamination),
+            ):
+                if belongs:
+                    score = group.setdefault(tally.task, [0, 0])
+                    score[0] += tally.status == "passed"
+                    score[1] += 1
+        self._listed = sorted(self._listed)[:MAX_LISTED]
+
+    def to_json(self, outcomes: Mapping[str, TaskOutcomes]) -> SubsetMetrics:
+        contamination: ContaminationSummary = {
+            "flagged": self._flagged,
+            "attempts": [{"task": task, "trial": trial, "signs": signs} for task, trial, signs in self._listed],
+            "success_rate_without": _rate([score for _, score in _others(outcomes, self._contaminated)]),
+        }
+        return {"faults": self._faults(outcomes) if self._with_faults else None, "contamination": contamination}
+
+    def _faults(self, outcomes: Mapping[str, TaskOutcomes]) -> FaultSummary:
+        # Split by whether faults were planned, not met: an agent that gives up early meets none.
+        with_faults = {task: (passes, scored) for task, (passes, scored) in self._with_faults.items()}
+        without = dict(_others(outcomes, self._with_faults))
+        both = with_faults.keys() & without.keys()
+        sides = {
+            name: _rate([score for task, score in scores.items() if task in both or not both])
+            for name, scores in (("with", with_faults), ("without", without))
+        }
+        recovered, met = (sum(score[part] for score in self._met_fault.values()) for part in (0, 1))
+        return {
+            "injected": self._injected,
+            "recovery_rate": ratio(recovered, met),
+            "success_rate_with": sides["with"],
+            "success_rate_without": sides["without"],
+            "same_tasks": bool(both),
+        }
+
+
+def _others(outcomes: Mapping[str, TaskOutcomes], group: _Scores) -> Iterator[tuple[str, Score]]:
+    for task, own in outcomes.items():
+        passes, scored = group.get(task, (0, 0))
+        if own.scored > scored:
+            yield task, (own.passed - passes, own.scored - scored)
+
+
+def _rate(scores: list[Score]) -> SubsetRate:
+    low, high = rate_interval(scores) if scores else (None, None)
+    value = float(mean_rate(scores)) if scores else None
+    return {"value": value, "low": low, "high": high, "scored": sum(each[1] for each in scores), "tasks": len(scores)}

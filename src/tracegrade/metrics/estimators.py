@@ -35,6 +35,7 @@ def mean_rate(scores: Sequence[Score]) -> Fraction:
 
 
 def rate_interval(scores: Sequence[Score]) -> tuple[float, float]:
+    """`mean_interval` of the tasks' pass rates."""
     return mean_interval([passes / attempts for passes, attempts in scores])
 
 

@@ -33,6 +33,8 @@ class Consistency(TypedDict):
 
 @dataclass(slots=True)
 class TaskOutcomes:
+    """The statuses of one task's trials. `at_worst` and `at_best` count those without a result as failed, or passed."""
+
     planned: int
     statuses: dict[int, Status] = field(default_factory=dict)  # by trial
     settled: dict[int, bool] = field(default_factory=dict)  # by trial: the results that nothing could overturn
@@ -84,6 +86,7 @@ def outcomes_by_task(
 
 
 def scores(tasks: Iterable[TaskOutcomes]) -> list[Score]:
+    """The passes and scored attempts of each task that has any scored."""
     return [(task.passed, task.passed + task.failed) for task in tasks if task.passed or task.failed]
 
 

@@ -14,9 +14,9 @@ POWER = 0.8
 _NORMAL = NormalDist()
 _Z = _NORMAL.inv_cdf(1 - ALPHA / 2)
 _Z_TO_DETECT = _Z + _NORMAL.inv_cdf(POWER)
-_MOST_EXACT_WORK = 3_000_000
-_FEWEST_CHANGED, _CHANGED_TO_DETECT = 6, 7.9
-_LEAST_OF_INTEREST = 0.05  # what to plan for when the runs are level
+_MAX_EXACT_WORK = 3_000_000
+_MIN_CHANGED, _CHANGED_TO_DETECT = 6, 7.9
+_MIN_DIFFERENCE = 0.05  # what to plan for when the runs are level
 
 
 class Interval(TypedDict):
@@ -64,7 +64,7 @@ def p_value(differences: Sequence[Fraction]) -> float:
     observed, total = int(abs(sum(changed, Fraction(0))) * scale), sum(sizes)
     if observed == 0:
         return 1.0
-    if total * len(sizes) > _MOST_EXACT_WORK:
+    if total * len(sizes) > _MAX_EXACT_WORK:
         spread = math.sqrt(sum(size * size for size in sizes))
         return min(1.0, 2 * _NORMAL.cdf(-(observed - math.gcd(*sizes)) / spread))
     # The chance of each sum of the sizes that get a minus sign, as far as the tail reaches.
@@ -125,8 +125,8 @@ def sensitivity(pairs: Sequence[tuple[Score, Score]]) -> Sensitivity:
     # However large the changes, the exact test needs six tasks that changed. To see six reliably, about eight must.
     least_shift = _CHANGED_TO_DETECT * (math.fsum(sizes) / len(sizes) if sizes else 1)
     smallest = max(_Z_TO_DETECT * math.sqrt(variance / tasks), least_shift / tasks)
-    is_too_small = tasks < _FEWEST_CHANGED
-    target = max(abs(math.fsum(differences)) / tasks, _LEAST_OF_INTEREST)
+    is_too_small = tasks < _MIN_CHANGED
+    target = max(abs(math.fsum(differences)) / tasks, _MIN_DIFFERENCE)
     # More trials shrink only the part of the variance that is noise within tasks. One trial cannot tell how much is.
     noise = variance
     if trials > 1:
@@ -138,7 +138,7 @@ def sensitivity(pairs: Sequence[tuple[Score, Score]]) -> Sensitivity:
         "power": POWER,
         "to_detect": target,
         "more_tasks": max(
-            0, math.ceil(max(variance * (_Z_TO_DETECT / target) ** 2, least_shift / target, _FEWEST_CHANGED)) - tasks
+            0, math.ceil(max(variance * (_Z_TO_DETECT / target) ** 2, least_shift / target, _MIN_CHANGED)) - tasks
         ),
         "more_trials": max(0, math.ceil(trials * noise / room) - trials) if room > 0 and not is_too_small else None,
         "more_trials_is_a_minimum": trials == 1,

@@ -54,6 +54,8 @@ class ImportMetrics(TypedDict, total=False):
 
 
 class RecordedResults:
+    """Counts an imported file's verdicts and, if it was `replayed`, how often the replay agrees."""
+
     def __init__(self, *, replayed: bool) -> None:
         self._replayed = replayed
         self._passes, self._states, self._actions = [0, 0], [0, 0], [0, 0]

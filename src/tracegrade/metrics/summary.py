@@ -7,10 +7,9 @@ from operator import attrgetter
 from typing import Any, TypedDict
 
 from ..trace import Status, Tally, Usage
-from .details import Details, RunDetails
+from .details import Details, RunDetails, SubsetMetrics, Subsets
 from .estimators import pass_at_k, pass_hat_k
 from .outcomes import Consistency, SuccessRate, TaskOutcomes, consistency, scores, success_rate
-from .subsets import SubsetMetrics, Subsets
 from .totals import AttemptCounts, NamedScores, Ratio, Ratios, SuiteScores, Totals, ratio, sum_totals, totals_of
 
 PASS_K_CONVENTION = "mean over scored tasks of C(c,k)/C(n,k) and 1 - C(n-c,k)/C(n,k), for c passes in n scored attempts"
@@ -101,14 +100,14 @@ def summarize_tallies(
 
 
 def batches(tallies: Iterable[Tally]) -> Iterator[list[Tally]]:
-    """Enough at a time to sum by column, and few enough to stay in the processor's cache."""
+    """Split tallies into lists long enough to sum by column, and short enough for the processor's cache."""
     rest = iter(tallies)
     while batch := list(islice(rest, _BATCH)):
         yield batch
 
 
 class RollUp:
-    """Sums per task, from which those of the tags and of the run are taken. Quickest if a task's tallies adjoin."""
+    """Sums tallies by task, and from those sums by tag and for the run. Fastest if a task's tallies come together."""
 
     def __init__(
         self, tags_by_task: Mapping[str, Sequence[str]], trials: int, abandoned: Sequence[tuple[Usage, bool]] = ()
@@ -119,23 +118,23 @@ class RollUp:
         self._details, self._subsets = Details([usage for usage, _ in abandoned]), Subsets()
         self._totals: dict[str, Totals] = {}
         self.scores: dict[str, SuiteScores] = defaultdict(SuiteScores)  # by task
-        self._first_fault: dict[str, tuple[bool, int, str]] = {}
+        self._first_failure: dict[str, tuple[bool, int, str]] = {}
 
     def add(self, tallies: Sequence[Tally]) -> None:
         self._details.add(tallies)
         self._subsets.add(tallies)
-        for task, adjoining in groupby(tallies, attrgetter("task")):
-            own, outcomes = list(adjoining), self.outcomes[task]
+        for task, consecutive in groupby(tallies, attrgetter("task")):
+            own, outcomes = list(consecutive), self.outcomes[task]
             for tally in own:
                 outcomes.add(tally)
                 if tally.reason:
-                    fault = (tally.status != "failed", tally.trial, tally.reason)
-                    if fault < self._first_fault.setdefault(task, fault):
-                        self._first_fault[task] = fault
+                    failure = (tally.status != "failed", tally.trial, tally.reason)
+                    if failure < self._first_failure.setdefault(task, failure):
+                        self._first_failure[task] = failure
             totals = totals_of(own)
             self._totals[task] = sum_totals([self._totals[task], totals]) if task in self._totals else totals
-        for task, adjoining in groupby([each for each in tallies if each.scores], attrgetter("task")):
-            self.scores[task].add(adjoining)
+        for task, consecutive in groupby([each for each in tallies if each.scores], attrgetter("task")):
+            self.scores[task].add(consecutive)
 
     def overall(self, gpus: float | None = None) -> RunMetrics:
         tasks, trials = list(self.outcomes.values()), self._trials
@@ -181,7 +180,7 @@ class RollUp:
     def brief_task_rows(self) -> Iterator[BriefTaskMetrics]:
         trials = self._trials
         for task, outcomes in self.outcomes.items():
-            totals, fault = self._totals.get(task, _NOTHING), self._first_fault.get(task)
+            totals, failure = self._totals.get(task, _NOTHING), self._first_failure.get(task)
             yield {
                 "task": task,
                 "tags": list(self._tags[task]),
@@ -192,7 +191,7 @@ class RollUp:
                 "judge_decided": outcomes.judge_decided,
                 "step_score": totals.step_score(),
                 **self.scores.get(task, _NO_SCORES).to_json(),
-                "reason": fault[2] if fault else None,
+                "reason": failure[2] if failure else None,
             }
 
     def tag_rows(self) -> list[TagMetrics]:

@@ -7,6 +7,7 @@ _NOT_RECORDED = Recorded()
 
 
 def tally(trace: Trace, grade: Grade) -> Tally:
+    """Count the steps, calls, verdicts and spend of one graded attempt."""
     recorded = trace.recorded or _NOT_RECORDED
     counts = Tally(
         trace.task,
@@ -70,7 +71,7 @@ def _count_events(trace: Trace, counts: Tally) -> None:
 def _count_verdicts(grade: Grade, counts: Tally) -> None:
     verdicts = counts.verdicts
     without_calls = []
-    passed = failed = claims = faultless = 0
+    passed = failed = claims = fully_correct = 0
     for step in grade.steps:
         verdict = step.verdict
         if verdict in PASSING:
@@ -86,7 +87,7 @@ def _count_verdicts(grade: Grade, counts: Tally) -> None:
             verdict = call.verdict
             verdicts[verdict] = verdicts.get(verdict, 0) + 1
             if call.right_arguments and verdict in PASSING:
-                faultless += 1
+                fully_correct += 1
             elif verdict != "ungraded":
                 counts.calls_graded += 1
                 counts.calls_correct += call.correct
@@ -95,10 +96,10 @@ def _count_verdicts(grade: Grade, counts: Tally) -> None:
     for verdict in without_calls:
         verdicts[verdict] = verdicts.get(verdict, 0) + 1
     counts.steps_graded, counts.steps_passed = passed + failed, passed
-    counts.calls_graded += faultless
-    counts.calls_correct += faultless
-    counts.calls_right_tool += faultless
-    counts.calls_right_arguments += faultless
+    counts.calls_graded += fully_correct
+    counts.calls_correct += fully_correct
+    counts.calls_right_tool += fully_correct
+    counts.calls_right_arguments += fully_correct
     if claims:
         counts.flags["false_success"] = claims
 

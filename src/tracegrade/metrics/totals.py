@@ -9,7 +9,7 @@ from ..trace import Tally, Usage
 
 _BUCKETS = ("input", "cache_read", "cache_write", "cache_write_1h", "output", "reasoning")
 _UNITS = 10**12  # amounts are summed as whole numbers of these, so that their order cannot change the total
-_MOST_AT_ONCE = 512  # rows that are turned into columns; more would not stay in the processor's cache
+_MAX_ROWS_AT_ONCE = 512  # rows that are turned into columns; more would not stay in the processor's cache
 _NO_EFFORT = (0,) * 8
 
 
@@ -94,6 +94,8 @@ class Amount:
 
 
 class Spend:
+    """A sum of tokens and cost."""
+
     def __init__(self, usages: Sequence[Usage] = ()) -> None:
         self.cost = Amount()
         self.tokens = Usage(0, 0)
@@ -122,7 +124,7 @@ class Spend:
 
 
 class Totals(NamedTuple):
-    """Whole numbers only, so that totals add up column by column."""
+    """The sums of some tallies. All are whole numbers, so that totals add up column by column."""
 
     passed: int = 0
     failed: int = 0
@@ -200,8 +202,8 @@ def totals_of(tallies: Iterable[Tally]) -> Totals:
 def sum_totals(parts: Sequence[tuple[int, ...]]) -> Totals:
     if len(parts) == 1:
         return Totals._make(parts[0])
-    if len(parts) > _MOST_AT_ONCE:
-        parts = [sum_totals(parts[at : at + _MOST_AT_ONCE]) for at in range(0, len(parts), _MOST_AT_ONCE)]
+    if len(parts) > _MAX_ROWS_AT_ONCE:
+        parts = [sum_totals(parts[at : at + _MAX_ROWS_AT_ONCE]) for at in range(0, len(parts), _MAX_ROWS_AT_ONCE)]
     return Totals(*map(sum, zip(*parts, strict=True)))
 
 

@@ -12,7 +12,7 @@ from ..diagnosis.calibration import JudgeCounts, calibration_status, rubrics_of
 from ..diagnosis.card import setting_warnings
 from ..errors import InputError, RunPaused
 from ..metrics.gate.decision import GateDecision, RuleResult, decide
-from ..metrics.gate.evidence import Evidence
+from ..metrics.gate.results import RunResults
 from ..metrics.gate.rules import Rules, flag, rules_from
 from ..store.differences import same_tasks, whole_run_info
 from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
@@ -71,7 +71,7 @@ class Gate:
 
         return decision
 
-    def _evidence(self, run: Run) -> tuple[Evidence, list[str]]:
+    def _evidence(self, run: Run) -> tuple[RunResults, list[str]]:
         info, tags = whole_run_info(run), {task.id: task.tags for task in read_outlines(run)}
         judge: Mapping[str, Any] = calibration_status(run, self.calibration, JudgeCounts()) or {}
         if not judge and info.imported and not info.replayed and rubrics_of(run):
@@ -86,7 +86,7 @@ class Gate:
             which = "verdicts" if provisional[0] else "step verdicts"
             warnings.append(f"The judge's {which} are provisional, and can neither pass nor block: {advice}.")
         order = None if info.order_seed is None else random_order(list(tags), info.trials, info.order_seed)
-        return Evidence(tags, info.trials, [], provisional[0], provisional[1], order, info.gpus), warnings
+        return RunResults(tags, info.trials, [], provisional[0], provisional[1], order, info.gpus), warnings
 
 
 def _inconclusive_for_shard(decided: GateDecision, shard: Shard) -> GateDecision:
@@ -99,7 +99,7 @@ def _inconclusive_for_shard(decided: GateDecision, shard: Shard) -> GateDecision
     return {"verdict": "inconclusive", "rules": rules, "warnings": []}
 
 
-def _with_tallies_of(evidence: Evidence, run: Run, shared: set[str]) -> Evidence:
+def _with_tallies_of(evidence: RunResults, run: Run, shared: set[str]) -> RunResults:
     """The baseline's evidence. A task that has changed is renamed, so that it is paired with none."""
 
     def name(task: str) -> str:

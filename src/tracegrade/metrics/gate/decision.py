@@ -1,4 +1,4 @@
-"""A verdict and a reason for each rule."""
+"""Applies a gate's rules to a run, with a verdict and a reason for each."""
 
 import fnmatch
 import math
@@ -10,14 +10,14 @@ from ...errors import InputError
 from ..estimators import mean_rate
 from ..outcomes import TaskOutcomes
 from ..paired import estimate
-from .evidence import Evidence, Reading
+from .results import MetricRange, RunResults
 from .rules import PASS_K, Limit, Rules
 from .sequential import LEVEL, settles_above
 
 GateVerdict = Literal["pass", "fail", "inconclusive"]
 
 _NAMES = {"success": "the success rate", "worst_trial": "the worst trial", "spread": "the spread between trials"}
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 class RuleResult(TypedDict):
@@ -49,8 +49,8 @@ class GateDecision(TypedDict):
     warnings: list[str]
 
 
-def decide(rules: Rules, run: Evidence, baseline: Evidence | None = None) -> GateDecision:
-    """`baseline` may have other tasks than the run; only those in `run` are the same ones."""
+def decide(rules: Rules, run: RunResults, baseline: RunResults | None = None) -> GateDecision:
+    """Apply the rules. A task of `baseline` is paired only with the task of the same id in `run`."""
     # Each rule that may be settled early gets its share of the level.
     level = LEVEL / max(1, sum(limit.metric == "success" for limit in rules.limits) + (baseline is not None))
     results = [_limit(limit, run, rules.confident, level) for limit in rules.limits]
@@ -71,7 +71,7 @@ def decide(rules: Rules, run: Evidence, baseline: Evidence | None = None) -> Gat
     return {"verdict": verdict, "rules": results, "warnings": warnings}
 
 
-def _limit(limit: Limit, run: Evidence, confident: bool, level: float) -> RuleResult:
+def _limit(limit: Limit, run: RunResults, confident: bool, level: float) -> RuleResult:
     if limit.tag is not None:
         tagged = [task for task, tags in run.tags.items() if limit.tag in tags]
         if not tagged:
@@ -97,7 +97,9 @@ def _limit(limit: Limit, run: Evidence, confident: bool, level: float) -> RuleRe
     return result
 
 
-def _result(name: str, verdict: GateVerdict, reading: Reading, limit: float, reason: str, run: Evidence) -> RuleResult:
+def _result(
+    name: str, verdict: GateVerdict, reading: MetricRange, limit: float, reason: str, run: RunResults
+) -> RuleResult:
     tasks = run.outcomes.values()
     return {
         "rule": name,
@@ -114,7 +116,7 @@ def _result(name: str, verdict: GateVerdict, reading: Reading, limit: float, rea
     }
 
 
-def _verdict(reading: Reading, limit: float, is_floor: bool) -> GateVerdict:
+def _verdict(reading: MetricRange, limit: float, is_floor: bool) -> GateVerdict:
     if reading.low is None or reading.high is None:
         return "inconclusive"
     low, high = round(reading.low, 12), round(reading.high, 12)  # a sum's last bit must not tip a gate
@@ -124,7 +126,13 @@ def _verdict(reading: Reading, limit: float, is_floor: bool) -> GateVerdict:
 
 
 def _reason(
-    name: str, reading: Reading, on_interval: bool, show: Callable[[Any], str], verdict: str, bound: str, is_floor: bool
+    name: str,
+    reading: MetricRange,
+    on_interval: bool,
+    show: Callable[[Any], str],
+    verdict: str,
+    bound: str,
+    is_floor: bool,
 ) -> str:
     if reading.low is None:
         found = f"{name} is {'unknown' if reading.value is None else show(reading.value) + ' so far'}"
@@ -143,7 +151,7 @@ def _plain(limit: Limit) -> str:
     return f"{limit.value * 100:.10g}%" if limit.is_percentage else f"{limit.value:g}"
 
 
-def _formatter(limit: Limit, reading: Reading) -> Callable[[Any], str]:
+def _formatter(limit: Limit, reading: MetricRange) -> Callable[[Any], str]:
     """With enough places that 79.96% is never printed as 80.0% beside a floor of 80%."""
     form, least = ("%", 1) if limit.is_percentage else ("g", 4)
     values = [value for value in reading[1:3] if isinstance(value, int | float) and round(value, 12) != limit.value]
@@ -156,8 +164,11 @@ def _formatter(limit: Limit, reading: Reading) -> Callable[[Any], str]:
     return lambda value: f"{value:.{places}{form}}"
 
 
-def _settled_early(run: Evidence, floor: Fraction, level: float) -> tuple[GateVerdict, str] | None:
-    """Only the unbroken start of the order counts: attempts that finish sooner than others are no fair sample."""
+def _settled_early(run: RunResults, floor: Fraction, level: float) -> tuple[GateVerdict, str] | None:
+    """A verdict from a run's first attempts, if they settle it.
+
+    Only an unbroken prefix of the random order counts, since attempts that finish early are a biased sample.
+    """
     if not run.order:
         return None
     results = []
@@ -180,7 +191,7 @@ def _settled_early(run: Evidence, floor: Fraction, level: float) -> tuple[GateVe
     return verdict, f"{sample} that the whole run would {'meet' if verdict == 'pass' else 'miss'}"
 
 
-def _must_pass(rules: Rules, run: Evidence) -> RuleResult:
+def _must_pass(rules: Rules, run: RunResults) -> RuleResult:
     chosen: dict[str, None] = {}
     for pattern in rules.must_pass:
         found = [pattern] if pattern in run.tags else [task for task in run.tags if fnmatch.fnmatchcase(task, pattern)]
@@ -191,7 +202,7 @@ def _must_pass(rules: Rules, run: Evidence) -> RuleResult:
     failed = [id for id, task in run.outcomes.items() if task.at_best[0] < task.planned]
     unsure = [id for id, task in run.outcomes.items() if task.at_worst[0] < task.planned]
     named = failed or unsure
-    listed = ", ".join(named[:_MOST_NAMED]) + (f" and {len(named) - _MOST_NAMED} more" if named[_MOST_NAMED:] else "")
+    listed = ", ".join(named[:_MAX_NAMED]) + (f" and {len(named) - _MAX_NAMED} more" if named[_MAX_NAMED:] else "")
     verdict: GateVerdict
     if failed:
         verdict, reason = "fail", f"did not always pass: {listed}"
@@ -199,11 +210,11 @@ def _must_pass(rules: Rules, run: Evidence) -> RuleResult:
         verdict, reason = "inconclusive", f"may not always pass: {listed} ({run.open_attempts()})"
     else:
         verdict, reason = "pass", f"every attempt at the {len(chosen)} named task{'s' * (len(chosen) > 1)} passed"
-    reading = Reading(len(chosen) - len(unsure), len(chosen) - len(unsure), len(chosen) - len(failed))
+    reading = MetricRange(len(chosen) - len(unsure), len(chosen) - len(unsure), len(chosen) - len(failed))
     return _result("must_pass", verdict, reading, len(chosen), reason, run) | {"tasks": named}
 
 
-def _no_regression(rules: Rules, run: Evidence, baseline: Evidence, level: float) -> RuleResult:
+def _no_regression(rules: Rules, run: RunResults, baseline: RunResults, level: float) -> RuleResult:
     """Over all the baseline's tasks: one that the run lacks could have regressed entirely."""
     margin = rules.max_regression or 0
     common = [task for task in baseline.tags if task in run.tags]
@@ -226,7 +237,7 @@ def _no_regression(rules: Rules, run: Evidence, baseline: Evidence, level: float
         baseline.open_attempts() and f"in the baseline, {baseline.open_attempts()}",
     ]
     value = float(sum(changes) / len(changes)) if changes else None
-    reading = Reading(value, low, high, "; ".join(gap for gap in gaps if isinstance(gap, str) and gap))
+    reading = MetricRange(value, low, high, "; ".join(gap for gap in gaps if isinstance(gap, str) and gap))
     verdict = _verdict(reading, -margin, True) if changes else "inconclusive"
     if verdict == "pass" and lacking * 2 > len(before):
         verdict = "inconclusive"  # however wide the margin, or weak the baseline

@@ -1,4 +1,4 @@
-"""What a gate asks for."""
+"""The rules of a gate, and reading them from a gate file's keys."""
 
 import difflib
 import re
@@ -24,6 +24,8 @@ _SETTINGS = ("must_pass", "max_regression", "blocking", "confident", "tags")
 
 @dataclass(frozen=True)
 class Limit:
+    """A floor or a ceiling on one metric, for the whole run or for one tag."""
+
     metric: str
     is_floor: bool
     value: float
@@ -41,6 +43,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class Rules:
+    """All the rules of a gate. With `confident`, a rule must hold across the metric's 95% interval."""
+
     limits: Sequence[Limit] = ()
     must_pass: Sequence[str] = ()  # ids or patterns
     max_regression: float | None = None
@@ -48,7 +52,7 @@ class Rules:
 
 
 def rules_from(settings: Mapping[str, Any], *, has_baseline: bool) -> Rules:
-    """From the keys of a gate file. A misspelt key is an error, since it would otherwise be a rule that never fails."""
+    """Read the keys of a gate file. An unknown key is an error, or a misspelt rule would never fail."""
     blocking = texts("blocking", settings.get("blocking", ()))
     if unknown := [name for name in blocking if name not in STEP_METRICS]:
         raise InputError(f"blocking names step metrics ({', '.join(STEP_METRICS)}), not {unknown[0]!r}")

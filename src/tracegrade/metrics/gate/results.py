@@ -1,4 +1,4 @@
-"""What a gate decides on, and the range in which each metric could still end up."""
+"""A run's results as a gate reads them: each metric, with the range in which it could still end up."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from ..totals import SuiteScores, ratio, totals_of
 from .rules import PASS_K, SCORE, STEP_METRICS
 
 
-class Reading(NamedTuple):
+class MetricRange(NamedTuple):
     """A metric's value over the scored attempts, and its bounds over all planned ones. None is unknown."""
 
     value: float | None
@@ -22,7 +22,9 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RunResults:
+    """The tallies of a run that may be unfinished, with the tasks and trials that were planned."""
+
     tags: Mapping[str, Sequence[str]]  # by task
     trials: int
     tallies: Sequence[Tally]
@@ -35,14 +37,14 @@ class Evidence:
     def outcomes(self) -> dict[str, TaskOutcomes]:
         return outcomes_by_task(self.tags, self.trials, self.tallies, provisional=self.provisional)
 
-    def of_tasks(self, tasks: Sequence[str]) -> "Evidence":
+    def of_tasks(self, tasks: Sequence[str]) -> "RunResults":
         tags = {task: self.tags[task] for task in tasks}
         order = self.order and [slot for slot in self.order if slot[0] in tags]
         tallies = [tally for tally in self.tallies if tally.task in tags]
-        return Evidence(tags, self.trials, tallies, self.provisional, self.steps_provisional, order, self.gpus)
+        return RunResults(tags, self.trials, tallies, self.provisional, self.steps_provisional, order, self.gpus)
 
     def open_attempts(self) -> str:
-        """In words; empty if every attempt has a result that stands."""
+        """A phrase that counts the attempts without a final result; empty if there are none."""
         tasks = self.outcomes.values()
         statuses = [tally.status for tally in self.tallies]
         planned = len(tasks) * self.trials
@@ -58,10 +60,11 @@ class Evidence:
         listed = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
         return listed and f"of {planned} attempts, {listed}"
 
-    def read(self, metric: str, *, confident: bool) -> Reading:
+    def read(self, metric: str, *, confident: bool) -> MetricRange:
+        """A metric by name. With `confident`, the bounds of success and pass^k include the 95% interval."""
         tasks = list(self.outcomes.values())
         if not scores(tasks):
-            return Reading(None, None, None, f"no attempt is scored: {self.open_attempts()}")
+            return MetricRange(None, None, None, f"no attempt is scored: {self.open_attempts()}")
         if metric == "success" or PASS_K.fullmatch(metric):
             return self._of_task_means(metric, tasks, confident)
         if metric in ("worst_trial", "spread"):
@@ -70,23 +73,23 @@ class Evidence:
             return self._of_score(metric.removeprefix(SCORE))
         return self._of_counts(metric)
 
-    def _of_score(self, name: str) -> Reading:
+    def _of_score(self, name: str) -> MetricRange:
         sums = SuiteScores()
         sums.add(self.tallies)
         if name not in sums:
             known = f"the scores are {', '.join(sums)}" if sums else "no check returned one"
-            return Reading(None, None, None, f"no attempt has a score named {name!r}; {known}")
+            return MetricRange(None, None, None, f"no attempt has a score named {name!r}; {known}")
         total, why_open = sums[name], self.open_attempts()
         if total.unknown_parts:
-            return Reading(None, None, None, f"it is unknown for {total.unknown_parts} of {total.parts} attempts")
+            return MetricRange(None, None, None, f"it is unknown for {total.unknown_parts} of {total.parts} attempts")
         value = total.known / total.parts
-        return Reading(value, None, None, why_open) if why_open else Reading(value, value, value)
+        return MetricRange(value, None, None, why_open) if why_open else MetricRange(value, value, value)
 
-    def _of_task_means(self, metric: str, tasks: Sequence[TaskOutcomes], confident: bool) -> Reading:
+    def _of_task_means(self, metric: str, tasks: Sequence[TaskOutcomes], confident: bool) -> MetricRange:
         found = PASS_K.fullmatch(metric)
         k, estimator = (int(found[2]), pass_hat_k if found[1] == "hat" else pass_at_k) if found else (1, pass_hat_k)
         if k > self.trials:
-            return Reading(None, None, None, f"it needs {k} trials, and the run has {self.trials}")
+            return MetricRange(None, None, None, f"it needs {k} trials, and the run has {self.trials}")
 
         def mean(given: Sequence[Score]) -> float | None:
             return float(mean_rate(given)) if k == 1 else estimator(given, k)
@@ -96,24 +99,24 @@ class Evidence:
 
         worst, best = [task.at_worst for task in tasks], [task.at_best for task in tasks]
         low, high = (interval(worst)[0], interval(best)[1]) if confident else (mean(worst), mean(best))
-        return Reading(mean(scores(tasks)), low, high, self.open_attempts())
+        return MetricRange(mean(scores(tasks)), low, high, self.open_attempts())
 
-    def _of_trials(self, metric: str, tasks: Sequence[TaskOutcomes]) -> Reading:
+    def _of_trials(self, metric: str, tasks: Sequence[TaskOutcomes]) -> MetricRange:
         if metric == "spread" and self.trials < 2:
-            return Reading(None, None, None, "one trial has no spread")
+            return MetricRange(None, None, None, "one trial has no spread")
         trials, size = range(self.trials), len(tasks)
         least = [sum(task.settled.get(trial) is True for task in tasks) for trial in trials]
         most = [sum(task.settled.get(trial) is not False for task in tasks) for trial in trials]
         seen = consistency(tasks, self.trials)
         if metric == "worst_trial":
-            return Reading(seen["min"], min(least) / size, min(most) / size, self.open_attempts())
+            return MetricRange(seen["min"], min(least) / size, min(most) / size, self.open_attempts())
         # The widest gap between two different trials has one of the two highest and one of the two lowest.
         highest, lowest = sorted(trials, key=most.__getitem__)[-2:], sorted(trials, key=least.__getitem__)[:2]
         widest = max(most[one] - least[other] for one in highest for other in lowest if one != other)
         value = round((seen["max"] or 0) - (seen["min"] or 0), 12) if seen["complete_trials"] > 1 else None
-        return Reading(value, max(0, max(least) - min(most)) / size, widest / size, self.open_attempts())
+        return MetricRange(value, max(0, max(least) - min(most)) / size, widest / size, self.open_attempts())
 
-    def _of_counts(self, metric: str) -> Reading:
+    def _of_counts(self, metric: str) -> MetricRange:
         totals = totals_of(self.tallies)
         scored = (tally for tally in self.tallies if tally.status in ("passed", "failed"))
         met = [tally.status == "passed" for tally in scored if tally.faults_met]
@@ -126,6 +129,6 @@ class Evidence:
             if metric == "step_score" and self.steps_provisional and any(each.steps_judged for each in self.tallies):
                 why_open = why_open or "some steps were graded by a provisional judge"
         if value is None:
-            return Reading(None, None, None, why_open)
+            return MetricRange(None, None, None, why_open)
         # An attempt without a result could add any number of steps, calls or dollars.
-        return Reading(value, None, None, why_open) if why_open else Reading(value, value, value)
+        return MetricRange(value, None, None, why_open) if why_open else MetricRange(value, value, value)

@@ -30,7 +30,7 @@ NOT_RUN = {
     "another tool's files": r"results\.json|trajectory\.json|jobs/|\.atof\.",
     "a synopsis": r"\[--",
 }
-RUN_ELSEWHERE = {"release-loop.md", "harbor.md"}
+RUN_ELSEWHERE = {"release-loop.md", "harbor.md", "tutorial.md"}
 
 
 def commands(page):

@@ -51,14 +51,14 @@ def todo(what: str) -> NoReturn:
     """Stands for a value that `init --app` could not find. Raises InputError with all that its file still lacks."""
     file = Path(sys._getframe(1).f_code.co_filename)
     left = todos_in(file.read_text(encoding="utf-8")) if file.is_file() else []
-    raise InputError("\n  ".join([f"replace each todo(...) in {file.name} with a value:", *(left or [what])]))
+    raise InputError(f"replace each todo(...) with a value. Still missing: {'; '.join(left or [what])}")
 
 
 def todos_in(source: str) -> list[str]:
     calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call) and node.args]
     own = [call for call in calls if isinstance(call.func, ast.Name) and call.func.id == "todo"]
     found = [(call.lineno, str(call.args[0].value)) for call in own if isinstance(call.args[0], ast.Constant)]
-    return [f"line {line}: {what}" for line, what in sorted(found)]
+    return [f"{what} (line {line})" for line, what in sorted(found)]
 
 
 @dataclass

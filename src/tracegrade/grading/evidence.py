@@ -48,11 +48,13 @@ class Evidence:
 
     @lazy
     def given(self) -> list[Given]:
-        given, step = [], 0
+        given, step, prompts = [], 0, self._trace.prompts()
         for event in self._trace.events:
             if isinstance(event, Message):
                 given.append(Given(step, event.text.casefold(), event))
                 continue
+            if prompt := prompts.get(event.index):
+                given.append(Given(step, prompt.casefold(), Message("system", prompt, event.turn)))
             step = event.index
             # An error reply often echoes the bad value, which is no evidence for it.
             for call in event.calls:

@@ -198,6 +198,17 @@ class Trace(Struct, omit_defaults=True):
         """The agent's calls, in order."""
         return [call for step in self.steps for call in step.calls]
 
+    def prompts(self) -> dict[int, str]:
+        """Of an app: each agent's system prompt in each turn where it is new, by the first step that had it."""
+        found: dict[int, str] = {}
+        seen: set[object] = set()
+        for step in self.steps if self.agents else ():
+            prompt = self.agents[step.exchange.agent].prompt if step.exchange else ""
+            if prompt and not seen & (keys := {prompt, (step.agent, step.turn)}):
+                found[step.index] = prompt
+                seen |= keys
+        return found
+
     def changes(self, until_step: int | None = None) -> list[Change]:
         """Every change to the state, the user's too, up to and including a step. Step 0 is the start."""
         changes: list[Change] = []

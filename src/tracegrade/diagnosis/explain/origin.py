@@ -41,7 +41,7 @@ class TranscriptMessage(NamedTuple):
 
 
 def transcript(trace: Trace) -> Iterator[TranscriptMessage]:
-    number = 0
+    number, prompts = 0, trace.prompts()
     for event in trace.events:
         number += 1
         if isinstance(event, Message):
@@ -50,6 +50,8 @@ def transcript(trace: Trace) -> Iterator[TranscriptMessage]:
             )
             number += len(event.calls)
             continue
+        if event.index in prompts:
+            yield TranscriptMessage("policy", None, None, event.turn, prompts[event.index])
         written = [event.text, *(json.dumps(list(scalars(call.arguments)), ensure_ascii=False) for call in event.calls)]
         yield TranscriptMessage("agent", number, event.index, event.turn, " ".join(filter(None, written)))
         for call in event.calls:

@@ -35,11 +35,14 @@ PROMPT_VERSION = digest(INSTRUCTIONS)
 def transcript(trace: Trace) -> list[dict[str, Any]]:
     """What was said and called. Reasoning, state changes and other grades are left out."""
     entries: list[dict[str, Any]] = []
+    prompts = trace.prompts()
     for event in trace.events:
         if isinstance(event, Message):
             entry: dict[str, Any] = {"role": "policy" if event.role == "system" else "user"}
         else:
-            entry = {"role": "agent", "step": event.index}
+            if event.index in prompts:
+                entries.append({"role": "policy", "of": event.agent, "text": prompts[event.index]})
+            entry = {"role": "agent", "step": event.index} | ({"name": event.agent} if event.agent else {})
         entry["text"] = event.text
         if event.calls:
             entry["calls"] = list(map(_call, event.calls))

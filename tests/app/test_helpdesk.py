@@ -1,0 +1,125 @@
+"""An app that was written with no thought of tracegrade, evaluated where it lies, with its own scripted model."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+
+import pytest
+from command import shell
+from shared_data import SHARED
+
+import tracegrade
+
+HELPDESK = SHARED.parent / "apps" / "helpdesk"
+pytestmark = pytest.mark.skipif(
+    not HELPDESK.is_dir(), reason="needs the app in ../shared/apps/helpdesk, which is not part of this repository"
+)
+
+ENTRY = f"""\
+import sys
+sys.path.insert(0, {str(HELPDESK)!r})
+from helpdesk.agent import handle
+
+async def turn(conversation):
+    return (await handle(conversation.context["email"], conversation.messages)).final_output
+"""
+SET_UP = """\
+import os
+from tracegrade import App, Service, Suite, Task, call
+
+payments = Service("payments", replies={"POST /v1/refunds": {"id": "re_1"}})
+
+@payments.route("GET /v1/tracking/{number}")
+def tracking(state, request, number):
+    return {"status": "lost" if number in LOST else "in transit"}
+
+env = {"DATABASE_URL": "sqlite:///{database}", "PAYMENTS_URL": "{payments}", "PROMPTS": os.environ["PROMPTS"]}
+app = App("entry.py:turn", database="staging.db", services=[payments], env=env, free_text=["reason", "summary"])
+"""
+# The first 16 tickets, with the references that the app's README calls for.
+TASKS = f"""
+import csv, datetime, re, sqlite3
+
+tickets = list(csv.DictReader(open({str(HELPDESK / "data/tickets.csv")!r})))[:16]
+number_in = lambda ticket: re.search(r"A\\d+", ticket["Description"])[0]
+LOST = [number_in(each) for each in tickets if each["Resolution"].startswith("Lost")]
+db = sqlite3.connect(f"file:{{os.path.dirname(__file__)}}/staging.db?mode=ro", uri=True)
+
+def task(ticket):
+    number = number_in(ticket)
+    query = "SELECT total - shipping - refunded, shipping, status, placed_at FROM orders WHERE number = ?"
+    due, shipping, status, placed = db.execute(query, [number]).fetchone()
+    tags = []
+    if ticket["Category"] == "refund":
+        calls = [call("transfer_to_billing"), call("get_order", number=number)]
+        if (datetime.datetime.now() - datetime.datetime.fromisoformat(placed)).days <= 30:
+            calls.append(call("issue_refund", number=number, amount=round(due, 2), reason="broken"))
+            tags += ["refund"] + ["with-shipping"] * bool(shipping)
+    elif ticket["Category"] == "address":
+        change = call("change_address", number=number, address=ticket["Description"].rpartition(" to ")[2])
+        calls = [change if status == "paid" else change.expecting_error()]
+    else:
+        calls = [call("ask_shipping", input="Where is it?"), call("track_parcel", number=number)]
+        if number in LOST:
+            calls.append(call("escalate", number=number, queue="logistics", summary="lost"))
+            tags.append("lost")
+    context = {{"email": ticket["Requester email"]}}
+    return Task(number, ticket["Description"], context=context, reference=calls, tags=tags)
+
+suite = Suite("helpdesk", app, [task(each) for each in tickets])
+"""
+
+
+@pytest.fixture
+def servers(monkeypatch):
+    """The app's own model and payments servers, moved to free ports. Gives a function that reads their counts."""
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        model, payments = (str(each.getsockname()[1]) for each in (first, second))
+    code = (HELPDESK / "mock_servers.py").read_text().replace("18741", model).replace("18742", payments)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{model}/v1")
+    monkeypatch.setenv("PAYMENTS_URL", f"http://127.0.0.1:{payments}")  # as in the team's shell
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
+    def counts():
+        for _ in range(300):
+            with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{model}/_stats") as reply:
+                return json.load(reply)
+            time.sleep(0.05)
+
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        try:
+            assert counts()
+            yield counts
+        finally:
+            process.kill()
+
+
+@pytest.mark.timeout(600)
+def test_the_good_version_passes_and_the_others_fail_where_they_should(tmp_path, servers, monkeypatch):
+    assert len((ENTRY + SET_UP).splitlines()) <= 25
+    (tmp_path / "entry.py").write_text(ENTRY)
+    staging = tmp_path / "staging.db"
+    shell("python seed.py", HELPDESK, DATABASE_URL=f"sqlite:///{staging}")
+    monkeypatch.setenv("DATABASE_URL", f"sqlite:///{staging}")
+    before = staging.read_bytes()
+    for version, broken in {"v1": set(), "v2": {"with-shipping", "lost"}, "v3": {"with-shipping"}}.items():
+        monkeypatch.setenv("PROMPTS", version)
+        (tmp_path / f"{version}.py").write_text(SET_UP + TASKS)
+        suite = tracegrade.load_suite(tmp_path / f"{version}.py")
+        run = tracegrade.evaluate(suite, out=tmp_path / f"{version}.db", trials=1, concurrency=1)
+        expected = {task.id: "failed" if broken & {*task.tags} else "passed" for task in suite.tasks}
+        assert {each.trace.task: each.status for each in run.attempts()} == expected
+        assert broken <= {tag for task in suite.tasks for tag in task.tags}
+        assert all(each.trace.usage.cost > 0 for each in run.attempts())
+        asked = servers()["llm_calls"]
+        explained = tracegrade.explain(run, suite=suite)["attempts"]
+        repairs = {each["task"]: [edit["kind"] for edit in each["edits"]] for each in explained}
+        assert repairs == {task: ["change_arguments"] for task, status in expected.items() if status == "failed"}
+        assert servers() == {"refunds": 0, "llm_calls": asked}
+    assert staging.read_bytes() == before
+    [change] = tracegrade.compare(tmp_path / "v1.db", tmp_path / "v3.db")["runs"][1]["prompt_changes"]
+    assert (change["agent"], change["tool"], change["part"]) == ("billing", "issue_refund", "description")

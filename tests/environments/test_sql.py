@@ -22,6 +22,7 @@ from tracegrade import (
     ToolError,
     absent,
     approx,
+    call,
     evaluate,
     grade,
     sql_check,
@@ -431,3 +432,19 @@ def test_no_trial_sees_another_s_rows_and_a_blocked_one_stalls_none(make, out):
     assert seen == [[(2, "x")]] * 6
     shop.close()
     assert start_of(shop).digest == digest
+
+
+@pytest.mark.parametrize(
+    ("rows", "status"),
+    [(["'a', 'mine'"], "passed"), (["'b', 'theirs'"], "failed"), (["'a', 'x'", "'a', 'y'"], "failed")],
+)
+def test_ignore_hides_a_column_of_a_table_without_a_key(make, rows, status, out):
+    shop = make("CREATE TABLE audit (what text, note text);")
+
+    @shop.tool
+    def log(db, row: str):
+        db.execute(f"INSERT INTO audit VALUES ({row})")
+
+    task = Task("t", "Log it.", reference=[call("log", row="'a', 'theirs'")], ignore=["/audit/*/note"])
+    agent = scripted(*(("log", {"row": row}) for row in rows))
+    assert evaluate(Suite("shop", shop, [task]), agent=agent, trials=1, out=out).attempt("t", 0).status == status

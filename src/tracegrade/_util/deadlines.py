@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import Self
 
 from .activity import Activity
@@ -60,7 +60,7 @@ class Deadline:
     def _at_half_time(self) -> None:
         self._timer = self._loop.call_later(self._left(), self._at_end, self._activity.network_waits())
 
-    def _at_end(self, waits: set[FrameType]) -> None:
+    def _at_end(self, waits: set[object]) -> None:
         if (left := self._left()) > 0.001:
             self._timer = self._loop.call_later(left, self._at_end, waits)
         else:

@@ -125,7 +125,8 @@ class _Session(AgentSession):
         if recorder.over:
             raise AttemptOver
         reply, error = self._playing.result()
-        if error is None and requests.error and await in_thread(find_outage, requests.error):
+        outage = await in_thread(find_outage, requests.error) if requests.error else None
+        if error is None and outage:
             error = requests.error  # an agent that apologises for an outage has not failed, any more than one that dies
         if error is not None:
             await self._end_with(error)
@@ -137,8 +138,12 @@ class _Session(AgentSession):
             recorder.end_if_incomplete(["malformed_call"], has_calls=False)
 
     def _excuse_retry(self, seconds: float) -> None:
+        def excuse() -> None:
+            if not self._recorder.over:
+                self._recorder.excuse_retry(seconds)
+
         with contextlib.suppress(RuntimeError):  # the run is over, and its loop closed
-            self._loop.call_soon_threadsafe(lambda: self._recorder.over or self._recorder.excuse_retry(seconds))
+            self._loop.call_soon_threadsafe(excuse)
 
     async def _play(self, requests: Requests) -> tuple[Any, BaseException | None]:
         watch_requests(requests)

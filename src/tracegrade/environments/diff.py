@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._util.values import MARKERS, MISSING, Tokens, covers, is_typed, join_pointer, same
+from .._util.values import MARKERS, MISSING, Tokens, covers, digest, is_typed, join_pointer, normalise_numbers, same
 from ..trace import Change
 from .nodes import ARRAYS, OBJECTS, LargeDict, LargeList, thaw
 
@@ -63,7 +63,8 @@ class Comparison:
             if not (repr(before) == repr(after) if self.verbatim else same(before, after)):
                 yield Change("replace", join_pointer(path), before, after)
         elif isinstance(old, OBJECTS) and isinstance(new, OBJECTS):
-            for key in _keys_that_may_differ(old, new):
+            keys = _keys_that_may_differ(old, new)
+            for key in self._without_twins(list(keys), old, new, path) if self.ignore else keys:
                 before, after = old.get(key, MISSING), new.get(key, MISSING)
                 if before is not after and (self.verbatim or key not in MARKERS):
                     yield from self.diff(before, after, (*path, key))
@@ -71,6 +72,18 @@ class Comparison:
             yield from (self._diff_unordered if self.is_unordered(path) else self._diff_ordered)(old, new, path)
         elif not ((type(old) is type(new) and old == new) or (not self.exact and same(old, new))):
             yield Change("replace", join_pointer(path), thaw(old), thaw(new))
+
+    def _without_twins(self, keys: list[str], old: Any, new: Any, path: Tokens) -> list[str]:
+        """Leaves out rows that are known by their content, and whose keys differ only because ignored columns do."""
+        sides: dict[str, tuple[list[str], list[str]]] = {}
+        for key in keys:
+            if len(key) >= 16 and (key in old) != (key in new):
+                row = thaw(new[key] if key in new else old[key])
+                if isinstance(row, dict) and is_content_key(key, row):
+                    kept = {name: value for name, value in row.items() if not self.ignores((*path, key, name))}
+                    sides.setdefault(digest(normalise_numbers(kept)), ([], []))[key in new].append(key)
+        twins = {key for gone, added in sides.values() for pair in zip(gone, added, strict=False) for key in pair}
+        return [key for key in keys if key not in twins]
 
     def _diff_ordered(self, old: Any, new: Any, path: Tokens) -> Iterator[Change]:
         if isinstance(old, LargeList) and isinstance(new, LargeList) and old.base is new.base and len(old) <= len(new):
@@ -111,6 +124,11 @@ class Comparison:
 
 
 EXACT = Comparison(exact=True, verbatim=True)
+
+
+def is_content_key(key: str, row: Any) -> bool:
+    """A row of a table without a primary key is known by its digest, which says nothing more than the row."""
+    return len(key) >= 16 and key[16:17] in ("", "#") and key[:16] == digest(normalise_numbers(row))
 
 
 def _keys_that_may_differ(old: Any, new: Any) -> Iterable[str]:

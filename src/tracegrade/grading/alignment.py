@@ -20,13 +20,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._util.values import MISSING, SET, TAG, Tokens, is_number, is_typed, join_pointer, split_pointer
-from ..environments.diff import Comparison
+from ..environments.diff import Comparison, is_content_key
 from ..environments.nodes import ARRAYS, OBJECTS, child, thaw
 from ..environments.state import State
 from ..suite.task import Task
 from ..trace import Call, Change, Trace
 from .answer_key import AnswerKey, renaming_for
-from .generated import Renaming, is_content_key, is_distinctive, parts_of, place_of, text_of, words_in
+from .generated import Renaming, is_distinctive, parts_of, place_of, text_of, words_in
 from .lineage import Touched, touched_by
 from .matching import NO_INFO, call_key
 from .solutions import Expected, LoadedSolution, Reference

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._util.values import MARKERS, Tokens, digest, normalise_numbers, scalars, split_pointer
+from .._util.values import MARKERS, Tokens, normalise_numbers, scalars, split_pointer
 from ..trace import Call, Change
 from .times import ISO_DATE, TIME, readings
 
+_PADDED_BASE64 = r"(?<![\w+/-])(?:[a-z]+_)?(?:[A-Za-z\d+/]{4}){2,64}[A-Za-z\d+/]{2}[A-Za-z\d+/=]=(?![\w=])"
 # Splitting a text gives its words at the odd positions, and what stands between them at the even ones.
-_split = re.compile(rf"({TIME}|\d+\.\d+(?![\w-])|(?:(?!{ISO_DATE})[\w-])+)", re.ASCII).split
+_split = re.compile(rf"({TIME}|{_PADDED_BASE64}|\d+\.\d+(?![\w-])|(?:(?!{ISO_DATE})[\w-])+)", re.ASCII).split
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ID_WORDS = frozenset({"id", "uuid", "guid", "pk", "key", "ref", "reference", "number", "no", "num", "seq", "token"})
 _LINK_WORDS = frozenset({"parent", "child", "source", "target", "from", "to", "of", "by", "on", "duplicate", "depend"})
@@ -105,11 +106,6 @@ def spans_in(word: str) -> Iterator[tuple[str, str, str]]:
             for end in (len(word), *reversed(cuts)):
                 if 0 < end - start < len(word):
                     yield word[:start], word[start:end], word[end:]
-
-
-def is_content_key(key: str, row: Any) -> bool:
-    """A row of a table without a primary key is known by its digest, which says nothing more than the row."""
-    return len(key) >= 16 and key[16:17] in ("", "#") and key[:16] == digest(normalise_numbers(row))
 
 
 def leaves_of(change: Change) -> list[Leaf]:

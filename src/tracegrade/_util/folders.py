@@ -20,7 +20,7 @@ class TempFolder:
         sweep_first: False where folders are made often, and `sweep` is called once beforehand.
     """
 
-    def __init__(self, kind: str = "sqlite", *, sweep_first: bool = True) -> None:
+    def __init__(self, kind: str, *, sweep_first: bool = True) -> None:
         if sweep_first:
             sweep()
         self.path = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{kind}-")).resolve()

@@ -16,11 +16,11 @@ from typing import Any
 from aiohttp import web
 from yarl import URL
 
+from .._util.folders import TempFolder
 from ..agents.external.contract import Request
 from ..agents.external.server import UNHEARD, refusal
 from ..environments.sql.environment import SQLEnvironment
-from ..environments.sql.folders import OwnedFolder
-from ..environments.sql.session import patiently
+from ..environments.sql.session import without_tool_timeout
 from ..environments.sql.shared import SharedCopy
 from ..errors import InputError
 from .folder import FILES, FolderCopy, PrivateFolder
@@ -79,7 +79,7 @@ class Instance:
 
     def __init__(self, launch: Launch) -> None:
         with contextlib.ExitStack() as stack:
-            self._folder = OwnedFolder()
+            self._folder = TempFolder("app")
             stack.callback(self._folder.remove)
             self._folder_of_app, self._report = launch.folder, self._folder.path / "stopped"
             self.private = PrivateFolder(self._folder.path)
@@ -233,7 +233,7 @@ class Instances:
             return
         self._starting += 1
         try:
-            yield await patiently(Instance, self._launch)
+            yield await without_tool_timeout(Instance, self._launch)
         finally:
             self._starting -= 1
 

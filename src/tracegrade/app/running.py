@@ -11,7 +11,7 @@ from aiohttp import web
 from ..agents.external.server import MAX_REQUEST_BYTES, refusal
 from ..agents.injection import Injector
 from ..environments.execution import reply_of
-from ..environments.sql.session import patiently
+from ..environments.sql.session import without_tool_timeout
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError, describe
 from ..trace import Change
@@ -61,19 +61,19 @@ class RunningApp:
         """In place of `start`. True if the import migrates or seeds the database, which then stays so for all."""
         async with self._taking_instance() as instance:
             assert instance.database
-            version = await patiently(instance.database.schema_version)
+            version = await without_tool_timeout(instance.database.schema_version)
             await instance.start()
-        is_migrated = version != await patiently(instance.database.schema_version)
-        if not (is_migrated or await patiently(instance.database.changes)):
+        is_migrated = version != await without_tool_timeout(instance.database.schema_version)
+        if not (is_migrated or await without_tool_timeout(instance.database.changes)):
             self._is_sound = True
             return False
         instance.process.close()
         if not is_migrated:
             await instance.start()
             instance.process.close()
-            if await patiently(instance.database.changes):  # rows that every start adds are no set-up
+            if await without_tool_timeout(instance.database.changes):  # rows that every start adds are no set-up
                 return False
-        await patiently(instance.database.adopt)
+        await without_tool_timeout(instance.database.adopt)
         return True
 
     @contextlib.asynccontextmanager
@@ -124,14 +124,14 @@ class RunningApp:
         if instance.database:
             others = {*self._services, *[FILES] * bool(instance.files)}
             tables = {name: self._start.node((name,)) for name in self._start.root if name not in others}
-            await patiently(instance.database.reset, State(tables))
+            await without_tool_timeout(instance.database.reset, State(tables))
         if instance.files:
-            await patiently(instance.files.reset, self._start)
+            await without_tool_timeout(instance.files.reset, self._start)
 
     async def _read_changes(self) -> list[Change]:
         changes: list[Change] = []
         for part in (self.instance.database, self.instance.files) if self.instance else ():
-            changes += await patiently(part.changes) if part else []
+            changes += await without_tool_timeout(part.changes) if part else []
         before, self._reported = self._reported, self._service_state
         return changes + before.diff(self._reported)
 

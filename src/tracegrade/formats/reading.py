@@ -9,6 +9,7 @@ import msgspec
 
 from .._util import documents
 from .._util.documents import as_utf8, decode_json, decompressed, file_chunks, lines_of, within, within_limit
+from .._util.json_text import parse_json
 from .._util.plugins import Registry
 from ..errors import InputError
 from ..trace import Message, Trace
@@ -185,7 +186,7 @@ def _placed(chunks: Iterator[bytes], file: str) -> Iterator[bytes]:
 
 def _parsed(line: bytes | None) -> Any:
     try:
-        return documents.parse_json(line or b"")
+        return parse_json(line or b"")
     except ValueError:
         return None
 

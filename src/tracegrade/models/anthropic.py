@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..trace import Call, Message, Step
 from .base import Model
 from .client import HttpClient, Workaround, without_none
-from .endpoint import Provider
+from .endpoint import ProviderDefaults
 from .history import History, wire_parts
 from .replies import as_text, join_paragraphs, read_arguments, read_call, split_reasoning
 
@@ -20,7 +20,7 @@ _FINISHED = ("end_turn", "stop_sequence", "tool_use", None, "")
 _WINDOW_FULL = "model_context_window_exceeded"
 _FLAGS = {"refusal": "refusal", _WINDOW_FULL: "window_full"}
 
-ANTHROPIC = Provider(
+ANTHROPIC = ProviderDefaults(
     "https://api.anthropic.com",
     "/messages",
     "ANTHROPIC_BASE_URL",

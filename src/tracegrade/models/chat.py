@@ -9,7 +9,7 @@ from .._util.json_text import encode
 from ..trace import Call, Step
 from .base import Model
 from .client import UNSUPPORTED, HttpClient, Workaround
-from .endpoint import Provider
+from .endpoint import ProviderDefaults
 from .failures import MALFORMED_CALL
 from .history import History
 from .replies import as_text, join_paragraphs, read_call, split_reasoning
@@ -22,7 +22,9 @@ _SERVER_GAVE_UP = ("error", "abort", "insufficient_system_resource")
 
 _GROWING = ("text", "summary")  # the parts of a reasoning detail that arrive in pieces
 
-OPENAI = Provider("https://api.openai.com/v1", "/chat/completions", "OPENAI_BASE_URL", "OPENAI_API_KEY", on_azure=True)
+OPENAI = ProviderDefaults(
+    "https://api.openai.com/v1", "/chat/completions", "OPENAI_BASE_URL", "OPENAI_API_KEY", on_azure=True
+)
 
 _OTHER_CAP_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 

@@ -13,7 +13,7 @@ from .._util.json_text import encode
 from ..errors import InputError
 from ..trace import Event, Step, Usage
 from .base import ContextOverflow, Model, OnWait, Rejected, WhileQueued
-from .endpoint import Endpoint, Provider
+from .endpoint import Endpoint, ProviderDefaults
 from .history import History
 from .http import Transport
 from .prices import Listing, Rates, find_listing
@@ -41,7 +41,7 @@ class Workaround(NamedTuple):
 class HttpClient(ABC, Generic[H]):
     """A model behind an HTTP endpoint. Each protocol says how requests are written and replies read."""
 
-    provider: ClassVar[Provider]
+    provider: ClassVar[ProviderDefaults]
     own_fields: ClassVar[tuple[str, ...]]  # which extra_body cannot set
     cap_fields: ClassVar[tuple[str, ...]]
 

@@ -45,7 +45,7 @@ _ISSUERS = {
 
 
 @dataclass(frozen=True)
-class Provider:
+class ProviderDefaults:
     """A protocol's own service, and its conventions."""
 
     url: str
@@ -62,7 +62,7 @@ class Provider:
 class Endpoint:
     """The checked URL, headers and proxy of a model's server."""
 
-    def __init__(self, model: Model, provider: Provider) -> None:
+    def __init__(self, model: Model, provider: ProviderDefaults) -> None:
         self.secrets: list[str] = []
         given = model.base_url if model.base_url is not None else os.environ.get(provider.url_variable) or provider.url
         parts = _split_url(given, "The base URL" if model.base_url is not None else provider.url_variable)
@@ -116,7 +116,7 @@ class Endpoint:
             if name.lower() not in _PUBLIC_HEADERS:
                 self._keep_secret(value, re.sub(r"(?i)^(bearer|basic|token|api-key)\s+", "", value))
 
-    def _authorise(self, model: Model, provider: Provider, parts: SplitResult) -> str:
+    def _authorise(self, model: Model, provider: ProviderDefaults, parts: SplitResult) -> str:
         """Set the header that holds the key, and say what to check if the server refuses it."""
         header, variable = provider.key_header, provider.key_variable
         if self.is_azure:

@@ -9,13 +9,15 @@ from ..errors import InputError
 from ..trace import Call, Step
 from .base import Model
 from .client import UNSUPPORTED, HttpClient, Workaround
-from .endpoint import Provider
+from .endpoint import ProviderDefaults
 from .history import History, wire_parts
 from .replies import as_text, join_paragraphs, read_call, split_reasoning
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
-RESPONSES = Provider("https://api.openai.com/v1", "/responses", "OPENAI_BASE_URL", "OPENAI_API_KEY", on_azure=True)
+RESPONSES = ProviderDefaults(
+    "https://api.openai.com/v1", "/responses", "OPENAI_BASE_URL", "OPENAI_API_KEY", on_azure=True
+)
 
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
 # Left unset, this protocol forces arguments to fit the schema, which the others do not: scores would not compare.

@@ -42,7 +42,7 @@ _CAUSES = {
 
 
 @dataclass(frozen=True)
-class Mount:
+class FileSystem:
     """An entry in the system's mount table."""
 
     point: Path
@@ -61,18 +61,18 @@ class Mount:
         return self.kind in _WITH_SHARED_LOCKS and not self.options & _NO_LOCKS
 
 
-def network_mount(path: Path) -> Mount | None:
+def network_mount(path: Path) -> FileSystem | None:
     """The network file system that a path is on, if any."""
     place = path.resolve()
     if place.drive.startswith("\\\\"):  # Windows resolves a mapped drive to its share
-        return Mount(Path(place.anchor), "smbfs")
+        return FileSystem(Path(place.anchor), "smbfs")
     # The deepest mount holds the path. Of two at one point, as with an automounter, the later hides the earlier.
     above = [mount for mount in reversed(_mounts()) if place.is_relative_to(mount.point)]
     holding = max(above, key=lambda mount: len(mount.point.parts), default=None)
     return holding if holding and holding.is_network else None
 
 
-def _mounts() -> list[Mount]:
+def _mounts() -> list[FileSystem]:
     try:
         if sys.platform == "darwin":
             return parse_bsd(subprocess.run(["/sbin/mount"], capture_output=True, text=True, timeout=5).stdout)
@@ -81,17 +81,17 @@ def _mounts() -> list[Mount]:
         return []
 
 
-def parse_linux(table: str) -> list[Mount]:
+def parse_linux(table: str) -> list[FileSystem]:
     rows = re.findall(r"^(?:\S+ ){4}(\S+) (\S+) (?:\S+ )*?- (\S+) \S* (\S*)$", table, re.MULTILINE)
     return [
-        Mount(Path(_unescaped(point)), kind, frozenset(f"{options},{more}".split(",")))
+        FileSystem(Path(_unescaped(point)), kind, frozenset(f"{options},{more}".split(",")))
         for point, options, kind, more in rows
     ]
 
 
-def parse_bsd(table: str) -> list[Mount]:
+def parse_bsd(table: str) -> list[FileSystem]:
     rows = re.findall(r" on (/.*) \((\w+)(.*)\)$", table, re.MULTILINE)
-    return [Mount(Path(point), kind, frozenset(options.split(", ")[1:])) for point, kind, options in rows]
+    return [FileSystem(Path(point), kind, frozenset(options.split(", ")[1:])) for point, kind, options in rows]
 
 
 def _unescaped(point: str) -> str:

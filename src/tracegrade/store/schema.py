@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from .._util.json_text import encode as encode
 from ..trace import Change, ToolInfo
 
 APPLICATION_ID = 0x54524752  # "TRGR"

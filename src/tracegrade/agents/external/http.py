@@ -7,7 +7,7 @@ import aiohttp
 from ..._util.json_text import encode
 from ...errors import InputError
 from ...models.base import Model, Price
-from ...models.endpoint import Endpoint, Provider
+from ...models.endpoint import Endpoint, ProviderDefaults
 from ..base import AgentSession
 from ..recorder import Recorder
 from .agent import ExternalAgent, ExternalSession
@@ -28,7 +28,7 @@ class HttpAgent(ExternalAgent):
 
     def __init__(self, url: str, *, proxy_model: Model | str | None = None, price: Price | None = None) -> None:
         try:
-            endpoint = Endpoint(Model("", base_url=str(url)), Provider("", "", "", ""))
+            endpoint = Endpoint(Model("", base_url=str(url)), ProviderDefaults("", "", "", ""))
         except InputError:
             raise InputError("the agent's URL is not a valid one, such as http://127.0.0.1:8001/turn") from None
         self._url, self._shown = str(url).strip(), endpoint.public_url

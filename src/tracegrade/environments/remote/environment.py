@@ -122,7 +122,7 @@ class ServerError(Exception):
     """The server's own code failed on a call. Like an exception in a Python tool, the agent may have caused it."""
 
 
-class Link(ABC):
+class ServerLink(ABC):
     """One session's connection to the server."""
 
     @abstractmethod
@@ -165,7 +165,7 @@ class RemoteEnvironment(BaseEnvironment):
         self._base: State | None = None
 
     @abstractmethod
-    async def _connect(self) -> Link: ...
+    async def _connect(self) -> ServerLink: ...
 
     @property
     def config(self) -> dict[str, Any]:
@@ -211,12 +211,12 @@ class RemoteEnvironment(BaseEnvironment):
         finally:
             await link.close()
 
-    async def _restore(self, link: Link, wanted: Any) -> State:
+    async def _restore(self, link: ServerLink, wanted: Any) -> State:
         if self._reset is not None:
             await run_hook("reset", self._reset, self._timeout, link.handle(), *[wanted] * self._reset_takes_state)
         return await self._read(link)
 
-    async def _read(self, link: Link) -> State:
+    async def _read(self, link: ServerLink) -> State:
         data = await run_hook("read_state", self._read_state, self._timeout, link.handle())
         if not isinstance(data, dict | list):
             raise InfrastructureError(f"read_state must return a dict or a list, not {type(data).__name__}")
@@ -231,7 +231,7 @@ class RemoteSession(Session):
 
     silence_is_outage = True
 
-    def __init__(self, environment: RemoteEnvironment, link: Link, state: State) -> None:
+    def __init__(self, environment: RemoteEnvironment, link: ServerLink, state: State) -> None:
         super().__init__(environment)
         self._read, self._link, self._state = environment._read, link, state
         self._changes: list[Change] = []

@@ -13,7 +13,7 @@ from ..._util.secrets import scrub
 from ..._util.values import shorten
 from ...errors import InfrastructureError, ToolError, describe
 from ..base import Reply
-from .environment import Address, Handle, Link, ServerError
+from .environment import Address, Handle, ServerError, ServerLink
 from .openapi_operations import Field, Request, Route, encode_query, is_json
 
 _MOST_BYTES = 64 * 2**20
@@ -32,7 +32,7 @@ class HTTPResponse(NamedTuple):
     text: str
 
 
-class HTTPLink(Link):
+class HTTPLink(ServerLink):
     """A session's connection to an HTTP API."""
 
     def __init__(self, address: Address, routes: Mapping[str, Route]) -> None:

@@ -21,7 +21,7 @@ from ...errors import InfrastructureError, InputError, ToolError
 from ...trace import ToolKind
 from ..base import Reply
 from .catalog import RemoteTool, ToolOptions, chosen, tool_names, tools_from
-from .environment import Address, Handle, Hook, Link, RemoteEnvironment, text_mapping
+from .environment import Address, Handle, Hook, RemoteEnvironment, ServerLink, text_mapping
 
 if TYPE_CHECKING:
     from mcp import types
@@ -124,7 +124,7 @@ class MCPEnvironment(RemoteEnvironment):
         return _MCPLink(self._connections, await MCP_LOOP.run(self._connections.take()), self._names_on_server)
 
 
-class _MCPLink(Link):
+class _MCPLink(ServerLink):
     def __init__(self, connections: "ConnectionPool", connection: "Connection", names: Mapping[str, str]) -> None:
         self._connections, self.connection, self._names = connections, connection, names
         self._unanswered = 0

@@ -12,7 +12,7 @@ from ..._util.values import digest
 from ...errors import InfrastructureError, InputError, describe
 from ..state import State
 from .catalog import ToolOptions, chosen, tools_from
-from .environment import Address, Hook, Link, RemoteEnvironment
+from .environment import Address, Hook, RemoteEnvironment, ServerLink
 from .openapi_document import load_document
 from .openapi_operations import describe_operation, operations_in
 
@@ -74,7 +74,7 @@ class OpenAPIEnvironment(RemoteEnvironment):
         )
         self.tools = tools_from((offer for offer, _ in described), tool_options)
 
-    async def _connect(self) -> Link:
+    async def _connect(self) -> ServerLink:
         from .http import HTTPLink  # aiohttp is slow to import
 
         return HTTPLink(self._address, self._routes)

@@ -20,7 +20,7 @@ Edits = Mapping[str, Sequence[RowEdit]]  # by table
 
 
 @dataclass
-class Job:
+class ToolJob:
     """One call of a tool."""
 
     work: Callable[[Any], Reply]  # takes the connection
@@ -55,11 +55,11 @@ class Copy(ABC):
         """Set rows as they are given, with no trigger or cascade. Raises ValueError for what the schema refuses."""
 
     @abstractmethod
-    def run(self, job: Job) -> Reply:
+    def run(self, job: ToolJob) -> Reply:
         """Do the job on a new connection, and commit unless it raises or is abandoned."""
 
     @abstractmethod
-    def stop(self, job: Job) -> None:
+    def stop(self, job: ToolJob) -> None:
         """Once this returns, an abandoned job can change nothing more."""
 
     @abstractmethod
@@ -96,7 +96,7 @@ class Snapshot(ABC):
 
     @abstractmethod
     def reset(self, copy: Copy) -> Copy:
-        """A copy as new, at the address of this one."""
+        """A fresh copy at the same address as this one."""
 
     @abstractmethod
     def adopt(self, copy: Copy) -> None:

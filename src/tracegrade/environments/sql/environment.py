@@ -5,22 +5,21 @@ import datetime
 import threading
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..._util.threads import in_thread
-from ..._util.values import MISSING, digest, join_pointer, plain
+from ..._util.values import MISSING, digest, join_pointer, plain, split_pointer
 from ...errors import InfrastructureError, InputError
 from ..base import BaseEnvironment
 from ..diff import EXACT
-from ..nodes import freeze
+from ..nodes import OBJECTS, freeze
 from ..state import State
 from ..tools import code_digest
 from . import backend
 from .backend import Copy, Edits, Snapshot
-from .edits import edits_between
-from .session import SQLSession, patiently
-from .tables import TableSchema
+from .session import SQLSession, without_tool_timeout
+from .tables import RowEdit, TableSchema
 
 
 class SchemaChanged(Exception):
@@ -36,6 +35,8 @@ class _Loaded(NamedTuple):
 
 
 class SQLEnvironment(BaseEnvironment):
+    """An environment whose state is the rows of a database, of which each attempt gets a copy."""
+
     def __init__(
         self,
         *,
@@ -71,11 +72,11 @@ class SQLEnvironment(BaseEnvironment):
         overrides = plain(dict(overrides))  # the database reads a Decimal or a date from its JSON form
         wanted = loaded.state.overridden(overrides)
         if (key := digest(overrides)) not in loaded.starts:
-            loaded.starts[key] = await patiently(self._as_stored, wanted)
+            loaded.starts[key] = await without_tool_timeout(self._as_stored, wanted)
         return loaded.starts[key]
 
     async def open(self, start: State) -> SQLSession:
-        return SQLSession(self, await patiently(self._copy_in, start), start, self._on_connect)
+        return SQLSession(self, await without_tool_timeout(self._copy_in, start), start, self._on_connect)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -140,11 +141,11 @@ class SQLEnvironment(BaseEnvironment):
 
     def _read(self, snapshot: Snapshot, remove: Callable[[], object]) -> _Loaded:
         with contextlib.closing(snapshot.copy()) as copy:
-            self._refuse_unfit_tables(copy)
+            self._check_tables(copy)
             state = State.of({name: copy.read(name) for name in copy.tables})
             return _Loaded(snapshot, copy.tables, state, {}, remove)
 
-    def _refuse_unfit_tables(self, copy: Copy) -> None:
+    def _check_tables(self, copy: Copy) -> None:
         if unknown := set(self._wanted or ()).difference(copy.tables):
             raise InputError(f"the template has no table {', '.join(sorted(unknown))}")
         if not copy.tables:
@@ -184,3 +185,30 @@ class SQLEnvironment(BaseEnvironment):
         return loaded.state.apply(
             change for name in edits for change in EXACT.diff(loaded.state.node((name,)), freeze(stored[name]), (name,))
         )
+
+
+def edits_between(old: State, new: State, tables: Mapping[str, TableSchema]) -> Edits:
+    """Raises ValueError for what does not fit the tables."""
+    keys: dict[str, dict[str, None]] = {}
+    for change in old.diff(new):
+        name, *rest = split_pointer(change.path)
+        if name not in tables:
+            raise ValueError(f"there is no table {name!r}; there are: {', '.join(tables)}")
+        if not rest:
+            gone = change.op == "remove"
+            raise ValueError(f"table {name} is gone" if gone else f"table {name} must be a dict of rows by key")
+        keys.setdefault(name, {})[rest[0]] = None
+    return {name: list(_edits(tables[name], each, old, new)) for name, each in keys.items()}
+
+
+def _edits(table: TableSchema, keys: Iterable[str], old: State, new: State) -> Iterator[RowEdit]:
+    for key in keys:
+        path = (table.name, key)
+        row = new.get(path)
+        if row is not MISSING:
+            if not isinstance(row, OBJECTS):
+                raise ValueError(f"{join_pointer(path)} must be a row: a dict of values by column")
+            if unknown := row.keys() - set(table.columns):
+                raise ValueError(f"table {table.name} has no column {', '.join(sorted(unknown))}")
+            row = table.key_values(key) | dict(row)
+        yield RowEdit(key, old.get(path), row)

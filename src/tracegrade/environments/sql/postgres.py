@@ -53,6 +53,6 @@ class PostgresEnvironment(SQLEnvironment):
         return self._server.secrets
 
     def _take_snapshot(self) -> Snapshot:
-        from .postgres_snapshot import PostgresSnapshot
+        from .postgres_copy import PostgresSnapshot
 
         return PostgresSnapshot(self._server, self._wanted)

@@ -18,6 +18,8 @@ _CONNECT_SECONDS = 10
 
 
 class Server:
+    """A checked connection string, and the connections that are made with it."""
+
     def __init__(self, dsn: str) -> None:
         self._parameters = _parsed(dsn)
         given = [self._parameters.get("password"), self._parameters.get("sslpassword"), os.environ.get("PGPASSWORD")]

@@ -18,15 +18,15 @@ from ..execution import reply_of
 from ..nodes import LargeDict, thaw
 from ..state import State
 from ..tools import Tool
-from .backend import Copy, Job
+from .backend import Copy, ToolJob
 
 T = TypeVar("T")
 
 PATIENCE_SECONDS: Final = 300
 
 
-async def patiently(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Our own work on the database, which no time-out of a tool covers."""
+async def without_tool_timeout(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Do tracegrade's own work on the database, to which a tool's time-out does not apply."""
     try:
         return await asyncio.wait_for(in_thread(function, *args, **kwargs), PATIENCE_SECONDS)
     except TimeoutError:
@@ -34,6 +34,8 @@ async def patiently(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
 
 class SQLSession(Session):
+    """Runs an attempt's calls on its copy of the database, and records the rows that each changes."""
+
     def __init__(
         self, environment: BaseEnvironment, copy: Copy, start: State, on_connect: Callable[[Any], object] | None
     ) -> None:
@@ -42,7 +44,7 @@ class SQLSession(Session):
         self._rows: dict[str, LargeDict] = {name: _table(rows) for name, rows in start.root.items()}
         self._writes: Counter[str] = Counter()  # by tool, the calls that changed something
         self._tool = ""
-        self._job: Job | None = None
+        self._job: ToolJob | None = None
         # A time-out can strike while changes are being read, so they wait here until they are reported.
         self._unreported: list[Change] = []
         self._in_use = threading.Lock()
@@ -63,7 +65,7 @@ class SQLSession(Session):
                 return Reply("", [])
 
         seed = f"{self.environment.seed}/sql/{tool.name}/{self.answered[tool.name]}/{self._writes[tool.name]}"
-        self._tool, self._job = tool.name, (job := Job(work, random.Random(seed)))
+        self._tool, self._job = tool.name, (job := ToolJob(work, random.Random(seed)))
         try:
             reply = await in_thread(self._run, job)
             await in_thread(self._read_changes, job, failed=False)
@@ -75,7 +77,7 @@ class SQLSession(Session):
 
     async def changes_despite_error(self) -> list[Change]:
         if self._job:
-            await patiently(self._read_changes, self._job, failed=True)
+            await without_tool_timeout(self._read_changes, self._job, failed=True)
         return self._report()
 
     def has_lost_writes(self, tool: Tool, call: Call) -> bool:
@@ -89,9 +91,9 @@ class SQLSession(Session):
         return self._report()
 
     async def close(self) -> None:
-        await patiently(self._remove_copy)
+        await without_tool_timeout(self._remove_copy)
 
-    def _run(self, job: Job) -> Reply:
+    def _run(self, job: ToolJob) -> Reply:
         try:
             return self._copy.run(job)
         finally:
@@ -106,7 +108,7 @@ class SQLSession(Session):
         self._writes[self._tool] += bool(changes)
         return changes
 
-    def _read_changes(self, job: Job | None, *, failed: bool) -> None:
+    def _read_changes(self, job: ToolJob | None, *, failed: bool) -> None:
         with self._in_use:
             if job and job.abandoned and not failed:
                 return

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..._util.files import read_text
+from ..._util.folders import TempFolder
 from ...errors import InputError
 from .backend import Copy, Snapshot, refuse_large_template
 from .environment import SQLEnvironment
-from .folders import OwnedFolder
 from .sqlite_copy import SQLiteCopy, outages, seed_random_functions
 
 
@@ -60,7 +60,7 @@ class SQLiteEnvironment(SQLEnvironment):
 class _SQLiteSnapshot(Snapshot):
     def __init__(self, template: Path, wanted: frozenset[str] | None, seed: int) -> None:
         self._wanted, self._numbers = wanted, itertools.count()
-        self._folder = OwnedFolder()
+        self._folder = TempFolder("sqlite")
         self._path = self._folder.path / "snapshot.db"
         try:
             self._fill(template, seed)

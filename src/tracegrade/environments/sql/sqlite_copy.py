@@ -12,7 +12,7 @@ from typing import Any
 from ..._util.values import MISSING
 from ...errors import InfrastructureError, ToolError
 from ..base import Reply
-from .backend import QUERY_SECONDS, Access, Copy, Edits, Job
+from .backend import QUERY_SECONDS, Access, Copy, Edits, ToolJob
 from .sqlite_rows import SQLiteTable, describe_tables, to_json, write_rows
 from .tables import Row, Rows, quoted
 
@@ -100,7 +100,7 @@ class SQLiteCopy(Copy):
                 write_rows(self._own, self.tables, edits, check_references)
                 self._version = self.schema_version()
 
-    def run(self, job: Job) -> Reply:
+    def run(self, job: ToolJob) -> Reply:
         with outages():
             connection = self._connect_for(job)
         try:
@@ -122,7 +122,7 @@ class SQLiteCopy(Copy):
             job.left_transaction_open = not connection.is_closed and connection.in_transaction
             connection.close()
 
-    def _connect_for(self, job: Job) -> _ToolConnection:
+    def _connect_for(self, job: ToolJob) -> _ToolConnection:
         tables = list(self.tables.values())
         log: dict[str, list[Any]] = {}
         self._log = log
@@ -139,7 +139,7 @@ class SQLiteCopy(Copy):
         connection.set_progress_handler(lambda: job.abandoned, _STEPS_BETWEEN_LOOKS)
         return connection
 
-    def stop(self, job: Job) -> None:
+    def stop(self, job: ToolJob) -> None:
         if job.done.wait(_SECONDS_TO_STOP):
             return
         # It hangs in Python, perhaps with the write lock, and may wake at any time. It can keep that file.

@@ -101,10 +101,10 @@ def write_rows(
         connection.execute(f"DROP TRIGGER {quoted(name)}")
     for name, rows in edits.items():
         # All rows go before any comes back, so that two can swap a unique value. Old ones get their rowids first.
-        stored = _take_out(connection, tables[name], [row for row in rows if row.old is not MISSING])
+        stored = _delete_rows(connection, tables[name], [row for row in rows if row.old is not MISSING])
         for row in sorted(rows, key=lambda row: row.old is MISSING):
             if row.new is not MISSING:
-                _put_in(connection, tables[name], row, stored.get(row.key, {}))
+                _insert_rows(connection, tables[name], row, stored.get(row.key, {}))
     for _, sql in triggers:
         connection.execute(sql)
     connection.execute("COMMIT")
@@ -117,7 +117,7 @@ def _dangling(connection: sqlite3.Connection) -> set[Any]:
     return set(connection.execute("PRAGMA foreign_key_check"))
 
 
-def _take_out(connection: sqlite3.Connection, table: SQLiteTable, rows: list[RowEdit]) -> dict[str, Row]:
+def _delete_rows(connection: sqlite3.Connection, table: SQLiteTable, rows: list[RowEdit]) -> dict[str, Row]:
     identities = [[_from_json(row.old[column]) for column in table.key] for row in rows]
     if all(identity and None not in identity for identity in identities):
         found = [values for identity in identities for values in table.select(connection, identity)]
@@ -133,7 +133,7 @@ def _take_out(connection: sqlite3.Connection, table: SQLiteTable, rows: list[Row
     return stored
 
 
-def _put_in(connection: sqlite3.Connection, table: SQLiteTable, row: RowEdit, stored: Row) -> None:
+def _insert_rows(connection: sqlite3.Connection, table: SQLiteTable, row: RowEdit, stored: Row) -> None:
     values = {column: value for column, value in stored.items() if column in row.new or column == "_rowid_"}
     values |= {column: _from_json(value) for column, value in row.changed.items()}
     values = {column: value for column, value in values.items() if column not in table.generated}

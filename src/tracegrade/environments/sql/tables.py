@@ -15,6 +15,8 @@ Rows = Mapping[str, Any]  # by key
 
 @dataclass(frozen=True)
 class TableSchema:
+    """The columns and primary key of a table."""
+
     name: str  # in the state
     sql_name: str
     columns: tuple[str, ...]
@@ -54,6 +56,8 @@ class TableSchema:
 
 
 class RowEdit(NamedTuple):
+    """A row to insert, update or delete."""
+
     key: str
     old: Any  # MISSING for a new row
     new: Any  # MISSING for a deleted one

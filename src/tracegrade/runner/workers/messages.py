@@ -9,10 +9,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from ..._util.json_text import encode
 from ..._util.secrets import scrub_json
 from ...agents.sources import SETTINGS
 from ...store.differences import config_differences, task_differences
-from ...store.schema import TaskRecord, encode
+from ...store.schema import TaskRecord
 from ...trace import Grade, Judgement, Trace, Usage
 from ..state import Reviews, Slot
 

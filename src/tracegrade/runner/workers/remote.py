@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
+from ..._util.json_text import encode
 from ..._util.logs import logger
 from ...errors import InputError, RunPaused
-from ...store.schema import encode
 from . import messages as m
 from .links import Link
 

@@ -14,6 +14,7 @@ from importlib.metadata import version
 
 import msgspec
 
+from ..._util.json_text import encode
 from ..._util.logs import logging_to
 from ..._util.secrets import remember, scrub_json
 from ..._util.threads import run_blocking
@@ -21,7 +22,6 @@ from ...agents.limits import limits_for
 from ...errors import InputError, RunPaused
 from ...grading.answer_key import answer_keys
 from ...models.admission import stagger_requests
-from ...store.schema import encode
 from ...trace import Trace, Usage
 from ..context import RunContext
 from ..executor import LocalExecutor

@@ -1,12 +1,18 @@
-"""The tables of a PostgreSQL database, and the triggers that log their changes."""
+"""A PostgreSQL database's tables: describing them, logging their changes with triggers, reading and writing rows."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
+import psycopg
 from psycopg import sql
 
+from ..._util.values import MISSING, join_pointer
+from .backend import Edits
 from .postgres_server import Connection
-from .tables import TableSchema, quoted
+from .tables import Row, RowEdit, TableSchema, quoted
 
 # A value must give the same JSON whatever a tool or the server has set.
 JSON_SETTINGS = [
@@ -65,6 +71,22 @@ WHERE relkind IN ('r', 'p') AND NOT relispartition
 ORDER BY nspname, relname
 """
 
+_PARTS = "SELECT t FROM unnest($1::oid[]) t UNION SELECT relid FROM unnest($1::oid[]) t, pg_partition_tree(t)"
+
+# Each gives statements that switch something off and on again. Unlike session_replication_role, they need no superuser.
+_FOREIGN_KEYS = f"""
+SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
+    format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid))
+FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND (conrelid IN ({_PARTS}) OR confrelid IN ({_PARTS}))
+ORDER BY oid
+"""
+_TRIGGERS = f"""
+SELECT format('ALTER TABLE ONLY %s DISABLE TRIGGER %I', tgrelid::regclass, tgname),
+    format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I',
+        tgrelid::regclass, CASE tgenabled WHEN 'A' THEN 'ALWAYS' END, tgname)
+FROM pg_trigger WHERE tgconstrindid = 0 AND tgenabled IN ('O', 'A') AND tgrelid IN ({_PARTS})
+"""
+
 
 @dataclass(frozen=True)
 class PostgresTable(TableSchema):
@@ -116,3 +138,79 @@ def take_log(connection: Connection) -> list[tuple[str, str, int]]:
         "WITH taken AS (DELETE FROM _tracegrade.log RETURNING *) "
         "SELECT name, content::text, sum(sign) FROM taken GROUP BY 1, 2 HAVING sum(sign) <> 0 ORDER BY 3"
     ).fetchall()
+
+
+def _number(text: str) -> int | float:
+    exact = Decimal(text)
+    return int(exact) if exact == exact.to_integral_value() else float(text)
+
+
+parse_json = json.JSONDecoder(parse_float=_number).decode
+
+
+def row_of(table: PostgresTable, text: str) -> Row:
+    values = parse_json(text)
+    return {column: values[column] for column in table.columns}
+
+
+def read_rows(connection: Connection, table: PostgresTable) -> dict[str, Row]:
+    order = f" ORDER BY {', '.join(f't.{quoted(column)}' for column in table.key)}" if table.key else ""
+    found = connection.execute(f"SELECT to_jsonb(t.*)::text FROM {table.own_rows} t{order}")
+    return table.keyed([row_of(table, text) for (text,) in found])
+
+
+def write_rows(
+    connection: Connection, tables: Mapping[str, PostgresTable], edits: Edits, check_references: bool
+) -> None:
+    oids = [[tables[name].oid for name in edits]]
+    with connection.transaction():
+        connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        keys, triggers = (connection.execute(query, oids).fetchall() for query in (_FOREIGN_KEYS, _TRIGGERS))
+        for off, _ in keys + triggers:
+            connection.execute(off)
+        for name, rows in edits.items():
+            # All rows go before any comes back, so that two can swap a unique value.
+            stored = _delete_rows(connection, tables[name], [row for row in rows if row.old is not MISSING])
+            for row in rows:
+                if row.new is not MISSING:
+                    _insert_rows(connection, tables[name], row, stored.get(row.key, "{}"))
+            _advance_sequences(connection, tables[name])
+        for _, on in triggers + (keys if check_references else []):
+            connection.execute(on)
+
+
+def _delete_rows(connection: Connection, table: PostgresTable, rows: list[RowEdit]) -> dict[str, str]:
+    if table.key:
+        same_key = " AND ".join(f"t.{quoted(column)} = k.{quoted(column)}" for column in table.key)
+        source = f"jsonb_populate_record(NULL::{table.sql_name}, $1::jsonb) k WHERE {same_key}"
+        places: dict[str, Any] = {row.key: [json.dumps(row.old)] for row in rows}
+    else:
+        source = "(SELECT) k WHERE t.tableoid = $1 AND t.ctid = $2::tid"
+        listed = f"SELECT to_jsonb(t.*)::text, tableoid, ctid::text FROM {table.own_rows} t"
+        found = connection.execute(listed).fetchall() if rows else []
+        keys = table.keys_of(row_of(table, text) for text, *_ in found)
+        places = {key: place for key, (_, *place) in zip(keys, found, strict=True)}
+    delete = f"DELETE FROM {table.own_rows} t USING {source} RETURNING to_jsonb(t.*)::text"
+    return {row.key: connection.execute(delete, places[row.key]).fetchall()[0][0] for row in rows}
+
+
+def _insert_rows(connection: Connection, table: PostgresTable, row: RowEdit, stored: str) -> None:
+    columns = quoted(*(column for column in row.new if column not in table.generated))
+    try:
+        connection.execute(
+            f"INSERT INTO {table.sql_name} {columns and f'({columns})'} OVERRIDING SYSTEM VALUE "
+            f"SELECT {columns} FROM jsonb_populate_record(NULL::{table.sql_name}, $1::jsonb || $2::jsonb)",
+            [stored, json.dumps(row.changed)],
+        )
+    except (psycopg.IntegrityError, psycopg.DataError) as error:
+        raise ValueError(f"{join_pointer((table.name, row.key))}: {error.diag.message_primary}") from None
+
+
+def _advance_sequences(connection: Connection, table: PostgresTable) -> None:
+    """So that a tool's next insert does not collide with a row that was given its id."""
+    for column, sequence in table.sequences:
+        connection.execute(
+            f"SELECT setval($1::regclass, top) FROM {sequence}, "
+            f"(SELECT max({quoted(column)}) FROM {table.own_rows}) AS ids (top) WHERE top >= last_value",
+            [sequence],
+        )

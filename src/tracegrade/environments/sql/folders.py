@@ -1,3 +1,0 @@
-from ..._util.folders import TempFolder
-
-OwnedFolder = TempFolder

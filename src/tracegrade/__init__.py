@@ -1,11 +1,16 @@
 """Run an agent against a stateful environment, grade the final state and every step, and gate the release.
 
-The names in `__all__` are the public interface. Everything in the sub-packages may change.
+The names in `__all__` are the public interface. So are `tracegrade.results`, `tracegrade.extend` and
+`tracegrade.testing`. All other modules may change.
 """
 
+import ast
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+# The only list of the public names: `_public_names` reads it, and each is imported when it is first used.
 if TYPE_CHECKING:
     from .agents.conversation import Conversation as Conversation
     from .agents.external.command import CommandAgent as CommandAgent
@@ -17,31 +22,43 @@ if TYPE_CHECKING:
     from .agents.toolbox import ErrorReply as ErrorReply
     from .agents.toolbox import Tools as Tools
     from .api.audit import audit as audit
+    from .api.calibrate import CalibrationResult as CalibrationResult
+    from .api.calibrate import LabelSample as LabelSample
     from .api.calibrate import calibrate as calibrate
     from .api.calibrate import sample_for_labels as sample_for_labels
+    from .api.compare import RunComparison as RunComparison
     from .api.compare import compare as compare
     from .api.demo import run_demo as run_demo
+    from .api.draft import DraftResult as DraftResult
     from .api.draft import draft as draft
+    from .api.explain import ExplainResult as ExplainResult
     from .api.explain import explain as explain
+    from .api.export import ExportResult as ExportResult
     from .api.export import export as export
+    from .api.fork import ForkSummary as ForkSummary
     from .api.fork import fork as fork
     from .api.fork import summarize_fork as summarize_fork
     from .api.gate import gate as gate
     from .api.grade import grade as grade
     from .api.import_ import import_traces as import_traces
+    from .api.init import InitResult as InitResult
     from .api.init import init_app as init_app
     from .api.init import init_suite as init_suite
     from .api.merge import merge as merge
+    from .api.report import Summary as Summary
     from .api.report import open_run as open_run
     from .api.report import summarize as summarize
     from .api.run import aevaluate as aevaluate
     from .api.run import evaluate as evaluate
     from .api.serve import serve as serve
+    from .api.show import AttemptDetail as AttemptDetail
     from .api.show import show as show
+    from .api.suites import SuiteList as SuiteList
     from .api.suites import list_suites as list_suites
     from .app.app import App as App
     from .app.services import Service as Service
     from .app.services import ServiceRequest as ServiceRequest
+    from .diagnosis.audit.probes import AuditResult as AuditResult
     from .drafting.app_starter import todo as todo
     from .environments.memory import Environment as Environment
     from .environments.remote.mcp import MCPEnvironment as MCPEnvironment
@@ -56,7 +73,10 @@ if TYPE_CHECKING:
     from .models.base import Price as Price
     from .pytest_suite import as_tests as as_tests
     from .report.viewer.server import view as view
+    from .report.viewer.single_file import HtmlReport as HtmlReport
     from .report.viewer.single_file import html_report as html_report
+    from .runner.gate import GateResult as GateResult
+    from .runner.state import Progress as Progress
     from .runner.suites import load_suite as load_suite
     from .store.run import Run as Run
     from .suite.calls import call as call
@@ -80,73 +100,37 @@ if TYPE_CHECKING:
     from .suite.task import SimulatedUser as SimulatedUser
     from .suite.task import Task as Task
     from .testing import ScriptedModel as ScriptedModel
+    from .trace import Attempt as Attempt
+    from .trace import Call as Call
+    from .trace import CallGrade as CallGrade
+    from .trace import Change as Change
+    from .trace import CheckResult as CheckResult
+    from .trace import Grade as Grade
+    from .trace import Judgement as Judgement
+    from .trace import Message as Message
+    from .trace import Step as Step
+    from .trace import StepGrade as StepGrade
+    from .trace import Tally as Tally
+    from .trace import Trace as Trace
+    from .trace import Usage as Usage
+else:
 
-# Imported on first use, so that a command pays only for what it needs.
-_NAMES_BY_MODULE = {
-    "agents.conversation": ["Conversation"],
-    "agents.external.command": ["CommandAgent"],
-    "agents.external.http": ["HttpAgent"],
-    "agents.frameworks": ["from_langgraph", "from_openai_agents", "from_pydantic_ai"],
-    "agents.limits": ["Limits"],
-    "agents.toolbox": ["ErrorReply", "Tools"],
-    "api.audit": ["audit"],
-    "api.calibrate": ["calibrate", "sample_for_labels"],
-    "api.compare": ["compare"],
-    "api.draft": ["draft"],
-    "api.export": ["export"],
-    "api.gate": ["gate"],
-    "pytest_suite": ["as_tests"],
-    "api.run": ["aevaluate", "evaluate"],
-    "api.fork": ["fork", "summarize_fork"],
-    "api.explain": ["explain"],
-    "api.import_": ["import_traces"],
-    "api.suites": ["list_suites"],
-    "api.merge": ["merge"],
-    "api.report": ["open_run", "summarize"],
-    "api.show": ["show"],
-    "api.grade": ["grade"],
-    "api.serve": ["serve"],
-    "api.demo": ["run_demo"],
-    "api.init": ["init_app", "init_suite"],
-    "drafting.app_starter": ["todo"],
-    "runner.suites": ["load_suite"],
-    "app.app": ["App"],
-    "app.services": ["Service", "ServiceRequest"],
-    "environments.tools": ["ToolContext"],
-    "environments.memory": ["Environment"],
-    "environments.sql.postgres": ["PostgresEnvironment"],
-    "environments.sql.sqlite": ["SQLiteEnvironment"],
-    "environments.remote.mcp": ["MCPEnvironment"],
-    "environments.remote.openapi": ["OpenAPIEnvironment"],
-    "errors": ["InfrastructureError", "InputError", "ToolError"],
-    "models.base": ["Model", "Price"],
-    "report.viewer.server": ["view"],
-    "report.viewer.single_file": ["html_report"],
-    "store.run": ["Run"],
-    "suite.calls": ["call"],
-    "suite.checks": ["Scored", "check"],
-    "suite.faults": ["Fault"],
-    "suite.loading": ["load_tasks"],
-    "suite.matchers": ["absent", "added", "any_of", "approx", "regex", "returned", "unordered"],
-    "suite.rules": ["at_most", "never_call", "require_before"],
-    "suite.sql_checks": ["sql_check"],
-    "suite.shell": ["ShellEnvironment"],
-    "suite.suite": ["Suite"],
-    "suite.task": ["SimulatedUser", "Task"],
-    "testing": ["ScriptedModel"],
-}
-_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-
-if not TYPE_CHECKING:
-    __all__ = sorted(_MODULE_OF)
+    @cache
+    def _public_names() -> dict[str, str]:
+        """The module of each name that is imported above."""
+        nodes = ast.walk(ast.parse(Path(__file__).read_bytes()))
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.level]
+        return {alias.name: f".{node.module}" for node in imports for alias in node.names}
 
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return import_module("importlib.metadata").version(__name__)
-        if name not in _MODULE_OF:
+        if name == "__all__":
+            return __dir__()
+        if name not in _public_names():
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)
+        globals()[name] = getattr(import_module(_public_names()[name], __name__), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return __all__
+        return sorted(_public_names())

@@ -3,7 +3,7 @@
 import os
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from ..drafting.app_scan import scan
 from ..drafting.app_starter import starter_for, todos_in
@@ -13,17 +13,22 @@ from ..runner.suites import StrPath
 _TEMPLATES = ("suite.py", "agent.py")
 
 
+class InitResult(TypedDict):
+    """What `init_app` returns: the `files` that were written, the `guesses` in them, and what is still `missing`."""
+
+    files: list[Path]
+    guesses: list[str]
+    missing: list[str]
+
+
 def init_suite(folder: StrPath) -> list[Path]:
     """Write a small working suite and an agent that passes it. If either file exists, nothing is written."""
     templates = resources.files("tracegrade.demo") / "template"
     return _write(folder, {name: (templates / f"{name}.txt").read_text(encoding="utf-8") for name in _TEMPLATES})
 
 
-def init_app(app: StrPath, folder: StrPath = ".") -> dict[str, Any]:
-    """Write evals.py and an entry point for an existing app, from its source. If either exists, nothing is written.
-
-    Returns the `files` that were written, the `guesses` in them, and what is still `missing`.
-    """
+def init_app(app: StrPath, folder: StrPath = ".") -> InitResult:
+    """Write evals.py and an entry point for an existing app, from its source. If either exists, nothing is written."""
     if not Path(app).is_dir():
         raise InputError(f"{app} is not a folder: --app takes the folder that holds the app's source")
     root = Path(app).resolve()

@@ -24,12 +24,20 @@ class Reviews(Struct, omit_defaults=True):
 
 @dataclass
 class Progress:
-    """What `on_progress` is given. The counts include attempts that were finished before a resume."""
+    """What `on_progress` is given. The counts include attempts that were finished before a resume.
+
+    Attributes:
+        planned: the number of attempts in the run. `done` is the number that are finished.
+        resumed: how many were finished before this invocation.
+        statuses: the finished attempts, counted by status.
+        cost: all known spend in US dollars; None until some is known.
+        last: the task, trial, status and counts of the attempt that finished last.
+    """
 
     planned: int
     resumed: int = 0
     statuses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(Status), 0))
-    cost: float | None = None  # all known spend; None until some is known
+    cost: float | None = None
     last: Tally | None = None
 
     @property

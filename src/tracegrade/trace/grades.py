@@ -36,23 +36,43 @@ class Ruling(Struct):
 
 
 class Judgement(Struct, omit_defaults=True):
-    """One question to a judge: a ruling on each subject, or else an error."""
+    """One request to a judge, and its answer.
+
+    Attributes:
+        task: the task's id.
+        trial: the trial's number.
+        kind: what was asked about. "own" is a published suite's question, whose answer is the last reply.
+        key: a digest of the judge's settings, the prompt, the subjects and the transcript.
+        rulings: for each `subject`, a criterion's text or a step's number, whether it is `met` and the `reason`.
+        error: why there is no answer, if there is none.
+        replies: the judge's raw replies, unreadable ones included.
+        usage: the request's tokens and cost.
+    """
 
     task: str
     trial: int
-    kind: Literal["criteria", "steps", "own"]  # "own" is a published suite's question, whose answer is the last reply
-    key: str  # a digest of the judge's settings, the prompt, the subjects and the transcript
+    kind: Literal["criteria", "steps", "own"]
+    key: str
     rulings: list[Ruling] = []
     error: str | None = None
-    replies: list[str] = []  # as they came, the unreadable ones too
+    replies: list[str] = []
     usage: Usage = NO_USAGE
 
 
 class CallGrade(Struct, omit_defaults=True):
+    """The grade of one tool call.
+
+    Attributes:
+        verdict: "useful", "valid" and "recovered" pass, "ungraded" does not count, and the others fail.
+        reason: why, in a line.
+        source: what gave the verdict.
+        right_arguments: None if the tool is wrong or the call is ungraded.
+    """
+
     verdict: Verdict
     reason: str
     source: Source = "rule"
-    right_arguments: bool | None = None  # None where the tool is wrong or the call is ungraded
+    right_arguments: bool | None = None
 
     @property
     def correct(self) -> bool:
@@ -65,17 +85,37 @@ class CallGrade(Struct, omit_defaults=True):
 
 
 class StepGrade(Struct, omit_defaults=True):
-    """The verdict is None for a plain message, unless a judge or a label grades it."""
+    """The grade of one step.
+
+    Attributes:
+        verdict: as for a call. None for a plain message, unless a judge or a label grades it.
+        reason: why, in a line.
+        source: what gave the verdict.
+        calls: the grade of each of the step's calls.
+        overruled: the grade that a label replaced.
+    """
 
     verdict: Verdict | None = None
     reason: str = ""
     source: Source | None = None
     calls: list[CallGrade] = []
-    overruled: "StepGrade | None" = None  # the grade that a label took the place of
+    overruled: "StepGrade | None" = None
 
 
 class CheckResult(Struct, omit_defaults=True):
-    """One outcome check. `expected` and `actual` are for reading; `paths` are the places it speaks of."""
+    """The result of one outcome check.
+
+    Attributes:
+        kind: what was checked.
+        passed: whether it holds.
+        message: the result, in a line.
+        paths: the JSON Pointers that it is about.
+        expected: the expected value, for display.
+        actual: the value found, for display.
+        step: the step that it is about, if any.
+        scores: the check's named scores, which grading moves to the `Grade`.
+        unchecked: criteria that it leaves to a judge, which grading also moves to the `Grade`.
+    """
 
     kind: Literal["state", "side_effect", "python", "said", "rubric", "rule", "ending", "recorded"]
     passed: bool
@@ -83,8 +123,8 @@ class CheckResult(Struct, omit_defaults=True):
     paths: list[str] = []
     expected: Any = None
     actual: Any = None
-    step: int | None = None  # where the check is about one step
-    scores: dict[str, float | None] = {}  # these two pass on to the grade
+    step: int | None = None
+    scores: dict[str, float | None] = {}
     unchecked: list[str] = []
 
     @property
@@ -93,6 +133,25 @@ class CheckResult(Struct, omit_defaults=True):
 
 
 class Grade(Struct, omit_defaults=True):
+    """The outcome of an attempt, and the grades of its steps.
+
+    Attributes:
+        status: "failed" for whatever the agent can cause, "errored" for what it cannot, and "unscored" if nothing
+            decided the attempt.
+        checks: the outcome checks. `reason` gives the first that failed.
+        unchecked: criteria that no judge has decided yet.
+        steps: a grade for each of `Trace.steps`; empty if they could not be graded.
+        state_passed: whether the checks on the state passed; None if unknown.
+        reference_made: how many of the reference's calls the agent made.
+        reference_calls: how many calls of the agent's the reference has.
+        error: what went wrong outside the agent, such as a crashed check.
+        contamination: signs that the agent saw or looked for the answers.
+        judgements: the judge's answers that this grade rests on.
+        judge_usage: the tokens and cost of every judgement ever made of the attempt.
+        evidence_only: the steps were graded with no reference and no environment.
+        scores: the named scores that checks returned; None where one is unknown.
+    """
+
     status: Status
     checks: list[CheckResult] = []
     unchecked: list[str] = []
@@ -102,10 +161,10 @@ class Grade(Struct, omit_defaults=True):
     reference_calls: int = 0
     error: str | None = None
     contamination: list[str] = []
-    judgements: list[Judgement] = []  # those that this grade rests on
-    judge_usage: Usage = NO_USAGE  # of every judgement ever made of the attempt
-    evidence_only: bool = False  # the steps were graded with no reference and no environment
-    scores: dict[str, float | None] = {}  # a published suite's own figures
+    judgements: list[Judgement] = []
+    judge_usage: Usage = NO_USAGE
+    evidence_only: bool = False
+    scores: dict[str, float | None] = {}
 
     def __post_init__(self) -> None:
         self.settle()
@@ -123,6 +182,13 @@ class Grade(Struct, omit_defaults=True):
 
 
 class Attempt(Struct):
+    """One attempt at a task, as `Run.attempts` gives it.
+
+    Attributes:
+        trace: what happened.
+        grade: how it was graded.
+    """
+
     trace: Trace
     grade: Grade
 

@@ -45,7 +45,14 @@ RECORDED_UNMET = "the judge found this unmet: "  # begins each of `Recorded.fail
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
-    """One change to the state at a JSON Pointer. Changes apply in order, as in JSON Patch."""
+    """One change to the state. Changes apply in order, as in JSON Patch.
+
+    Attributes:
+        op: what was done at the path.
+        path: a JSON Pointer into the state, such as "/orders/A1/status".
+        before: the old value; None for "add".
+        after: the new value; None for "remove".
+    """
 
     op: Literal["add", "replace", "remove"]
     path: str
@@ -63,20 +70,35 @@ class ToolInfo(Struct, frozen=True, omit_defaults=True):
 
 
 class Call(Struct, omit_defaults=True):
-    """One tool invocation and its reply."""
+    """One tool call and its reply.
+
+    Attributes:
+        tool: the tool's name.
+        arguments: the arguments by name.
+        id: the model's id for the call, if it gave one.
+        actor: who made the call.
+        raw_arguments: the arguments as text, kept only if they could not be read as a JSON object.
+        result: the reply as the caller saw it; None if there was none.
+        error: how the call failed; None if it did not.
+        changes: what it changed in the state; None if the state was not observed, as in a plain import.
+        seconds: how long the tool took.
+        injected: the kind of fault, if the run made this call fail on purpose.
+        lost_writes: the tool crashed or timed out, so `changes` may lack some of what it was writing.
+        turn: for an app, the turn in which the call was made, and in which a replay makes it.
+    """
 
     tool: str
     arguments: dict[str, Any]
     id: str = ""
     actor: Literal["agent", "user"] = "agent"
-    raw_arguments: str | None = None  # kept only when they could not be read as an object
-    result: str | None = None  # the reply as the caller saw it; None if there was none
+    raw_arguments: str | None = None
+    result: str | None = None
     error: CallError | None = None
-    changes: list[Change] | None = None  # None where the state was not observed, as in a plain import
+    changes: list[Change] | None = None
     seconds: float | None = None
-    injected: FaultKind | None = None  # the error is a fault that the run put in on purpose
-    lost_writes: bool = False  # its tool crashed or timed out, and `changes` may lack some of what it was writing
-    turn: int = 0  # in an app: the turn in which it was made, where a replay makes it too
+    injected: FaultKind | None = None
+    lost_writes: bool = False
+    turn: int = 0
 
     @property
     def reached_the_tool(self) -> bool:
@@ -88,13 +110,21 @@ class Call(Struct, omit_defaults=True):
 
 
 class Message(Struct, tag="message", omit_defaults=True):
-    """Something the agent was told, or calls that the user made."""
+    """A message to the agent, or calls that the user made.
+
+    Attributes:
+        role: "system" for the policy, "user" for the user.
+        text: what was said.
+        turn: the user's turn, from 1; 0 for what comes before the prompt.
+        calls: the user's own tool calls.
+        is_last: the user ended the conversation with this message.
+    """
 
     role: Literal["system", "user"]
     text: str
     turn: int = 0
     calls: list[Call] = []
-    is_last: bool = False  # the user left with these words
+    is_last: bool = False
 
 
 class AgentInfo(Struct, omit_defaults=True):
@@ -122,7 +152,23 @@ class Exchange(Struct, omit_defaults=True):
 
 
 class Step(Struct, tag="step", omit_defaults=True):
-    """One action of the agent: a message, tool calls, or both. Parallel calls are one step."""
+    """One action of the agent: a message, tool calls, or both. Parallel calls are one step.
+
+    Attributes:
+        index: the step's number in the attempt, from 1.
+        turn: the user's turn that it answers; 0 for a fixed greeting.
+        text: what the agent said.
+        calls: its tool calls, with their replies.
+        reasoning: the model's reasoning, where the provider shows it.
+        usage: the tokens and cost of this step, if known.
+        seconds: the agent's own time, without tools and retry waits.
+        stop_reason: why the model stopped, in the provider's words.
+        flags: what was unusual about the reply, such as "truncated" or "call_in_prose".
+        wire: the provider's own fields, by protocol, which must be sent back unaltered.
+        agent: for an app, which of its agents acted.
+        started_by: the id of the call that started that agent: a hand-off, or a sub-agent's tool.
+        exchange: for an app, the model request behind the step.
+    """
 
     index: int
     turn: int
@@ -130,12 +176,12 @@ class Step(Struct, tag="step", omit_defaults=True):
     calls: list[Call] = []
     reasoning: str | None = None
     usage: Usage | None = None
-    seconds: float | None = None  # the agent's own time, without tools and retry waits
+    seconds: float | None = None
     stop_reason: str | None = None
-    flags: list[str] = []  # oddities of the reply, such as "truncated" or "call_in_prose"
-    wire: dict[str, Any] | None = None  # by protocol: the provider's own fields, which must go back unaltered
-    agent: str | None = None  # in an app, which of its agents acted
-    started_by: str | None = None  # the id of the call that started that agent: a hand-off, or a sub-agent's tool
+    flags: list[str] = []
+    wire: dict[str, Any] | None = None
+    agent: str | None = None
+    started_by: str | None = None
     exchange: Exchange | None = None
 
 
@@ -171,23 +217,41 @@ class Recorded(Struct, omit_defaults=True):
 
 
 class Trace(Struct, omit_defaults=True):
-    """One task in one trial, from fresh state."""
+    """The record of one attempt: one task in one trial, from a fresh state.
+
+    Attributes:
+        task: the task's id.
+        trial: the trial's number, from 0.
+        events: every `Message` and `Step`, in order. `steps` and `calls` select from them.
+        ending: "finished", or what stopped the attempt, such as "max_steps".
+        error: the reason, if it did not finish.
+        usage: the agent's tokens and cost.
+        user_usage: the simulated user's tokens and cost.
+        seconds: the time that the agent and its tools took.
+        started_at: when the attempt began, in Unix time.
+        retries: how many model requests were retried.
+        faults: the faults planned for this attempt, whether or not it reached them.
+        recorded: for an import, what the file says about the attempt.
+        divergences: for an import, where a replay's replies differed from the file's.
+        agents: for an app, one entry for each version of a prompt and its tools.
+        waited: whole seconds since `started_at` that `seconds` leaves out, such as set-up and waits for a server.
+    """
 
     task: str
     trial: int
     events: list[Event] = []
     ending: Ending = "finished"
-    error: str | None = None  # why it ended, unless it finished
-    usage: Usage = Usage()  # all the agent's spend
+    error: str | None = None
+    usage: Usage = Usage()
     user_usage: Usage = NO_USAGE
     seconds: float | None = None
-    started_at: float | None = None  # Unix time
+    started_at: float | None = None
     retries: int = 0
-    faults: list[str] = []  # planned for this attempt, whether or not it came to them
+    faults: list[str] = []
     recorded: Recorded | None = None
-    divergences: list[str] = []  # where a replay answered otherwise than the imported file
-    agents: list[AgentInfo] = []  # of an app; one entry for each version of a prompt and its tools
-    waited: int = 0  # whole seconds since `started_at` that `seconds` leaves out, such as set-up and waits for a server
+    divergences: list[str] = []
+    agents: list[AgentInfo] = []
+    waited: int = 0
 
     @property
     def steps(self) -> list[Step]:

@@ -10,6 +10,15 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
 
     Where a server does not break out cached or reasoning tokens, that bucket is None and its tokens stay in
     `input` or `output`. So the buckets always add up to `tokens`.
+
+    Attributes:
+        input: prompt tokens that were neither read from a cache nor written to one.
+        output: completion tokens, without reasoning.
+        cache_read: prompt tokens read from a cache.
+        cache_write: prompt tokens written to a cache with the default lifetime.
+        cache_write_1h: prompt tokens written to a cache for an hour.
+        reasoning: reasoning tokens.
+        cost: the price of all of them.
     """
 
     input: int | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from ...api import view as viewing
 from ...errors import InputError
@@ -20,6 +20,22 @@ _STATE_SHARE = 0.25  # of the size limit
 _AttemptKey = tuple[str, str, int]  # a run's name, a task and a trial
 
 
+class OmittedAttempt(TypedDict):
+    """An attempt whose trace did not fit in an HTML report. `run` is the name of its run file."""
+
+    run: str
+    task: str
+    trial: int
+
+
+class HtmlReport(TypedDict):
+    """What `html_report` returns. `not_explained` is the reason, if the suite could not explain the failures."""
+
+    path: str
+    left_out: list[OmittedAttempt]
+    not_explained: str | None
+
+
 def html_report(
     run: Run | StrPath,
     path: StrPath,
@@ -32,10 +48,8 @@ def html_report(
     gpus: float | None = None,
     calibration: StrPath | None = None,
     max_megabytes: float = 25,
-) -> dict[str, Any]:
+) -> HtmlReport:
     """Write a run's report as one HTML file that works offline.
-
-    Gives its `path`, the attempts `left_out`, and the reason if the suite could not explain them, as `not_explained`.
 
     Args:
         gate: a gate file in TOML, or its contents as a dict, whose verdict heads the page.
@@ -91,7 +105,7 @@ def html_report(
         out.write_bytes(render_page([*parts, *traces.values()]).encode())
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror}") from None
-    left_out = [dict(zip(("run", "task", "trial"), slot, strict=True)) for slot in slots if slot not in traces]
+    left_out = [OmittedAttempt(run=slot[0], task=slot[1], trial=slot[2]) for slot in slots if slot not in traces]
     return {"path": str(out), "left_out": left_out, "not_explained": not_explained}
 
 

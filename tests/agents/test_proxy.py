@@ -11,7 +11,7 @@ import pytest
 from parity import EXAMPLES
 
 from tracegrade import CommandAgent, HttpAgent, InputError, Limits, Model, Price, evaluate, summarize
-from tracegrade.agents.external.tool_names import task_prefix
+from tracegrade.agents.external.proxy import task_prefix
 from tracegrade.testing import HANG_UP, MockServer, Response, completion, in_order
 
 SUITE = EXAMPLES / "memory/suite.py"

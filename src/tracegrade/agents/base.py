@@ -1,4 +1,4 @@
-"""What every kind of agent provides."""
+"""The interface that every kind of agent implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from .recorder import Recorder
 
 
 class AgentSession(ABC):
-    """An agent within one attempt."""
+    """An agent's state within one attempt."""
 
     @abstractmethod
     async def take_turn(self) -> None:
@@ -19,7 +19,7 @@ class AgentSession(ABC):
 
 
 class Agent(ABC):
-    """An agent across a run."""
+    """The agent under test. One object serves a whole run, and `join` makes its session for each attempt."""
 
     label: str
     config: dict[str, Any]  # what can change a result, without secrets

@@ -1,4 +1,4 @@
-"""What a user's own agent is told."""
+"""The conversation that a function agent is given."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -69,6 +69,7 @@ class Conversation:
 
 
 def chat_messages(events: Iterable[Event]) -> list[dict[str, Any]]:
+    """The events as Chat Completions messages."""
     messages: list[dict[str, Any]] = []
     for event in events:
         if isinstance(event, Message):

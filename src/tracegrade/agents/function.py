@@ -41,6 +41,8 @@ def is_agent_name(spec: str) -> bool:
 
 
 class FunctionAgent(Agent):
+    """Calls a function once for each turn. It may be given as "file.py:name"."""
+
     def __init__(
         self, function: Callable[..., Any] | str, price: Price | None = None, tools: Mapping[str, Tool] | None = None
     ) -> None:
@@ -110,21 +112,21 @@ class _Session(AgentSession):
         self._conversation = Conversation(recorder.trace, agent.price, self._report)
         self._conversation.context = recorder.session.task_context()
         self._tools = Tools(recorder.offered, self._stepper, lambda: recorder.over)
-        self._playing: asyncio.Task[tuple[Any, BaseException | None]] | None = None
+        self._turn: asyncio.Task[tuple[Any, BaseException | None]] | None = None
 
     async def take_turn(self) -> None:
         recorder = self._recorder
         recorder.check_budgets()
-        self._conversation.messages = chat_messages(recorder.remembered())
+        self._conversation.messages = chat_messages(recorder.visible_events())
         if recorder.is_fresh_turn:
             self._conversation.memory.clear()
         # In a task of its own, so that an agent which swallows every signal to stop can be left behind.
-        self._playing = asyncio.create_task(self._play(requests := Requests(self._excuse_retry)))
-        either: list[asyncio.Future[Any]] = [self._playing, recorder.ended]
+        self._turn = asyncio.create_task(self._run_turn(requests := Requests(self._excuse_retry)))
+        either: list[asyncio.Future[Any]] = [self._turn, recorder.ended]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if recorder.over:
             raise AttemptOver
-        reply, error = self._playing.result()
+        reply, error = self._turn.result()
         outage = await in_thread(find_outage, requests.error) if requests.error else None
         if error is None and outage:
             error = requests.error  # an agent that apologises for an outage has not failed, any more than one that dies
@@ -145,7 +147,7 @@ class _Session(AgentSession):
         with contextlib.suppress(RuntimeError):  # the run is over, and its loop closed
             self._loop.call_soon_threadsafe(excuse)
 
-    async def _play(self, requests: Requests) -> tuple[Any, BaseException | None]:
+    async def _run_turn(self, requests: Requests) -> tuple[Any, BaseException | None]:
         watch_requests(requests)
         try:
             return await call_user_code(self._function, self._conversation, self._tools), None
@@ -153,9 +155,9 @@ class _Session(AgentSession):
             return None, error
 
     async def close(self) -> None:
-        if self._playing and self._playing.cancel():
-            _stopping.add(self._playing)
-            self._playing.add_done_callback(_stopping.discard)
+        if self._turn and self._turn.cancel():
+            _stopping.add(self._turn)
+            self._turn.add_done_callback(_stopping.discard)
         await self._stepper.close()
 
     async def _end_with(self, error: BaseException) -> None:

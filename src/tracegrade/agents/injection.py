@@ -1,4 +1,4 @@
-"""Makes the calls of one attempt go wrong as planned."""
+"""Fault injection: makes the planned calls of one attempt fail."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,13 +26,18 @@ def _was_counted(call: Call, fault: Fault) -> bool:
 
 
 class Injector:
+    """Counts an attempt's calls, and replaces the replies of those that a fault is planned for."""
+
     def __init__(self, faults: Sequence[Fault], earlier: Sequence[Call]) -> None:
         """`earlier` are the calls of a fork's prefix, which count toward each fault's turn."""
         self._faults = faults
         self._counts = [sum(_was_counted(call, fault) for call in earlier) for fault in faults]
 
     def instead_of(self, call: Call, tools: Mapping[str, Tool]) -> Reply | None:
-        """A call that would never have reached its tool stays the agent's own mistake, and is not counted."""
+        """The error reply, if a fault stops this call from running.
+
+        An invalid call is the agent's mistake, and not counted.
+        """
         if call.tool not in tools or call.raw_arguments is not None:
             return None
         try:
@@ -45,6 +50,7 @@ class Injector:
         return reply
 
     def after(self, call: Call) -> Reply | None:
+        """The error reply, if this write has run and its reply is to be lost."""
         return self._inject(call, after_running=True) if call.changes and not call.error else None
 
     def due(self, target: str, *, after_running: bool) -> FaultKind | None:

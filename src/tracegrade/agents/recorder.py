@@ -1,4 +1,4 @@
-"""What an agent acts through during one attempt: it records each step, runs its calls and keeps the budgets."""
+"""The recorder, through which every kind of agent acts during an attempt."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from .injection import Injector
 from .limits import AttemptLimits
 
 _UNANSWERED = "The attempt ended before this call was answered."
-_LOOKS = 20  # how often within its time budget an attempt is checked for a silent server
+_BUDGET_CHECKS = 20  # how often within its time budget an attempt is checked for a silent server
 
 
 def after_one_reply(trace: Trace) -> tuple[Ending, None] | None:
@@ -46,12 +46,17 @@ class _Silence:
         self.seconds = now - self._since
 
     def is_outage(self, budget: float) -> bool:
-        """An agent that loops is waiting for its model too when time runs out, but no longer than it usually does."""
-        usual = self._longest_before + budget / _LOOKS
+        """Whether the wait is far longer than this attempt's usual ones.
+
+        A looping agent is also waiting when time runs out.
+        """
+        usual = self._longest_before + budget / _BUDGET_CHECKS
         return self.seconds > min(budget / 2, max(budget / 4, 2 * usual))
 
 
 class Recorder:
+    """Records one attempt's steps in its trace, runs its calls in the session, and ends it when a budget runs out."""
+
     def __init__(
         self,
         trace: Trace,
@@ -66,11 +71,11 @@ class Recorder:
         self.turn = max((event.turn for event in trace.events), default=0)
         self.step_count = len(trace.steps)
         self.offered: dict[str, Tool] = {}  # what the agent is shown. It grows in place, and only between turns
-        self._offer_tools()
+        self._update_visible_tools()
         self.over = False
         self._injector = Injector(list(map(as_fault, trace.faults)), list(trace.calls)) if trace.faults else None
         self.activity = Activity()
-        self.deadline = asyncio.timeout(None)  # `_look` makes it expire
+        self.deadline = asyncio.timeout(None)  # `_check_time` makes it expire
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._in_outage = False  # the step being asked for has failed at least once
         self._on_spend = on_spend
@@ -80,40 +85,46 @@ class Recorder:
         self._silence = _Silence()
         self._timer: asyncio.TimerHandle | None = None
         if limits.max_seconds is not None:
-            self._timer = self.ended.get_loop().call_later(limits.max_seconds / _LOOKS, self._look, limits.max_seconds)
+            self._timer = self.ended.get_loop().call_later(
+                limits.max_seconds / _BUDGET_CHECKS, self._check_time, limits.max_seconds
+            )
 
     @property
     def seconds(self) -> float:
+        """The attempt's time so far, without retry waits and the time that the clock was stopped."""
         return (self._stopped_at if self._stops else time.perf_counter()) - self._started
 
     @property
     def is_fresh_turn(self) -> bool:
         return self.turn in self.options.fresh_turns
 
-    def remembered(self) -> list[Event]:
+    def visible_events(self) -> list[Event]:
         """The events that the agent is shown: all, or the opening and those since the latest fresh turn."""
         if since := max((turn for turn in self.options.fresh_turns if turn <= self.turn), default=0):
             return [event for event in self.trace.events if not 0 < event.turn < since]
         return self.trace.events
 
     def open_with(self, events: Iterable[Event]) -> None:
-        """What a task puts before its prompt, as turn 0. A fork has it already."""
+        """Add the events that a task puts before its prompt, as turn 0. A fork already has them."""
         if not self.trace.events:
             self.trace.events += events
             self.step_count = len(self.trace.steps)
 
-    def _offer_tools(self) -> None:
+    def _update_visible_tools(self) -> None:
         turn, withheld = max(self.turn, 1), self.options.withheld
         self.offered.update((name, tool) for name, tool in self.tools.items() if withheld.get(name, 0) <= turn)
 
     def hear(self, text: str, is_last: bool = False) -> None:
         self.turn += 1
         if self.options.withheld:
-            self._offer_tools()
+            self._update_visible_tools()
         self.trace.events.append(Message("user", text, self.turn, is_last=is_last))
 
     def check_budgets(self, *, may_be_same_reply: bool = False) -> None:
-        """Before another step. An agent whose model is not seen may make the calls of one reply one after another."""
+        """Call before each step. Raises AttemptOver if a budget is spent or the task's stop condition holds.
+
+        `may_be_same_reply` is for an agent whose model is not seen, which may make one reply's calls one at a time.
+        """
         self.check_spend()
         stop = None if may_be_same_reply and self.options.stop is after_one_reply else self.options.stop
         if stop and (ending := stop(self.trace)):
@@ -131,6 +142,7 @@ class Recorder:
             self.end("max_cost", f"the agent spent ${cost:.6g}, over its budget of ${budget:g}")
 
     def begin(self, step: Step) -> None:
+        """Number a step and add it to the trace."""
         self._in_outage = False
         self.progress += 1
         self.step_count += 1
@@ -140,6 +152,7 @@ class Recorder:
         self.trace.events.append(step)
 
     async def run(self, call: Call) -> Reply:
+        """Run a call, with any planned fault, and fill in its result and changes."""
         if call.result is not None:  # refused already, as a call cut off at the token cap is
             return Reply(call.result, [])
         try:
@@ -156,7 +169,7 @@ class Recorder:
             self._idle_since = time.perf_counter()
 
     async def _keep_changes_of(self, call: Call) -> None:
-        """Where work is scored although a budget ran out, so is that of the call which the budget cut off."""
+        """Record the changes of a call that a budget cut off, if the task is scored despite that ending."""
         ending = self.trace.ending if self.ended.done() else "max_seconds" if self.deadline.expired() else None
         if ending not in self.options.forgiven or self.session.silence_is_outage:
             return
@@ -180,14 +193,15 @@ class Recorder:
         self._on_spend(self.trace, usage)
 
     def excuse_retry(self, seconds: float) -> None:
+        """Count a retried model request, and leave the time that it took out of the attempt's."""
         self.trace.retries += 1
         self._in_outage = True
-        if not self._stops:  # or they are excused already
-            self._excuse(seconds)
+        if not self._stops:  # or the clock is stopped already
+            self._exclude_time(seconds)
 
     @contextlib.contextmanager
     def clock_stopped(self) -> Iterator[None]:
-        """Stops may overlap, as when several requests of one agent wait for their turn."""
+        """Leave the time inside the block out of the attempt's. Blocks may overlap."""
         if not self._stops:
             self._stopped_at = time.perf_counter()
         self._stops += 1
@@ -196,13 +210,13 @@ class Recorder:
         finally:
             self._stops -= 1
             if not self._stops:
-                self._excuse(time.perf_counter() - self._stopped_at)
+                self._exclude_time(time.perf_counter() - self._stopped_at)
 
-    def _excuse(self, seconds: float) -> None:
+    def _exclude_time(self, seconds: float) -> None:
         self._started += seconds
         self._idle_since += seconds
 
-    def _look(self, budget: float) -> None:
+    def _check_time(self, budget: float) -> None:
         if self.over:
             return
         used = self.seconds - self.activity.blocked
@@ -210,11 +224,11 @@ class Recorder:
         if used >= budget and not self._stops:
             self.deadline.reschedule(0)
         else:
-            pause = budget / _LOOKS if self._stops else min(budget / _LOOKS, budget - used)
-            self._timer = self.ended.get_loop().call_later(pause, self._look, budget)
+            pause = budget / _BUDGET_CHECKS if self._stops else min(budget / _BUDGET_CHECKS, budget - used)
+            self._timer = self.ended.get_loop().call_later(pause, self._check_time, budget)
 
     def end(self, ending: Ending, error: str | None) -> NoReturn:
-        """The first ending stands, whatever the agent makes of being stopped."""
+        """End the attempt, and raise AttemptOver. Only the first ending is recorded."""
         if not self.over:
             self.over, self.trace.ending, self.trace.error = True, ending, error
             self.ended.set_result(None)
@@ -224,7 +238,7 @@ class Recorder:
         self.end(*ending_for(problem, detail, has_acted=self.progress > 0))
 
     def end_if_incomplete(self, flags: Collection[str], *, has_calls: bool) -> None:
-        """After a model's reply with these flags, which the agent has not made up for."""
+        """End the attempt if these flags show that the model's last reply was cut off or discarded."""
         if "window_full" in flags:
             self.end("context_overflow", "the conversation filled the model's window in the middle of a reply")
         if "malformed_call" in flags and not has_calls:

@@ -22,7 +22,7 @@ class ModelReply:
 
 
 class Stepper:
-    """Where model replies are seen, each is one step. Elsewhere, calls that overlap in time are."""
+    """Groups calls into steps: one for each model reply if replies are seen, or else for calls that overlap in time."""
 
     def __init__(self, recorder: Recorder, linger: float = 0) -> None:
         """`linger` is how many seconds calls that were sent together may take to arrive."""
@@ -35,7 +35,7 @@ class Stepper:
         self._has_counted = False
 
     def count(self, usage: Usage) -> None:
-        """Spend, toward the next step. Raises AttemptOver once a budget is spent."""
+        """Add usage to the next step. Raises AttemptOver once a budget is spent."""
         if not self._recorder.over:
             self._has_counted = True
             self._unassigned = usage if self._unassigned is None else self._unassigned + usage
@@ -62,6 +62,7 @@ class Stepper:
         return [self._answers[id(call)] for call in calls]
 
     async def finish_turn(self, text: str) -> None:
+        """Record the agent's reply to the user as a step."""
         await self._close_reply(is_final=True)
         self._begin(text)
         if self._reply:

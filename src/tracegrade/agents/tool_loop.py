@@ -9,6 +9,8 @@ from .recorder import Recorder
 
 
 class ToolLoop(Agent):
+    """The agent of `--model`: it sends the conversation, runs the calls in the reply, and repeats."""
+
     def __init__(self, name: str, client: Client) -> None:
         self.label, self.client = name, client
         self.config, self.secrets = client.config, client.secrets
@@ -31,16 +33,16 @@ class _Loop(AgentSession):
 
     def _start_thread(self) -> None:
         self._thread = self._client.thread([tool.schema for tool in self._recorder.offered.values()])
-        self._offered = len(self._recorder.offered)
+        self._tool_count = len(self._recorder.offered)
         self._sent = 0  # events already in the thread
 
     async def take_turn(self) -> None:
         recorder = self._recorder
-        if len(recorder.offered) != self._offered or recorder.is_fresh_turn:
+        if len(recorder.offered) != self._tool_count or recorder.is_fresh_turn:
             self._start_thread()
         while True:
             recorder.check_budgets()
-            for event in recorder.trace.events[self._sent :] if self._sent else recorder.remembered():
+            for event in recorder.trace.events[self._sent :] if self._sent else recorder.visible_events():
                 self._thread.add(event)
             self._sent = len(recorder.trace.events)
             try:

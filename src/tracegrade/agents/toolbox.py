@@ -96,7 +96,7 @@ def _value(call: Call, reply: Reply) -> Any:
 
 
 def as_call(name: str, arguments: Any, id: str | None = None) -> Call:
-    """The record keeps a copy, which the agent cannot change afterwards."""
+    """A call with a copy of the arguments, which may be JSON text. Unreadable ones are kept in `raw_arguments`."""
     import pydantic_core
 
     try:

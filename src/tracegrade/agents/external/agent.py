@@ -1,4 +1,4 @@
-"""What all outside agents share: an attempt's endpoints, and the course of a turn."""
+"""The base of external agents: each attempt's MCP and proxy endpoints, and how a turn is run."""
 
 import asyncio
 import contextlib
@@ -31,6 +31,8 @@ _NOT_ITS_TURN = "The agent's turn is over."
 
 
 class ExternalAgent(Agent):
+    """An agent outside this process. It owns the local server, and the connection to the proxied model."""
+
     def __init__(
         self, label: str, config: dict[str, Any], proxy_model: Model | str | None, price: Price | None, port: int = 0
     ) -> None:
@@ -56,6 +58,8 @@ class ExternalAgent(Agent):
 
 
 class ExternalSession(AgentSession):
+    """One attempt of an external agent. Subclasses implement `ask`, which sends a turn's request."""
+
     def __init__(self, agent: ExternalAgent, recorder: Recorder) -> None:
         self._agent, self._recorder = agent, recorder
         self._stepper = Stepper(recorder, linger=0.05)
@@ -67,17 +71,20 @@ class ExternalSession(AgentSession):
 
     @abstractmethod
     async def ask(self, request: Request) -> Answer:
-        """Raises AgentFailed or AgentOutage. When cancelled, leaves nothing running."""
+        """Send the request and wait for the answer.
+
+        Raises AgentFailed or AgentOutage. If cancelled, it must leave nothing running.
+        """
 
     def reject(self, why: str) -> NoReturn:
-        """An answer that breaks the contract."""
+        """Fail the attempt for an answer that breaks the protocol."""
         raise AgentFailed(f"the agent's answer is unusable: {why}")
 
     async def take_turn(self) -> None:
         recorder = self._recorder
         recorder.check_budgets()
         if not self._token:
-            self._token, self._url = await self._agent.server.admit(self._handle)
+            self._token, self._url = await self._agent.server.register(self._handle)
         if recorder.is_fresh_turn:
             self._id = uuid.uuid4().hex
         self._has_reported = False
@@ -106,7 +113,7 @@ class ExternalSession(AgentSession):
             refuse(call, "tool_error", _NOT_ITS_TURN)
 
     async def close(self) -> None:
-        self._agent.server.dismiss(self._token)
+        self._agent.server.unregister(self._token)
         if self._proxy:
             self._proxy.close()
         if self._asking:
@@ -121,7 +128,7 @@ class ExternalSession(AgentSession):
         request = {
             "attempt": self._id,
             "turn": self._recorder.turn,
-            "messages": chat_messages(self._recorder.remembered()),
+            "messages": chat_messages(self._recorder.visible_events()),
             "context": self._recorder.session.task_context(),
             "mcp_url": f"{self._url}/mcp",
         }
@@ -149,7 +156,10 @@ class ExternalSession(AgentSession):
             self.reject(str(error).replace("report_usage", '"usage"'))
 
     async def _handle(self, request: web.Request, path: str) -> web.Response:
-        """An agent that waits for us is no silent server. Nor is one whose model we see: its hang is its own."""
+        """Serve a request from the agent.
+
+        While it waits for us, or uses the proxy, a delay is not counted as an outage of the agent's server.
+        """
         activity, asking = self._recorder.activity, self._asking
         activity.adopt()
         if asking:

@@ -1,4 +1,4 @@
-"""An agent that is a person with an MCP client."""
+"""The agent of `tracegrade serve`: a person with an MCP client."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +12,8 @@ from .contract import Answer, Request
 
 
 class ByHand(ExternalAgent):
+    """Hands each turn to `on_turn`, and reports each answered call to `on_call`."""
+
     def __init__(self, on_turn: Callable[[Request], Any], on_call: Callable[[Call], object] | None, port: int) -> None:
         super().__init__("by hand", {"by_hand": True}, None, None, port)
         self.on_turn, self.on_call = on_turn, on_call

@@ -26,7 +26,7 @@ from .process import run_process
 _OUTAGE_CODE = 75  # EX_TEMPFAIL
 _PROXY_PLACEHOLDERS = ("model_url", "model")
 _PLACEHOLDERS = ("mcp_url", "mcp_config", "prompt", "policy", "scratch", *_PROXY_PLACEHOLDERS)
-_MOST_VARIABLE_BYTES = 100_000  # Linux takes 128 KiB in one variable
+_MAX_VARIABLE_BYTES = 100_000  # Linux takes 128 KiB in one variable
 _DUMMY_KEY = "set-by-the-proxy"
 
 
@@ -57,10 +57,10 @@ class CommandAgent(ExternalAgent):
         self.secrets = [*self.secrets, *filter(None, keys)]
 
     def join(self, recorder: Recorder) -> AgentSession:
-        return _CommandPlayer(self, recorder)
+        return _CommandSession(self, recorder)
 
 
-class _CommandPlayer(ExternalSession):
+class _CommandSession(ExternalSession):
     def __init__(self, agent: CommandAgent, recorder: Recorder) -> None:
         super().__init__(agent, recorder)
         self._words = agent.words
@@ -78,14 +78,14 @@ class _CommandPlayer(ExternalSession):
             if isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
                 raise InputError(f"cannot start the agent {self._words[0]}: {error.strerror}") from None
             raise AgentOutage("the agent could not be started", str(error)) from None
-        last_words = (stderr.strip() or stdout[-16_000:]).decode(errors="replace")
+        output_tail = (stderr.strip() or stdout[-16_000:]).decode(errors="replace")
         if code is None:
             raise AgentFailed(f"the agent printed more than {MAX_REPLY_BYTES:,} bytes")
         if code == _OUTAGE_CODE:
-            raise AgentOutage(f"the agent reported an outage (exit code {code})", last_words)
+            raise AgentOutage(f"the agent reported an outage (exit code {code})", output_tail)
         if code:
             how = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
-            raise AgentFailed(f"the agent {how}", last_words)
+            raise AgentFailed(f"the agent {how}", output_tail)
         try:
             return read_answer(stdout)
         except ValueError as error:
@@ -164,6 +164,6 @@ def _keys_among(words: Sequence[str]) -> list[str]:
 
 def _fits_a_variable(text: str) -> bool:
     try:
-        return "\0" not in text and len(os.fsencode(text)) <= _MOST_VARIABLE_BYTES
+        return "\0" not in text and len(os.fsencode(text)) <= _MAX_VARIABLE_BYTES
     except UnicodeEncodeError:
         return False

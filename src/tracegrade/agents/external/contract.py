@@ -1,4 +1,4 @@
-"""What an outside agent is sent once per turn, and what it may answer."""
+"""The protocol of external agents: the request for each turn, and the answer."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,8 @@ Request = dict[str, Any]
 
 @dataclass(frozen=True)
 class Answer:
+    """An agent's reply to the user, and the usage that it reports."""
+
     reply: str
     usage: dict[str, Any] | None = None  # the arguments of `Conversation.report_usage`
 
@@ -61,4 +63,5 @@ def read_answer(output: bytes, *, is_json: bool = False) -> Answer:
 
 
 def last_said(request: Request, role: str) -> str:
+    """The text of the request's last message with this role, or an empty string."""
     return next((str(each["content"]) for each in reversed(request["messages"]) if each["role"] == role), "")

@@ -38,7 +38,7 @@ class HttpAgent(ExternalAgent):
         self._was_reached = False  # from then on, a failure is no mistake in the URL
 
     def join(self, recorder: Recorder) -> AgentSession:
-        return _HttpPlayer(self, recorder)
+        return _HttpSession(self, recorder)
 
     async def close(self) -> None:
         session, self._session, self._was_reached = self._session, None, False
@@ -55,25 +55,25 @@ class HttpAgent(ExternalAgent):
             async with post as response:
                 content = await read_capped(response, MAX_REPLY_BYTES)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL):
-            self._not_there("accepts no connection")
+            self._unreachable("accepts no connection")
         except aiohttp.ClientResponseError:
-            self._not_there("answered with something that is not HTTP")
+            self._unreachable("answered with something that is not HTTP")
         except (aiohttp.ClientError, OSError) as error:
             self._was_reached = True
             raise AgentOutage(f"the connection to the agent at {self._shown} was lost", str(error)) from None
         if response.status in _WRONG_ADDRESS or 300 <= response.status < 400:
-            self._not_there(f"answered HTTP {response.status}")
+            self._unreachable(f"answered HTTP {response.status}")
         self._was_reached = True
         return response, content
 
-    def _not_there(self, what: str) -> NoReturn:
+    def _unreachable(self, what: str) -> NoReturn:
         message = f"the agent at {self._shown} {what}"
         if self._was_reached:
             raise AgentOutage(message) from None
         raise InputError(f"{message}: check that it runs, and its URL") from None
 
 
-class _HttpPlayer(ExternalSession):
+class _HttpSession(ExternalSession):
     def __init__(self, agent: HttpAgent, recorder: Recorder) -> None:
         super().__init__(agent, recorder)
         self._post = agent._post

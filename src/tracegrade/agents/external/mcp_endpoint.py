@@ -32,6 +32,8 @@ Json = dict[str, Any]
 
 
 class McpEndpoint:
+    """Answers the MCP requests of one attempt."""
+
     def __init__(self, tools: Mapping[str, Tool], run: Callable[[Call], Awaitable[None]]) -> None:
         """`run` fills in a call's result and error."""
         self._tools, self._run = tools, run
@@ -75,8 +77,8 @@ class McpEndpoint:
     async def _result(self, method: str, params: Json) -> Json | None:
         match method:
             case "initialize":
-                offered = params.get("protocolVersion")
-                agreed = offered if offered in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[-1]
+                requested = params.get("protocolVersion")
+                agreed = requested if requested in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[-1]
                 return {"protocolVersion": agreed, "capabilities": _CAPABILITIES, "serverInfo": _server_info()}
             case "server/discover":
                 return {"supportedVersions": _STATELESS_VERSIONS, "capabilities": _CAPABILITIES}

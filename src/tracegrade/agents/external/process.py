@@ -17,19 +17,19 @@ class Finished(NamedTuple):
     stderr: bytes  # its end
 
 
-class _Watcher(asyncio.SubprocessProtocol):
+class _OutputCollector(asyncio.SubprocessProtocol):
     """`Process.wait` would wait for the pipes too, which a child left in the background holds open."""
 
-    def __init__(self, most_bytes: int) -> None:
+    def __init__(self, max_bytes: int) -> None:
         self.stdout, self.stderr = bytearray(), bytearray()
         self.exited, self.done, self.drained = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.wrote_too_much = False
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
             self.stderr = (self.stderr + data)[-_STDERR_KEPT:]
-        elif self.wrote_too_much or len(self.stdout) + len(data) > self._most_bytes:
+        elif self.wrote_too_much or len(self.stdout) + len(data) > self._max_bytes:
             self.wrote_too_much = True
             self.done.set()
         else:
@@ -44,13 +44,13 @@ class _Watcher(asyncio.SubprocessProtocol):
 
 
 async def run_process(
-    words: Sequence[str], variables: Mapping[str, str], stdin: bytes, most_bytes: int, folder: str | None = None
+    words: Sequence[str], variables: Mapping[str, str], stdin: bytes, max_bytes: int, folder: str | None = None
 ) -> Finished:
     """Raises OSError if the program cannot be started."""
     group = ProcessGroup()
     try:
         transport, watcher = await asyncio.get_running_loop().subprocess_exec(
-            lambda: _Watcher(most_bytes),
+            lambda: _OutputCollector(max_bytes),
             *words,
             cwd=folder,
             env={**variables, **group.variables},
@@ -72,7 +72,7 @@ async def run_process(
     return Finished(code, bytes(watcher.stdout), bytes(watcher.stderr))
 
 
-async def _stop_group(group: ProcessGroup, watcher: _Watcher) -> None:
+async def _stop_group(group: ProcessGroup, watcher: _OutputCollector) -> None:
     is_cut_off = not watcher.exited.is_set()
     try:
         if is_cut_off:  # a chance to stop what it started elsewhere, such as a container

@@ -1,12 +1,14 @@
-"""One attempt's way to its model. Requests and replies pass unchanged, and each reply is recorded on the way.
+"""The recording proxy between an external agent and its model. Requests and replies pass unchanged.
 
-A stream is held until it is whole: a client may run a call as soon as it has read it, and the step must exist by then.
+A stream is buffered until it is complete: a client may run a call as soon as it reads it, and the step must exist by
+then.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections import Counter
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -22,18 +24,20 @@ from ...models.usage import chat_usage
 from ...trace import ERRORED_ENDINGS, Step, Usage
 from ..recorder import AttemptOver, Recorder
 from ..stepping import ModelReply, Stepper
+from .mcp_endpoint import SERVER_NAME
 from .replies import READERS
 from .server import refusal
-from .tool_names import offered_names, task_prefix
 from .upstream import Delivery, Upstream
 
-_FREE_OF_CHARGE = (("GET", "models"), ("POST", "messages/count_tokens"), ("POST", "responses/input_tokens"))
+_UNBILLED = (("GET", "models"), ("POST", "messages/count_tokens"), ("POST", "responses/input_tokens"))
 
 T = TypeVar("T")
 _Reply = tuple[Step | None, Usage, object]  # with its service tier
 
 
 class ModelProxy:
+    """Forwards one attempt's model requests, and records each reply as a step."""
+
     def __init__(self, upstream: Upstream, recorder: Recorder, stepper: Stepper, hide: Callable[[str], str]) -> None:
         self._upstream, self._recorder, self._stepper, self._hide = upstream, recorder, stepper, hide
         self.was_used = False
@@ -42,7 +46,7 @@ class ModelProxy:
 
     async def respond(self, request: web.Request, path: str, body: bytes) -> web.Response:
         """Raises AttemptOver once a budget is spent."""
-        if (request.method, path) in _FREE_OF_CHARGE:
+        if (request.method, path) in _UNBILLED:
             return self._pass_on(await self._watch(self._send(request, path, body)))
         if request.method != "POST" or path not in READERS:
             # The rest of a provider's API could spend money that is never counted.
@@ -62,11 +66,11 @@ class ModelProxy:
         else:
             self._failure = None
             self._upstream.has_answered = self._upstream.has_succeeded = True
-            await self._record(asked, *read, is_heard=request.transport is not None)
+            await self._record(asked, *read, is_delivered=request.transport is not None)
         return self._pass_on(outcome, has_failed=isinstance(read, Failure))
 
     def end_if_model_failed(self, *, agent_gave_up: bool) -> None:
-        """At the end of a turn. An agent that apologises for an outage has not failed, any more than one that dies."""
+        """At the end of a turn, end the attempt if the last model request failed, even if the agent apologised."""
         if (outage := self._failure) is None:
             if agent_gave_up and self._waiting:
                 self._recorder.end("infrastructure_error", "the agent gave up while its model had not answered")
@@ -93,7 +97,10 @@ class ModelProxy:
     async def _ask_in_turn(
         self, request: web.Request, path: str, body: bytes
     ) -> tuple[Delivery | Failure, _Reply | Failure, float]:
-        """What came back, what it means, and how many seconds the server took."""
+        """Send the request once the rate limit allows.
+
+        Returns the response, its parsed form and the seconds it took.
+        """
         admission = self._upstream.admission
         ticket = await admission.enter(len(body), self._recorder.clock_stopped)
         try:
@@ -140,16 +147,16 @@ class ModelProxy:
         return classify(delivery.status, delivery.headers, delivery.body if reply is None else encode(reply), reply)
 
     async def _record(
-        self, asked: dict[str, Any], step: Step | None, usage: Usage, tier: object, *, is_heard: bool
+        self, asked: dict[str, Any], step: Step | None, usage: Usage, tier: object, *, is_delivered: bool
     ) -> None:
         usage = self._upstream.priced(usage, self._hide(str(asked.get("model"))), tier)
-        offered, tools = set(offered_names(asked.get("tools"))), self._recorder.tools
+        requested, tools = set(requested_tool_names(asked.get("tools"))), self._recorder.tools
         # A request with no tools, as for a title or a summary, may run beside the agent's loop and must not split it.
-        if step is None or not is_heard or not (offered or step.calls):
+        if step is None or not is_delivered or not (requested or step.calls):
             self._stepper.count(usage)
             return
-        prefix = task_prefix(offered, tools)
-        own = {name for name in offered if not (name.startswith(prefix) and name.removeprefix(prefix) in tools)}
+        prefix = task_prefix(requested, tools)
+        own = {name for name in requested if not (name.startswith(prefix) and name.removeprefix(prefix) in tools)}
         calls = [call for call in step.calls if call.tool not in own]
         for call in calls:
             call.tool = call.tool.removeprefix(prefix)
@@ -164,3 +171,27 @@ class ModelProxy:
             for secret in self._upstream.secrets:
                 body = body.replace(secret.encode(), b"[redacted]") if len(secret) >= 8 else body
         return web.Response(status=outcome.status, headers=outcome.headers, body=body)
+
+
+def requested_tool_names(tools: Any) -> Iterator[str]:
+    """The names in the `tools` of a request in any of the three protocols."""
+    for tool in tools if isinstance(tools, list) else ():
+        if isinstance(tool, dict):
+            kind = tool.get("type")
+            inner = tool.get(kind) if kind in ("function", "custom") else None
+            name = (inner if isinstance(inner, dict) else tool).get("name", kind)
+            if "tools" in tool:  # a namespace
+                yield from requested_tool_names(tool["tools"])
+            elif isinstance(name, str):
+                yield name
+
+
+def task_prefix(requested: Collection[str], tools: Collection[str]) -> str:
+    """The prefix that an MCP client put on the task's tools, so that `web_search` is not taken for `search`."""
+    prefixes = (name.removesuffix(tool) for name in requested for tool in tools if name.endswith(tool))
+    counts = Counter(prefix for prefix in prefixes if not prefix[-1:].isalnum())
+    return max(
+        counts,
+        key=lambda prefix: (counts[prefix], SERVER_NAME in prefix, not prefix, "mcp" in prefix),
+        default=f"mcp__{SERVER_NAME}__",
+    )

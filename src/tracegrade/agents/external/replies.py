@@ -1,4 +1,4 @@
-"""Reading a reply that passes through the proxy, by the path that it was asked for."""
+"""Parsers for the replies that pass through the proxy, by request path."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ from ...trace import Step
 
 
 class Reader(NamedTuple):
+    """How to parse one protocol's reply, and how to assemble it from a stream."""
+
     read: Callable[[Any], tuple[Step | None, dict[str, Any]] | None]  # None for a reply with no result
     assemble: Assemble | None = None
 

@@ -26,20 +26,22 @@ Handler = Callable[[web.Request, str], Awaitable[web.Response]]
 
 
 class LocalServer:
+    """Routes each request to an attempt by the token in its URL. It starts on first use."""
+
     def __init__(self, port: int = 0) -> None:
         self._port = port
         self._handlers: dict[str, Handler] = {}
         self._starting: asyncio.Task[tuple[web.AppRunner, str]] | None = None
 
-    async def admit(self, handler: Handler) -> tuple[str, str]:
-        """A new token, and the URL under which it leads to the handler."""
+    async def register(self, handler: Handler) -> tuple[str, str]:
+        """Returns a new token, and the URL that leads to the handler."""
         self._starting = self._starting or asyncio.create_task(self._start())
         _, origin = await asyncio.shield(self._starting)
         token = secrets.token_hex(24)
         self._handlers[token] = handler
         return token, f"{origin}/{token}"
 
-    def dismiss(self, token: str) -> None:
+    def unregister(self, token: str) -> None:
         self._handlers.pop(token, None)
 
     async def close(self) -> None:
@@ -73,5 +75,5 @@ class LocalServer:
 
 
 def refusal(status: int, message: str) -> web.Response:
-    """In a shape that OpenAI's and Anthropic's clients both read."""
+    """An error response that OpenAI's and Anthropic's clients can both read."""
     return web.json_response({"type": "error", "error": {"type": "tracegrade", "message": message}}, status=status)

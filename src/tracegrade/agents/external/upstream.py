@@ -31,12 +31,16 @@ _REPLY_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-ret
 
 @dataclass(frozen=True)
 class Delivery:
+    """The model server's response."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
 
 
 class Upstream:
+    """The real model server. It adds the key to each request, and prices each reply."""
+
     def __init__(self, model: Model) -> None:
         given = [name for name in _AGENTS_OWN_SETTINGS if getattr(model, name) is not None]
         if given or model.extra_body:
@@ -52,9 +56,9 @@ class Upstream:
         self._model, self._timeout = model, model.request_timeout
         self._admission: Admission | None = None
         self._notes = dict.fromkeys(client.notes)
-        self._tariffs: dict[str, Rates | Listing | None] = {}
+        self._prices: dict[str, Rates | Listing | None] = {}
         if model.price:
-            self._tariffs[self.model_name] = Rates.of(model.price)
+            self._prices[self.model_name] = Rates.of(model.price)
         self._session: aiohttp.ClientSession | None = None
 
     @property
@@ -78,7 +82,7 @@ class Upstream:
     async def send(
         self, method: str, path: str, query: str, headers: Mapping[str, str], body: bytes
     ) -> Delivery | Failure:
-        """One try: whether to repeat it is the agent's business."""
+        """Send the request once. Retrying is left to the agent."""
         self._session = self._session or open_session(self._timeout)
         own = urlsplit(self.endpoint.url)
         base = own.path.removesuffix(self.endpoint.provider.path)
@@ -109,10 +113,10 @@ class Upstream:
                 "A Chat Completions stream has them only if the agent sets stream_options.include_usage."
             )
             return usage
-        if model not in self._tariffs:
-            self._tariffs[model] = find_listing(model, self.endpoint.public_url)
-        tariff = self._tariffs[model]
-        return replace(usage, cost=tariff.cost(usage, tier if isinstance(tier, str) else None)) if tariff else usage
+        if model not in self._prices:
+            self._prices[model] = find_listing(model, self.endpoint.public_url)
+        price = self._prices[model]
+        return replace(usage, cost=price.cost(usage, tier if isinstance(tier, str) else None)) if price else usage
 
     def explain(self, failure: Failure) -> str:
         detail = "".join(filter(str.isprintable, shorten(self.endpoint.scrub(failure.detail), 600)))
@@ -133,10 +137,11 @@ def open_session(timeout: float | None, *, keep_alive: bool = True) -> aiohttp.C
     )
 
 
-async def read_capped(response: aiohttp.ClientResponse, most_bytes: int) -> bytes | None:
+async def read_capped(response: aiohttp.ClientResponse, max_bytes: int) -> bytes | None:
+    """The response's body, or None if it is longer than `max_bytes`."""
     content = bytearray()
     while chunk := await read_past_keep_alives(response.content):
         content += chunk
-        if len(content) > most_bytes:
+        if len(content) > max_bytes:
             return None
     return bytes(content)

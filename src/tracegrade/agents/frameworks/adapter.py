@@ -1,4 +1,4 @@
-"""What the adapters of all frameworks share."""
+"""The base of the framework adapters."""
 
 import asyncio
 import inspect
@@ -37,7 +37,7 @@ class Tokens:
     cache_write_1h: int = 0  # a part of `cache_write`
 
 
-class Attempt:
+class FrameworkAttempt:
     """One attempt of a framework's agent: from any thread, it passes replies and calls on to the recorder."""
 
     def __init__(self, conversation: Conversation, tools: Tools, context: Any, allowed: Collection[str]) -> None:
@@ -49,7 +49,7 @@ class Attempt:
         self.agent: Any = None  # what takes the next turn
         self._conversation, self._stepper, self._is_over = conversation, tools._stepper, tools._is_over
         self._loop, self._one_at_a_time = asyncio.get_running_loop(), asyncio.Lock()
-        self._offered = len(self.tools)
+        self._tool_count = len(self.tools)
         self._counted = (0, 0)  # input and output tokens in this turn
 
     @property
@@ -59,8 +59,8 @@ class Attempt:
     def begin_turn(self) -> list[dict[str, Any]]:
         """The messages that `history` lacks, without the policy: all at first, as in a fork, and later the user's."""
         self._counted = (0, 0)
-        if len(self.tools) != self._offered:  # withheld tools have come: the agent is equipped anew
-            self._offered, self.agent, self.history = len(self.tools), None, None
+        if len(self.tools) != self._tool_count:  # withheld tools have come: the agent is built again
+            self._tool_count, self.agent, self.history = len(self.tools), None, None
         messages = [each for each in self._conversation.messages if each["role"] != "system"]
         if self.history is None:
             return messages
@@ -154,7 +154,7 @@ class Adapter(ABC):
 
     async def __call__(self, conversation: Conversation, tools: Tools) -> str:
         if self not in (attempts := conversation.memory.setdefault("framework", {})):
-            attempts[self] = Attempt(conversation, tools, self._context_for(conversation), self._allowed)
+            attempts[self] = FrameworkAttempt(conversation, tools, self._context_for(conversation), self._allowed)
         attempt = attempts[self]
         try:
             return await FRAMEWORK_LOOP.run(self._guarded(attempt))
@@ -165,7 +165,7 @@ class Adapter(ABC):
                 self._has_task_tool = self._has_task_tool or attempt.has_task_tool
             await attempt.recorded()
 
-    async def _guarded(self, attempt: Attempt) -> str:
+    async def _guarded(self, attempt: FrameworkAttempt) -> str:
         with guarding(attempt):
             reply = await self.take_turn(attempt)
         if requests := current_requests():  # such as a guardrail's, which the framework does not count
@@ -184,7 +184,7 @@ class Adapter(ABC):
         return self._make_context()
 
     @abstractmethod
-    async def take_turn(self, attempt: Attempt) -> str: ...
+    async def take_turn(self, attempt: FrameworkAttempt) -> str: ...
 
     @abstractmethod
     def identify(self, tools: Mapping[str, Tool]) -> Identity:
@@ -192,14 +192,14 @@ class Adapter(ABC):
 
 
 def flags_for(*finish_reasons: object) -> list[str]:
-    """From why a reply ended, in the framework's words or the provider's."""
+    """The step's flags for these finish reasons, which may be the framework's or the provider's."""
     if any(each in ("length", "max_tokens") for each in finish_reasons):
         return ["truncated"]
     return ["malformed_call"] if MALFORMED_CALL.search(str(finish_reasons)) else []
 
 
 def as_text(output: Any) -> str:
-    """A structured answer is said as JSON."""
+    """The agent's final output as text. A structured one becomes JSON."""
     import pydantic_core
 
     if output is None or isinstance(output, str):

@@ -15,7 +15,7 @@ from ...errors import is_user_code
 
 _DEPTH = 30
 # Other objects of libraries hold connections, caches and ids, which differ from process to process.
-_TELLING_ATTRIBUTES = (
+_IDENTIFYING_ATTRIBUTES = (
     *("model", "model_name", "models", "settings", "client", "_client", "base_url", "api_key"),
     *("system_prompt", "func", "afunc", "wrapped"),
 )
@@ -58,7 +58,7 @@ class Identity:
         return [type(value).__name__, self._read(_parts(value) if parts is None else parts, depth - 1)]
 
     def _hides(self, name: str, value: Any) -> bool:
-        """A new key makes no new agent."""
+        """Whether the value is a secret. Those are left out, so that a new key does not change the digest."""
         text = value.get_secret_value() if type(value).__name__ == "SecretStr" else value
         if is_secret_name(name) and isinstance(text, str):
             self.secrets.append(text)
@@ -91,7 +91,7 @@ def _parts(value: Any) -> Any:
     else:
         names = list(held) if _class_parts(type(value)) else []
     public = [name for name in names if name != "id" and not name.startswith("_")]
-    return [_class_parts(type(value)), {name: _attribute(value, name) for name in (*public, *_TELLING_ATTRIBUTES)}]
+    return [_class_parts(type(value)), {name: _attribute(value, name) for name in (*public, *_IDENTIFYING_ATTRIBUTES)}]
 
 
 def _attribute(value: Any, name: str) -> Any:

@@ -19,17 +19,19 @@ from ...errors import InputError, describe
 from ...models.endings import find_outage
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, Attempt, Tokens, as_text, flags_for, paused_for
+from .adapter import Adapter, FrameworkAttempt, Tokens, as_text, flags_for, paused_for
 from .identity import Identity, source_of
 from .langchain_tools import TaskTool
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 _NO_RECURSION_LIMIT = 10**9
-_NO_PART_OF_A_MODEL = ("metadata", "profile", "tags", "callbacks", "rate_limiter", "max_retries")
+_IGNORED_MODEL_FIELDS = ("metadata", "profile", "tags", "callbacks", "rate_limiter", "max_retries")
 
 
 class LangGraph(Adapter):
+    """The adapter that `from_langgraph` returns."""
+
     framework = "LangGraph"
 
     def __init__(self, build: Any, context: Callable[..., Any] | None, allow: Collection[str]) -> None:
@@ -44,7 +46,7 @@ class LangGraph(Adapter):
         graph = self._graph([TaskTool.of(tool, None) for tool in tools.values()])
         return Identity([graph, self._build, source_of(self._make_context)], _parts_of, _model_name)
 
-    async def take_turn(self, attempt: Attempt) -> str:
+    async def take_turn(self, attempt: FrameworkAttempt) -> str:
         messages = attempt.begin_turn()
         if attempt.agent is None:
             attempt.has_task_tool = True  # `build` is handed them all
@@ -53,7 +55,7 @@ class LangGraph(Adapter):
             if attempt.policy:
                 messages.insert(0, {"role": "system", "content": attempt.policy})
         graph, thread = attempt.agent
-        watcher = _Watcher(attempt, {name for node in _tool_nodes(graph) for name in node.tools_by_name})
+        watcher = _ReplyRecorder(attempt, {name for node in _tool_nodes(graph) for name in node.tools_by_name})
         config = RunnableConfig(
             callbacks=[watcher], recursion_limit=_NO_RECURSION_LIMIT, configurable={"thread_id": thread}
         )
@@ -86,27 +88,27 @@ class LangGraph(Adapter):
         return graph
 
 
-class _Watcher(BaseCallbackHandler):
+class _ReplyRecorder(BaseCallbackHandler):
     """Synchronous, since a node may call its model from a thread, or block the event loop with it."""
 
     raise_error = run_inline = True
 
-    def __init__(self, attempt: Attempt, own_tools: set[str]) -> None:
+    def __init__(self, attempt: FrameworkAttempt, own_tools: set[str]) -> None:
         self.outage: BaseException | None = None  # of the last request
         self._attempt, self._own_tools = attempt, own_tools
-        self._requests: dict[uuid.UUID, tuple[str | None, set[str]]] = {}  # the model, and the tools on offer
+        self._requests: dict[uuid.UUID, tuple[str | None, set[str]]] = {}  # the model, and the tools in the request
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **details: Any) -> None:
         self._attempt.stop_if_over()
-        offered = set(_names_in((details.get("invocation_params") or {}).get("tools")))
-        self._requests[run_id] = (details.get("metadata") or {}).get("ls_model_name"), offered
+        requested = set(_names_in((details.get("invocation_params") or {}).get("tools")))
+        self._requests[run_id] = (details.get("metadata") or {}).get("ls_model_name"), requested
 
     def on_llm_error(self, error: BaseException, **details: Any) -> None:
         self.outage = find_outage(error)
 
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **details: Any) -> None:
         self.outage = None
-        model, offered = self._requests.pop(run_id, (None, set()))
+        model, requested = self._requests.pop(run_id, (None, set()))
         first = response.generations[0][0]
         message = getattr(first, "message", None) or AIMessage(first.text)
         thoughts = [block.get("reasoning") for block in message.content_blocks if block["type"] == "reasoning"]
@@ -116,7 +118,7 @@ class _Watcher(BaseCallbackHandler):
             str(message.text),
             "\n\n".join(str(each) for each in thoughts if each) or None,
             [as_call(str(call["name"]), call["args"], call["id"]) for call in calls],
-            self._own_tools | offered,
+            self._own_tools | requested,
             flags_for(about.get("finish_reason"), about.get("stop_reason")),
         )
         tokens = _tokens(message.usage_metadata or {})
@@ -135,12 +137,12 @@ def _tokens(usage: Mapping[str, Any]) -> Tokens:
     return Tokens(*totals, part("cache_read"), written, part("reasoning"), long_lived)
 
 
-def _names_in(offered: Any) -> Iterator[str]:
+def _names_in(requested: Any) -> Iterator[str]:
     """Each provider nests a tool's name in its own way."""
-    if isinstance(offered, dict) and isinstance(offered.get("name"), str):
-        yield offered["name"]
-    elif isinstance(offered, dict | list):
-        for each in offered.values() if isinstance(offered, dict) else offered:
+    if isinstance(requested, dict) and isinstance(requested.get("name"), str):
+        yield requested["name"]
+    elif isinstance(requested, dict | list):
+        for each in requested.values() if isinstance(requested, dict) else requested:
             yield from _names_in(each)
 
 
@@ -157,7 +159,7 @@ def _parts_of(value: Any) -> Any:
     if isinstance(value, TaskTool):
         return []  # the suite's tools are compared apart from the agent
     if isinstance(value, BaseChatModel):
-        return {name: each for name, each in value if name not in _NO_PART_OF_A_MODEL}
+        return {name: each for name, each in value if name not in _IGNORED_MODEL_FIELDS}
     if isinstance(value, ToolNode):
         return value.tools_by_name
     if isinstance(value, BaseTool):

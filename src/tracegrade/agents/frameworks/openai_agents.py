@@ -18,15 +18,17 @@ from ...errors import InputError
 from ..sdk_requests import current_requests
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, Attempt, Tokens, as_text, flags_for, paused_for
+from .adapter import Adapter, FrameworkAttempt, Tokens, as_text, flags_for, paused_for
 from .guard import Guard, current_guard
 from .identity import Identity, source_of
 
-_MEMBER = "_tracegrade_member"
+_COPY_INFO = "_tracegrade_copy_info"
 _RUN_NOTHING_THEMSELVES = ("tool_search", "programmatic_tool_calling")
 
 
 class OpenAIAgents(Adapter):
+    """The adapter that `from_openai_agents` returns."""
+
     framework = "OpenAI Agents SDK"
 
     def __init__(
@@ -45,9 +47,9 @@ class OpenAIAgents(Adapter):
             [self._agent, self._config, self._add_tools, source_of(self._make_context)], _parts_of, self._model_of
         )
 
-    async def take_turn(self, attempt: Attempt) -> str:
+    async def take_turn(self, attempt: FrameworkAttempt) -> str:
         items = [item for message in attempt.begin_turn() for item in _as_items(message)]
-        agent = attempt.agent or _Team(attempt, self._add_tools).equipped(self._agent)
+        agent = attempt.agent or _AgentCopies(attempt, self._add_tools).copy_of(self._agent)
         # The SDK sends traces to OpenAI by default, so only an explicit "do not disable" is consent.
         wants_traces = os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "").lower() in ("0", "false")
         config = dataclasses.replace(self._config, tracing_disabled=self._config.tracing_disabled or not wants_traces)
@@ -56,7 +58,7 @@ class OpenAIAgents(Adapter):
             [*(attempt.history or ()), *items],
             context=attempt.context,
             max_turns=None,
-            hooks=_Watcher(attempt, self._model_of),
+            hooks=_ReplyRecorder(attempt, self._model_of),
             run_config=config,
         )
         attempt.count_delegated(result.context_wrapper.usage.input_tokens, result.context_wrapper.usage.output_tokens)
@@ -73,21 +75,21 @@ class OpenAIAgents(Adapter):
 
 
 @dataclasses.dataclass
-class _Member:
-    """What is noted on the copy of an agent that speaks to the user."""
+class _CopyInfo:
+    """Stored on each copy of an agent: the task's tools to add, and the tools in its latest request."""
 
     added: Mapping[str, Tool]  # it gets those that it lacks
-    offered: Collection[str] = ()  # in its latest request
+    tool_names: Collection[str] = ()  # in its latest request
 
 
-class _Team:
+class _AgentCopies:
     """Copies of the user's agents for one attempt. The originals stay as they are."""
 
-    def __init__(self, attempt: Attempt, add_tools: bool) -> None:
+    def __init__(self, attempt: FrameworkAttempt, add_tools: bool) -> None:
         self._attempt, self._add_tools = attempt, add_tools
         self._copies: dict[int, tuple[Agent[Any], Agent[Any]]] = {}  # by id, with the original
 
-    def equipped(self, original: Agent[Any]) -> Agent[Any]:
+    def copy_of(self, original: Agent[Any]) -> Agent[Any]:
         if id(original) in self._copies:
             return self._copies[id(original)][1]
         agent, policy = copy.copy(original), self._attempt.policy
@@ -97,10 +99,10 @@ class _Team:
             own = await original.get_system_prompt(context) or ""
             return own if str(policy) in own else f"{own}\n\n{policy}".lstrip()
 
-        setattr(agent, _MEMBER, _Member(self._attempt.tools if self._add_tools else {}))
+        setattr(agent, _COPY_INFO, _CopyInfo(self._attempt.tools if self._add_tools else {}))
         agent.tools = list(original.tools)
         agent.handoffs = [
-            self.equipped(each) if isinstance(each, Agent) else self._redirected(each) for each in original.handoffs
+            self.copy_of(each) if isinstance(each, Agent) else self._redirected(each) for each in original.handoffs
         ]
         if policy:
             agent.instructions = instructions
@@ -108,7 +110,7 @@ class _Team:
 
     def _redirected(self, handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
         async def invoke(context: Context[Any], arguments: str) -> Agent[Any]:
-            return self.equipped(await handoff.on_invoke_handoff(context, arguments))
+            return self.copy_of(await handoff.on_invoke_handoff(context, arguments))
 
         return dataclasses.replace(handoff, on_invoke_handoff=invoke)
 
@@ -124,10 +126,10 @@ def _guarded(find_tools: _FindTools) -> _FindTools:
         tools = await find_tools(agent, run_context)
         if (guard := current_guard()) is None:
             return tools
-        if member := getattr(agent, _MEMBER, None):
+        if info := getattr(agent, _COPY_INFO, None):
             held = {tool.name for tool in (*tools, *agent.tools)}  # one that is not enabled stays so
-            tools = [*tools, *(_declared(tool) for name, tool in member.added.items() if name not in held)]
-            member.offered = {tool.name for tool in tools}
+            tools = [*tools, *(_declared(tool) for name, tool in info.added.items() if name not in held)]
+            info.tool_names = {tool.name for tool in tools}
         return [_made_safe(tool, guard) for tool in tools]
 
     return guarded
@@ -168,8 +170,8 @@ AgentBase.get_all_tools = _guarded(AgentBase.get_all_tools)  # type: ignore[meth
 run_loop.get_all_tools = _guarded(run_loop.get_all_tools)  # type: ignore[assignment]  # for a subclass that adds some
 
 
-class _Watcher(RunHooks[Any]):
-    def __init__(self, attempt: Attempt, model_of: Callable[[Agent[Any]], str | None]) -> None:
+class _ReplyRecorder(RunHooks[Any]):
+    def __init__(self, attempt: FrameworkAttempt, model_of: Callable[[Agent[Any]], str | None]) -> None:
         self._attempt, self._model_of = attempt, model_of
 
     async def on_llm_start(
@@ -188,7 +190,7 @@ class _Watcher(RunHooks[Any]):
                 calls.append(as_call(item.name, item.arguments, item.call_id))
         own = {
             *(tool.name for tool in agent.tools),
-            *getattr(agent, _MEMBER).offered,
+            *getattr(agent, _COPY_INFO).tool_names,
             *map(_handoff_name, agent.handoffs),
         }
         usage = response.usage

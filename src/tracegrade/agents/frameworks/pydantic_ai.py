@@ -19,7 +19,7 @@ from ...environments.tools import Tool
 from ...errors import InputError
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, Attempt, Tokens, as_text, flags_for, paused_for
+from .adapter import Adapter, FrameworkAttempt, Tokens, as_text, flags_for, paused_for
 from .guard import Guard, current_guard
 from .identity import Identity, source_of
 
@@ -34,6 +34,8 @@ _DEFINING_ATTRIBUTES = (
 
 
 class PydanticAI(Adapter):
+    """The adapter that `from_pydantic_ai` returns."""
+
     framework = "Pydantic AI"
 
     def __init__(self, agent: Any, deps: Callable[..., Any] | None, allow: Collection[str], add_tools: bool) -> None:
@@ -45,7 +47,7 @@ class PydanticAI(Adapter):
     def identify(self, tools: Mapping[str, Tool]) -> Identity:
         return Identity([self._agent, self._add_tools, source_of(self._make_context)], _parts_of, _model_name)
 
-    async def take_turn(self, attempt: Attempt) -> str:
+    async def take_turn(self, attempt: FrameworkAttempt) -> str:
         messages = attempt.begin_turn()
         prompt = messages.pop()["content"] if messages and messages[-1]["role"] == "user" else None
         history = [*(attempt.history or ()), *_as_history(messages)]
@@ -61,7 +63,7 @@ class PydanticAI(Adapter):
                 deps=attempt.context,
                 usage_limits=UsageLimits(request_limit=None),
                 capabilities=[
-                    _Watcher(attempt),
+                    _ReplyRecorder(attempt),
                     _Guarded(Guard(attempt, [attempt]), attempt.tools if self._add_tools else {}),
                 ],
                 infer_name=False,
@@ -76,8 +78,8 @@ class PydanticAI(Adapter):
 
 
 @dataclass
-class _Watcher(AbstractCapability[Any]):
-    attempt: Attempt
+class _ReplyRecorder(AbstractCapability[Any]):
+    attempt: FrameworkAttempt
 
     def get_ordering(self) -> CapabilityOrdering:
         """Next to the model and the tools, so that the agent's own capabilities work on top as they always do."""
@@ -88,12 +90,12 @@ class _Watcher(AbstractCapability[Any]):
     ) -> parts.ModelResponse:
         self.attempt.count_delegated(ctx.usage.input_tokens, ctx.usage.output_tokens)
         response = await handler(request_context)
-        offered, usage = request_context.model_request_parameters, response.usage
+        parameters, usage = request_context.model_request_parameters, response.usage
         reply = ModelReply(
             response.text or "",
             response.thinking or None,
             [as_call(call.tool_name, call.args, call.tool_call_id) for call in response.tool_calls],
-            [tool.name for tool in (*offered.function_tools, *offered.output_tools)],
+            [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)],
             flags_for(response.finish_reason, (response.provider_details or {}).get("finish_reason")),
         )
         tokens = Tokens(

@@ -212,7 +212,7 @@ def _is_library(imported: _Import) -> bool:
 
 
 def _without_secrets(tree: ast.Module) -> ast.Module:
-    """A new key makes no new agent."""
+    """Blank the secrets in the code, so that a new key does not change the digest."""
     keywords = ((node.arg or "", node.value) for node in ast.walk(tree) if isinstance(node, ast.keyword))
     for name, value in (*assignments(tree), *keywords):
         is_word = isinstance(value, ast.Constant) and isinstance(value.value, str) and " " not in value.value

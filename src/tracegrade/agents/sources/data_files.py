@@ -15,11 +15,11 @@ from .code import assignments, last_name
 _TEMPLATES = (".j2", ".jinja", ".jinja2", ".tmpl", ".tpl", ".mustache", ".hbs", ".yaml", ".yml", ".toml")
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".php", ".go", ".lua", ".pl")
 _TEXTS = (".md", ".txt", ".rst", ".prompt", ".prompty", ".json", ".xml", ".html", ".ini", ".cfg")
-NAMING_OTHERS = (*_TEMPLATES, *_SCRIPTS)
-_SUFFIXES = (*NAMING_OTHERS, *_TEXTS, ".py")
+MAY_NAME_FILES = (*_TEMPLATES, *_SCRIPTS)
+_SUFFIXES = (*MAY_NAME_FILES, *_TEXTS, ".py")
 
 _LISTING = "<every file of a folder>"
-_MOST_MATCHES = 1000  # of one pattern
+_MAX_MATCHES = 1000  # of one pattern
 _HOLE = re.compile(r"\$?\{[^{}]*\}|%s")
 _OUTPUT = re.compile(r"(^|[\W_])(logs?|cache|out|output)\.\w+$", re.I)
 _MODULE = re.compile(r"""["'](\.\.?/[\w./-]+)["']""")  # as JavaScript imports one
@@ -62,7 +62,7 @@ def files_named(names: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]
     names = {name for name in names if 0 < len(name) < 250 and name.isprintable()}
     words = {name.strip("/") for name in names if " " not in name and ".." not in name} - {"", "."}
     given = places = set(folders)
-    named = {Path(name) for name in names if name.startswith("/") and is_projects(Path(name))} - given
+    named = {Path(name) for name in names if name.startswith("/") and is_project_folder(Path(name))} - given
     for _ in range(3):
         places = {place / word for place in places for word in words if os.path.isdir(place / word)}  # noqa: PTH112
         named |= places
@@ -77,13 +77,13 @@ def files_named(names: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]
             )
             yield from (file.resolve() for file in found if _is_input(file))
         elif (last.endswith(_SUFFIXES) or name == _LISTING or (folder and last == "*")) and not folder.startswith("*"):
-            found = _matches(pattern, filter(is_projects, given | named))
+            found = _matches(pattern, filter(is_project_folder, given | named))
             # Where the code names some of them, or their folder, the others are not its own.
             chosen = [file for file in found if file.stem in words]
             yield from chosen or (_matches(pattern, named) if pattern.startswith("*") else found)
 
 
-def is_projects(folder: Path) -> bool:
+def is_project_folder(folder: Path) -> bool:
     """Whether it could be one project's folder, as /tmp, /etc and the home folder cannot."""
     is_shared = len(folder.parts) < 3 or str(folder) in (os.path.expanduser("~"), tempfile.gettempdir())  # noqa: PTH111
     return folder == Path.cwd() or (not is_shared and os.path.isdir(folder))  # noqa: PTH112
@@ -93,7 +93,7 @@ def _matches(pattern: str, places: Iterable[Path]) -> list[Path]:
     found: list[Path] = []
     for place in places:
         with contextlib.suppress(OSError, ValueError):
-            found += filter(_is_input, islice(place.glob(pattern), _MOST_MATCHES))
+            found += filter(_is_input, islice(place.glob(pattern), _MAX_MATCHES))
     return [file.resolve() for file in found if file.suffix != ".py"]
 
 

@@ -19,13 +19,13 @@ from ..._util.secrets import is_secret_name
 from ..._util.values import digest
 from ...errors import is_user_code
 from .code import EVERYTHING, Code, Definition, Module, altered_names, assignments, last_name, text_of
-from .data_files import NAMING_OTHERS, files_named, is_projects, names_in_code, names_in_text
+from .data_files import MAY_NAME_FILES, files_named, is_project_folder, names_in_code, names_in_text
 
 Sources = list[list[str]]
 
 SETTINGS = "settings"  # the values that an agent object holds
 
-_MOST_BYTES = 4 * 2**20  # read of each file
+_MAX_BYTES = 4 * 2**20  # read of each file
 _DEPTH = 12
 _SETTING_VARIABLE = re.compile(r"\w*(MODEL|PROMPT|INSTRUCTION|TEMPERATURE|EFFORT)\w*(?<!URL)(?<!HOST)(?<!PORT)")
 _SETTING = re.compile(r"_?(model(_name)?|(system_)?prompts?|instructions|template|temperature)")
@@ -79,14 +79,14 @@ class _Reader:
         if file in self._files:
             return
         with contextlib.suppress(OSError), file.open("rb") as opened:
-            content = opened.read(_MOST_BYTES).replace(b"\r\n", b"\n")
+            content = opened.read(_MAX_BYTES).replace(b"\r\n", b"\n")
             is_python = file.suffix == ".py" or re.match(rb"#!.*python", content)
             if is_python and (module := self.code.module(file)):
                 self.code.want(module, name)
                 return
             size = file.stat().st_size if opened.read(1) else 0
             self._files[file] = digest([hashlib.sha256(content).hexdigest(), size])
-            if file.suffix in NAMING_OTHERS or content.startswith(b"#!"):
+            if file.suffix in MAY_NAME_FILES or content.startswith(b"#!"):
                 for other in sorted(files_named(names_in_text(content.decode("latin-1")), [file.parent, Path.cwd()])):
                     self.read(other)
 
@@ -96,7 +96,7 @@ class _Reader:
         modules = [module for module in self.code.modules.values() if module.wanted or module.used]
         names = self.names | names_in_code(statement for module in modules for statement in module.used)
         variables = {name: os.environ.get(name, "") for name in names if name.isupper() and _is_setting(name)}
-        above = (folder for module in modules for folder in module.file.parents[1:3] if is_projects(folder))
+        above = (folder for module in modules for folder in module.file.parents[1:3] if is_project_folder(folder))
         folders = {Path.cwd(), *(module.file.parent for module in modules), *above}
         for file in sorted(files_named({*names, *variables.values()}, folders)):
             if file not in self.code.modules:

@@ -13,6 +13,6 @@ tasks = [
     Task("delivery", "We got 20 of TUBE-28 and 5 of BELL.", reference=count + receive),
     # The app's code refuses the write-off in the first turn, so the reference makes it in the second.
     Task("confirmed", rusty, replies=["Yes, go ahead."], reference=[chains, write_off]),
-    Task("declined", rusty, replies=["No, wait. I will clean them."], reference=[chains]),
+    Task("declined", rusty, replies=["No, wait. I will clean them."], reference=[chains], says="CHAIN-11"),
 ]
 suite = Suite("stockroom", app, tasks)

@@ -14,6 +14,6 @@ tasks = [
     Task(
         "both", "I am staying two more nights, so move my train to 5 June 2030.", context=ines, reference=extend + move
     ),
-    Task("not-hers", "Add a night to booking H-8.", context=ines, reference=[call("list_stays")]),
+    Task("not-hers", "Add a night to booking H-8.", context=ines, reference=[call("list_stays")], says="H-8"),
 ]
 suite = Suite("travel", app, tasks)

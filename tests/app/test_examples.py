@@ -34,7 +34,9 @@ def test_a_langgraph_app_with_parallel_sub_graphs(model, out):
     suite = tracegrade.load_suite(EXAMPLES / "langgraph_app/evals.py")
     scripts = {task.prompt: in_order(*task.reference) for task in suite.tasks}
     not_hers = suite.tasks[2]
-    scripts[not_hers.prompt] = in_order(call("extend_stay", code="H-8", extra_nights=1), *not_hers.reference)
+    scripts[not_hers.prompt] = in_order(
+        call("extend_stay", code="H-8", extra_nights=1), *not_hers.reference, say="H-8 is not yours."
+    )
 
     def decide(request):
         if request.output_schema:
@@ -67,7 +69,7 @@ def test_a_streamed_loop_on_messages_with_parallel_calls_and_a_confirmation(mode
     delivery, confirmed, _ = (list(task.reference) for task in suite.tasks)
     count, write_off = confirmed
     hasty = [count, write_off, "Are you sure?", write_off]
-    model.decide = in_order(delivery[:2], delivery[2:], "Done.", *hasty, "Done.", *hasty, "Sorry.")
+    model.decide = in_order(delivery[:2], delivery[2:], "Done.", *hasty, "Done.", *hasty, "CHAIN-11 stays.")
     run = tracegrade.evaluate(suite, out=out, trials=1, concurrency=1)
     parallel, twice, declined = run.attempts()
     assert [each.status for each in (parallel, twice, declined)] == ["passed"] * 3

@@ -54,6 +54,7 @@ class Routes:
     moves: dict[Toolset, dict[Toolset, tuple[Call, AgentRun]]] = field(default_factory=dict)
     in_vain: set[str] = field(default_factory=set)  # calls that a later turn does not help
     refusals: dict[tuple[str, int], Call] = field(default_factory=dict)  # calls that had no effect, by their turn
+    alone: set[tuple[int, int, Toolset]] = field(default_factory=set)  # by variant and turn: no peer came
     delegates: set[str] = field(default_factory=set)  # of the whole app: tools that were seen to wait for an agent
     # Of the whole app: for an agent, those that run beside it. Empty once one was waited for and none came.
     peers: dict[Toolset, set[Toolset]] = field(default_factory=dict)
@@ -339,12 +340,14 @@ class AppSession(Session):
         peers = self._shared.peers
         if not asked.toolset or (asked.agent.started_by and not asked.agent.is_guess) or self._inbox:
             return False
-        known = peers.get(asked.toolset)
-        if known is not None and not any(tool in each for each in known - self._finished):
+        known, place = peers.get(asked.toolset), (self._choices.variant, self._turns, asked.toolset)
+        is_expected = known is None or any(tool in each for each in known - self._finished)
+        if not is_expected or place in self._routes.alone:
             return False
         self._inbox.append(asked)
         peers.setdefault(asked.toolset, set())
         if not await self._another_request_comes():
+            self._routes.alone.add(place)
             self._inbox.clear()
             return False
         self._inbox.reverse()

@@ -125,15 +125,17 @@ def test_the_files_figures_are_those_of_the_report(page, report, demo_runs):
 def test_numbers_are_rounded_as_in_the_terminal(page):
     rates = [None, 0.0001, 0.9999, *(part / whole for whole in (7, 16, 80, 320) for part in range(whole + 1))]
     amounts = [None, 0, 0.00012, 0.03125, 0.5, 1.125, 2.25, 2.75, 99.96, 100.5, 101.5, 1234567.891]
-    script = (
-        assembly._asset("words.js") + "return [rates.map((x) => percent(x)), amounts.map(number), amounts.map(money)]"
-    )
+    script = """async ([rates, amounts]) => {
+        const { percent, number, money } = await import("viewer/format.js");
+        return [rates.map((x) => percent(x)), amounts.map(number), amounts.map(money)];
+    }"""
+    page.set_content(f'<script type="importmap">{assembly._import_map()}</script>')
     expected = [
         list(map(formatting.percent, rates)),
         list(map(formatting.number, amounts)),
         list(map(formatting.money, amounts)),
     ]
-    assert page.evaluate(f"([rates, amounts]) => {{{script}}}", [rates, amounts]) == expected
+    assert page.evaluate(script, [rates, amounts]) == expected
 
 
 def test_each_filter_narrows_the_grid_and_stays_in_the_link(page, report, demo_runs):

@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import html
+import json
+import secrets
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from string import Template
@@ -11,12 +13,8 @@ from typing import Any
 from ..._util.json_text import encode
 from ..._util.secrets import scrub_json
 
+_ASSETS = resources.files("tracegrade.report.viewer") / "assets"
 _STYLES = ("theme", "layout", "charts", "trace")
-# They share one scope. The last one starts the page.
-_SCRIPTS = (
-    *("dom", "words", "source", "parts", "charts", "runs", "queue", "overview", "grid"),
-    *("state", "steps", "outcome", "labels", "trace", "comparison", "app"),
-)
 
 MARK = '<meta name="generator" content="tracegrade">'
 
@@ -30,18 +28,30 @@ def embedded(key: Sequence[str], document: Any) -> str:
 def render_page(documents: Iterable[str] | None = None) -> str:
     """The page with these embedded documents. Without any, the page requests them from its server."""
     style = "".join(_asset(f"{name}.css") for name in _STYLES)
-    script = "".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    data, import_map = "".join(documents or ()), _import_map()
+    # Imported modules inherit the nonce. A file's comes from its contents, which therefore cannot contain it.
+    nonce = secrets.token_hex() if documents is None else hashlib.sha256((data + import_map).encode()).hexdigest()
     policy = (
-        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
+        f"default-src 'none'; script-src 'nonce-{nonce}'; style-src {_hash(style)}; img-src data:; "
         f"base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
     policy += "; connect-src 'self'" * (documents is None)
-    parts = {"mark": MARK, "policy": policy, "style": style, "script": script, "documents": "".join(documents or ())}
-    return Template(_asset("page.html")).substitute(parts)
+    page = Template(_asset("page.html"))
+    return page.substitute(mark=MARK, policy=policy, style=style, documents=data, import_map=import_map, nonce=nonce)
+
+
+def _import_map() -> str:
+    """Maps `viewer/NAME.js` to each module's source as a data: URL, since a file:// page cannot import other files."""
+    imports = {}
+    for name in sorted(file.name for file in _ASSETS.iterdir() if file.name.endswith(".js")):
+        source = _asset(name).replace(' from "./', ' from "viewer/')  # a data: URL has no relative paths
+        encoded = base64.b64encode(f"{source}//# sourceURL={name}\n".encode()).decode()
+        imports[f"viewer/{name}"] = f"data:text/javascript;base64,{encoded}"
+    return json.dumps({"imports": imports})
 
 
 def _asset(name: str) -> str:
-    return (resources.files("tracegrade.report.viewer") / "assets" / name).read_text(encoding="utf-8")
+    return (_ASSETS / name).read_text(encoding="utf-8")
 
 
 def _hash(text: str) -> str:

@@ -1,5 +1,14 @@
 // The entry point: picks the view from the address, renders it and handles keys.
 
+import { compareView } from "./comparison.js";
+import { table } from "./components.js";
+import { byId, fill, h, href, route } from "./dom.js";
+import { attemptsView } from "./grid.js";
+import { overviewView } from "./overview.js";
+import { runsView } from "./runs.js";
+import { follow, isServed, load, POLL_MS } from "./source.js";
+import { traceView } from "./trace.js";
+
 const VIEWS = new Map(Object.entries({ runs: runsView, overview: overviewView, attempts: attemptsView, trace: traceView, compare: compareView }));
 const KEY_HELP = [
   ["/", "Search the attempts"], ["← ↑ ↓ →", "Move in the grid"], ["j k", "Next and previous step"], ["b", "The breaking step"],
@@ -9,11 +18,6 @@ const KEY_HELP = [
 
 let shownKeys = {};
 let renders = 0;
-
-function route() {
-  const [, view, query] = location.hash.match(/^#\/([^?]*)\??(.*)$/) ?? [];
-  return { view, query: new URLSearchParams(query) };
-}
 
 async function home() {
   const { runs } = await load("runs");
@@ -40,7 +44,7 @@ async function render({ inPlace = false } = {}) {
     if (!VIEWS.has(route().view)) history.replaceState(null, "", await home());
     const { view, query } = route();
     fill(byId("tabs"), await tabs(view, query.getAll("run").at(-1)));
-    content = await VIEWS.get(view)({ ...Object.fromEntries(query), ...(view === "compare" && { runs: query.getAll("run") }) }, keys);
+    content = await VIEWS.get(view)({ ...Object.fromEntries(query), ...(view === "compare" && { runs: query.getAll("run") }) }, keys, redraw);
   } catch (error) {
     content = h("section.card.banner.warn", { role: "alert" }, h("h2", "This cannot be shown"), h("p", error.message));
   }
@@ -61,12 +65,14 @@ async function render({ inPlace = false } = {}) {
   main.querySelector("[aria-current=step]")?.scrollIntoView({ block: "nearest" });
 }
 
+const redraw = () => render({ inPlace: true });
+
 // A finished trace does not change, so it is not redrawn. Redrawing waits until an open menu is closed.
 async function refresh() {
   while (CSS.supports("selector(:open)") && document.querySelector("select:open")) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
   }
-  if (route().view !== "trace") await render({ inPlace: true });
+  if (route().view !== "trace") await redraw();
 }
 
 function onKey(event) {

@@ -1,5 +1,8 @@
 // Small SVG charts. They draw the figures that they are given, and print them too.
 
+import { isBlank, svg } from "./dom.js";
+import { money, percent, points } from "./format.js";
+
 const CHART = { width: 400, height: 190, left: 40, right: 388, top: 18, bottom: 152 };
 const MOST_LABELS = 8;
 const heightOf = (rate) => CHART.bottom - rate * (CHART.bottom - CHART.top);
@@ -21,7 +24,7 @@ const whisker = (x, low, high) =>
   svg("path.whisker", { d: `M${x - 4} ${heightOf(low)}h8m-4 0V${heightOf(high)}m-4 0h8` });
 
 // Each bar is {name, value}, and may have an interval in `low` and `high`.
-function barChart(axis, bars) {
+export function barChart(axis, bars) {
   const width = Math.min(40, (0.7 * (CHART.right - CHART.left)) / bars.length);
   const marks = bars.map(({ name, value, low, high }, at) => {
     const x = slotOf(at, bars.length);
@@ -35,7 +38,7 @@ function barChart(axis, bars) {
   return rateChart(description, axis, bars.map((bar) => bar.name), marks);
 }
 
-function passChart(atK, hatK) {
+export function passChart(atK, hatK) {
   const ks = Object.keys(atK);
   const series = (rates, name, style, offset) => {
     const known = ks.filter((k) => rates[k] !== null).map((k) => [slotOf(k - 1, ks.length), heightOf(rates[k]), k]);
@@ -50,10 +53,10 @@ function passChart(atK, hatK) {
 }
 
 // Each point is {name, cost, rate}.
-function costChart(runs) {
+export function costChart(runs) {
   const most = Math.max(...runs.map((run) => run.cost));
   const xOf = (cost) => CHART.left + 20 + (most ? cost / most : 0.5) * (CHART.right - CHART.left - 60);
-  const marks = runs.map(({ name, cost, rate }) => svg("g.any", whisker(xOf(cost), rate.low, rate.high),
+  const marks = runs.map(({ cost, rate }) => svg("g.any", whisker(xOf(cost), rate.low, rate.high),
     svg("circle", { cx: xOf(cost), cy: heightOf(rate.value), r: 4.5 })));
   const spots = Map.groupBy(runs, ({ cost, rate }) => `${Math.round(xOf(cost) / 20)} ${Math.round(heightOf(rate.value) / 20)}`);
   const names = [...spots.values()].map((near) =>
@@ -64,7 +67,7 @@ function costChart(runs) {
 }
 
 // A difference and its interval, against a line at zero.
-function differenceChart({ value, low, high }) {
+export function differenceChart({ value, low, high }) {
   const reach = Math.max(Math.abs(low), Math.abs(high), 0.01);
   const xOf = (each) => 200 + (each / reach) * 170;
   const description = `${points(value)} points, 95% interval ${points(low)} to ${points(high)}`;

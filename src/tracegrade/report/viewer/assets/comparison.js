@@ -1,8 +1,14 @@
 // The comparison of runs.
 
+import { costChart, differenceChart } from "./charts.js";
+import { badge, block, card, cells, heading, inPortions, note, provisionalMark } from "./components.js";
+import { h, href } from "./dom.js";
+import { count, number } from "./format.js";
+import { load, loadOptional } from "./source.js";
+
 const letter = (at) => (at < 26 ? String.fromCharCode(65 + at) : `R${at + 1}`);
 
-async function compareView({ runs: names, common }) {
+export async function compareView({ runs: names, common }) {
   const found = await loadOptional(common ? "compare-common" : "compare", ...names);
   if (found.error) {
     const narrowed = found.error.includes("--common-tasks") && h("a", { href: href("compare", { run: names, common: 1 }) }, "Compare the common tasks");

@@ -1,10 +1,17 @@
 // The task-by-trial grid, with its filters. Only one page of rows is ever in the document.
 
+import { card, cell, note, table } from "./components.js";
+import { byId, fill, h, href, route } from "./dom.js";
+import { count, fraction, shorten } from "./format.js";
+import { runHeading } from "./overview.js";
+import { queueCard } from "./queue.js";
+import { isLeftOut, isServed, load } from "./source.js";
+
 const CELLS_A_PAGE = 1000;
 const MOST_ROWS = 100;
 const slotKey = (task, trial) => `${trial} ${task}`;
 
-async function attemptsView({ run }) {
+export async function attemptsView({ run }) {
   const index = await load("run", run);
   const filters = Object.fromEntries(route().query); // as they are now, if the reader has typed meanwhile
   const results = h("div");
@@ -68,7 +75,7 @@ function gridPage(run, tasks, filters, change) {
   if (!tasks.length) return note("No attempt matches.");
   const size = Math.max(1, Math.min(MOST_ROWS, Math.floor(CELLS_A_PAGE / tasks[0].statuses.length)));
   const pages = Math.ceil(tasks.length / size);
-  const page = Math.min(Math.max(parseInt(filters.page) || 1, 1), pages);
+  const page = Math.min(Math.max(parseInt(filters.page, 10) || 1, 1), pages);
   const rows = tasks.slice((page - 1) * size, page * size).map(({ task, tags, statuses, matches, success_rate: rate, reason }) => [
     h("b", task),
     h("span.cells", statuses.map((status, trial) => cell(run, task, trial, status, { dimmed: !matches[trial] }))),

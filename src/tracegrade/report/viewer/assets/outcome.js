@@ -1,5 +1,10 @@
 // Why an attempt ended as it did: its checks, the reference, and the repair.
 
+import { badge, card, inPortions, note, provisionalMark, toneOf } from "./components.js";
+import { h } from "./dom.js";
+import { json, scoreText, shorten } from "./format.js";
+import { clipped, signature } from "./steps.js";
+
 function editBox(edit) {
   const title = { change_arguments: "Change the arguments at", replace: "Replace the call at", drop: "Drop the call at",
     move: "Move the call at", insert: "Insert a call before" }[edit.kind];
@@ -12,7 +17,7 @@ function editBox(edit) {
   return h("div.repair", h("div.facts", `${title} step ${edit.step}`), lines());
 }
 
-function diagnosis(explained, goTo) {
+export function diagnosis(explained, goTo) {
   const { broke_at: step, point_of_no_return: noReturn, edits } = explained;
   return [
     h("div.line", h("h2.verdict", step === null ? "No single step broke it" : `Broke at step ${step}`), explained.causes.map((cause) => h("span.tag", cause)),
@@ -24,7 +29,7 @@ function diagnosis(explained, goTo) {
 }
 
 // Without a replay, list the steps that were graded as faults.
-function withoutDiagnosis(attempt, why, goTo) {
+export function withoutDiagnosis(attempt, why, goTo) {
   const faulty = attempt.steps.filter((step) => step.verdict && toneOf(step.verdict) === "bad");
   const line = (step) => h("div.line.fault",
     h("button", { type: "button", onclick: () => goTo(step.index) }, `Step ${step.index}`), badge(step.verdict),
@@ -39,7 +44,7 @@ function checkBox(check) {
     compares && [side("expected", "good"), side("actual", "bad")]);
 }
 
-function checksCard(attempt) {
+export function checksCard(attempt) {
   const checks = attempt.checks.toSorted((a, b) => a.passed - b.passed);
   const judgeErrors = (attempt.judge?.judgements ?? []).map((each) => each.error).filter(Boolean);
   const remarks = { unchecked: attempt.unchecked, contaminated: attempt.contamination, "replay differs": attempt.divergences, "judge error": judgeErrors };
@@ -48,12 +53,12 @@ function checksCard(attempt) {
     Object.entries(remarks).map(([name, texts]) => texts.map((text) => h("div.check", badge(name), " ", text))));
 }
 
-function referenceCard({ reference }) {
+export function referenceCard({ reference }) {
   if (!reference) return null;
   return card("Reference calls", reference.length ? inPortions(reference, 8, (call) => h("div.check", signature(call))) : note("None: the task calls for no tool."));
 }
 
-function rubricCard(attempt) {
+export function rubricCard(attempt) {
   if (!attempt.rubric.length) return null;
   const rulings = (attempt.judge?.judgements ?? []).flatMap((each) => each.verdicts);
   const criterion = (text, at) => {

@@ -1,6 +1,13 @@
 // The overview of a run.
 
-async function overviewView({ run }) {
+import { barChart, passChart } from "./charts.js";
+import { badge, block, card, heading, note, provisionalMark, SIGNS, table, toneOf } from "./components.js";
+import { h, href } from "./dom.js";
+import { count, fraction, interval, money, number, percent, perSuccess, scoreText, spread } from "./format.js";
+import { queueCard } from "./queue.js";
+import { isLeftOut, load } from "./source.js";
+
+export async function overviewView({ run }) {
   const index = await load("run", run);
   const { summary, blocks } = index;
   return [
@@ -16,7 +23,7 @@ async function overviewView({ run }) {
   ];
 }
 
-function runHeading({ summary, blocks, provisional }) {
+export function runHeading({ summary, blocks, provisional }) {
   return heading([summary.suite, h("span.muted", " / "), summary.agent, " ", provisionalMark(provisional)], blocks[0].detail);
 }
 
@@ -57,7 +64,6 @@ function accuracyCard({ summary, provisional }) {
     ratioFigure("Argument accuracy", "argument_accuracy", "right-tool calls"));
 }
 
-const scoreText = (value) => (value === null ? "unknown" : value.toFixed(3));
 
 const scoresCard = ({ scores }) =>
   figures("Scores", ...Object.entries(scores).map(([name, { value, denominator }]) =>

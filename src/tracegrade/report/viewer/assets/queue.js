@@ -1,8 +1,13 @@
 // The debugging queue: what to fix first.
 
-const notExplained = (reason) => note(`Failures are not explained by replay: ${reason.replace(/\.$/, "")}.`);
+import { card, cells, later, note, provisionalMark, table } from "./components.js";
+import { h, href } from "./dom.js";
+import { count, percent, shorten } from "./format.js";
+import { loadOptional } from "./source.js";
 
-function queueCard(run, index, most) {
+export const notExplained = (reason) => note(`Failures are not explained by replay: ${reason.replace(/\.$/, "")}.`);
+
+export function queueCard(run, index, most) {
   if (!index.summary.attempts.failed) return null;
   const content = loadOptional("explain", run).then((found) =>
     found.error ? [worstTasks(run, index, most), notExplained(found.error)] : queueTable(run, found, most));

@@ -1,6 +1,11 @@
 // The list of a folder's runs.
 
-async function runsView() {
+import { badge, block, card, heading, note, provisionalMark, table } from "./components.js";
+import { h, href, toast } from "./dom.js";
+import { count, interval, money, number, percent, perSuccess, spread } from "./format.js";
+import { isServed, load } from "./source.js";
+
+export async function runsView() {
   const { runs } = await load("runs");
   const readable = runs.filter((run) => !run.error).sort((a, b) => b.created_at.localeCompare(a.created_at));
   const rows = readable.map((run) => [

@@ -1,14 +1,16 @@
 // Loads documents, from this file itself or from the server. A key is a list, such as ["run", "a.db"].
 
+import { json } from "./format.js";
+
 const keyOf = (parts) => JSON.stringify(parts.map(String));
 const embedded = new Map(
   [...document.querySelectorAll("script[data-key]")].map((each) => [keyOf(JSON.parse(each.dataset.key)), each]),
 );
-const isServed = embedded.size === 0;
+export const isServed = embedded.size === 0;
 const loaded = new Map();
 
 // A whole number past 2^53, such as an id, would otherwise be shown as another number.
-function parse(text) {
+export function parse(text) {
   if (!JSON.rawJSON || !/(?<![.\d])\d{16}/.test(text)) return JSON.parse(text);
   const isInexact = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
   return JSON.parse(text, (_, value, context) => (isInexact(value) ? JSON.rawJSON(context.source) : value));
@@ -33,7 +35,7 @@ async function read(key) {
 // Attempts are explained one at a time. Queueing them here keeps the browser's few connections free.
 let replaying = Promise.resolve();
 
-function load(...key) {
+export function load(...key) {
   const name = keyOf(key);
   if (!loaded.has(name)) {
     const isReplay = key[0] === "explain" && key.length > 2;
@@ -45,29 +47,29 @@ function load(...key) {
 }
 
 // Like `load`, but a failure gives {error}.
-const loadOptional = (...key) => load(...key).catch((error) => ({ error: error.message }));
+export const loadOptional = (...key) => load(...key).catch((error) => ({ error: error.message }));
 
 function forget(...kinds) {
   for (const name of loaded.keys()) if (kinds.includes(JSON.parse(name)[0])) loaded.delete(name);
 }
 
-const isLeftOut = (run, task, trial) => !isServed && !embedded.has(keyOf(["attempt", run, task, trial]));
+export const isLeftOut = (run, task, trial) => !isServed && !embedded.has(keyOf(["attempt", run, task, trial]));
 
-async function explanationOf(run, task, trial) {
+export async function explanationOf(run, task, trial) {
   const found = await (isServed ? loadOptional("explain", run, task, trial) : loadOptional("explain", run));
   return found.error ? found : found.attempts.find((each) => each.task === task && each.trial === trial) ?? {};
 }
 
-async function saveLabel(run, label) {
+export async function saveLabel(run, label) {
   await request("label", [["run", run]], { method: "POST", body: JSON.stringify(label) });
   forget("attempt", "run", "runs", "compare", "compare-common");
 }
 
-const POLL_MS = 1500;
+export const POLL_MS = 1500;
 const QUIET_POLLS = 3;
 
 // Polls for changes to runs in progress. Costly documents are reloaded only once the runs stop changing.
-async function follow(onChange) {
+export async function follow(onChange) {
   let known;
   let quiet = Infinity;
   for (;;) {

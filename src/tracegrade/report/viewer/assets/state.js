@@ -1,7 +1,11 @@
 // The state at any step, rebuilt from the recorded changes and shown as a tree.
 
+import { inPortions, note } from "./components.js";
+import { folded, h } from "./dom.js";
+import { count, isMarker, json, untagged } from "./format.js";
+
 const tokensOf = (pointer) => pointer.split("/").slice(1).map((token) => token.replaceAll("~1", "/").replaceAll("~0", "~"));
-const isBranch = (value) => typeof value === "object" && value !== null && untagged(value) === value && !JSON.isRawJSON?.(value);
+export const isBranch = (value) => typeof value === "object" && value !== null && untagged(value) === value && !JSON.isRawJSON?.(value);
 
 // Copies only the nodes on the path, so a large state costs little.
 function changed(node, [token, ...rest], change) {
@@ -24,7 +28,7 @@ function changesUntil(attempt, step) {
   return calls.flatMap((call) => call.changes ?? []);
 }
 
-function stateTree(base, attempt, step) {
+export function stateTree(base, attempt, step) {
   const changes = changesUntil(attempt, step);
   const state = [...attempt.start, ...changes].reduce((node, change) => changed(node, tokensOf(change.path), change), base);
   const summary = changes.length ? `${count(changes.length, "change")} so far, marked ●` : "No change so far.";

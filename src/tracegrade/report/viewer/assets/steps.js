@@ -1,5 +1,10 @@
 // The conversation: messages, steps and calls.
 
+import { badge, inPortions, provisionalMark, toneOf } from "./components.js";
+import { fill, folded, h } from "./dom.js";
+import { count, isMarker, json, money, seconds, shorten } from "./format.js";
+import { parse } from "./source.js";
+
 const LONG_TEXT = 600;
 const LONG_RESULT = 150;
 
@@ -17,12 +22,12 @@ function indented(text) {
   }
 }
 
-function clipped(text, most = LONG_RESULT) {
+export function clipped(text, most = LONG_RESULT) {
   return text.length <= most ? h("code", text) : folded(h("code", shorten(text.replace(/\s+/g, " "), most)), () => h("pre", indented(text)));
 }
 
 // Arguments that differ from those of `other` are marked.
-function signature({ tool, arguments: given, raw_arguments: raw }, other) {
+export function signature({ tool, arguments: given, raw_arguments: raw }, other) {
   const text = raw ?? json(given ?? {});
   const gap = text.length > LONG_RESULT ? "\n  " : ""; // a long call gets a line for each argument
   const listed = Object.entries(given ?? {}).map(([name, value], at) => {
@@ -77,7 +82,7 @@ function stepBox(attempt, step) {
 }
 
 // For each step from 0, the step and the messages that follow it.
-function conversation(attempt) {
+export function conversation(attempt) {
   const told = Map.groupBy(attempt.messages, (message) => message.after_step);
   return [null, ...attempt.steps].map((step, at) => [step && stepBox(attempt, step), (told.get(at) ?? []).map(messageBox)]);
 }

@@ -1,6 +1,16 @@
 // One attempt, alone or beside another.
 
-async function traceView(values, keys) {
+import { badge, cell, heading, later, note, provisionalMark, SIGNS, toneOf } from "./components.js";
+import { fill, h, href, route } from "./dom.js";
+import { count, json, money, seconds, spaced } from "./format.js";
+import { labelling } from "./labels.js";
+import { checksCard, diagnosis, referenceCard, rubricCard, withoutDiagnosis } from "./outcome.js";
+import { notExplained } from "./queue.js";
+import { explanationOf, isLeftOut, isServed, load } from "./source.js";
+import { isBranch, stateTree } from "./state.js";
+import { conversation } from "./steps.js";
+
+export async function traceView(values, keys, redraw) {
   const { run, task, beside, other = run } = values;
   const trial = Number(values.trial ?? 0);
   const [attempt, index, second] = await Promise.all([
@@ -19,8 +29,8 @@ async function traceView(values, keys) {
     attempt.trials[each] === "passed" && Number(each) !== trial && !isLeftOut(run, task, each));
   const sideBySide = href("trace", { run, task, trial, beside: second ? null : passing });
   const [previous, next] = neighbours(run, index, task, trial);
-  const labels = isServed && labelling(run, attempt, selection.subject(attempt));
-  const visit = (address) => () => address && (location.hash = address);
+  const labels = isServed && labelling(run, attempt, selection.subject(attempt), redraw);
+  const visit = (address) => () => address && location.assign(address);
   Object.assign(keys, labels.keys, {
     j: () => selection.move(1), k: () => selection.move(-1), o: () => rubric && selection.select(attempt.steps.length),
     n: visit(next), p: visit(previous), s: visit((second || passing) && sideBySide),
@@ -82,7 +92,7 @@ function verdictBanner(run, attempt, items, goTo, keys) {
 function selecting(items, values, onStep) {
   let at = items.findIndex(({ dataset }) => ["step", "criterion"].some((name) => values[name] && dataset[name] === values[name]));
   function mark() {
-    items.forEach((item, each) => (item.ariaCurrent = each === at ? "step" : null));
+    for (const [each, item] of items.entries()) item.ariaCurrent = each === at ? "step" : null;
     onStep(Number(items[at]?.dataset.step ?? Infinity));
   }
   function select(to, { scroll = true } = {}) {
@@ -94,7 +104,7 @@ function selecting(items, values, onStep) {
     items[at].focus({ preventScroll: true });
     items[at].scrollIntoView({ block: "nearest" });
   }
-  items.forEach((item, each) => item.addEventListener("click", () => select(each, { scroll: false })));
+  for (const [each, item] of items.entries()) item.addEventListener("click", () => select(each, { scroll: false }));
   mark();
   return {
     select,

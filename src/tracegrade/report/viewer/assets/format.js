@@ -9,7 +9,7 @@ function fixed(value, digits) {
   return rounded.replace(/\d+/, (figures) => figures.replace(/\B(?=(\d{3})+$)/g, ","));
 }
 
-function percent(value, digits = 1) {
+export function percent(value, digits = 1) {
   if (value === null) return "n/a";
   const text = fixed(value * 100, digits);
   const least = 10 ** -digits;
@@ -17,33 +17,34 @@ function percent(value, digits = 1) {
   return value < 1 && Number(text) === 100 ? `>${fixed(100 - least, digits)}%` : `${text}%`;
 }
 
-function money(value) {
+export function money(value) {
   if (value === null) return "unknown";
   return `$${fixed(value, value >= 1 || value === 0 ? 2 : value >= 0.001 ? 4 : 6)}`;
 }
 
-function number(value) {
+export function number(value) {
   if (value === null) return "unknown";
   if (value >= 100 || Number.isInteger(value)) return fixed(value, 0);
   return value >= 1 ? fixed(value, 1) : String(Number(value.toPrecision(2)));
 }
 
-const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
-const fraction = (ratio) => `${number(ratio.numerator)}/${number(ratio.denominator)}`;
-const seconds = (value) => (value < 1 ? `${number(value * 1000)} ms` : `${number(value)} s`);
-const points = (value) => (value === null ? "n/a" : `${value < 0 ? "" : "+"}${fixed(value * 100, 1)}`);
-const interval = (rate) => (rate.value === null ? "nothing is scored" : `${percent(rate.low)} to ${percent(rate.high)}`);
-const spread = (trials) =>
+export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const fraction = (ratio) => `${number(ratio.numerator)}/${number(ratio.denominator)}`;
+export const seconds = (value) => (value < 1 ? `${number(value * 1000)} ms` : `${number(value)} s`);
+export const points = (value) => (value === null ? "n/a" : `${value < 0 ? "" : "+"}${fixed(value * 100, 1)}`);
+export const scoreText = (value) => (value === null ? "unknown" : value.toFixed(3));
+export const interval = (rate) => (rate.value === null ? "nothing is scored" : `${percent(rate.low)} to ${percent(rate.high)}`);
+export const spread = (trials) =>
   trials.complete_trials < 2 ? "n/a" : `${percent(trials.min).slice(0, -1)}–${percent(trials.max)}`;
-const perSuccess = (ratio, show = number) => (ratio.denominator ? show(ratio.value) : "n/a");
-const spaced = (name) => name.replaceAll("_", " ");
-const shorten = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
+export const perSuccess = (ratio, show = number) => (ratio.denominator ? show(ratio.value) : "n/a");
+export const spaced = (name) => name.replaceAll("_", " ");
+export const shorten = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
 // A value that JSON has no type for is recorded as {"$py:date": "2026-01-05"}, and shown without its tag.
-const isMarker = (key) => key === "$py:keys" || key === "$py:class";
-function untagged(value) {
+export const isMarker = (key) => key === "$py:keys" || key === "$py:class";
+export function untagged(value) {
   const keys = typeof value === "object" && value !== null && !Array.isArray(value) ? Object.keys(value) : [];
   if (keys.length !== 1 || !keys[0].startsWith("$py:") || isMarker(keys[0])) return value;
   return keys[0] === "$py:enum" ? untagged(value[keys[0]][1]) : value[keys[0]];
 }
-const json = (value, indent) => JSON.stringify(value, (key, item) => (isMarker(key) ? undefined : untagged(item)), indent) ?? "null";
+export const json = (value, indent) => JSON.stringify(value, (key, item) => (isMarker(key) ? undefined : untagged(item)), indent) ?? "null";

@@ -1,30 +1,34 @@
 // Components that several views share. Each status has a sign as well as a colour.
 
-const SIGNS = { good: "✓", bad: "✕", warn: "!", plain: "?" };
-const PASSING = ["useful", "valid", "recovered"];
-const FAULTS = ["wrong_tool", "wrong_arguments", "policy", "redundant", "unneeded", "skipped_tool"];
+import { fill, h, href } from "./dom.js";
+import { number, spaced } from "./format.js";
+import { isLeftOut } from "./source.js";
 
-function toneOf(word) {
+export const SIGNS = { good: "✓", bad: "✕", warn: "!", plain: "?" };
+export const PASSING = ["useful", "valid", "recovered"];
+export const FAULTS = ["wrong_tool", "wrong_arguments", "policy", "redundant", "unneeded", "skipped_tool"];
+
+export function toneOf(word) {
   if ([...PASSING, "passed", "pass", "met", "better"].includes(word)) return "good";
   if ([...FAULTS, "wrong", "failed", "fail", "unmet", "worse"].includes(word)) return "bad";
   return ["unscored", "ungraded"].includes(word) ? "plain" : "warn";
 }
 
-const badge = (word, tone = toneOf(word)) =>
+export const badge = (word, tone = toneOf(word)) =>
   h(`span.badge.${tone}`, h("span", { "aria-hidden": "true" }, SIGNS[tone]), spaced(word));
-const provisionalMark = (isProvisional) => Boolean(isProvisional) && badge("provisional");
-const card = (title, ...content) => h("section.card", title && h("h2", title), content);
-const note = (...content) => h("p.muted", content);
-const heading = (title, ...detail) => h("div.heading", h("h1", title), h("p.muted", detail));
+export const provisionalMark = (isProvisional) => Boolean(isProvisional) && badge("provisional");
+export const card = (title, ...content) => h("section.card", title && h("h2", title), content);
+export const note = (...content) => h("p.muted", content);
+export const heading = (title, ...detail) => h("div.heading", h("h1", title), h("p.muted", detail));
 
-function table(columns, rows, numeric = []) {
+export function table(columns, rows, numeric = []) {
   const cells = (tag, row) => h("tr", row.map((cell, at) => h(numeric.includes(at) ? `${tag}.numeric` : tag, cell)));
   const body = h("tbody", rows.map((row) => cells("td", row)));
   return h("div.scroll", h("table", columns && h("thead", cells("th", columns)), body));
 }
 
 // A table or a list of notes, as the terminal prints it.
-function block(each) {
+export function block(each) {
   if (each.kind === "Table") {
     const rows = table(each.labelled && each.columns, each.rows, each.numeric);
     rows.classList.add("named-rows");
@@ -35,7 +39,7 @@ function block(each) {
 }
 
 // One attempt as a square that leads to its trace.
-function cell(run, task, trial, status, { dimmed = false, current = false } = {}) {
+export function cell(run, task, trial, status, { dimmed = false, current = false } = {}) {
   if (!status) return h("span.cell.missing", { title: `trial ${trial}: missing` }, "·");
   const leftOut = isLeftOut(run, task, trial);
   const label = `${task}, trial ${trial}: ${status}${leftOut ? ", trace left out" : ""}`;
@@ -44,16 +48,18 @@ function cell(run, task, trial, status, { dimmed = false, current = false } = {}
   return h(spec, { ...attributes, "aria-current": current && "page" }, SIGNS[toneOf(status)]);
 }
 
-const cells = (run, { task, statuses }) =>
+export const cells = (run, { task, statuses }) =>
   h("span.cells", statuses.map((status, trial) => cell(run, task, trial, status)));
 
 // The first items of a long list, and a button for the next ones.
-function inPortions(items, first, render, further = 50) {
+export function inPortions(items, first, render, further = 50) {
   const list = h("div");
   let shown = 0;
   const more = h("button.more", { type: "button", onclick: extend });
   function extend() {
-    list.append(...items.slice(shown, (shown += shown ? further : first)).map(render));
+    const start = shown;
+    shown += shown ? further : first;
+    list.append(...items.slice(start, shown).map(render));
     fill(more, `Show more (${number(Math.max(items.length - shown, 0))} left)`).hidden = shown >= items.length;
   }
   extend();
@@ -61,7 +67,7 @@ function inPortions(items, first, render, further = 50) {
 }
 
 // A placeholder for content that is still loading.
-function later(promise, waiting) {
+export function later(promise, waiting) {
   const holder = h("div", { "aria-busy": "true" }, note(waiting));
   promise.catch((error) => note(error.message)).then((content) => fill(holder, content).removeAttribute("aria-busy"));
   return holder;

@@ -17,7 +17,7 @@ from shop import make_shop
 
 import tracegrade
 from tracegrade.published.gaia2.scenarios import read_scenarios
-from tracegrade.published.harbor.folder import layout_of, read_task
+from tracegrade.published.harbor.task_folder import layout_of, read_task
 from tracegrade.testing import MockServer
 
 SHOP = make_shop()  # made once: its tools' schemas cost more than reading a task file

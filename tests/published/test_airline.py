@@ -8,7 +8,7 @@ from tau_players import STOP, converse, play
 
 from tracegrade.errors import InputError
 from tracegrade.published.catalog import load_published
-from tracegrade.published.tau2.limits import steps_taken
+from tracegrade.published.tau2.customer import steps_taken
 from tracegrade.testing import completion
 
 DAY, NEXT_DAY = "2024-05-20", "2024-05-21"

@@ -12,8 +12,8 @@ from tracegrade._util.documents import read_bytes
 from tracegrade._util.values import join_pointer
 from tracegrade.formats.reading import read_file
 from tracegrade.published.catalog import PUBLISHED, load_published
-from tracegrade.published.tau2.folders import required
-from tracegrade.published.tau2.limits import limit_reached
+from tracegrade.published.tau2.customer import limit_reached
+from tracegrade.published.tau2.data import required
 
 pytestmark = needs_shared
 

@@ -6,19 +6,18 @@ import pytest
 from bfcl_data import function, stored
 from shared_data import SHARED, needs_shared
 
-from tracegrade.published.bfcl.checker import Marking, Question
-from tracegrade.published.bfcl.functions import Function
-from tracegrade.published.bfcl.python_calls import prompted_calls
-from tracegrade.published.bfcl.replies import adopt_names, step_of
+from tracegrade.published.bfcl.checker import Question, SingleTurnChecker
+from tracegrade.published.bfcl.data import BfclFunction
+from tracegrade.published.bfcl.replies import prompted_calls, step_of, use_tool_names
 from tracegrade.trace import PASSING, Trace
 
 
 def marking(category, functions, answer, result, prompted=False):
-    functions = msgspec.convert(functions, list[Function])
+    functions = msgspec.convert(functions, list[BfclFunction])
     step = step_of(result, "python" if prompted else None)
     step.index = step.turn = 1
-    adopt_names(step, functions)
-    return Marking(Question.of(category, functions, answer), Trace("t", 0, [step]))
+    use_tool_names(step, functions)
+    return SingleTurnChecker(Question.of(category, functions, answer), Trace("t", 0, [step]))
 
 
 def array(items):

@@ -5,7 +5,7 @@ from bfcl_data import data_folder
 from chats import written
 
 from tracegrade import grade, import_traces, summarize
-from tracegrade.published.bfcl.markups import json_calls
+from tracegrade.published.bfcl.replies import json_calls
 
 AREA = json.dumps({"name": "shape.area", "arguments": {"side": 2}})
 OSLO, ROME = (json.dumps({"name": "rain", "arguments": {"city": city}}) for city in ("Oslo", "Rome"))

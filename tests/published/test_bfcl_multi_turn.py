@@ -6,7 +6,7 @@ from chats import written
 
 from tracegrade import Model, audit, evaluate, from_openai_agents, grade, import_traces
 from tracegrade.errors import InputError
-from tracegrade.published.bfcl import services
+from tracegrade.published.bfcl import multi_turn
 from tracegrade.testing import MockServer, completion, in_order
 
 SUITE = "bfcl-multi-turn"
@@ -109,7 +109,7 @@ def test_each_turn_is_checked(out, turns, reason):
     attempt = played(out, *turns)
     assert attempt.status == ("failed" if reason else "passed")
     assert (attempt.grade.reason or "").startswith(reason or "")
-    assert (services.GAVE_UP in attempt.trace.calls[0].result) == ("crash" in str(turns))
+    assert (multi_turn.GAVE_UP in attempt.trace.calls[0].result) == ("crash" in str(turns))
 
 
 def test_a_framework_s_agent_is_equipped_anew_for_a_withheld_function(out):

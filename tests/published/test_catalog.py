@@ -8,8 +8,8 @@ from command import json_from, tracegrade
 
 from tracegrade import InputError, list_suites, load_suite
 from tracegrade.published.bridge import Bridge, BridgeError
+from tracegrade.published.card import Download, Unavailable
 from tracegrade.published.catalog import PUBLISHED
-from tracegrade.published.downloads import Download, Unavailable
 
 
 @pytest.fixture

@@ -11,9 +11,8 @@ from chats import written
 
 from tracegrade import InputError
 from tracegrade.published.catalog import load_published
+from tracegrade.published.gaia2.environment import MESSAGE_TOOL, stop_when_ended, unsent_reply
 from tracegrade.published.gaia2.scenarios import read_scenarios
-from tracegrade.published.gaia2.turns import stop_when_ended, unsent_reply
-from tracegrade.published.gaia2.upstream import MESSAGE_TOOL
 from tracegrade.trace import Call, Change, Message, Step, Trace
 
 

@@ -13,7 +13,7 @@ from shared_data import SHARED, needs_shared
 
 from tracegrade import InputError, Model, evaluate, open_run
 from tracegrade.published.catalog import load_published
-from tracegrade.published.gaia2.upstream import MESSAGE_TOOL
+from tracegrade.published.gaia2.environment import MESSAGE_TOOL
 from tracegrade.testing import MockServer, completion
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]

@@ -10,8 +10,7 @@ from outside_packages import python_with
 from shared_data import SHARED
 from workspaces import folder_with
 
-from tracegrade.published.harbor.folder import read_task
-from tracegrade.published.harbor.settings import Settings, _unknown
+from tracegrade.published.harbor.task_folder import TaskSettings, _unknown, read_task
 
 pytestmark = pytest.mark.heavy
 
@@ -67,7 +66,7 @@ def test_upstream_loads_our_tasks_and_reads_them_as_we_do(tmp_path):
         ]
         assert ours.settings.allows_network == (set(modes) != {"no-network"})
         # Written out in full, with every default, a plain task still asks for nothing that we refuse.
-        assert list(_unknown(theirs, Settings())) == []
+        assert list(_unknown(theirs, TaskSettings())) == []
 
 
 def test_upstream_takes_and_refuses_the_same_reward_files(tmp_path):

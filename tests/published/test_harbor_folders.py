@@ -7,8 +7,8 @@ from harbor_tasks import GREETING, GUID, REWARDS, SETTINGS, task_at
 
 from tracegrade import InputError
 from tracegrade.environments.shell.sandbox import search_path
-from tracegrade.published.harbor.folder import find_tasks, layout_of, read_task, without_canary
-from tracegrade.published.harbor.rewards import is_pass, parse_rewards
+from tracegrade.published.harbor.task_folder import find_tasks, layout_of, read_task, without_canary
+from tracegrade.published.harbor.verifier import is_pass, parse_rewards
 from tracegrade.runner.suites import load_suite
 
 

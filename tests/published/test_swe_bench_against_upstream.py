@@ -12,9 +12,9 @@ from swe_instances import running
 from workspaces import folder_with, needs_sandbox
 
 from tracegrade import evaluate, export, load_suite
-from tracegrade.published.swe_bench.rows import Row, read_rows
-from tracegrade.published.swe_bench.rules import RULES, is_void
-from tracegrade.published.swe_bench.runners import RUNNERS, runner_of, targets_of
+from tracegrade.published.swe_bench.instances import InstanceRow, read_rows
+from tracegrade.published.swe_bench.logs import RULES, is_void
+from tracegrade.published.swe_bench.testing import RUNNERS, runner_of, targets_of
 
 pytestmark = pytest.mark.heavy
 
@@ -186,7 +186,7 @@ def test_parsers_and_verdicts_agree_with_swebench(tmp_path):
     resolved = dict.fromkeys(RUNNERS, 0)
     for (repo, log, status, *names), theirs in zip(cases, upstream("5.0.2", GRADING, cases), strict=True):
         statuses = RUNNERS[repo].parse(log)
-        unmet = RULES["verified"](Row("i", repo, "", "", "", *names), statuses)
+        unmet = RULES["verified"](InstanceRow("i", repo, "", "", "", *names), statuses)
         assert [statuses, not (any(unmet) or is_void(status, statuses))] == theirs, (repo, log, names)
         resolved[repo] += theirs[1]
     assert len(resolved) == 12
@@ -205,6 +205,6 @@ result = commands, list(map(get_test_directives, given[1]))
     commands, targets = upstream("4.1.0", code, given)
     assert list(map(targets_of, rows)) == targets
     for repo, version, theirs in commands:
-        ours = runner_of(Row("i", repo, "", "", "", [], [], version=version)).command
+        ours = runner_of(InstanceRow("i", repo, "", "", "", [], [], version=version)).command
         theirs = "pytest -rA" if repo == "sphinx-doc/sphinx" else theirs  # which is what upstream has tox run
         assert all(word.removeprefix("./") in ours for word in theirs.replace("'", "").split()), (repo, version)

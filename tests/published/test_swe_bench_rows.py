@@ -12,13 +12,12 @@ import pyarrow.parquet
 import pytest
 
 from tracegrade import InputError, evaluate, export, load_suite
-from tracegrade.published.swe_bench import logs, witness
-from tracegrade.published.swe_bench.protection import split_patch
-from tracegrade.published.swe_bench.rows import Row, read_rows, row_files
-from tracegrade.published.swe_bench.rules import RULES, is_void
-from tracegrade.published.swe_bench.runners import command_of
+from tracegrade.published.swe_bench import logs, testing
+from tracegrade.published.swe_bench.instances import InstanceRow, RepositoryConfig, read_rows, row_files
+from tracegrade.published.swe_bench.logs import RULES, is_void
+from tracegrade.published.swe_bench.patches import split_patch
 from tracegrade.published.swe_bench.scripts import live_statuses, pro_set_up
-from tracegrade.published.swe_bench.sites import Sites
+from tracegrade.published.swe_bench.testing import command_of
 
 
 def adding(*paths):
@@ -33,7 +32,7 @@ RECORD = COMMON | {"test_patch": adding("t.py"), "FAIL_TO_PASS": '["t.py::a"]', 
 
 
 def row(**fields):
-    return Row(**{**COMMON, "fail_to_pass": ["f"], "pass_to_pass": ["p"], **fields})
+    return InstanceRow(**{**COMMON, "fail_to_pass": ["f"], "pass_to_pass": ["p"], **fields})
 
 
 def test_every_form_of_the_file_gives_the_same_rows(tmp_path):
@@ -91,7 +90,7 @@ def test_the_narrowest_settings_win(tmp_path):
     (tmp_path / "repositories.yaml").write_text(
         'a__b-2: {image: upstream}\na/b@1.10: {timeout: 5}\na/b: {timeout: 9}\n"*": {source: "{name}", python: b}\n'
     )
-    sites = Sites(tmp_path / "data", "pro")
+    sites = RepositoryConfig(tmp_path / "data", "pro")
     assert [sites.of(row(version=version)).timeout for version in ("1.1", "1.10")] == [9, 5]
     site = sites.of(row(instance_id="a__b-2", dockerhub_tag="t"))
     assert (site.source, site.python, site.image) == (str(tmp_path / "b"), "", "jefzda/sweap-images:t")
@@ -204,8 +203,8 @@ def log_of(folder, *words):
 
 
 def test_a_failed_subtest_fails_its_test_under_pytest(tmp_path):
-    witness.install(tmp_path, "pytest", by_itself=False)
-    log = log_of(tmp_path, "pytest", "-rA", "-p", witness.PLUGIN)
+    testing.install_reporter(tmp_path, "pytest", by_itself=False)
+    log = log_of(tmp_path, "pytest", "-rA", "-p", testing.PLUGIN)
     wanted = {f"test_s.py::T::test_{name}": "FAILED" for name in ("plain", "odd", "skips")}
     wanted["test_s.py::T::test_sound"] = "PASSED"
     parsers = logs.pytest_cut_names, logs.pytest_short_paths, logs.pytest_whole_names, logs.pytest_passes_and_failures
@@ -214,7 +213,7 @@ def test_a_failed_subtest_fails_its_test_under_pytest(tmp_path):
         logs.with_failed_subtests(dict.fromkeys(wanted, "PASSED"), log),
     ):
         assert {name: statuses.get(name) for name in wanted} == wanted
-    assert witness.seen_to_pass((tmp_path / witness.RECORD).read_text(), list(wanted)) == {"test_s.py::T::test_sound"}
+    assert testing.seen_to_pass((tmp_path / testing.RECORD).read_text(), list(wanted)) == {"test_s.py::T::test_sound"}
 
 
 def test_a_failed_subtest_fails_its_test_under_unittest(tmp_path):

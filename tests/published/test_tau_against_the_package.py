@@ -15,7 +15,7 @@ from tracegrade._util.documents import read_json
 from tracegrade.errors import InputError
 from tracegrade.published.catalog import load_published
 from tracegrade.published.tau2.customer import customer_prompt
-from tracegrade.published.tau2.records import read_tasks
+from tracegrade.published.tau2.data import read_tasks
 from tracegrade.testing import MockServer, completion
 from tracegrade.users.tools import agent_tools, user_tools
 

@@ -9,7 +9,7 @@ from tau_players import STOP, converse, offered, play
 from tracegrade import audit, explain, import_traces, summarize
 from tracegrade.errors import InputError
 from tracegrade.published.catalog import load_published
-from tracegrade.published.tau2.limits import steps_taken
+from tracegrade.published.tau2.customer import steps_taken
 
 FLIP, TOP_UP = ("flip_radio", {}), ("top_up", {"gb": 2})
 UNLOCK, USE = ((f"{verb}_discoverable_agent_tool", {"agent_tool_name": "peek"}) for verb in ("unlock", "call"))

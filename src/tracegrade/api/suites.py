@@ -3,8 +3,8 @@
 from typing import Literal, TypedDict
 
 from ..metrics.totals import Ratio, ratio
-from ..published.catalog import PUBLISHED, SUITES, entry_named
-from ..published.entry import SuiteCard
+from ..published.card import SuiteCard
+from ..published.catalog import PUBLISHED, SUITES, card_named
 
 
 class SuiteDescription(TypedDict):
@@ -34,7 +34,7 @@ def list_suites(name: str | None = None) -> SuiteList:
     return {
         "suites": [
             _card(entry)
-            for entry in ([*PUBLISHED.values(), *SUITES.installed().values()] if name is None else [entry_named(name)])
+            for entry in ([*PUBLISHED.values(), *SUITES.installed().values()] if name is None else [card_named(name)])
         ]
     }
 

@@ -11,7 +11,7 @@
 from ..environments.base import BaseEnvironment
 from ..formats.base import Format, Imported, Source
 from ..models.base import ContextOverflow
-from ..published.entry import SuiteCard
+from ..published.card import SuiteCard
 from ..suite.options import TaskOptions
 from ..trace import Call, ExpectedCall, Message, Recorded, Step, ToolInfo, Trace, Usage
 from .environment import BackendEnvironment

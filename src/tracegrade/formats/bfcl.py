@@ -13,12 +13,19 @@ from ..environments.execution import refuse
 from ..errors import InputError
 from ..grading.answer_key import play
 from ..published.bfcl.cards import MULTI_TURN, SINGLE_TURN
-from ..published.bfcl.checker import GroundTruth, Marking, Question
-from ..published.bfcl.data import MULTI_TURN_CATEGORIES, SINGLE_TURN_CATEGORIES, Said, split_id
-from ..published.bfcl.functions import Function
-from ..published.bfcl.markups import Markup, markup_of
-from ..published.bfcl.replies import WIRE, adopt_names, holds_calls, mark, step_of, tries_to_call
-from ..published.bfcl.single_turn import NOTED, Script, ScriptedTask, script_of, tool_of
+from ..published.bfcl.checker import GroundTruth, Question, SingleTurnChecker
+from ..published.bfcl.data import MULTI_TURN_CATEGORIES, SINGLE_TURN_CATEGORIES, BfclFunction, QuestionMessage, split_id
+from ..published.bfcl.replies import (
+    WIRE,
+    Markup,
+    has_flag,
+    holds_calls,
+    markup_of,
+    step_of,
+    tries_to_call,
+    use_tool_names,
+)
+from ..published.bfcl.single_turn import NOTED, BfclPrompt, BfclTask, prompt_of, tool_of
 from ..suite.suite import Suite, suite_for
 from ..trace import Call, CheckResult, Grade, Message, Recorded, Status, Step, Trace, Usage, total_usage
 from .base import Format, Imported, Source
@@ -43,20 +50,20 @@ _ERRORS = (
 )
 
 
-def put_in_context(trace: Trace, script: Script) -> None:
+def put_in_context(trace: Trace, prompt: BfclPrompt) -> None:
     """Add the questions to a trace that holds only the model's replies."""
     replies = trace.steps
     turns = max((step.turn for step in replies), default=1)
-    if trace.ending == "finished" and (turns != len(script.turns) or not replies):
-        trace.ending, trace.error = "max_steps", f"the file has {turns} turns of an answer to {len(script.turns)}"
-    trace.events = script.opening()
+    if trace.ending == "finished" and (turns != len(prompt.turns) or not replies):
+        trace.ending, trace.error = "max_steps", f"the file has {turns} turns of an answer to {len(prompt.turns)}"
+    trace.events = prompt.opening()
     for turn in range(1, turns + 1):
-        trace.events.append(Message("user", "".join(script.turns[turn - 1 : turn]), turn))
+        trace.events.append(Message("user", "".join(prompt.turns[turn - 1 : turn]), turn))
         trace.events += [step for step in replies if step.turn == turn]
     for index, step in enumerate(trace.steps, 1):
         step.index = index
     for step in replies:
-        adopt_names(step, script.functions)
+        use_tool_names(step, prompt.functions)
 
 
 class ResultsCompleter:
@@ -64,7 +71,7 @@ class ResultsCompleter:
 
     def __init__(self, suite: Suite, timeout: float | None) -> None:
         self._suite, self._timeout = suite, timeout
-        self._tasks = {task.id: task for task in suite.tasks if isinstance(task, ScriptedTask)}
+        self._tasks = {task.id: task for task in suite.tasks if isinstance(task, BfclTask)}
         self._seen: set[str] = set()
         self._unknown: list[str] = []
 
@@ -76,7 +83,7 @@ class ResultsCompleter:
                 step.index = index
             return
         self._seen.add(task.id)
-        put_in_context(trace, task.script)
+        put_in_context(trace, task.question)
         trace.recorded = trace.recorded or Recorded()
         trace.recorded.suite_task = task.id
         start = await suite_for(self._suite, task).environment.start_state(None)
@@ -118,7 +125,7 @@ class _Result(Struct):
 
 class _Answered(_Result, kw_only=True):
     question: Any  # text, or a list of turns
-    function: list[Function] | Function
+    function: list[BfclFunction] | BfclFunction
     ground_truth: GroundTruth | None = None
     category: str | None = None
 
@@ -142,12 +149,12 @@ def _read_answered(line: Any, source: Source) -> Imported:
         raise InputError(f"its category must be one of {', '.join(SINGLE_TURN_CATEGORIES)}, not {category!r}")
     functions = row.function if isinstance(row.function, list) else [row.function]
     if isinstance(row.question, str):
-        script = Script(functions, [row.question])
+        prompt = BfclPrompt(functions, [row.question])
     else:
-        script = script_of(shaped(row.question, list[list[Said]]), functions)
+        prompt = prompt_of(shaped(row.question, list[list[QuestionMessage]]), functions)
     question, tools = Question.of(category, functions, row.ground_truth), list(map(tool_of, functions))
     trace = _trace(row, category, None)
-    put_in_context(trace, script)
+    put_in_context(trace, prompt)
     trace.recorded = recorded = Recorded(tags=[category], schemas=[tool.schema for tool in tools])
     for step in trace.steps:
         step.wire = {WIRE: {"own_answers": True}}
@@ -159,7 +166,7 @@ def _read_answered(line: Any, source: Source) -> Imported:
         else:
             call.result = NOTED
     if trace.ending == "finished":
-        grade = _grade(Marking(question, trace))
+        grade = _grade(SingleTurnChecker(question, trace))
         recorded.grade, recorded.passed = msgspec.to_builtins(grade), grade.status == "passed"
     agent = source.name.partition(".json")[0]
     notes = [_OWN_ANSWERS, *[_ERRORS] * (trace.ending != "finished")]
@@ -167,8 +174,8 @@ def _read_answered(line: Any, source: Source) -> Imported:
     return Imported("BFCL answers", SINGLE_TURN, agent if source.path else None, [trace], infos, 1, notes=notes)
 
 
-def _grade(marking: Marking) -> Grade:
-    outcome, (steps, made, wanted) = marking.outcome(), marking.steps()
+def _grade(checker: SingleTurnChecker) -> Grade:
+    outcome, (steps, made, wanted) = checker.outcome(), checker.steps()
     checks = [CheckResult("python", outcome.passed, outcome.message)]
     status: Status = "passed" if outcome.passed else "failed"
     return Grade(status, checks, [], steps, outcome.passed, made, wanted, scores=dict(outcome.scores))
@@ -176,7 +183,7 @@ def _grade(marking: Marking) -> Grade:
 
 def has_own_answers(trace: Trace) -> bool:
     """Whether the trace's line came with its own accepted answers, which a suite's must not replace."""
-    return any(mark(step, "own_answers") for step in trace.steps)
+    return any(has_flag(step, "own_answers") for step in trace.steps)
 
 
 def _read_results(lines: list[Any], source: Source) -> Imported:

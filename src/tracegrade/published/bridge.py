@@ -61,6 +61,7 @@ class Bridge:
             return self._exchange({"function": function, "arguments": arguments}, timeout)
 
     def close(self) -> None:
+        """Stop the child process. The next call starts a new one."""
         if self._child is not None:
             self._child = None
             self._end()

@@ -11,13 +11,12 @@ from typing import Any
 from .._util import plugins
 from ..errors import InputError
 from ..suite.suite import Suite, suggestion, validate
-from .downloads import Unavailable
-from .entry import SuiteCard
+from .card import SuiteCard, Unavailable
 
 _FAMILIES = ("tau2", "bfcl", "harbor", "swe_bench", "pinchbench", "gaia2")
 
 PUBLISHED: dict[str, SuiteCard] = {
-    entry.name: entry for family in _FAMILIES for entry in import_module(f".{family}.cards", __package__).ENTRIES
+    card.name: card for family in _FAMILIES for card in import_module(f".{family}.cards", __package__).CARDS
 }
 
 
@@ -32,7 +31,8 @@ def _card(name: str, found: Any) -> SuiteCard:
 SUITES: plugins.Registry[SuiteCard] = plugins.Registry("suite", PUBLISHED, _card)
 
 
-def entry_named(name: str) -> SuiteCard:
+def card_named(name: str) -> SuiteCard:
+    """The card of the suite with this name. Raises InputError."""
     if name not in SUITES:
         raise InputError(f"there is no published suite {name!r}{suggestion(name, SUITES.names())}")
     return SUITES.load(name)
@@ -40,18 +40,18 @@ def entry_named(name: str) -> SuiteCard:
 
 def load_published(name: str, data: Path | None) -> Suite:
     """A published suite, from the user's own copy of its data, or else from the cache or an installed package."""
-    entry = entry_named(name)
+    card = card_named(name)
     if data is not None and not os.path.exists(data):  # noqa: PTH110 (Path.exists raises for too long a name)
-        raise InputError(f"{data}: no such folder or file; for {name}, --data is {entry.data}")
-    if data is None and entry.download:
+        raise InputError(f"{data}: no such folder or file; for {name}, --data is {card.data}")
+    if data is None and card.download:
         try:
-            data = entry.download.fetch()
+            data = card.download.fetch()
         except Unavailable as error:
-            raise InputError(f"{error}. Without the download, {name} needs --data DIR: {entry.data}") from None
-    if data is None and not entry.finds_data:
-        raise InputError(f"{name} needs --data DIR: {entry.data}")
+            raise InputError(f"{error}. Without the download, {name} needs --data DIR: {card.data}") from None
+    if data is None and not card.finds_data:
+        raise InputError(f"{name} needs --data DIR: {card.data}")
     with SUITES.blamed(name):
-        suite = (pkgutil.resolve_name(entry.loader) if isinstance(entry.loader, str) else entry.loader)(data)
+        suite = (pkgutil.resolve_name(card.loader) if isinstance(card.loader, str) else card.loader)(data)
         if not isinstance(suite, Suite):
             raise TypeError(f"it returned a {type(suite).__name__}, not a Suite")
     if name not in PUBLISHED:  # those are sound, and some build a task's tools only on use

@@ -1,6 +1,6 @@
 """The cards of BFCL's suites."""
 
-from ..entry import SuiteCard
+from ..card import SuiteCard
 
 SINGLE_TURN, MULTI_TURN = "bfcl", "bfcl-multi-turn"
 INSTALL = "Install it with `pip install --no-deps bfcl-eval==2026.3.23 mpmath`"
@@ -8,7 +8,7 @@ INSTALL = "Install it with `pip install --no-deps bfcl-eval==2026.3.23 mpmath`"
 _SOURCE = "https://github.com/ShishirPatil/gorilla"
 _DATA = "the folder bfcl_eval/data, or a checkout or package folder above it"
 
-ENTRIES = (
+CARDS = (
     SuiteCard(
         name=SINGLE_TURN,
         title="Berkeley Function Calling Leaderboard v4, Python single-turn categories (bfcl-eval 2026.3.23)",

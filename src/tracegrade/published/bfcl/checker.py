@@ -1,32 +1,190 @@
-"""The verdict on a single-turn answer. The outcome, its parts and the step grades all come from one comparison."""
+"""Grades a single-turn answer by BFCL's rules for Python, quirks included.
+
+The outcome, its scores and the step grades all come from one comparison.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ..._util.values import same, shorten
+from ..._util.values import MISSING, brief, same, shorten
 from ...errors import InputError
 from ...grading.steps import GradedSteps, step_grade
 from ...suite.checks import Scored
+from ...suite.matchers import Matcher
 from ...trace import PASSING, CallGrade, StepGrade, Trace, Verdict
-from .accepting import Wanted
-from .functions import Function, wire_name
+from .data import BfclFunction, wire_name
 from .replies import arguments_as_written, tries_to_call
+
+_TYPES: dict[str, type] = {"integer": int, "float": float, "boolean": bool, "array": list, "tuple": list, "dict": dict}
+_LOOSE = str.maketrans("'", '"', " ,./-_*^")
+_OPTIONAL = ""  # among the accepted values: it may be left out
 
 # A list in the place of a call's parameters is a stray entry, as upstream has had. No call matches it.
 GroundTruth = list[dict[str, dict[str, list[Any]] | list[Any]]]
 
 
 @dataclass(frozen=True)
-class Question:
-    functions: Sequence[Function]
-    needs_call: bool
-    wanted: Sequence[Wanted] = ()  # none where any call will do, or no call
+class AcceptedValues(Matcher):
+    """The accepted values of one parameter."""
+
+    options: list[Any]
+    schema: Mapping[str, Any] | None  # None where the answer names a parameter that the function lacks
+    is_required: bool
+
+    def accepts(self, value: Any) -> bool:
+        return self.fault(value) is None
+
+    def spec(self) -> dict[str, Any]:
+        return {"$accepted": self.options}
+
+    def example(self) -> Any:
+        values = [_instance(option) for option in self.options if option != _OPTIONAL]
+        candidates: list[Any] = [*values, MISSING, *self.options, []]
+        return next(filter(self.accepts, candidates), candidates[0])
+
+    def fault(self, value: Any) -> str | None:
+        """What is wrong with the value, as a phrase to follow the parameter's name. None if it is accepted."""
+        if value is MISSING:
+            return None if _OPTIONAL in self.options and not self.is_required else "is missing"
+        if self.schema is None:
+            return "is no parameter of the function"
+        declared = str(self.schema.get("type"))
+        wanted, inner = _TYPES.get(declared, str), self._item_type()
+        if declared == "tuple" and type(value) is tuple:
+            value = list(value)
+        elif declared == "float" and type(value) is int and abs(value) < 1e308:
+            value = float(value)
+        answered = _first_type(self.options)
+        if type(value) not in (wanted, answered):
+            return f"is {_shown(value)}, of type {type(value).__name__} and not {declared}"
+        if type(value) is list and inner and not self._items_fit(value, inner):
+            return f"is {_shown(value)}, whose items are not all of type {inner.__name__}"
+        # An answer of another type than the declared one stands for a variable, and is compared exactly.
+        if answered not in (None, wanted):
+            is_accepted = value in self.options
+        else:
+            is_accepted = any(_equals(value, option, inner) for option in self.options)
+        if is_accepted:
+            return None
+        shown = [brief(option, 100) for option in self.options if option != _OPTIONAL][:4]
+        return f"is {_shown(value)}, and must be {' or '.join(shown + ['left out'] * self.accepts(MISSING))}"
+
+    def _item_type(self) -> type | None:
+        if not self.schema or self.schema.get("type") not in ("array", "tuple"):
+            return None
+        items = self.schema.get("items")
+        return _TYPES.get(str(items.get("type")), str) if isinstance(items, dict) else None
+
+    def _items_fit(self, items: list[Any], inner: type) -> bool:
+        return any(
+            not isinstance(option, list) or all(type(item) in (inner, _first_type(option)) for item in items)
+            for option in self.options
+        )
+
+
+@dataclass(frozen=True)
+class AcceptedCall:
+    """One expected call, with the accepted values of each parameter."""
+
+    tool: str
+    parameters: dict[str, AcceptedValues]
+    function: BfclFunction | None  # None where the answer names a function that the question does not list
 
     @classmethod
-    def of(cls, category: str, functions: Sequence[Function], answer: GroundTruth | None) -> "Question":
+    def of(cls, tool: str, function: BfclFunction | None, answer: Mapping[str, list[Any]]) -> "AcceptedCall":
+        """Build it from one entry of the ground truth."""
+        schemas, required = (function.parameters.properties, function.parameters.required) if function else ({}, [])
+        accepted = {
+            name: AcceptedValues(options, schemas.get(name), name in required) for name, options in answer.items()
+        }
+        return cls(tool, accepted, function)
+
+    def faults(self, arguments: Mapping[str, Any]) -> Iterator[str]:
+        """What is wrong with these arguments, a phrase for each parameter."""
+        if self.function is None:
+            yield "the answer names a function that is not on offer"
+            return
+        declared = self.function.parameters
+        for name in dict.fromkeys([*arguments, *self.parameters, *declared.required]):
+            if name in self.parameters:
+                fault = self.parameters[name].fault(arguments.get(name, MISSING))
+            elif name not in arguments:
+                fault = "is missing"
+            else:
+                fault = "must be left out" if name in declared.properties else "is no parameter of the function"
+            if fault:
+                yield f"{shorten(str(name), 60)} {fault}"
+
+
+def _shown(value: Any) -> str:
+    try:
+        return brief(value, 100)
+    except (TypeError, ValueError):  # a prompted reply may hold what JSON cannot
+        return "a value with no JSON form"
+
+
+def _first_type(options: list[Any]) -> type | None:
+    return next((type(option) for option in options if option != _OPTIONAL), None)
+
+
+def _loose(value: Any) -> Any:
+    return value.translate(_LOOSE).lower() if isinstance(value, str) else value
+
+
+def _members(value: Any) -> list[Any] | None:
+    """A value's items. Upstream iterates over whatever is in a list's place, so "" is the empty list."""
+    return list(value) if isinstance(value, list | str | dict) else None
+
+
+def _equals(value: Any, option: Any, inner: type | None) -> bool:
+    if isinstance(value, dict):
+        return _fits(value, option)
+    if not isinstance(value, list):
+        return bool(_loose(value) == _loose(option))
+    members = _members(option)
+    if members is None or len(members) != len(value):
+        return False
+    if inner is dict:
+        return all(map(_fits, value, members))
+    return list(map(_loose, value)) == list(map(_loose, members))
+
+
+def _fits(value: Any, option: Any) -> bool:
+    """In an accepted dict, each key has accepted values of its own."""
+    if not (isinstance(value, dict) and isinstance(option, dict) and value.keys() <= option.keys()):
+        return False
+    return all(
+        _loose(value[key]) in map(_loose, _members(accepted) or ())
+        if key in value
+        else isinstance(accepted, list | str | dict) and _OPTIONAL in accepted
+        for key, accepted in option.items()
+    )
+
+
+def _instance(option: Any) -> Any:
+    """An example of a value that this option accepts."""
+    if isinstance(option, list):
+        return list(map(_instance, option))
+    if not (isinstance(option, dict) and all(isinstance(each, list) for each in option.values())):
+        return option
+    given = {key: [each for each in accepted if each != _OPTIONAL] for key, accepted in option.items()}
+    return {key: values[0] for key, values in given.items() if values}
+
+
+@dataclass(frozen=True)
+class Question:
+    """A single-turn question's functions, and the calls that answer it."""
+
+    functions: Sequence[BfclFunction]
+    needs_call: bool
+    wanted: Sequence[AcceptedCall] = ()  # empty where any call is accepted, or none is
+
+    @classmethod
+    def of(cls, category: str, functions: Sequence[BfclFunction], answer: GroundTruth | None) -> "Question":
+        """Build it from a row's category, functions and ground truth."""
         if not has_answers(category):
             return cls(functions, needs_call="irrelevance" not in category)
         if not (answer and functions and all(len(each) == 1 for each in answer)):
@@ -36,18 +194,21 @@ class Question:
             calls = [(functions[0].name, calls[0][1])]
         by_name = {function.name: function for function in reversed(functions)}
         wanted = [
-            Wanted.of(wire_name(name), by_name.get(name), each) if isinstance(each, dict) else Wanted(name, {}, None)
+            AcceptedCall.of(wire_name(name), by_name.get(name), each)
+            if isinstance(each, dict)
+            else AcceptedCall(name, {}, None)
             for name, each in calls
         ]
         return cls(functions, True, wanted)
 
 
 def has_answers(category: str) -> bool:
+    """Whether the category has a file of accepted answers."""
     return "relevance" not in category
 
 
-class Marking:
-    """One attempt against its question. Steps of turn 0 are a part of the question."""
+class SingleTurnChecker:
+    """Grades one attempt at a question. Steps of turn 0 are a part of the question, and are not graded."""
 
     def __init__(self, question: Question, trace: Trace) -> None:
         self._question, self._trace = question, trace
@@ -62,11 +223,13 @@ class Marking:
 
     @property
     def passed(self) -> bool:
+        """Whether upstream's checker would accept the reply."""
         if wanted := self._question.wanted:
             return len(self._matched) == len(wanted) == len(self._calls)
         return self._is_readable == self._question.needs_call
 
     def outcome(self) -> Scored:
+        """The outcome, with scores for deciding to call, selecting the function and filling in its arguments."""
         question = self._question
         scores = {"deciding": float(self._tried == question.needs_call)}
         if question.wanted and self._tried:
@@ -80,6 +243,7 @@ class Marking:
         return Scored(self.passed, self._message(), scores)
 
     def steps(self) -> GradedSteps:
+        """The step grades, from the same comparison as the outcome."""
         grades = iter(self._grades)
         graded = [step_grade([next(grades) for _ in step.calls if step.turn]) for step in self._trace.steps]
         if self._steps and (fault := self._fault_of_the_reply()):
@@ -107,7 +271,7 @@ class Marking:
         return "credited as making no call, though the reply is empty" if self._is_empty else "rightly makes no call"
 
     def _fault_of_the_reply(self) -> tuple[Verdict, str] | None:
-        """What is wrong that no call can be blamed for."""
+        """A fault of the reply as a whole, which no single call accounts for."""
         if self._in_prose:
             return "wrong", "the reply holds a call that cannot be read as one"
         if not self._question.needs_call:
@@ -117,17 +281,17 @@ class Marking:
             return "skipped_tool", f"never calls {', '.join(missing)}" + " for another part" * bool(self._calls)
         return None if self._calls else ("skipped_tool", "makes no call, though a function fits the request")
 
-    def _is_of(self, position: int, wanted: Wanted) -> bool:
+    def _is_of(self, position: int, wanted: AcceptedCall) -> bool:
         return self._calls[position].tool == wanted.tool and self._calls[position].error != "unknown_tool"
 
-    def _faults(self, position: int, wanted: Wanted) -> list[str]:
+    def _faults(self, position: int, wanted: AcceptedCall) -> list[str]:
         if self._calls[position].raw_arguments is not None:
             return ["the arguments are not a valid JSON object"]
         return list(wanted.faults(self._arguments[position]))
 
     @cached_property
     def _matched(self) -> dict[int, int]:
-        """Calls to expected calls. Each of those takes the first free call that fits, with no going back."""
+        """Maps each accepted call to its expected call. As upstream, each expected call takes the first that fits."""
         matched: dict[int, int] = {}
         for at, wanted in enumerate(self._question.wanted):
             for position in range(len(self._calls)):
@@ -138,7 +302,7 @@ class Marking:
 
     @cached_property
     def _meant_as(self) -> dict[int, int]:
-        """Other calls to the expected calls in whose place they stand: of the same function first, the nearest."""
+        """Maps each other call to the unmatched expected call that it most resembles."""
         distances = sorted(
             (0, len(self._faults(position, wanted)), position, at)
             if self._is_of(position, wanted)

@@ -1,16 +1,19 @@
-"""Finding and reading BFCL's data files, which are JSON Lines whatever their ending."""
+"""Finds and reads BFCL's data files, and converts its function descriptions to tools."""
 
 import importlib.util
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ..._util.documents import MAX_LINE_BYTES, decode_json, lines_of, read_bytes, shaped, within
+from ..._util.values import digest
+from ...environments.tools import Tool
 from ...errors import InputError
+from ...trace import ToolInfo, ToolKind
 from ..bridge import Bridge
 from .cards import INSTALL
 
@@ -34,8 +37,13 @@ _BELOW = ("", "data", "bfcl_eval/data", "berkeley-function-call-leaderboard/bfcl
 _FILE = re.compile(r"BFCL_v(\d+)_(\w+)\.json(\.(gz|xz|bz2|zst))?")
 _ID = re.compile(r"([a-z_]+)_(\d[\d-]*)")
 
+_JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "list": "array", "bool": "boolean"}
+_JSON_TYPES |= {name: name for name in ("object", "array", "number", "integer", "boolean")}
 
-class Said(Struct):
+
+class QuestionMessage(Struct):
+    """One message of a question."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 
@@ -49,12 +57,14 @@ def split_id(id: str) -> tuple[str, str]:
 
 
 def new_bridge() -> Bridge:
+    """A bridge to the installed bfcl-eval package."""
     script = Path(__file__).with_name("services_child.py")
     # The trading service writes times in the local zone.
     return Bridge(script, variable=PYTHON_VARIABLE, install=INSTALL, variables={"TZ": "UTC"})
 
 
 def data_folder(given: Path | None) -> Path:
+    """The folder of data files, at or below `given`, or else in the installed package."""
     root = given or _installed_package()
     for folder in (root / below for below in _BELOW):
         if folder.is_dir() and category_files(folder):
@@ -76,7 +86,7 @@ def _installed_package() -> Path:
 
 
 def category_files(folder: Path) -> dict[str, Path]:
-    """Of the newest version that each category has there."""
+    """Each category's file in the folder, of the newest version that is there."""
     try:
         names = [found for path in folder.iterdir() if (found := _FILE.fullmatch(path.name))]
     except OSError as error:
@@ -86,6 +96,7 @@ def category_files(folder: Path) -> dict[str, Path]:
 
 
 def files_of(folder: Path, categories: tuple[str, ...]) -> dict[str, Path]:
+    """The files of these categories. Raises InputError if there is none."""
     files = category_files(folder)
     if not (found := {category: files[category] for category in categories if category in files}):
         raise InputError(f"{folder} holds none of this suite's categories: {', '.join(categories)}")
@@ -93,7 +104,7 @@ def files_of(folder: Path, categories: tuple[str, ...]) -> dict[str, Path]:
 
 
 def rows(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
-    """Each with its file and line."""
+    """Each row of a JSON Lines file, after its file and line number."""
     data = read_bytes(path)
     with within(path):
         lines = list(lines_of([data], MAX_LINE_BYTES))
@@ -113,7 +124,7 @@ class _Answer(Struct):
     ground_truth: Any
 
 
-class Answers:
+class AnswerFile:
     """The file under possible_answer/ that goes with a file of questions."""
 
     def __init__(self, questions: Path, category: str) -> None:
@@ -122,8 +133,61 @@ class Answers:
         self._by_id = {row.id: (place, row.ground_truth) for place, row in rows(self._path, _Answer)}
 
     def to(self, id: str, shape: type[T]) -> T:
+        """The ground truth for one question."""
         if id not in self._by_id:
             raise InputError(f"{self._path} has no answer to {id}")
         place, answer = self._by_id[id]
         with within(f"{place}: ground_truth"):
             return shaped(answer, shape)
+
+
+class Parameters(Struct):
+    properties: dict[str, dict[str, Any]] = {}
+    required: list[str] = []
+
+
+class BfclFunction(Struct):
+    """A function as BFCL describes it."""
+
+    name: str
+    description: str = ""
+    parameters: Parameters = field(default_factory=Parameters)
+
+    @property
+    def wire_name(self) -> str:
+        """Its name as a tool."""
+        return wire_name(self.name)
+
+    def as_tool(self, kind: ToolKind | None, run: Callable[..., Any]) -> Tool:
+        """The function as a tool that takes any arguments, since upstream checks none against the schema."""
+        description = f"{self.description} Its values follow Python 3.".lstrip()  # upstream names the language too
+        properties = {name: _json_schema(each) for name, each in self.parameters.properties.items()}
+        schema = {"type": "object", "properties": properties, "required": self.parameters.required}
+        return _DescribedTool(self.wire_name, description, schema, ToolInfo(kind), dict, run)
+
+
+class _DescribedTool(Tool):
+    @property
+    def digest(self) -> str:
+        """The schema's digest alone: thousands of these tools share their code, which is slow to hash."""
+        return digest(self.schema)
+
+
+def wire_name(name: str) -> str:
+    """A function's name as a tool's name, in which providers allow no dot."""
+    return name.replace(".", "_")
+
+
+def _json_schema(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    declared = str(schema.get("type"))
+    converted = {**schema, "type": _JSON_TYPES.get(declared, "string")}
+    if declared == "float":  # the checker wants 1.0 in a list of floats, and "number" alone does not say so
+        converted["format"] = "float"
+        converted["description"] = f"{schema.get('description', '')} Give a float.".lstrip()
+    if isinstance(schema.get("properties"), dict):
+        converted["properties"] = {name: _json_schema(each) for name, each in schema["properties"].items()}
+    if "items" in schema:
+        converted["items"] = _json_schema(schema["items"])
+    return converted

@@ -22,10 +22,12 @@ Calls = list[tuple[str, dict[str, Any]]]
 
 
 def package_folder() -> str:
+    """Where the package is installed."""
     return str(Path(next(iter(_package.__path__))).resolve())
 
 
 def settings() -> dict[str, Any]:
+    """Upstream's constants that the suite needs."""
     importlib.import_module("mpmath")  # so that its absence shows now, and not in the middle of a run
     prompts = importlib.import_module("bfcl_eval.constants.default_prompts")
     return {
@@ -35,7 +37,7 @@ def settings() -> dict[str, Any]:
     }
 
 
-def play(scenario: dict[str, Any], calls: Calls) -> dict[str, Any]:
+def run_calls(scenario: dict[str, Any], calls: Calls) -> dict[str, Any]:
     """The last call's result, and the state that all of them leave."""
     services = _Services(scenario)
     results = [services.call(*call) for call in calls]
@@ -43,8 +45,8 @@ def play(scenario: dict[str, Any], calls: Calls) -> dict[str, Any]:
     return {"text": text, "failed": failed, "state": services.snapshot()}
 
 
-def first_miss(scenario: dict[str, Any], made: list[Calls], wanted: list[Calls]) -> dict[str, Any] | None:
-    """The first turn after which the state differs from the reference's, or one of its results is lacking."""
+def first_mismatch(scenario: dict[str, Any], made: list[Calls], wanted: list[Calls]) -> dict[str, Any] | None:
+    """The first turn after which the state differs from the reference's, or one of its results is missing."""
     own, reference = _Services(scenario), _Services(scenario)
     results: Counter[str] = Counter()
     for turn, (calls, expected) in enumerate(zip(made, wanted, strict=False), 1):

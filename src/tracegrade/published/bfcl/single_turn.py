@@ -24,28 +24,37 @@ from ...suite.task import Task
 from ...trace import NO_USAGE, Event, Message, Step, Trace
 from ...users.scripted import ScriptedUser
 from .cards import SINGLE_TURN
-from .checker import GroundTruth, Marking, Question, has_answers
-from .data import SINGLE_TURN_CATEGORIES, Answers, Said, data_folder, files_of, rows, split_id
-from .functions import Function
+from .checker import GroundTruth, Question, SingleTurnChecker, has_answers
+from .data import (
+    SINGLE_TURN_CATEGORIES,
+    AnswerFile,
+    BfclFunction,
+    QuestionMessage,
+    data_folder,
+    files_of,
+    rows,
+    split_id,
+)
 
 NOTED = "The call is noted. It has no result, and need not be made again."
 
 
 class _Row(Struct):
     id: str
-    question: list[list[Said]]
-    function: list[Function]
+    question: list[list[QuestionMessage]]
+    function: list[BfclFunction]
 
 
 @dataclass(frozen=True)
-class Script:
+class BfclPrompt:
     """What the model is shown, which a file of results leaves out."""
 
-    functions: Sequence[Function]
+    functions: Sequence[BfclFunction]
     turns: Sequence[str]
-    earlier: Sequence[Said] = ()  # a system message, or a conversation so far
+    earlier: Sequence[QuestionMessage] = ()  # a system message, or a conversation so far
 
     def opening(self) -> list[Event]:
+        """The events before the first turn."""
         events: list[Event] = []
         for said in self.earlier:
             if said.role == "assistant":
@@ -56,64 +65,68 @@ class Script:
         return events
 
 
-class ScriptedTask(Task):
-    script: Script
+class BfclTask(Task):
+    """A task that keeps its question, so that imported results can be completed from it."""
+
+    question: BfclPrompt
 
 
 def load(data: Path | None) -> Suite:
+    """Load `bfcl`."""
     files = files_of(data_folder(data), SINGLE_TURN_CATEGORIES)
     return Suite(SINGLE_TURN, Environment(), [task for each in files.items() for task in _tasks(*each)])
 
 
 def _tasks(category: str, path: Path) -> Iterator[Task]:
-    answers = Answers(path, category) if has_answers(category) else None
+    answers = AnswerFile(path, category) if has_answers(category) else None
     for place, row in rows(path, _Row):
         answer = answers.to(row.id, GroundTruth) if answers else None
         with within(place):
-            yield _task(split_id(row.id)[1], category, script_of(row.question, row.function), answer)
+            yield _task(split_id(row.id)[1], category, prompt_of(row.question, row.function), answer)
 
 
-def script_of(question: list[list[Said]], functions: Sequence[Function]) -> Script:
+def prompt_of(question: list[list[QuestionMessage]], functions: Sequence[BfclFunction]) -> BfclPrompt:
+    """The prompt of a single-turn row."""
     if len(question) != 1 or not question[0] or question[0][-1].role != "user":
         raise InputError("question must be one turn that ends with a message of the user's")
-    return Script(functions, [question[0][-1].content], question[0][:-1])
+    return BfclPrompt(functions, [question[0][-1].content], question[0][:-1])
 
 
-def _task(id: str, category: str, script: Script, answer: GroundTruth | None) -> Task:
-    question = Question.of(category, script.functions, answer)
+def _task(id: str, category: str, prompt: BfclPrompt, answer: GroundTruth | None) -> Task:
+    question = Question.of(category, prompt.functions, answer)
     calls = [ReferenceCall(each.tool, each.parameters) for each in question.wanted if each.function]
     # The types decide verdicts, and the earlier messages are a part of the question.
-    types = [[each.name, _without_descriptions(each)] for each in script.functions]
-    identity = digest([category, types, msgspec.to_builtins(script.earlier)])
-    task = ScriptedTask(
+    types = [[each.name, _without_descriptions(each)] for each in prompt.functions]
+    identity = digest([category, types, msgspec.to_builtins(prompt.earlier)])
+    task = BfclTask(
         id,
-        script.turns[0],
+        prompt.turns[0],
         reference=None if question.needs_call and not question.wanted else calls,
         checks=[Check("bfcl", partial(_outcome, question), ((),), ("trace",), identity, decides=True)],
         rules=[StepRule.of("bfcl", partial(_steps, question))],
         tags=[category],
     )
     environment = Environment({"calls": []})
-    for function in script.functions:
+    for function in prompt.functions:
         environment.tools.setdefault(function.wire_name, tool_of(function))
-    task.script = script
+    task.question = prompt
     task.options = TaskOptions(
         reads_allowed=True,  # upstream credits a broken call, which the usual rule fails
         environment=environment,
         stop=after_one_reply,
         forgiven=frozenset({"truncated"}),
-        user=partial(_user, script),
+        user=partial(_user, prompt),
     )
     return task
 
 
-def _without_descriptions(function: Function) -> Any:
+def _without_descriptions(function: BfclFunction) -> Any:
     properties = function.parameters.properties
     return [function.parameters.required, {name: each.get("type") for name, each in properties.items()}]
 
 
-def tool_of(function: Function) -> Tool:
-    """A call is listed in the state, so that `explain` and `audit` can edit it like any write."""
+def tool_of(function: BfclFunction) -> Tool:
+    """The function as a tool that only lists the call in the state, so that `explain` and `audit` can edit it."""
     return function.as_tool("write", partial(_note, function.wire_name))
 
 
@@ -123,13 +136,13 @@ async def _note(name: str, state: Any, /, **arguments: Any) -> str:
 
 
 def _outcome(question: Question, start: object, final: object, trace: Trace) -> Scored:
-    return Marking(question, trace).outcome()
+    return SingleTurnChecker(question, trace).outcome()
 
 
 def _steps(question: Question, trace: Trace, *usual: object) -> GradedSteps:
-    return Marking(question, trace).steps()
+    return SingleTurnChecker(question, trace).steps()
 
 
-def _user(script: Script, recorder: Recorder, client: object) -> ScriptedUser:
-    recorder.open_with(script.opening())
+def _user(prompt: BfclPrompt, recorder: Recorder, client: object) -> ScriptedUser:
+    recorder.open_with(prompt.opening())
     return ScriptedUser(())

@@ -1,8 +1,8 @@
 """The card of Gaia2."""
 
-from ..entry import SuiteCard
+from ..card import SuiteCard
 
-ENTRIES = (
+CARDS = (
     SuiteCard(
         name="gaia2",
         title="Gaia2, on meta-agents-research-environments 1.2.0",
@@ -20,7 +20,7 @@ ENTRIES = (
             "Without --judge, an attempt whose free text has to be judged is unscored.",
             "A call takes one simulated second, however slow the model, so time scenarios are easier than upstream.",
             "The agent-to-agent and noise capabilities are not run, so there is no official overall score.",
-            "Writes must equal the oracle's in number, so a mistake that is mended still fails.",
+            "Writes must equal the oracle's in number, so a mistake that is fixed still fails.",
         ),
         loader="tracegrade.published.gaia2.suite:load",
     ),

@@ -1,26 +1,60 @@
-"""One scenario's apps as an environment. The state is {"apps": {name: its state}, "ended": why, or null}."""
+"""One scenario as an environment, and its user. The state is {"apps": {name: its state}, "ended": why, or null}."""
 
 import contextlib
+import os
+import shutil
+import tempfile
 import uuid
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ..._util.threads import in_thread
+from ...agents.recorder import Recorder
 from ...environments.base import BaseEnvironment, Reply, Session
 from ...environments.diff import EXACT
+from ...environments.execution import execute
 from ...environments.nodes import freeze
 from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import InputError, ToolError
-from ...trace import Change, ToolInfo
+from ...trace import Call, Change, Ending, Message, Step, ToolInfo, Trace
+from ...users.base import User, Utterance
 from ..bridge import Bridge, BridgeError
 from .scenarios import Scenario
 
+MESSAGE_TOOL = "AgentUserInterface__send_message_to_user"
 
-class Apps(BaseEnvironment):
+
+def files_folder() -> str | None:
+    """Where the contents of the scenarios' files are. Upstream would fetch them from a hub."""
+    named = os.environ.get("DEMO_FS_PATH")
+    if named and not Path(named).is_dir():
+        raise InputError(f"DEMO_FS_PATH must name a folder on this machine, and {named} is none")
+    return str(Path(named).resolve()) if named else None
+
+
+def start_bridge() -> Bridge:
+    """A bridge to the installed package, with a temporary folder of its own."""
+    files = files_folder()
+    scratch = tempfile.mkdtemp(prefix="tracegrade-gaia2-")
+    bridge = Bridge(
+        Path(__file__).with_name("child") / "__init__.py",
+        variable="TRACEGRADE_GAIA2_PYTHON",
+        install="Install meta-agents-research-environments==1.2.0, best in an environment of its own",
+        variables={"TMPDIR": scratch, "DEMO_FS_PATH": files or f"{scratch}/no-files", "TZ": "UTC"},
+    )
+    weakref.finalize(bridge, shutil.rmtree, scratch, ignore_errors=True)
+    return bridge
+
+
+class ScenarioEnvironment(BaseEnvironment):
+    """One scenario's apps, which run in the upstream package's process."""
+
     def __init__(self, bridge: Bridge, scenario: Scenario, config: Mapping[str, Any], frozen: dict[str, Any]) -> None:
-        """`frozen` holds apps' states by digest: scenarios are set in a few worlds, which they can share."""
+        """`frozen` caches apps' states by digest, since many scenarios share the same ones."""
         super().__init__(replayable=True)
         self.bridge, self.scenario, self._config, self._frozen = bridge, scenario, config, frozen
         self._notes: Sequence[str] = ()
@@ -28,12 +62,12 @@ class Apps(BaseEnvironment):
 
     @cached_property
     def outline(self) -> Any:
-        """What playing the oracle shows. That takes seconds, so it waits until the task is wanted."""
+        """The prompt, tools and reference. Finding them runs the oracle, which takes seconds, so it is lazy."""
         try:
             outline = self.bridge.call("outline", scenario=self.scenario.text)
         except BridgeError as error:
             place, id = self.scenario.place, self.scenario.id
-            raise InputError(f"{place}: the package cannot play scenario {id!r}: {error}") from None
+            raise InputError(f"{place}: the package cannot run scenario {id!r}: {error}") from None
         self._notes = outline["notes"]
         return outline
 
@@ -56,26 +90,30 @@ class Apps(BaseEnvironment):
                 self._frozen[key] = freeze(state)
         return State({"apps": {name: self._frozen[key] for name, (key, _) in states.items()}, "ended": None})
 
-    async def open(self, start: State) -> "AppsSession":
-        session = AppsSession(self, start)
+    async def open(self, start: State) -> "ScenarioSession":
+        session = ScenarioSession(self, start)
         await session.ask("begin", scenario=self.scenario.text)
         return session
 
 
-class AppsSession(Session):
+class ScenarioSession(Session):
+    """One attempt's simulation."""
+
     silence_is_outage = True
 
-    def __init__(self, environment: Apps, state: State) -> None:
+    def __init__(self, environment: ScenarioEnvironment, state: State) -> None:
         super().__init__(environment)
         self._bridge, self._state, self._handle = environment.bridge, state, uuid.uuid4().hex
         self._changes: list[Change] = []
-        self.news = ""  # the messages and notifications that came with the last reply
+        self.incoming = ""  # the messages and notifications that came with the last reply
 
     @property
     def has_ended(self) -> bool:
+        """Whether the scenario is over."""
         return self._state.node(("ended",)) is not None
 
     async def ask(self, function: str, **arguments: Any) -> Any:
+        """Call a function of the child process on this simulation."""
         return await in_thread(self._bridge.call, function, handle=self._handle, **arguments)
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
@@ -84,8 +122,8 @@ class AppsSession(Session):
         fresh = {("apps", name): state for name, state in answer["states"].items()} | {("ended",): answer["ended"]}
         for path, value in fresh.items():
             self._changes += EXACT.diff(self._state.node(path), freeze(value), path)
-        self._state, self.news = self._state.apply(self._changes), answer["news"]
-        text = "\n\n".join(filter(None, [answer["text"], self.news]))
+        self._state, self.incoming = self._state.apply(self._changes), answer["incoming"]
+        text = "\n\n".join(filter(None, [answer["text"], self.incoming]))
         if answer["failed"]:
             raise ToolError(text)
         return Reply(text, self._changes)
@@ -116,3 +154,42 @@ def _tool(spec: Mapping[str, Any]) -> Tool:
 
 def _in_the_package() -> None:
     """Stands for a tool's code."""
+
+
+def stop_when_ended(trace: Trace) -> tuple[Ending, None] | None:
+    """End the attempt once the scenario is over."""
+    return ("finished", None) if any(change.path == "/ended" for change in trace.changes()) else None
+
+
+def unsent_reply(trace: Trace) -> Call | None:
+    """The call that would send the agent's last reply to the user, if that reply has not been sent."""
+    last = trace.events[-1] if trace.events else None
+    if not isinstance(last, Step) or last.calls or not last.text.strip() or _follows_a_message(trace):
+        return None
+    return Call(MESSAGE_TOOL, {"content": last.text}, actor="user")
+
+
+def _follows_a_message(trace: Trace) -> bool:
+    """A reply straight after a call of the message tool only hands the turn back."""
+    before = trace.events[-2] if len(trace.events) > 1 else None
+    calls = before.calls if isinstance(before, Step) else []
+    return any(call.tool == MESSAGE_TOOL and call.error is None for call in calls[-1:])
+
+
+class ScenarioUser(User):
+    """The scenario's user. Upstream's agent speaks through a tool, so a plain reply is sent through that tool."""
+
+    def __init__(self, recorder: Recorder, client: object = None) -> None:
+        self._recorder = recorder
+
+    async def speak(self, trace: Trace) -> Utterance | None:
+        session = self._recorder.session
+        assert isinstance(session, ScenarioSession)
+        if session.has_ended:
+            return None
+        if call := unsent_reply(trace):
+            await execute(session, self._recorder.tools, call, None)
+            trace.events.append(Message("user", "", self._recorder.turn, [call]))
+        elif not _follows_a_message(trace):
+            return None
+        return None if session.has_ended else Utterance(session.incoming)

@@ -54,19 +54,22 @@ class _Document(Struct):
 
 @dataclass(frozen=True)
 class Scenario:
+    """One scenario, kept compressed until it is needed."""
+
     id: str
     place: str
     tags: tuple[str, ...]
     digest: str
-    packed: bytes  # a scenario holds its whole world, which runs to megabytes
+    packed: bytes  # a scenario holds all its apps' data, which runs to megabytes
 
     @property
     def text(self) -> str:
+        """The scenario as JSON."""
         return zlib.decompress(self.packed).decode()
 
 
 def read_scenarios(data: Path) -> list[Scenario]:
-    """A scenario that is there twice, as those of the `mini` subset are, counts once."""
+    """Read a file or a folder of scenarios. A repeated one, as in the `mini` subset, counts once."""
     found: dict[str, Scenario] = {}
     for file in _files(data):
         folders = file.resolve().parent.parts[-2:]  # upstream's layouts are SUBSET/ and SUBSET/SPLIT/

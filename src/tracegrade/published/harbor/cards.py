@@ -1,6 +1,6 @@
 """The cards of the suites in Harbor's format."""
 
-from ..entry import SuiteCard
+from ..card import SuiteCard
 
 _VERIFICATION = "the reward that the task's tests/test.sh writes, run on the files that the agent left"
 _NEEDS = ("Linux with bubblewrap", "Podman or Docker and the image, for a task that installs anything")
@@ -9,7 +9,7 @@ _SANDBOX = (
     "Code that the tests run shares their sandbox, as upstream, and could forge a reward.",
 )
 
-ENTRIES = (
+CARDS = (
     SuiteCard(
         name="terminal-bench",
         title="Terminal-Bench 2",

@@ -15,7 +15,7 @@ from ..._util.values import shorten
 from ...environments.shell.disk import Unrecordable
 from ...environments.shell.sandbox import search_path
 from ...environments.shell.tree import Tree, content_of, file_entry, is_folder, is_link, overlay, with_entry
-from .trees import MAX_PATH_DEPTH, entry_at, names_in, read_entry
+from .files import MAX_PATH_DEPTH, entry_at, names_in, read_entry
 
 _MAX_BYTES = 2**20
 _MAX_FILLED = 2**20  # characters that variables may add, since each line can double them
@@ -33,8 +33,8 @@ _DOLLAR = "\0"  # stands for a dollar sign that begins no variable; the text hol
 
 
 @dataclass
-class Layout:
-    """What the agent starts with."""
+class StartLayout:
+    """The work directory, files and variables that the agent starts with."""
 
     workdir: str
     files: Tree = field(default_factory=dict)
@@ -47,11 +47,12 @@ class _NeedsBuilding(Exception):
 
 
 def is_plain_base(image: str) -> bool:
-    """A bare system or Python, for which this machine's own can stand in."""
+    """Whether the image is a bare system or Python, which this machine's own programs can replace."""
     return _PLAIN_BASE.fullmatch(image) is not None
 
 
-def read_dockerfile(path: Path) -> Layout:
+def read_dockerfile(path: Path) -> StartLayout:
+    """Apply the instructions that need no build, and list the others in `needs_image`."""
     build = _Build(path.parent.resolve())
     for line in _instructions(read_text(path, _MAX_BYTES)):
         try:
@@ -71,7 +72,7 @@ def _instructions(text: str) -> Iterator[str]:
 
 class _Build:
     def __init__(self, context: Path) -> None:
-        self.layout, self.has_base = Layout("/"), False
+        self.layout, self.has_base = StartLayout("/"), False
         self._context = context
         self._arguments: dict[str, str] = {}
         self._known = ChainMap(self.layout.variables, self._arguments, {"PATH": search_path()})

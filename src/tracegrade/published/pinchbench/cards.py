@@ -1,8 +1,8 @@
 """PinchBench's card."""
 
-from ..entry import SuiteCard
+from ..card import SuiteCard
 
-ENTRIES = (
+CARDS = (
     SuiteCard(
         name="pinchbench",
         title="PinchBench, as of March 2026",

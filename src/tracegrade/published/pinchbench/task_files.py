@@ -36,7 +36,9 @@ class _Weights(Struct):
     llm_judge: _Weight = 0.5
 
 
-class Session(Struct):
+class SessionPrompt(Struct):
+    """One of a task's prompts. With `new_session`, the agent forgets the earlier ones."""
+
     prompt: str
     new_session: bool = False
 
@@ -48,24 +50,27 @@ class _FrontMatter(Struct):
     timeout_seconds: Annotated[float, Meta(gt=0, le=1e6)] = 120
     workspace_files: list[_File] | None = None
     grading_weights: _Weights | None = None
-    sessions: list[Session | str] | None = None
+    sessions: list[SessionPrompt | str] | None = None
 
 
 @dataclass(frozen=True)
 class TaskFile:
+    """A task's Markdown file, parsed."""
+
     id: str
     tags: list[str]
     seconds: float
     files: dict[str, str | bytes]
-    sessions: list[Session]
+    sessions: list[SessionPrompt]
     prompt: str
     expected: str
-    grader: str | None  # Python, for the sandbox alone
+    grader: str | None  # Python source, which runs only in the sandbox
     rubric: str | None
     graders_share: float  # of the score; the rest is the judge's
 
 
 def read_task_file(path: Path) -> TaskFile:
+    """Parse a task's front matter and sections."""
     text = read_text(path, _MAX_BYTES)
     if not (head := _FRONT_MATTER.match(text)):
         raise InputError(f"{path}: it does not begin with YAML front matter between two lines of ---")
@@ -80,7 +85,7 @@ def read_task_file(path: Path) -> TaskFile:
         _, *parts = _HEADING.split(text[head.end() :])
         sections = {title.strip(): body.strip() for title, body in zip(parts[::2], parts[1::2], strict=True)}
         prompt, kind = sections.get("Prompt", ""), front.grading_type
-        sessions = [Session(each) if isinstance(each, str) else each for each in front.sessions or [prompt]]
+        sessions = [SessionPrompt(each) if isinstance(each, str) else each for each in front.sessions or [prompt]]
         if not all(session.prompt.strip() for session in sessions):
             raise InputError("it has no prompt: that is the section `## Prompt`, or each session's `prompt`")
         return TaskFile(

@@ -1,6 +1,6 @@
 """The cards of SWE-bench's variants."""
 
-from ..entry import SuiteCard
+from ..card import SuiteCard
 
 _ROWS = "a JSON Lines or Parquet file of its rows, or a folder that holds one, with repositories.yaml beside it"
 _NEEDS = (
@@ -10,7 +10,7 @@ _NEEDS = (
 _MEASURES = "resolving real issues of software projects by changing their code"
 _FORGERY = "Code under test runs in the tests' process, so code that is written to deceive can forge their result."
 
-ENTRIES = (
+CARDS = (
     SuiteCard(
         name="swe-bench-verified",
         title="SWE-bench Verified (rules of swebench 5.0.2)",
@@ -26,7 +26,7 @@ ENTRIES = (
             "Tests that need the network cannot pass in the sandbox; their instances end as errored.",
             _FORGERY,
         ),
-        loader="tracegrade.published.swe_bench.loading:load_verified",
+        loader="tracegrade.published.swe_bench.suite:load_verified",
     ),
     SuiteCard(
         name="swe-bench-pro",
@@ -41,7 +41,7 @@ ENTRIES = (
             "Scripts that install packages, or write outside the checkout and /tmp, cannot do so in the sandbox.",
             _FORGERY,
         ),
-        loader="tracegrade.published.swe_bench.loading:load_pro",
+        loader="tracegrade.published.swe_bench.suite:load_pro",
     ),
     SuiteCard(
         name="swe-bench-live",
@@ -57,6 +57,6 @@ ENTRIES = (
             "The set changes over time, so scores compare only on the same rows.",
             _FORGERY,
         ),
-        loader="tracegrade.published.swe_bench.loading:load_live",
+        loader="tracegrade.published.swe_bench.suite:load_live",
     ),
 )

@@ -1,17 +1,28 @@
-"""One private checkout of an instance, whose changes are kept as a patch against the base commit."""
+"""One instance's sandbox, and a private checkout in it whose changes are kept as a patch against the base commit."""
 
 import contextlib
 import os
+import re
+import shlex
 import stat
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..._util.values import shorten
-from ...environments.shell.sandbox import Finished, Job
+from ...environments.shell import mounts
+from ...environments.shell.bubblewrap import Bubblewrap
+from ...environments.shell.container import Container, find_engine
+from ...environments.shell.environment import UNCONFINED
+from ...environments.shell.sandbox import WORKSPACE, Finished, Job, Sandbox, Unconfined
 from ...environments.shell.tree import MAX_ENTRIES, MAX_FILE_BYTES, MAX_TOTAL_BYTES, matching
 from ...environments.shell.workspace import Workspace
 from ...errors import InfrastructureError, ToolError
-from .git import Store
-from .stage import Stage
+from .git import GitStore
+from .instances import InstanceRow, RepositorySettings, Variant
+
+_PYTHON_PARTS = ("bin", "lib", "lib64", "include", "share", "ssl", "pyvenv.cfg")
+_IMAGE_PYTHON = "/opt/miniconda3/envs/testbed/bin"  # where Verified's images keep theirs
 
 SECONDS_TO_BUILD = 1800
 
@@ -21,12 +32,102 @@ _is_clutter = matching([".git", ".tox", ".venv", "node_modules", *_CACHES])
 Signature = tuple[int, int, int, int]  # time of the last change, inode, size, mode
 
 
-class Checkout(Workspace):
-    """Empty, and good for running commands, until it is filled."""
+def is_unconfined() -> bool:
+    """Whether the user has turned the sandbox off."""
+    return os.environ.get(UNCONFINED) == "1"
 
-    def __init__(self, stage: Stage, timeout: float) -> None:
-        super().__init__({}, stage.sandbox(), timeout, stage.variables)
-        self._stage, self._preamble = stage, ""
+
+class InstanceRuntime:
+    """Where one instance's commands run: a sandbox with its Python or its image."""
+
+    def __init__(
+        self, row: InstanceRow, variant: Variant, repository: RepositorySettings, hidden: Sequence[Path], data: Path
+    ) -> None:
+        self.row, self.variant, self.repository, self._hidden, self._data = row, variant, repository, hidden, data
+        self.place = "/app" if variant == "pro" else "/testbed"  # where upstream's scripts and images expect the files
+        self.variables = {name: str(value) for name, value in repository.variables.items()}
+        given = Path(repository.python)
+        self.python = None if repository.image else given / "bin/python" if given.is_dir() else given
+
+    def sandbox(self, *, in_place: bool = True) -> Sandbox:
+        """A new sandbox. With `in_place`, the workspace is mounted where upstream keeps the checkout."""
+        if is_unconfined() and self.python:
+            return Unconfined(self.repository.memory_mb)
+        shown = list(map(Path, self.repository.readable))
+        hidden = [path.resolve() for path in (*self._hidden, Path(self.repository.source), Path("runs"))]
+        private = [path.resolve() for path in (self._data, Path.cwd(), Path.home(), Path(tempfile.gettempdir()))]
+        sandbox: _PlacedBubblewrap | _PlacedContainer
+        if self.python:
+            shown += [*mounts.host_paths(), *_installation(self.python)]
+            sandbox = _PlacedBubblewrap(self.repository.memory_mb, mounts.plan(shown, hidden, private))
+        else:
+            plan = mounts.plan(shown, hidden, private)
+            sandbox = _PlacedContainer(self.repository.memory_mb, plan, find_engine(), self.repository.image)
+        sandbox.place = self.place if in_place else None
+        return sandbox
+
+    def preamble(self, root: Path, temporary: Path) -> str:
+        """Shell text that makes `python` the repository's own, and has it import the checkout."""
+        if not self.python:
+            return f'export PATH="{_IMAGE_PYTHON}:$PATH"; cd {self.place}; '
+        if not os.access(self.python, os.X_OK):
+            raise InfrastructureError(f"{self.python} is not a program; python must be an environment or its Python")
+        (names := temporary / ".bin").mkdir()
+        for name in ("python", "python3"):  # scripts, since a link would lose the virtual environment
+            (names / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(self.python))} "$@"\n')
+            (names / name).chmod(0o755)
+        folders = [
+            name for name in ("src", "lib") if (root / name).is_dir() and not (root / name / "__init__.py").exists()
+        ]
+        imports = ":".join([*(f"$PWD/{name}" for name in folders), "$PWD"])
+        path = f'"$TMPDIR/.bin":{shlex.quote(str(self.python.parent))}:"$PATH"'
+        exports = f'PATH={path} PYTHONPATH="{imports}${{PYTHONPATH:+:$PYTHONPATH}}"'
+        if any(name.startswith("tracegrade-") for name in self.installed_modules()):
+            # Installed from a clone, which no sandbox shows, our own plugin would keep pytest from starting.
+            exports += ' PYTEST_ADDOPTS="$PYTEST_ADDOPTS -p no:tracegrade.pytest_plugin"'
+        return f"export {exports}; "
+
+    def installed_modules(self) -> set[str]:
+        """The top-level names installed in the repository's Python."""
+        found = self.python.parent.parent.glob("lib/python*/*-packages/*") if self.python else ()
+        return {path.name.partition(".")[0] for path in found}
+
+
+def _installation(python: Path) -> list[Path]:
+    """The environment, and the interpreter that it was made from."""
+    prefixes = [python.parent.parent]
+    if (settings := prefixes[0] / "pyvenv.cfg").is_file():
+        homes = re.findall(rb"^home *= *(/.*?)\s*$", settings.read_bytes(), re.MULTILINE)
+        prefixes += [Path(os.fsdecode(home)).parent for home in homes]
+    while python.is_symlink() and python.exists():
+        python = Path(os.path.normpath(python.parent / python.readlink()))
+        prefixes.append(python.parent.parent)
+    paths = [prefix / part for prefix in dict.fromkeys(prefixes) for part in _PYTHON_PARTS]
+    return [path for path in paths if path.exists() and path not in mounts.SYSTEM_FOLDERS]
+
+
+class _PlacedBubblewrap(Bubblewrap):
+    place: str | None = None
+
+    def _file_system(self, job: Job) -> list[str]:
+        return [*(["--symlink", WORKSPACE, self.place] if self.place else []), *super()._file_system(job)]
+
+
+class _PlacedContainer(Container):
+    """A container whose own checkout, which may have the fix in its history, is covered by the workspace."""
+
+    place: str | None = None
+
+    def _writable(self, job: Job) -> dict[str, Path]:
+        return super()._writable(job) | ({self.place: job.workspace} if self.place else {})
+
+
+class Checkout(Workspace):
+    """A private checkout whose changes are kept as a patch. Until `fill`, it is empty but can run commands."""
+
+    def __init__(self, runtime: InstanceRuntime, timeout: float) -> None:
+        super().__init__({}, runtime.sandbox(), timeout, runtime.variables)
+        self._runtime, self._preamble = runtime, ""
         self._tracked: set[str] = set()  # the base commit's files, and the folders above them
         self._seen: dict[str, Signature] = {}
         self._noted: set[str] = set()
@@ -34,28 +135,31 @@ class Checkout(Workspace):
         self._patch: dict[str, str] = {}
 
     def fill(self) -> None:
-        row, site = self._stage.row, self._stage.site
+        """Check out the base commit."""
+        row, repository = self._runtime.row, self._runtime.repository
         try:
-            self.store = Store(self.temporary.with_name("store"), self._root)
-            files = self.store.check_out(Path(site.source), row.base_commit)
+            self.store = GitStore(self.temporary.with_name("store"), self._root)
+            files = self.store.check_out(Path(repository.source), row.base_commit)
         except (InfrastructureError, OSError) as error:
             raise InfrastructureError(f"{row.repo} cannot be checked out: {error}") from None
         self._tracked = files | {path[:end] for path in files for end, each in enumerate(path) if each == "/"}
-        if site.image:
+        if repository.image:
             self._take_built_files()
         self.prepare()
-        if self._stage.python:
-            _require(self.run("python -c pass"), f"{self._stage.python} does not run in the sandbox")
+        if self._runtime.python:
+            _require(self.run("python -c pass"), f"{self._runtime.python} does not run in the sandbox")
 
     def prepare(self) -> None:
-        self._preamble = self._stage.preamble(self._root, self.temporary)
+        """Set up the shell, so that `python` is the repository's own."""
+        self._preamble = self._runtime.preamble(self._root, self.temporary)
 
     def build(self) -> Finished:
-        setup = self._stage.site.setup
+        """Run the repository's setup command, if it has one."""
+        setup = self._runtime.repository.setup
         return self.run_for(setup, SECONDS_TO_BUILD) if setup else Finished(0, "")
 
     def begin(self) -> None:
-        """Make it ready for the agent. What is there now is not the agent's work."""
+        """Check out and build, and note the files as they are before the agent's work."""
         self.fill()
         _require(self.build(), "the setup command failed")
         self._seen, self._seen_at = self._scan(), self._now()
@@ -64,7 +168,8 @@ class Checkout(Workspace):
         return super().run(self._preamble + command)
 
     def run_for(self, command: str, timeout: float) -> Finished:
-        job = Job(self._preamble + command, self._root, self.temporary, self._stage.variables)
+        """Run a command with a time limit of its own."""
+        job = Job(self._preamble + command, self._root, self.temporary, self._runtime.variables)
         return self._sandbox.run(job, timeout, self.cancelled)
 
     def patch(self) -> dict[str, str]:
@@ -89,7 +194,7 @@ class Checkout(Workspace):
         return self._patch
 
     def _root_names(self) -> tuple[str, ...]:
-        return *super()._root_names(), self._stage.place
+        return *super()._root_names(), self._runtime.place
 
     def _now(self) -> int:
         """By the file system's own clock."""
@@ -126,10 +231,10 @@ class Checkout(Workspace):
 
     def _take_built_files(self) -> None:
         """An image's checkout holds compiled modules and installed packages, which no clone does."""
-        place = self._stage.place
+        place = self._runtime.place
         copy = f"tar -C {place} --exclude=.git -c . | tar -x --skip-old-files --no-same-owner"
         job = Job(f"set -o pipefail; [ ! -d {place} ] || {copy}", self._root, self.temporary, {})
-        finished = self._stage.sandbox(in_place=False).run(job, SECONDS_TO_BUILD, self.cancelled)
+        finished = self._runtime.sandbox(in_place=False).run(job, SECONDS_TO_BUILD, self.cancelled)
         _require(finished, f"the image's files at {place} cannot be copied")
 
 

@@ -25,18 +25,17 @@ from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import InfrastructureError, InputError, ToolError
 from ...trace import Change
-from .checkout import Checkout
+from .checkout import Checkout, InstanceRuntime, is_unconfined
 from .git import GitRefused, history_of
+from .instances import InstanceRow, RepositoryConfig, Variant, beside
 from .patches import by_file
-from .rows import Row, Variant
 from .scripts import FOLDER, pro_scripts
-from .sites import Sites, beside
-from .stage import Stage, is_unconfined
 
 SECONDS_FOR_A_COMMAND = 300
 
 
-def reference_of(row: Row) -> str:
+def reference_of(row: InstanceRow) -> str:
+    """The reference fix as the argument of `apply_patch`."""
     return f"The reference fix of {row.instance_id}\n{row.patch}"
 
 
@@ -50,14 +49,14 @@ def apply_patch(workspace: Checkout, patch: str) -> str:
 
 
 class RepositoryEnvironment(BaseEnvironment):
-    """Nothing is checked out before an attempt's first call, and nothing is kept after its last."""
+    """A shell on an instance's checkout, which exists only from an attempt's first call to its last."""
 
-    def __init__(self, rows: Sequence[Row], variant: Variant, files: Sequence[Path]) -> None:
+    def __init__(self, rows: Sequence[InstanceRow], variant: Variant, files: Sequence[Path]) -> None:
         super().__init__(replayable=True)
         self._rows, self._variant, self._folder = {row.instance_id: row for row in rows}, variant, files[0].parent
         self.scripts = beside(self._folder, FOLDER)
         self._hidden = [*files, self.scripts]
-        self._sites = Sites(self._folder, variant)
+        self._repositories = RepositoryConfig(self._folder, variant)
         self._tried: set[bool] = set()
         self._unproven: set[str] = set()
         self.tool(kind="generic")(tools.run_command)
@@ -68,8 +67,11 @@ class RepositoryEnvironment(BaseEnvironment):
         info = msgspec.structs.replace(terminal.info, replies_vary=True)
         self.tools["run_command"] = dataclasses.replace(terminal, info=info)
 
-    def stage(self, row: Row) -> Stage:
-        return Stage(row, self._variant, self._sites.of(row), self._hidden, self._sites.path.parent)
+    def runtime(self, row: InstanceRow) -> InstanceRuntime:
+        """Where this instance's commands run."""
+        return InstanceRuntime(
+            row, self._variant, self._repositories.of(row), self._hidden, self._repositories.path.parent
+        )
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
         if overrides:
@@ -81,11 +83,11 @@ class RepositoryEnvironment(BaseEnvironment):
     async def open(self, start: State) -> Session:
         if (instance := start.get(("instance",))) is None:
             raise InfrastructureError("the task names no instance")
-        return _Session(self, self.stage(self._rows[instance]))
+        return _Session(self, self.runtime(self._rows[instance]))
 
     @property
     def config(self) -> dict[str, Any]:
-        """Not the repositories' settings, so that they can be mended and the run resumed."""
+        """What a run stores. The repositories' settings are left out, so that they can be fixed and the run resumed."""
         return {"sandbox": "unconfined"} if is_unconfined() else {}
 
     @property
@@ -99,14 +101,14 @@ class RepositoryEnvironment(BaseEnvironment):
             )
         return notes
 
-    def _refuse_if_unready(self, row: Row) -> None:
-        """What can be told without a checkout is told before anything is run or stored."""
-        stage = self.stage(row)
+    def _refuse_if_unready(self, row: InstanceRow) -> None:
+        """Raise InputError for any problem that shows without a checkout, before anything is run or stored."""
+        runtime = self.runtime(row)
         if self._variant == "pro":
             pro_scripts(self.scripts, row)
-        if history_of(Path(stage.site.source)) is None:
+        if history_of(Path(runtime.repository.source)) is None:
             self._unproven.add(row.repo)
-        if (has_image := bool(stage.site.image)) in self._tried:
+        if (has_image := bool(runtime.repository.image)) in self._tried:
             return
         if sys.platform == "win32" or not shutil.which("git"):
             raise InputError("SWE-bench needs git, and Linux or macOS; on Windows, use WSL 2")
@@ -114,10 +116,10 @@ class RepositoryEnvironment(BaseEnvironment):
             raise InputError(f"these rows' own scripts run only in a sandbox: drop --unconfined, or unset {UNCONFINED}")
         sweep()
         try:
-            with contextlib.closing(Workspace({}, stage.sandbox(), 30, {})) as trial:
+            with contextlib.closing(Workspace({}, runtime.sandbox(), 30, {})) as trial:
                 trial.run("true")
         except InfrastructureError as error:
-            need = f"the image {stage.site.image}" if has_image else "bubblewrap 0.8 or later"
+            need = f"the image {runtime.repository.image}" if has_image else "bubblewrap 0.8 or later"
             raise InputError(f"{row.instance_id} needs {need}: {error}") from None
         self._tried.add(has_image)
 
@@ -136,9 +138,9 @@ class _Recorded(Checkout):
 
 
 class _Session(Session):
-    def __init__(self, environment: BaseEnvironment, stage: Stage) -> None:
+    def __init__(self, environment: BaseEnvironment, runtime: InstanceRuntime) -> None:
         super().__init__(environment)
-        self._stage = stage
+        self._runtime = runtime
         self._shell: ShellSession | None = None
         self._checkout: _Recorded | None = None
         self._has_reference = False
@@ -146,8 +148,8 @@ class _Session(Session):
         self._is_closed = False
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
-        row = self._stage.row
-        # Every task's reference is played when a run starts, and that must not cost a checkout each.
+        row = self._runtime.row
+        # Every task's reference is replayed when a run starts, and that must not cost a checkout each.
         if not (self._checkout or self._has_reference) and arguments == {"patch": reference_of(row)}:
             self._has_reference = True
             return reply_of("Applied.", _changes({}, by_file(row.patch)))
@@ -170,12 +172,12 @@ class _Session(Session):
     def _start(self) -> None:
         with self._starting:
             if self._is_closed or self._checkout:
-                raise InfrastructureError(f"{self._stage.row.repo} was not checked out")
-            self._checkout = checkout = _Recorded(self._stage, SECONDS_FOR_A_COMMAND)
+                raise InfrastructureError(f"{self._runtime.row.repo} was not checked out")
+            self._checkout = checkout = _Recorded(self._runtime, SECONDS_FOR_A_COMMAND)
             checkout.begin()
             if self._has_reference:
-                checkout.store.apply(self._stage.row.patch)
-                checkout.reported = by_file(self._stage.row.patch)
+                checkout.store.apply(self._runtime.row.patch)
+                checkout.reported = by_file(self._runtime.row.patch)
             self._shell = ShellSession(self.environment, checkout, lambda path: False)
 
     def _abandon(self, checkout: Checkout) -> None:

@@ -29,7 +29,7 @@ _ATTRIBUTES = "* -text -filter -ident !eol !working-tree-encoding !diff\n"
 
 
 class GitRefused(InfrastructureError):
-    """Git ran, and said no."""
+    """Git exited with an error."""
 
 
 def _git(*arguments: str | Path, cwd: Path, feed: bytes = b"", fine: Collection[int] = (0,)) -> bytes:
@@ -52,8 +52,8 @@ def history_of(source: Path) -> Path | None:
     return source if (source / "HEAD").is_file() and (source / "objects").is_dir() else None
 
 
-class Store:
-    """Git never reads the work tree's own `.git`, whose hooks and settings are the agent's to write."""
+class GitStore:
+    """A git repository outside the sandbox. It never reads the work tree's `.git`, which the agent can write to."""
 
     def __init__(self, folder: Path, work_tree: Path) -> None:
         self._folder, self._work_tree = folder, work_tree
@@ -77,13 +77,15 @@ class Store:
         return paths
 
     def has(self, commit: str) -> bool:
+        """Whether the repository has this commit."""
         return bool(self._run("rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}", fine=(0, 1)))
 
     def take_files(self, commit: str, paths: Iterable[str]) -> None:
+        """Restore these paths from a commit."""
         self._run("--literal-pathspecs", "restore", f"--source={commit}", "--", *paths)
 
     def apply(self, patch: str) -> bool:
-        """All or nothing. Gives whether it fitted exactly; if not, it was placed by fewer lines of context."""
+        """Apply a patch, all or nothing. Returns False if it applied only with less context."""
         feed = (patch if patch.endswith("\n") else f"{patch}\n").encode(errors="replace")
         refusals = []
         for leeway in ([], ["-C1"], ["-C0"]):
@@ -95,12 +97,13 @@ class Store:
         raise refusals[0]
 
     def ignored(self, paths: Collection[str]) -> set[str]:
-        """By the base commit's rules."""
+        """Those of the paths that the base commit's .gitignore files exclude."""
         feed, rules = _listed(f"./{path}" for path in paths), self._folder / "rules"
         found = self._run("check-ignore", "--no-index", "-z", "--stdin", feed=feed, tree=rules, fine=(0, 1))
         return {os.fsdecode(path)[2:] for path in found.split(b"\0")[:-1]}
 
     def blob(self, data: bytes) -> str:
+        """Store a blob and return its hash."""
         content = b"blob %d\0%s" % (len(data), data)
         name = hashlib.sha1(content, usedforsecurity=False).hexdigest()
         if not (path := self._folder / "objects" / name[:2] / name[2:]).exists():
@@ -151,7 +154,7 @@ class Store:
         return self._run("commit-tree", "-m", "Base", files).decode().strip()
 
     def _give_history(self) -> None:
-        """Objects are copied by name, so nothing that came later can come along."""
+        """Give the work tree a `.git` with only the base commit's objects, so that no later fix can leak."""
         own = self._work_tree / ".git"
         _git("init", "--quiet", "--template=", "--initial-branch=main", cwd=self._work_tree)
         listed = [line.split()[1:3] for line in self._run("ls-tree", "-r", "-t", self._base).splitlines()]

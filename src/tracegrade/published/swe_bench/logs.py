@@ -1,4 +1,4 @@
-"""Test logs into each test's status.
+"""Parses test logs into each test's status, and applies each variant's rule for "resolved".
 
 The rows name their tests as upstream's parsers did, cut at a space or rewritten, so each parser here must arrive at
 those same names.
@@ -6,6 +6,9 @@ those same names.
 
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from .instances import InstanceRow, Variant
 
 Statuses = dict[str, str]
 Parser = Callable[[str], Statuses]
@@ -21,6 +24,9 @@ _FAILED_SUBTEST = re.compile(
 )
 _NODE_ID = re.compile(r"(?<= )[^\s'\"]+\.py::[^\s\[]+(?:\[.*?\](?= - |$))?", re.M)
 _UNITTEST_SUBTEST = re.compile(r"^(?:FAIL|ERROR): (\S+ \(\S+\)) [\[(].*\n((?:.*\n){0,50}?)-{70}", re.M)
+
+PASSING = ("PASSED", "XFAIL")
+FAILING = ("FAILED", "ERROR")
 
 
 def _failed_by_subtests(log: str) -> list[str]:
@@ -78,6 +84,7 @@ def pytest_short_paths(log: str) -> Statuses:
 
 
 def pytest_numbered_buttons(log: str) -> Statuses:
+    """As `pytest_cut_names`, with matplotlib's mouse buttons written as numbers."""
     return pytest_cut_names(re.sub(r"MouseButton\.(LEFT|RIGHT)", lambda at: "1" if at[1] == "LEFT" else "3", log))
 
 
@@ -125,6 +132,7 @@ def unittest_verbose(log: str) -> Statuses:
 
 
 def sympy_verbose(log: str) -> Statuses:
+    """The verbose output of SymPy's own test runner."""
     statuses: Statuses = {}
     for line in log.split("\n"):
         match line.split():
@@ -133,3 +141,47 @@ def sympy_verbose(log: str) -> Statuses:
             case [left, name, right] if not (left + right).strip("_") and ".py:" in name:
                 statuses[name] = "FAILED"
     return statuses
+
+
+class Unmet(NamedTuple):
+    """The tests that keep an instance from being resolved."""
+
+    fail_to_pass: list[str]
+    pass_to_pass: list[str]
+
+
+def status_of(name: str, statuses: Statuses) -> str | None:
+    """A name that is cut off inside its parameters stands for those that begin so, if they agree."""
+    if name in statuses or name.count("[") <= name.count("]"):
+        return statuses.get(name)
+    found = [status for other, status in statuses.items() if other.startswith(name)]
+    return found[0] if len({status in PASSING for status in found}) == 1 else None
+
+
+def _verified(row: InstanceRow, statuses: Statuses) -> Unmet:
+    return Unmet(
+        [name for name in row.fail_to_pass if status_of(name, statuses) not in PASSING],
+        [name for name in row.pass_to_pass if status_of(name, statuses) not in (*PASSING, "SKIPPED")],
+    )
+
+
+def _pro(row: InstanceRow, statuses: Statuses) -> Unmet:
+    return Unmet(
+        [name for name in row.fail_to_pass if statuses.get(name) != "PASSED"],
+        [name for name in row.pass_to_pass if statuses.get(name) != "PASSED"],
+    )
+
+
+def _live(row: InstanceRow, statuses: Statuses) -> Unmet:
+    return Unmet(
+        [name for name in row.fail_to_pass if statuses.get(name) != "PASSED"],
+        [name for name in row.pass_to_pass if statuses.get(name) == "FAILED"],
+    )
+
+
+RULES: dict[Variant, Callable[[InstanceRow, Statuses], Unmet]] = {"verified": _verified, "pro": _pro, "live": _live}
+
+
+def is_void(exit_status: int, statuses: Statuses) -> bool:
+    """Whether a Verified log is unreliable: the runner failed, yet the log shows no failure."""
+    return exit_status != 0 and not any(status in FAILING for status in statuses.values())

@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 from ..._util.files import read_text
 from ..._util.json_text import parse_json
 from ...errors import InfrastructureError, InputError
-from .checkout import Checkout
-from .logs import Statuses, pytest_cut_names
-from .rows import Row
-from .rules import PASSING
-from .stage import Stage
+from .checkout import Checkout, InstanceRuntime
+from .instances import InstanceRow
+from .logs import PASSING, Statuses, pytest_cut_names
 
 FOLDER = "run_scripts"
 MAX_LOG_BYTES = 200_000_000
@@ -31,6 +29,8 @@ with open(sys.argv[3], "w") as out:
 
 
 class ProScripts(NamedTuple):
+    """The test script and the log parser of a Pro instance."""
+
     run: str
     parser: str
 
@@ -39,14 +39,15 @@ class ParserFailed(Exception):
     """The row's parser gave no statuses for this log."""
 
 
-def pro_scripts(folder: Path, row: Row) -> ProScripts:
+def pro_scripts(folder: Path, row: InstanceRow) -> ProScripts:
+    """Read a Pro instance's scripts. Raises InputError."""
     paths = [folder / row.instance_id / name for name in ("run_script.sh", "parser.py")]
     if missing := [path for path in paths if not path.is_file()]:
         raise InputError(f"{missing[0]}: no such file; put {FOLDER} of scaleapi/SWE-bench_Pro-os beside the rows")
     return ProScripts(*map(read_text, paths))
 
 
-def pro_set_up(row: Row) -> tuple[str, list[str], str]:
+def pro_set_up(row: InstanceRow) -> tuple[str, list[str], str]:
     """The last line of `before_repo_set_cmd`: a commit and the test files to take from it, or else a command."""
     line = row.before_repo_set_cmd.strip().rpartition("\n")[2].strip()
     if found := re.fullmatch(r"git checkout +([0-9a-f]{7,40}) +-- +([^;&|]+)", line):
@@ -55,14 +56,15 @@ def pro_set_up(row: Row) -> tuple[str, list[str], str]:
     return "", [], line
 
 
-def live_script(row: Row, log: str) -> str:
-    """One shell runs all the commands, and goes on when one fails."""
+def live_script(row: InstanceRow, log: str) -> str:
+    """A Live instance's commands as one script, which goes on when a command fails."""
     tests, prints = "\n".join(row.test_cmds), "\n".join(row.print_cmds).strip()
     return "\n".join([*row.rebuild_cmds, tests if prints else "", f"{{ {prints or tests}\n}} >{log} 2>&1\n"])
 
 
-def pro_statuses(stage: Stage, parser: str, output: str, errors: str) -> Statuses:
-    document = _parsed(stage, {"parser.py": parser, "stdout.log": output, "stderr.log": errors})
+def pro_statuses(runtime: InstanceRuntime, parser: str, output: str, errors: str) -> Statuses:
+    """Each test's status, by a Pro instance's own parser."""
+    document = _parsed(runtime, {"parser.py": parser, "stdout.log": output, "stderr.log": errors})
     try:
         pairs = [(str(test["name"]), str(test["status"])) for test in document["tests"]]
     except (TypeError, KeyError):
@@ -70,11 +72,12 @@ def pro_statuses(stage: Stage, parser: str, output: str, errors: str) -> Statuse
     return dict(sorted(pairs, key=lambda pair: pair[1] == "PASSED"))  # as upstream, one pass is enough
 
 
-def live_statuses(stage: Stage, log: str) -> Statuses:
-    if stage.row.log_parser.strip().lower() == "pytest":
+def live_statuses(runtime: InstanceRuntime, log: str) -> Statuses:
+    """Each test's status, by a Live instance's own parser."""
+    if runtime.row.log_parser.strip().lower() == "pytest":
         found = pytest_cut_names(log).items()
         return {name: "PASSED" if status in PASSING else _live_status(status, "FAILED") for name, status in found}
-    document = _parsed(stage, {"caller.py": _LIVE_CALLER, "parser.txt": stage.row.log_parser, "test.log": log})
+    document = _parsed(runtime, {"caller.py": _LIVE_CALLER, "parser.txt": runtime.row.log_parser, "test.log": log})
     if not isinstance(document, dict):
         raise ParserFailed("it did not map names to statuses")
     return {name: _live_status(str(status), "SKIPPED") for name, status in document.items()}
@@ -85,9 +88,9 @@ def _live_status(status: str, otherwise: str) -> str:
     return next((known for word, known in words.items() if word in status.lower()), otherwise)
 
 
-def _parsed(stage: Stage, files: dict[str, str]) -> Any:
+def _parsed(runtime: InstanceRuntime, files: dict[str, str]) -> Any:
     """Run the first file on the others, in a sandbox that has none of the agent's files."""
-    with contextlib.closing(Checkout(stage, _SECONDS_TO_PARSE)) as empty:
+    with contextlib.closing(Checkout(runtime, _SECONDS_TO_PARSE)) as empty:
         empty.prepare()
         (folder := empty.temporary / "parsing").mkdir()
         for name, text in files.items():
@@ -95,13 +98,13 @@ def _parsed(stage: Stage, files: dict[str, str]) -> Any:
         arguments = " ".join(f'"$TMPDIR/parsing/{name}"' for name in (*files, "output.json"))
         finished = empty.run(f"{_PYTHON} {arguments}")
         try:
-            return parse_json(left_in(folder / "output.json"))
+            return parse_json(read_output(folder / "output.json"))
         except ValueError:
             raise ParserFailed(f"{finished.ending}: {finished.output.strip()[-300:]}") from None
 
 
-def left_in(path: Path) -> str:
-    """A file that a sandbox left in its temporary folder. No link is followed; what is no file is empty."""
+def read_output(path: Path) -> str:
+    """Read a file that a sandbox left in its temporary folder. A link or a missing file reads as empty."""
     try:
         if path.resolve() != path or not path.is_file():
             return ""

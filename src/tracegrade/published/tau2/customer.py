@@ -1,4 +1,4 @@
-"""The simulated customer, played as upstream plays it."""
+"""The simulated customer and the limits on a conversation, both as upstream has them."""
 
 import copy
 import textwrap
@@ -9,15 +9,36 @@ from ...environments.execution import execute
 from ...environments.tools import Tool
 from ...errors import InfrastructureError
 from ...models.base import Client
-from ...trace import Call, Event, Message, Step, Trace, Usage
+from ...trace import Call, Ending, Event, Message, Step, Trace, Usage
 from ...users.base import User, Utterance
 from ...users.stopping import has_stop
-from .limits import limit_reached
-from .records import Scenario
+from .data import UserScenario
+
+MAX_STEPS = 200
+MAX_ERRORS = 10
 
 
-def customer_prompt(guidelines: str, scenario: Scenario) -> str:
-    """Laid out as upstream's is, since a simulator's play shifts with its prompt."""
+def steps_taken(trace: Trace) -> int:
+    """Steps as upstream counts them: each message of either side but the greeting, and each round of tool replies."""
+    return sum(
+        2 if event.calls else 1
+        for event in trace.events
+        if (event.turn > 0 if isinstance(event, Step) else event.role == "user")
+    )
+
+
+def limit_reached(trace: Trace) -> tuple[Ending, str] | None:
+    """The ending, if one of upstream's limits is reached. The user's errors count, but injected faults do not."""
+    errors = sum(bool(call.error) and not call.injected for event in trace.events for call in event.calls)
+    if errors >= MAX_ERRORS:
+        return "max_errors", f"the conversation reached tau2-bench's limit of {MAX_ERRORS} tool errors"
+    if steps_taken(trace) >= MAX_STEPS:
+        return "max_steps", f"the conversation reached tau2-bench's limit of {MAX_STEPS} steps, the user's included"
+    return None
+
+
+def customer_prompt(guidelines: str, scenario: UserScenario) -> str:
+    """The simulated customer's prompt, laid out exactly as upstream's, since its behaviour depends on the layout."""
     given = scenario.instructions
     if not isinstance(given, str):
         details = {
@@ -34,8 +55,8 @@ def _sections(texts: Mapping[str, str | None]) -> str:
     return "\n".join(f"{title}:\n" + textwrap.indent(text, "\t") for title, text in texts.items() if text is not None)
 
 
-class Customer(User):
-    """Calls its own tools, unseen by the agent, until it has something to say. A stop marker ends the attempt."""
+class SimulatedCustomer(User):
+    """The simulated customer. It calls its own tools until it has something to say. A stop marker ends the attempt."""
 
     def __init__(self, prompt: str, tools: Mapping[str, Tool], recorder: Recorder, client: Client) -> None:
         self._tools, self._recorder = tools, recorder
@@ -57,7 +78,7 @@ class Customer(User):
         return None
 
     def _catch_up(self, events: Sequence[Event]) -> None:
-        """The customer's own events are among these only in a fork. Words beside the agent's calls do not reach it."""
+        """Add the events that the customer has not seen. It does not see text that accompanies the agent's calls."""
         heard: list[str] = []
         for event in events:
             if isinstance(event, Step):

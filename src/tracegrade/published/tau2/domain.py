@@ -20,10 +20,8 @@ from ...suite.options import TaskOptions
 from ...suite.suite import Suite, suggestion
 from ...suite.task import SimulatedUser, Task
 from ...users.simulated import GUIDELINES
-from .customer import Customer, customer_prompt
-from .folders import domain_folder, required, text_of, user_guidelines
-from .limits import limit_reached
-from .records import Scenario, TaskRecord, read_splits, read_tasks
+from .customer import SimulatedCustomer, customer_prompt, limit_reached
+from .data import Tau2Task, UserScenario, domain_folder, read_splits, read_tasks, required, text_of, user_guidelines
 from .rules import TAU2_TOOLS, Communicated, ExpectedAction
 
 GREETING = "Hi! How can I help you today?"
@@ -41,7 +39,7 @@ def load_native(
     read_database: Callable[[Path], Any],
     tools_for: Callable[[Any], Iterable[Callable[..., str]]],
 ) -> Suite:
-    """A domain whose tools are written here."""
+    """Load a domain whose tools are written here."""
     folder = domain_folder(data, domain, "db.json", "tasks.json", "policy.md")
     database = read_database(path := required(folder, "db.json"))
     with within(path):
@@ -66,19 +64,21 @@ def load_native(
 
 
 def suite_of(name: str, environment: BaseEnvironment, tasks: Sequence[Task], policy: str) -> Suite:
+    """A suite with the settings that all of tau2's domains share."""
     # Upstream compares hashes of the database as JSON, so 0 is not 0.0.
     return Suite(
         name, environment, tasks, policy=policy, greeting=GREETING, exact_numbers=True, benchmark_urls=_PUBLISHED_AT
     )
 
 
-def require_rewards(record: TaskRecord, scored: Sequence[str]) -> None:
+def require_rewards(record: Tau2Task, scored: Sequence[str]) -> None:
+    """Raise InputError if the task's reward depends on anything but these parts."""
     if unsupported := [part for part in record.evaluation_criteria.basis if part not in scored]:
         raise InputError(f"its reward_basis names {', '.join(unsupported)}; only {', '.join(scored)} can be scored")
 
 
 def task_of(
-    record: TaskRecord,
+    record: Tau2Task,
     reference: Sequence[ReferenceCall],
     splits: Mapping[str, set[str]],
     guidelines: str | None,
@@ -87,6 +87,7 @@ def task_of(
     state: Mapping[str, Any] | None = None,
     user_tools: Mapping[str, Tool] | None = None,
 ) -> Task:
+    """Build a task from upstream's record."""
     criteria, id = record.evaluation_criteria, str(record.id)
     task = Task(
         id,
@@ -102,7 +103,7 @@ def task_of(
     prompt = customer_prompt(guidelines or GUIDELINES, record.user_scenario)
     task.options = TaskOptions(
         stop=limit_reached,
-        user=partial(Customer, prompt, user_tools or {}),
+        user=partial(SimulatedCustomer, prompt, user_tools or {}),
         reads_allowed=True,
         errors_inherited=any(call.error_expected for call in reference),
     )
@@ -110,6 +111,7 @@ def task_of(
 
 
 def reference_of(actions: Sequence[ExpectedAction], tools: Mapping[str, Tool]) -> list[ReferenceCall]:
+    """A task's expected actions as reference calls."""
     for number, action in enumerate(actions, 1):
         if action.name not in tools:
             hint = suggestion(action.name, tools)
@@ -126,7 +128,7 @@ def reference_of(actions: Sequence[ExpectedAction], tools: Mapping[str, Tool]) -
 
 
 def _with_errors_marked(calls: Sequence[ReferenceCall], tools: Mapping[str, Tool], start: State) -> list[ReferenceCall]:
-    """Upstream passes over the errors of its reference calls, and does not say which meet one. Running them tells."""
+    """Run the reference calls and mark those that fail. Upstream ignores their errors, and does not list them."""
     state = view_of(start.root)  # one copy serves all the calls, since tau's tools check before they write
     marked = []
     for number, call in enumerate(calls, 1):
@@ -142,7 +144,7 @@ def _with_errors_marked(calls: Sequence[ReferenceCall], tools: Mapping[str, Tool
     return marked
 
 
-def _summary(scenario: Scenario) -> str:
+def _summary(scenario: UserScenario) -> str:
     """The scenario as reports show it. It is part of the task's digest, so stored runs depend on this wording."""
     given = scenario.instructions
     sections = {"Your persona": scenario.persona}

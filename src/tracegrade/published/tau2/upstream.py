@@ -29,7 +29,7 @@ Setup = dict[str, Any]
 _sessions = itertools.count()
 
 
-class Package:
+class Tau2Package:
     """The installed package, with its own data or with that in `data`, which has upstream's layout."""
 
     def __init__(self, domain: str, data: Path | None) -> None:
@@ -47,9 +47,9 @@ class Package:
 
 
 class UpstreamEnvironment(BaseEnvironment):
-    """The state is a copy of the package's databases, under `agent` and `user`."""
+    """A domain run by the installed package. The state is a copy of its databases, under `agent` and `user`."""
 
-    def __init__(self, package: Package, options: Mapping[str, Any], notes: Sequence[str] = ()) -> None:
+    def __init__(self, package: Tau2Package, options: Mapping[str, Any], notes: Sequence[str] = ()) -> None:
         super().__init__(replayable=True)
         self.bridge, self._package, self._options, self._notes = package.bridge, package, dict(options), notes
         self._setups: dict[str | None, Setup] = {}
@@ -60,13 +60,13 @@ class UpstreamEnvironment(BaseEnvironment):
             raise InputError(f"{package.version} cannot start its {package.domain} domain: {error}") from None
         self.policy: str = described["policy"]
         for side, kind in (("agent", Tool), ("user", UserTool)):
-            for offer in described[side]:
-                if offer["name"] in self.tools:
-                    raise InputError(f"{package.version} gives both the agent and the user a tool {offer['name']}")
-                self.tools[offer["name"]] = _tool(kind, offer)
+            for spec in described[side]:
+                if spec["name"] in self.tools:
+                    raise InputError(f"{package.version} gives both the agent and the user a tool {spec['name']}")
+                self.tools[spec["name"]] = _tool(kind, spec)
 
     def set_up(self, task: str | None, initial_state: Mapping[str, Any], options: Mapping[str, Any]) -> Setup:
-        """Say how a task starts. Its `state` is then `{TASK: task}`."""
+        """Register how a task starts. Its `state` is then `{TASK: task}`."""
         setup = {"domain": self._package.domain, "initial_state": initial_state, "options": self._options | {**options}}
         self._setups[task] = setup
         return setup
@@ -94,6 +94,8 @@ class UpstreamEnvironment(BaseEnvironment):
 
 
 class UpstreamSession(Session):
+    """One attempt's calls. It keeps their history, from which the child process can rebuild the environment."""
+
     silence_is_outage = True  # the child serves every attempt, so a wait may be another's doing
     environment: UpstreamEnvironment
 
@@ -125,7 +127,7 @@ class UpstreamSession(Session):
 
 
 def request_for(tool: Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """2 and 2.0 are one number, which a tool gets as the type that it declares."""
+    """A call as the child process takes it. A whole number becomes a float where the tool declares one."""
     declared = tool.parameters["properties"]
     typed = {
         name: float(value) if _is_float(value, declared.get(name, {})) else value for name, value in arguments.items()
@@ -141,8 +143,8 @@ def _state(databases: str, task: str | None) -> State:
     return State.of({**json.loads(databases, parse_constant=str), TASK: task})
 
 
-def _tool(kind: type[Tool], offer: Mapping[str, Any]) -> Tool:
-    name, schema = offer["name"], {"properties": {}, **offer["parameters"]}
+def _tool(kind: type[Tool], spec: Mapping[str, Any]) -> Tool:
+    name, schema = spec["name"], {"properties": {}, **spec["parameters"]}
 
     def bind(arguments: dict[str, Any]) -> dict[str, Any]:
         """Upstream checks no types: its tools answer odd values themselves."""
@@ -152,9 +154,9 @@ def _tool(kind: type[Tool], offer: Mapping[str, Any]) -> Tool:
             raise ValueError(f"{', '.join(missing)} is required")
         return arguments
 
-    info = TAU2_TOOLS.get(name) or ToolInfo(offer["kind"] if offer["kind"] in ("read", "write") else "generic")
+    info = TAU2_TOOLS.get(name) or ToolInfo(spec["kind"] if spec["kind"] in ("read", "write") else "generic")
     defaults = {key: entry["default"] for key, entry in schema["properties"].items() if "default" in entry}
-    return kind(name, offer["description"], schema, info, bind, _in_the_package, defaults)
+    return kind(name, spec["description"], schema, info, bind, _in_the_package, defaults)
 
 
 def _in_the_package() -> None:

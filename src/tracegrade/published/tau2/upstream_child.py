@@ -24,27 +24,29 @@ Calls = list[dict[str, Any]]
 
 
 def package(domain: str) -> dict[str, Any]:
-    """Raises ModuleNotFoundError if it lacks the domain."""
+    """The package's version and data folder. Raises ModuleNotFoundError if it lacks the domain."""
     import_module(f"tau2.domains.{domain}.environment")
     names = metadata.packages_distributions().get("tau2", [])
     return {"data": str(_paths.DATA_DIR), "version": f"{names[0]} {metadata.version(names[0])}" if names else "tau2"}
 
 
 def describe(setup: Setup) -> dict[str, Any]:
+    """The domain's policy, and each side's tools."""
     environment = _build(setup, [])
     return {
         "policy": environment.get_policy(),
-        "agent": _offered(environment.tools, environment.get_tools()),
-        "user": _offered(environment.user_tools, environment.get_user_tools()),
+        "agent": _tool_specs(environment.tools, environment.get_tools()),
+        "user": _tool_specs(environment.user_tools, environment.get_user_tools()),
     }
 
 
 def start(setup: Setup) -> Any:
+    """The databases at the start."""
     return _databases(_build(setup, []))
 
 
 def call(session: int, setup: Setup, history: Calls, made: dict[str, Any], is_read: bool) -> dict[str, Any]:
-    """`databases` is None where they are as they were. A call is `remembered` if it belongs in the history."""
+    """Make one call. `databases` is None if they are unchanged. A call is `remembered` if it belongs in the history."""
     environment, length = _kept.pop(session, (None, None))
     if length != len(history):
         environment = _build(setup, history)
@@ -57,12 +59,14 @@ def call(session: int, setup: Setup, history: Calls, made: dict[str, Any], is_re
     return reply | {"databases": None if after == before else after, "remembered": remembered}
 
 
-def rehearse(setup: Setup, calls: Calls) -> list[dict[str, Any]]:
+def run_calls(setup: Setup, calls: Calls) -> list[dict[str, Any]]:
+    """Make the calls on a fresh environment, and return their replies."""
     environment = _build(setup, [])
     return [_answer(environment, each) for each in calls]
 
 
 def assertions_met(setup: Setup, history: Calls, assertions: list[dict[str, Any]]) -> list[bool]:
+    """Whether each assertion holds after the calls."""
     environment = _build(setup, history)
     return [
         environment.run_env_assertion(_tasks.EnvAssertion(**each), raise_assertion_error=False) for each in assertions
@@ -93,5 +97,5 @@ def _databases(environment: Any) -> str:
     return json.dumps(databases, default=str)
 
 
-def _offered(toolkit: Any, tools: list[Any]) -> list[dict[str, Any]]:
+def _tool_specs(toolkit: Any, tools: list[Any]) -> list[dict[str, Any]]:
     return [tool.openai_schema["function"] | {"kind": toolkit.tool_type(tool.name).value} for tool in tools]

@@ -3,37 +3,37 @@
 import math
 from typing import Any
 
-from .package import types, utils
-from .tools import MESSAGE_TOOL, WAIT_TOOL, arguments_of, checkers_of
-from .world import SECONDS_PER_CALL, World
+from .package import MESSAGE_TOOL, WAIT_TOOL, arguments_of, checkers_of, types, utils
+from .simulation import SECONDS_PER_CALL, Simulation
 
 _SLACK = 5  # seconds by which a call may be early without a wait; the judge allows 10
 
 
-def play_oracle(world: World) -> list[dict[str, Any]]:
-    return _Oracle(world).play()
+def oracle_calls(simulation: Simulation) -> list[dict[str, Any]]:
+    """Run the oracle in a simulation, and return the calls that it made."""
+    return _Oracle(simulation).run()
 
 
 class _Oracle:
-    def __init__(self, world: World) -> None:
-        self._world, self._scenario = world, world.scenario
-        self._log = world.scenario.oracle_run_event_log
-        self._events = {event.event_id: event for event in world.scenario.events}
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation, self._scenario = simulation, simulation.scenario
+        self._log = simulation.scenario.oracle_run_event_log
+        self._events = {event.event_id: event for event in simulation.scenario.events}
         self._calls: list[dict[str, Any]] = []
         self._made_at: dict[str, float] = {}
         self._results: dict[str, Any] = {}
 
-    def play(self) -> list[dict[str, Any]]:
+    def run(self) -> list[dict[str, Any]]:
         for done in self._in_order():
             name = f"{done.app_name()}__{done.function_name()}"
             event = self._events[done.event_id]
             self._wait_for(self._awaited(event, name))
             self._wait_until_due(event)
-            if tool := self._world.tool(name):
+            if tool := self._simulation.tool(name):
                 checkers = checkers_of(tool)
                 compare = None if checkers is None else list(checkers)
                 self._results[done.event_id] = self._call(name, self._arguments(tool, done.action.args), compare)
-            self._made_at[done.event_id] = self._world.now
+            self._made_at[done.event_id] = self._simulation.now
         return self._calls
 
     def _in_order(self) -> list[Any]:
@@ -58,12 +58,14 @@ class _Oracle:
         return others & {each.event_id for each in event.dependencies}
 
     def _times(self) -> dict[str, float]:
-        return {done.event_id: done.event_time for done in self._world.env.event_log.list_view()} | self._made_at
+        return {done.event_id: done.event_time for done in self._simulation.env.event_log.list_view()} | self._made_at
 
     def _wait_for(self, awaited: set[str]) -> None:
-        while not self._world.ended and awaited - self._times().keys():
-            due = [each.event_time for each in self._world.env.event_queue.list_view() if type(each) is types.Event]
-            self._wait(min(due, default=self._world.now + self._scenario.duration))
+        while not self._simulation.ended and awaited - self._times().keys():
+            due = [
+                each.event_time for each in self._simulation.env.event_queue.list_view() if type(each) is types.Event
+            ]
+            self._wait(min(due, default=self._simulation.now + self._scenario.duration))
 
     def _wait_until_due(self, event: Any) -> None:
         if event.event_time_comparator == types.EventTimeComparator.LESS_THAN:
@@ -74,11 +76,11 @@ class _Oracle:
             times = self._times()
             before = [times[each.event_id] for each in event.dependencies if each.event_id in times]
             due = max(before, default=self._scenario.start_time) + event.event_relative_time
-        while not self._world.ended and due - self._world.now - SECONDS_PER_CALL > _SLACK:
+        while not self._simulation.ended and due - self._simulation.now - SECONDS_PER_CALL > _SLACK:
             self._wait(due - SECONDS_PER_CALL)
 
     def _wait(self, until: float) -> None:
-        self._call(WAIT_TOOL, {"timeout": max(0, math.ceil(until - self._world.now - SECONDS_PER_CALL))}, [])
+        self._call(WAIT_TOOL, {"timeout": max(0, math.ceil(until - self._simulation.now - SECONDS_PER_CALL))}, [])
 
     def _arguments(self, tool: Any, given: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -93,14 +95,14 @@ class _Oracle:
         if not (text.startswith("{{") and text.endswith("}}")):
             return value
         id, *keys = text[2:-2].split(".")
-        results = {done.event_id: done.metadata.return_value for done in self._world.env.event_log.list_view()}
+        results = {done.event_id: done.metadata.return_value for done in self._simulation.env.event_log.list_view()}
         found = (results | self._results).get(id, value)
         for key in keys:
             found = found.get(key, value) if isinstance(found, dict) else value
         return found
 
     def _call(self, tool: str, arguments: dict[str, Any], compare: list[str] | None) -> Any:
-        answer = self._world.call(tool, arguments)
+        answer = self._simulation.call(tool, arguments)
         self._calls.append(
             {"tool": tool, "arguments": arguments, "compare": compare, "failed": answer.failed, "text": answer.text}
         )

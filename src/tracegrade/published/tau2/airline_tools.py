@@ -1,21 +1,176 @@
-"""The airline tools that change the database.
+"""The airline tools. Their source is hashed into stored runs, so editing one makes those runs incomparable.
 
-The order of the checks and their messages are upstream's. As there, no tool enforces the policy, and only a new
-booking moves seats.
+The order of the checks and their messages are upstream's. As there, no tool enforces the policy, and only a new booking
+moves seats.
 """
 
 import json
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from ...errors import ToolError
-from .airline_records import Cabin, LaxInteger, Leg, Passenger, Payment, Record, departure, find, priced_leg
+
+Record = dict[str, Any]
+Cabin = Literal["business", "economy", "basic_economy"]
+
+_INTEGER = TypeAdapter(int)
+
+_AIRPORTS = {
+    **{"SFO": "San Francisco", "JFK": "New York", "LAX": "Los Angeles", "ORD": "Chicago", "DFW": "Dallas"},
+    **{"DEN": "Denver", "SEA": "Seattle", "ATL": "Atlanta", "MIA": "Miami", "BOS": "Boston", "PHX": "Phoenix"},
+    **{"IAH": "Houston", "LAS": "Las Vegas", "MCO": "Orlando", "EWR": "Newark", "CLT": "Charlotte"},
+    **{"MSP": "Minneapolis", "DTW": "Detroit", "PHL": "Philadelphia", "LGA": "LaGuardia"},
+}
+_LEAVES, _ARRIVES = "scheduled_departure_time_est", "scheduled_arrival_time_est"
 
 _NOW = "2024-05-15T15:00:00"
 _RESERVATION_IDS = ("HATHAT", "HATHAU", "HATHAV")
 _CERTIFICATE_IDS = ("certificate_3221322", "certificate_3221323", "certificate_3221324")
 _BAG_FEE = 50
 _INSURANCE_FEE = 30  # for each passenger
+
+
+def _from_text(value: Any) -> Any:
+    try:
+        return _INTEGER.validate_python(value) if isinstance(value, str) else value
+    except ValidationError:
+        return value
+
+
+LaxInteger = Annotated[int, BeforeValidator(_from_text)]  # where upstream takes "250" for 250
+
+
+# As upstream's do, these pass over further keys: agents often send a flight's price or route along.
+class Leg(BaseModel):
+    flight_number: str = Field(description="Shaped like 'HAT123'.")
+    date: str = Field(description="The day of departure, as YYYY-MM-DD.")
+
+
+class Passenger(BaseModel):
+    first_name: str = Field(description="The given name.")
+    last_name: str = Field(description="The family name.")
+    dob: str = Field(description="The date of birth, as YYYY-MM-DD.")
+
+
+class Payment(BaseModel):
+    payment_id: str = Field(description="The id of a payment method in the customer's profile.")
+    amount: LaxInteger = Field(description="Whole dollars to take from it.")
+
+
+def find(db: Record, kind: Literal["User", "Reservation", "Flight"], id: str) -> Record:
+    """A record by its id. Raises ToolError with upstream's message."""
+    records = db[f"{kind.lower()}s"]
+    if id not in records:
+        raise ToolError(f"{kind} {id} not found")
+    record: Record = records[id]
+    return record
+
+
+def departure(db: Record, flight_number: str, date: str) -> Record:
+    """A flight's record for one date. Raises ToolError with upstream's message."""
+    dates = find(db, "Flight", flight_number)["dates"]
+    if date not in dates:
+        raise ToolError(f"Flight {flight_number} not found on date {date}")
+    record: Record = dates[date]
+    return record
+
+
+def priced_leg(db: Record, leg: Leg, cabin: str, party: int) -> Record:
+    """The leg as a reservation holds it, provided that the party can board."""
+    number, day = leg.flight_number, departure(db, leg.flight_number, leg.date)
+    if day["status"] != "available":
+        raise ToolError(f"Flight {number} not available on date {leg.date}")
+    if day["available_seats"][cabin] < party:
+        raise ToolError(f"Not enough seats on flight {number}")
+    route = {key: db["flights"][number][key] for key in ("origin", "destination")}
+    return {"flight_number": number, **route, "date": leg.date, "price": day["prices"][cabin]}
+
+
+def get_user_details(db: Record, user_id: str) -> str:
+    """Show a customer's profile: membership, payment methods, saved passengers and reservation ids.
+
+    Args:
+        user_id: The customer's id, shaped like 'ada_lane_1234'.
+    """
+    return json.dumps(find(db, "User", user_id))
+
+
+def get_reservation_details(db: Record, reservation_id: str) -> str:
+    """Show a reservation's flights, cabin, passengers, payments, bags, insurance and status.
+
+    Args:
+        reservation_id: The reservation's id, shaped like 'AB12CD'.
+    """
+    return json.dumps(find(db, "Reservation", reservation_id))
+
+
+def get_flight_status(db: Record, flight_number: str, date: str) -> str:
+    """Tell whether a flight is available, on time, delayed, flying, landed or cancelled on one date.
+
+    Args:
+        flight_number: Shaped like 'HAT123'.
+        date: The day of departure, as YYYY-MM-DD.
+    """
+    return str(departure(db, flight_number, date)["status"])
+
+
+def list_all_airports(db: Record) -> str:
+    """List the code and city of every airport that the airline serves."""
+    return json.dumps([{"iata": code, "city": city} for code, city in _AIRPORTS.items()])
+
+
+class Timetable:
+    """The flight search tools, with an index of routes so that a search need not read every flight."""
+
+    def __init__(self, flights: Record) -> None:
+        self._routes: dict[str, list[tuple[str, str]]] = {}
+        for number, flight in flights.items():
+            self._routes.setdefault(flight["origin"], []).append((number, flight["destination"]))
+
+    def search_direct_flight(self, db: Record, origin: str, destination: str, date: str) -> str:
+        """Find the non-stop flights between two airports that can be booked on a date, with seats and prices.
+
+        Args:
+            origin: The three-letter code of the airport of departure.
+            destination: The three-letter code of the airport of arrival.
+            date: The day of departure, as YYYY-MM-DD.
+        """
+        return json.dumps(list(self._offers(db, origin, date, destination)))
+
+    def search_onestop_flight(self, db: Record, origin: str, destination: str, date: str) -> str:
+        """Find pairs of connecting flights between two airports that can be booked on a date, with seats and prices.
+
+        Args:
+            origin: The three-letter code of the airport of departure.
+            destination: The three-letter code of the final airport.
+            date: The day on which the first flight leaves, as YYYY-MM-DD.
+        """
+        pairs = []
+        for first in self._offers(db, origin, date):
+            # Upstream's next day is always in May and has no leading zero, and it compares the times as text.
+            onward = f"2024-05-{int(date[-2:]) + 1}" if "+1" in first[_ARRIVES] else date
+            pairs += [
+                [first | {"date": date}, second | {"date": onward}]
+                for second in self._offers(db, first["destination"], onward, destination)
+                if second[_LEAVES] >= first[_ARRIVES]
+            ]
+        return json.dumps(pairs)
+
+    def _offers(self, db: Record, origin: str, date: str, destination: str | None = None) -> Iterator[Record]:
+        for flight in (
+            db["flights"][number] for number, to in self._routes.get(origin, ()) if destination in (None, to)
+        ):
+            day = flight["dates"].get(date)
+            if day and day["status"] == "available":
+                yield {
+                    **{key: flight[key] for key in ("flight_number", "origin", "destination")},
+                    "status": "available",
+                    **{key: flight[key] for key in (_LEAVES, _ARRIVES)},
+                    "date": None,
+                    **{key: day[key] for key in ("available_seats", "prices")},
+                }
 
 
 def book_reservation(

@@ -1,4 +1,4 @@
-"""One scenario in play. Upstream's event loop runs on the wall clock; here it is stepped by the agent's calls."""
+"""One running scenario. Upstream's event loop follows the wall clock; here the agent's calls advance it."""
 
 import json
 import os
@@ -9,28 +9,31 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import package
-from .package import Sources
-from .referee import Referee, no_model
-from .tools import MESSAGE_TOOL, is_file_system, is_offered, lacks_contents
+from .judging import JudgeAdapter, no_model
+from .package import MESSAGE_TOOL, ClockAndIds, is_agent_tool, is_file_system, lacks_contents
 
 SECONDS_PER_CALL = 1
 _SKIPPED_APPS = ["SandboxLocalFileSystem"]  # by name, as upstream's benchmark does
 _UTC = timezone.utc  # noqa: UP017 (the package also runs on Python 3.10)
 
 
-class Answer(NamedTuple):
+class CallResult(NamedTuple):
+    """The result of one tool call, with the messages and notifications that arrived during it."""
+
     text: str
     failed: bool
-    news: str = ""
+    incoming: str = ""
     touched: Iterable[str] = ()  # the apps that may have changed
     value: Any = None
 
 
-class World:
+class Simulation:
+    """A scenario's apps, events and clock."""
+
     def __init__(self, text: str, answers: dict[str, str] | None = None) -> None:
-        self._sources = Sources.current = Sources()
+        self._sources = ClockAndIds.current = ClockAndIds()
         self.scenario = scenario = _prepared(text)
-        self.referee = Referee(scenario, answers or {})
+        self.judge = JudgeAdapter(scenario, answers or {})
         self.apps = {app.name: app for app in scenario.apps}
         self.apps["AgentUserInterface"].wait_for_user_response = False
         self.ended: str | None = None
@@ -38,7 +41,7 @@ class World:
         self._messages_sent = 0
         self._touched: set[str] = set()
         self._start()
-        self.opening = self._await_news()
+        self.opening = self._await_incoming()
 
     def _start(self) -> None:
         scenario = self.scenario
@@ -56,19 +59,23 @@ class World:
 
     @property
     def now(self) -> float:
+        """The simulated time."""
         return float(self.env.time_manager.time())
 
     def tool(self, name: str) -> Any:
-        """Or None. Only its own app is asked, since listing an app's tools parses all their docstrings."""
+        """The tool of this name, or None. Only its own app is asked, since listing an app's tools is slow."""
         app = self.apps.get(name.rpartition("__")[0])
-        return next((tool for tool in app.get_tools() if tool.name == name and is_offered(tool)), None) if app else None
+        return (
+            next((tool for tool in app.get_tools() if tool.name == name and is_agent_tool(tool)), None) if app else None
+        )
 
-    def call(self, name: str, arguments: dict[str, Any]) -> Answer:
-        Sources.current, self._touched = self._sources, set()
+    def call(self, name: str, arguments: dict[str, Any]) -> CallResult:
+        """Advance the clock and make one call. A message to the user ends the turn."""
+        ClockAndIds.current, self._touched = self._sources, set()
         if not self.ended:
             self._pass(SECONDS_PER_CALL)
         if self.ended:
-            return Answer(f"The scenario is over: {self.ended}.", True, touched=self._touched)
+            return CallResult(f"The scenario is over: {self.ended}.", True, touched=self._touched)
         tool = self.tool(name)
         _need_contents(tool, arguments)
         self._touched.add(tool.app_name)
@@ -77,11 +84,14 @@ class World:
         try:
             value = tool(**arguments)
         except Exception as error:
-            return Answer(self._shown(str(error) or type(error).__name__), True, self._news(), self._touched)
+            return CallResult(self._shown(str(error) or type(error).__name__), True, self._incoming(), self._touched)
         text = self._shown(str(value))
-        return Answer(text, False, self._end_turn() if name == MESSAGE_TOOL else self._news(), self._touched, value)
+        return CallResult(
+            text, False, self._end_turn() if name == MESSAGE_TOOL else self._incoming(), self._touched, value
+        )
 
     def states(self, names: Iterable[str]) -> dict[str, Any]:
+        """The states of these apps, as JSON."""
         return {name: _state(self.apps[name]) for name in sorted(names)}
 
     def _end_turn(self) -> str:
@@ -90,12 +100,12 @@ class World:
             self.ended = "its last turn was answered"
             return ""
         self._pass(1)
-        return self._await_news()
+        return self._await_incoming()
 
-    def _await_news(self) -> str:
-        while not (self.ended or (news := self._news())):
+    def _await_incoming(self) -> str:
+        while not (self.ended or (incoming := self._incoming())):
             self._pass(1)
-        return "" if self.ended else news
+        return "" if self.ended else incoming
 
     def _pass(self, seconds: float) -> None:
         self.env.time_manager.add_offset(seconds)
@@ -118,7 +128,7 @@ class World:
             self._touched.add(event.app_name())
             self._add_to_log(event)
 
-    def _news(self) -> str:
+    def _incoming(self) -> str:
         kinds, lines = package.notifications.MessageType, []
         for each in self.env.notification_system.message_queue.get_by_timestamp(datetime.fromtimestamp(self.now, _UTC)):
             self.has_attachments |= bool(each.attachments)
@@ -129,7 +139,7 @@ class World:
         return "\n\n".join(lines)
 
     def _shown(self, text: str) -> str:
-        """Without what differs from one process to the next."""
+        """The text without temporary paths and memory addresses, which differ between processes."""
         for app in filter(is_file_system, self.apps.values()):
             text = text.replace(app.tmpdir, "")
         return re.sub(r" at 0x[0-9a-f]{8,}>", ">", text).encode(errors="replace").decode()
@@ -159,7 +169,7 @@ def _prepared(text: str) -> Any:
 
 
 def _need_contents(tool: Any, arguments: dict[str, Any]) -> None:
-    """An agent that is shown an empty file in place of the real one must not be marked down for it."""
+    """Raise if the call reads a file whose contents are missing, so that the attempt errors and does not fail."""
     app, path = tool.class_instance, arguments.get("path") or arguments.get("file_path")
     if lacks_contents(tool) and isinstance(path, str):
         file = os.path.normpath(f"{app.tmpdir}/{re.sub('^~', 'home/userhome', str(path))}")

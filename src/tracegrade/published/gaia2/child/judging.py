@@ -1,4 +1,4 @@
-"""Upstream's judge, with its questions for a model turned aside: they are answered from a table, or else noted."""
+"""Wraps upstream's judge, so that its questions for a model are answered from a table or else recorded."""
 
 import hashlib
 import json
@@ -13,12 +13,14 @@ def no_model(*arguments: Any, **options: Any) -> None:
     raise SystemExit("the judge asked a model in a way that tracegrade does not know; use version 1.2.0")
 
 
-class Referee:
+class JudgeAdapter:
+    """Takes over a scenario's judge, and records its first failure and its unanswered questions."""
+
     def __init__(self, scenario: Any, answers: dict[str, str]) -> None:
         self._scenario, self._judge, self._answers = scenario, scenario.judge, answers
         self.questions: dict[str, dict[str, Any]] = {}  # those without an answer, in the order of asking
         self.failure: str | None = None  # the first
-        self._supposed = False
+        self._assumed = False
         self._judge_turn, self._judge.inner_call = self._judge.inner_call, self._turn
         for tool, judges in self._judge.event_judges[types.EventType.AGENT].tool_judges.items():
             judges.soft_judge.subtask_extractor.engine = partial(self._answer, tool, [])
@@ -33,7 +35,7 @@ class Referee:
         return self.failure
 
     def _turn(self, env: Any) -> Any:
-        self._supposed = False
+        self._assumed = False
         try:
             ruling = self._judge_turn(env)
         except Exception as error:  # as on a date in another format; upstream fails the attempt too
@@ -41,8 +43,8 @@ class Referee:
         if ruling.success:
             return ruling
         self.failure = self.failure or f"turn {self._judge.state.turn_idx + 1}: {_in_words(ruling.failure)}"
-        # A supposed yes may have paired the wrong calls. The scenario goes on, for a real answer to settle later.
-        return judgment.Judgment(True) if self._supposed else ruling
+        # An assumed yes may have paired the wrong calls. The scenario goes on, and a real answer settles it later.
+        return judgment.Judgment(True) if self._assumed else ruling
 
     def _answer(self, tool: str, markers: list[str], messages: list[dict[str, str]], **options: Any) -> Any:
         key = hashlib.sha256(json.dumps(messages).encode()).hexdigest()
@@ -50,7 +52,7 @@ class Referee:
             return self._answers[key], None
         system, *examples, question = messages
         shown = [f"Example {'input' if each['role'] == 'user' else 'reply'}:\n{each['content']}" for each in examples]
-        self._supposed = True
+        self._assumed = True
         self.questions[key] = {
             "key": key,
             "subject": f"turn {self._judge.state.turn_idx + 1}: the free text of {tool} agrees with the oracle's",

@@ -1,11 +1,12 @@
-"""Instances, from a JSON Lines or Parquet file in any of the three variants' layouts."""
+"""Reads the instances of any of the three variants, and the settings of their repositories."""
 
 import ast
+import os
 import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -21,8 +22,11 @@ from ..._util.documents import (
     within,
     within_limit,
 )
+from ..._util.files import read_text
 from ..._util.json_text import parse_json
 from ...errors import InputError
+from ...suite.records import Misread
+from ...suite.yaml_files import parse_yaml
 
 Variant = Literal["verified", "pro", "live"]
 
@@ -46,8 +50,16 @@ _NEEDED: dict[Variant, tuple[str, ...]] = {
     "live": ("test_cmds", "log_parser"),
 }
 
+REPOSITORIES_FILE = "repositories.yaml"
+UPSTREAM = "upstream"
 
-class Row(msgspec.Struct, frozen=True, omit_defaults=True):
+Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
+Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+
+
+class InstanceRow(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One instance, with the columns of all three variants."""
+
     instance_id: str
     repo: str
     base_commit: str
@@ -72,7 +84,7 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     print_cmds: list[str] = []
 
 
-_COLUMNS = (*Row.__struct_fields__, *_OTHER_NAMES)
+_COLUMNS = (*InstanceRow.__struct_fields__, *_OTHER_NAMES)
 
 
 def row_files(data: Path) -> list[Path]:
@@ -89,8 +101,9 @@ def row_files(data: Path) -> list[Path]:
     raise InputError(f"{data} holds no .jsonl or .parquet file of instances")
 
 
-def read_rows(files: list[Path], variant: Variant) -> list[Row]:
-    rows: dict[str, Row] = {}
+def read_rows(files: list[Path], variant: Variant) -> list[InstanceRow]:
+    """Read and validate the instances of a variant."""
+    rows: dict[str, InstanceRow] = {}
     for path in files:
         for place, record in parquet_rows(path, 64, _COLUMNS) if _is_parquet(path) else _json_records(path):
             with within(place):
@@ -117,7 +130,7 @@ def _json_records(path: Path) -> Iterator[tuple[str, Any]]:
         yield f"{path}:{number}", decode_json(line, path, number)
 
 
-def _row_of(record: Any, variant: Variant) -> Row:
+def _row_of(record: Any, variant: Variant) -> InstanceRow:
     if not isinstance(record, dict):
         raise InputError("each row must be an object, one instance to a line")
     fields = {_OTHER_NAMES.get(name, name): value for name, value in record.items() if value is not None}
@@ -131,7 +144,7 @@ def _row_of(record: Any, variant: Variant) -> Row:
         fields["version"] = str(fields["version"])
     if not isinstance(fields.get("difficulty"), str):  # Live's is the size of the fix, which makes no tag
         fields.pop("difficulty", None)
-    row = shaped(fields, Row)
+    row = shaped(fields, InstanceRow)
     for name, (pattern, meaning) in _SHAPES.items():
         if not re.fullmatch(pattern, getattr(row, name)):
             raise InputError(f"{name} must be {meaning}, not {getattr(row, name)[:80]!r}")
@@ -158,3 +171,92 @@ def _list_in(text: str) -> list[Any] | None:
             continue
         return value if isinstance(value, list) else None
     return None
+
+
+class RepositorySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One repository's settings in `repositories.yaml`."""
+
+    source: Text = ""
+    python: Text = ""
+    image: Annotated[str, msgspec.Meta(pattern=r"\A\w[^\s\x00]*\Z")] = ""
+    setup: Text = ""
+    test_command: Text = ""
+    readable: list[Text] = []
+    variables: dict[Name, Text | int] = {}
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=10**6)] | None = None
+    memory_mb: Annotated[int, msgspec.Meta(ge=16)] = 8192
+
+
+def beside(folder: Path, name: str) -> Path:
+    """A path in the rows' folder or, since upstream keeps its rows one level down, in the folder above."""
+    return next((path for path in (folder / name, folder.parent / name) if path.exists()), folder / name)
+
+
+class RepositoryConfig:
+    """`repositories.yaml`, which says where each instance's source and its Python or image are."""
+
+    def __init__(self, folder: Path, variant: Variant) -> None:
+        self.path, self._variant = beside(folder, REPOSITORIES_FILE), variant
+        self._entries = self._read() if self.path.exists() else {}
+
+    def of(self, row: InstanceRow) -> RepositorySettings:
+        """An instance's settings, with absolute paths that all exist."""
+        settings: dict[str, Any] = {}
+        for key in ("*", row.repo, f"{row.repo}@{row.version}", row.instance_id):
+            if {"python", "image"} & (entry := self._entries.get(key, {})).keys():
+                settings |= {"python": "", "image": ""}
+            settings |= entry
+        repository = RepositorySettings(**settings)
+        if not (repository.source and (repository.python or repository.image)):
+            raise InputError(
+                f"{row.instance_id} has no {'python or image' if repository.source else 'source'}. "
+                f"In {self.path}, write "
+                f"`{row.repo}: {{source: CLONE_FOLDER_OR_ARCHIVE, python: ENVIRONMENT_FOLDER}}`, "
+                "or choose other tasks with --task or --tag"
+            )
+        return msgspec.structs.replace(
+            repository,
+            source=self._existing("source", repository.source, row),
+            python=repository.python and self._existing("python", repository.python, row),
+            readable=[self._existing("readable path", path, row) for path in repository.readable],
+            image=self._upstream_image(row) if repository.image == UPSTREAM else _filled(repository.image, row),
+        )
+
+    def _existing(self, what: str, given: str, row: InstanceRow) -> str:
+        path = os.path.normpath(self.path.parent / os.path.expanduser(_filled(given, row)))  # noqa: PTH111
+        if not os.path.exists(path):  # noqa: PTH110 (Path raises for a name that is too long)
+            raise InputError(f"{self.path}: the {what} of {row.instance_id}, {path}, does not exist")
+        return path
+
+    def _upstream_image(self, row: InstanceRow) -> str:
+        name = f"sweb.eval.x86_64.{row.instance_id.replace('__', '_1776_').lower()}"
+        usual = {
+            "verified": f"swebench/{name}",
+            "live": f"starryzhang/{name}",
+            "pro": row.dockerhub_tag and f"jefzda/sweap-images:{row.dockerhub_tag}",
+        }
+        if not re.fullmatch(r"\w[^\s\x00]*", image := row.image or usual[self._variant]):
+            raise InputError(f"{self.path}: the row of {row.instance_id} names no image; give the image's own name")
+        return image
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        try:
+            document = parse_yaml(read_text(self.path)) or {}
+        except Misread as error:
+            raise InputError(f"{self.path}:{error.line}: {error}") from None
+        if not isinstance(document, dict):
+            raise InputError(f"{self.path} must map repositories, as in sympy/sympy, to their settings")
+        entries = {}
+        for key, entry in document.items():
+            with within(f"{self.path}: {key}"):
+                repository = shaped(dict(entry) if isinstance(entry, dict) else entry, RepositorySettings)
+                if repository.python and repository.image:
+                    raise InputError("give python or image, not both")
+            entries[key] = {name: getattr(repository, name) for name in entry}
+        return entries
+
+
+def _filled(text: str, row: InstanceRow) -> str:
+    owner, _, name = row.repo.partition("/")
+    values = {"owner": owner, "name": name, "version": row.version, "instance_id": row.instance_id}
+    return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), text)

@@ -30,6 +30,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 _Job = Callable[[], Callable[[], object]]  # returns how to announce its result
+_Outcome = tuple[Any, BaseException | None]
 
 
 class _Pool:
@@ -97,29 +98,37 @@ class _Batcher:
     """One loop's jobs and results. Those that come together share a wake-up, which saves an eighth of a call's CPU."""
 
     def __init__(self) -> None:
-        self._deliveries: collections.deque[Callable[[], None]] = collections.deque()
+        self._results: collections.deque[tuple[asyncio.Future[_Outcome], _Outcome]] = collections.deque()
         self._is_waking = self._is_sending = False
 
-    def send(self, loop: asyncio.AbstractEventLoop, job: _Job) -> None:
-        _pool.jobs.append(job)
+    def send(self, future: asyncio.Future[_Outcome], work: Callable[[], Any]) -> None:
+        _pool.jobs.append(functools.partial(self._run, future, work))
         if not self._is_sending:
             self._is_sending = True
-            loop.call_soon(self._wake_pool)
+            future.get_loop().call_soon(self._wake_pool)
 
     def _wake_pool(self) -> None:
         self._is_sending = False
         _pool.wake()
 
-    def post(self, loop: asyncio.AbstractEventLoop, delivery: Callable[[], None]) -> None:
-        self._deliveries.append(delivery)
+    def _run(self, future: asyncio.Future[_Outcome], work: Callable[[], Any]) -> Callable[[], object]:
+        try:
+            return functools.partial(self._post, future, (work(), None))
+        except BaseException as error:
+            return functools.partial(self._post, future, (None, error))
+
+    def _post(self, future: asyncio.Future[_Outcome], outcome: _Outcome) -> None:
+        self._results.append((future, outcome))
         if not self._is_waking:
             self._is_waking = True
-            loop.call_soon_threadsafe(self._deliver)
+            future.get_loop().call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
         self._is_waking = False  # first, so that whatever is posted from now on is seen here or wakes the loop again
-        while self._deliveries:
-            self._deliveries.popleft()()
+        while self._results:
+            future, outcome = self._results.popleft()
+            if not future.done():
+                future.set_result(outcome)
 
 
 _batchers: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Batcher]" = weakref.WeakKeyDictionary()
@@ -128,23 +137,9 @@ _batchers: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Batcher]" = we
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Run a function in a thread. Cancelling the wait abandons the thread, and its result is dropped."""
     loop = asyncio.get_running_loop()
-    future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-    context, function = contextvars.copy_context(), in_activity(function)
+    future: asyncio.Future[_Outcome] = loop.create_future()
     batcher = _batchers.get(loop) or _batchers.setdefault(loop, _Batcher())
-
-    def deliver(outcome: tuple[Any, BaseException | None]) -> None:
-        if not future.done():
-            future.set_result(outcome)
-
-    def job() -> Callable[[], object]:
-        outcome: tuple[Any, BaseException | None]
-        try:
-            outcome = context.run(function, *args, **kwargs), None
-        except BaseException as error:
-            outcome = None, error
-        return functools.partial(batcher.post, loop, functools.partial(deliver, outcome))
-
-    batcher.send(loop, job)
+    batcher.send(future, functools.partial(contextvars.copy_context().run, in_activity(function), *args, **kwargs))
     value, error = await future
     if error is not None:
         raise error

@@ -101,7 +101,7 @@ def read_reply(reply: Any) -> tuple[Step, dict[str, Any]] | None:
 
 def _is_malformed(finish: Any, native: Any) -> bool:
     """Whether the server dropped a call that it could not parse."""
-    return (finish != "stop" or native is not None) and MALFORMED_CALL.search(f"{finish} {native}") is not None
+    return MALFORMED_CALL.search(f"{finish} {native}") is not None
 
 
 def _as_one(choices: list[dict[str, Any]]) -> dict[str, Any]:

@@ -98,7 +98,8 @@ class RunWriter:
         return [(insert, (self._json(calibration),))] if calibration else []
 
     def spend_so_far(self, task: str, trial: int, usage: Usage) -> list[Statement]:
-        return [("INSERT OR REPLACE INTO in_flight VALUES (?, ?, ?)", (task, trial, self._json(usage)))]
+        """Saved many times a second. It holds only numbers, so it needs no scrubbing."""
+        return [("INSERT OR REPLACE INTO in_flight VALUES (?, ?, ?)", (task, trial, encode(usage).decode()))]
 
     def abandon_in_flight(self, slot: tuple[str, int] | None = None) -> list[Statement]:
         """Count the spend of an unfinished attempt as abandoned: that of one task and trial, or of all."""

@@ -2,10 +2,11 @@
 PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
+BIOME := @biomejs/biome@2.6.12
 # Tests start hundreds of processes, and each would compile every package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test heavy faults lint bench clean
+.PHONY: demo test heavy faults lint lint-js bench clean
 
 demo: $(UV)
 	$(UV) sync --quiet --frozen --inexact --no-dev --python $(PYTHON)
@@ -20,11 +21,15 @@ heavy: .venv/.synced
 faults: .venv/.synced
 	cd benchmarks && ../$(BIN)/python -m faults --size full
 
-lint: .venv/.synced
+lint: .venv/.synced lint-js
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+lint-js:
+	@if command -v npx >/dev/null; then npx --yes --prefer-offline $(BIOME) lint --error-on-warnings; \
+	else echo "Skipped linting the viewer's JavaScript: Node is not installed."; fi
 
 bench: .venv/.synced
 	for script in overhead state_size in_flight report_speed regrade scale; do $(BIN)/python benchmarks/$$script.py; done

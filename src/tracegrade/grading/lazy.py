@@ -7,6 +7,8 @@ T = TypeVar("T")
 
 
 class lazy(Generic[T]):
+    """Like `functools.cached_property`: computed on first use, and then stored on the instance."""
+
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self._name = compute, compute.__name__
 

@@ -19,6 +19,8 @@ _RANKS = {"recovered": 1, "useful": 2, "valid": 3, "ungraded": 4}  # any failing
 
 
 class GradedSteps(NamedTuple):
+    """A grade for each step, and how many of the reference's calls were made."""
+
     steps: list[StepGrade]
     reference_made: int
     reference_calls: int

@@ -55,6 +55,8 @@ class Blank(NamedTuple):
 
 
 class Id(NamedTuple):
+    """What is known of a generated id: its fixed prefix, and whether it comes from a counter."""
+
     prefix: str = ""
     is_counted: bool = False  # it has the next number, so that only the order of creation changes it
 
@@ -217,9 +219,7 @@ class VariationLearner:
         return blanks
 
     def _note_range(self, at: int, value: Any, others: list[Any]) -> None:
-        """Record a wide range for a random number, yet narrow enough that an argument with a little noise is still
-        checked.
-        """
+        """Record a range for a random number: wide, but not so wide that an argument plus noise goes unchecked."""
         if len(others) >= _ENOUGH_DRAWS and all(map(is_number, drawn := [value, *others])):
             margin = 3 * (max(drawn) - min(drawn))
             self._found.ranges[text_of(value)] = min(drawn) - margin, max(drawn) + margin

@@ -23,6 +23,8 @@ class ByHand(ExternalAgent):
 
 
 class ByHandSession(ExternalSession):
+    """The attempt of a person, who ends it by replying None."""
+
     def __init__(self, agent: ByHand, recorder: Recorder) -> None:
         super().__init__(agent, recorder)
         self._on_turn, self._on_call = agent.on_turn, agent.on_call

@@ -12,6 +12,8 @@ _GRACE_SECONDS = 2
 
 
 class Finished(NamedTuple):
+    """A program's exit code and output."""
+
     code: int | None  # negative for a signal; None if it was stopped for writing too much
     stdout: bytes
     stderr: bytes  # its end

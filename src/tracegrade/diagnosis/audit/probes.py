@@ -219,6 +219,8 @@ def _fails(runner: TaskRunner, cases: list[str]) -> Finding | None:
 
 
 class IdleResult(NamedTuple):
+    """Which idle agents pass a task, and the finding if that is a fault."""
+
     silent_passes: bool
     refusing_passes: bool
     finding: Finding | None

@@ -77,6 +77,8 @@ _BLANK = "\0"  # which plain text never holds
 
 
 class Day(NamedTuple):
+    """A date as written, which may lack its year."""
+
     year: int | None
     month: int
     day: int
@@ -86,6 +88,8 @@ class Day(NamedTuple):
 
 
 class Clock(NamedTuple):
+    """A time of day as written, which may lack its seconds and its time zone."""
+
     hour: int
     minute: int
     second: int | None

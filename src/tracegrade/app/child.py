@@ -39,6 +39,11 @@ _FIRST_VARIABLES = dict(os.environ)
 _WAITS_FOR_A_JOB = {("queue", "get"), ("queues", "get"), ("threading", "wait"), ("locks", "wait")}
 _RUNS_A_JOB = {("thread", "run"), ("threads", "to_thread")}
 _FORKS_THAT_LEARN = 4  # looking at every pydantic model costs a fork more than it saves later ones
+_CLIENT_TYPES = [
+    ("openai.types.chat", "completion_create_params", "CompletionCreateParams", "ChatCompletion"),
+    ("openai.types.responses", "response_create_params", "ResponseCreateParams", "Response"),
+    ("anthropic.types", "message_create_params", "MessageCreateParams", "Message"),
+]
 # Set-up that libraries put off until their first use, and that holds nothing of an attempt.
 _LAZY_SET_UP = {"sqlalchemy.orm": "configure_mappers", "agents.tracing": "get_trace_provider"}
 
@@ -77,6 +82,7 @@ def main() -> None:
         entry = entry or import_app(channel, settings)
         channel.send(obstacle=obstacle, code=code_digest(), libraries=libraries_loaded(settings["module"]))
         serve(channel, entry, None)
+    fill_client_caches()
     channel.send(obstacle=None, code=entry and code_digest())
     for number in itertools.count():
         warm_up(channel.receive("fork"))
@@ -288,6 +294,32 @@ def lazily_loaded(cold: int, unbuilt: list[Any]) -> list[str]:
     new = list(sys.modules.items())[cold:] if len(sys.modules) > cold else []
     modules = [name for name, module in new if is_library(str(inspect.getattr_static(module, "__file__", "")))]
     return modules + [f"{each.__module__}:{each.__name__}" for each in unbuilt if each.__pydantic_complete__]
+
+
+def fill_client_caches() -> None:
+    """The providers' clients work out each type of a request or reply at its first use. This sends nothing."""
+    call = {
+        "id": "",
+        "call_id": "",
+        "name": "",
+        "arguments": "",
+        "input": {},
+        "function": {"name": "", "arguments": ""},
+    }
+    kinds = ("function", "function_call", "function_call_output", "message", "text", "tool_use", "tool_result")
+    parts = [{**call, "type": kind, "text": "", "content": []} for kind in kinds]
+    roles = ("system", "user", "assistant", "tool")
+    messages = [
+        {"role": role, "content": content, "tool_calls": parts[:1]} for role in roles for content in ("", parts)
+    ]
+    request = {"messages": messages, "input": [*messages, *parts], "tools": parts[:1]}
+    choices = [{"message": {"role": "assistant", "content": None, "tool_calls": parts[:1]}, "finish_reason": "stop"}]
+    reply = {"choices": choices, "output": parts, "content": parts, "usage": {"total_tokens": 0}}
+    for package, module, request_type, reply_type in _CLIENT_TYPES:
+        with contextlib.suppress(Exception):
+            types_of_api, transform = sys.modules[package], sys.modules[f"{package.partition('.')[0]}._utils"].transform
+            transform(request, getattr(sys.modules[f"{package}.{module}"], request_type + "NonStreaming"))
+            getattr(types_of_api, reply_type).construct(**reply)
 
 
 def warm_up(names: list[str]) -> None:

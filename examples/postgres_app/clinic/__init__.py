@@ -1,0 +1,1 @@
+"""The booking assistant of a dental clinic."""

@@ -29,7 +29,7 @@ def test_pydantic_ai_on_postgresql_with_two_pools(model, out, monkeypatch):
         model.decide = in_order(look, call("cancel", slot=2), "Cancelled.")
         failed = tracegrade.evaluate(suite, tasks=["too-late"], out=out.with_name("wrong.db"), trials=1)
         [explained] = tracegrade.explain(failed, suite=suite)["attempts"]
-        assert [edit["kind"] for edit in explained["edits"]] == ["delete"]
+        assert [edit["kind"] for edit in explained["edits"]] == ["drop"]
         suite.environment.close()
         suite.environment.database.close()
         assert not server.copies()

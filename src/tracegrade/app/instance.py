@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import socket
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,7 +84,7 @@ class Instance:
             stack.callback(self._folder.remove)
             self._folder_of_app, self._report = launch.folder, self._folder.path / "stopped"
             self.private = PrivateFolder(self._folder.path)
-            self.database = SharedCopy(launch.database) if launch.database else None
+            self.database = SharedCopy(launch.database, launch.now) if launch.database else None
             if self.database:
                 stack.callback(self.database.close)
             self.files = FolderCopy(launch.files, self._folder.path / FILES) if launch.files else None
@@ -95,7 +96,7 @@ class Instance:
             self.process = self._process(launch)
             stack.callback(self.process.close)
             self.private.keep()
-            self.close = stack.pop_all().close
+            self.close = weakref.finalize(self, stack.pop_all().close)  # at exit too, if an interrupt left it
 
     @contextlib.asynccontextmanager
     async def serving(self, handler: Handler) -> AsyncIterator[None]:

@@ -67,6 +67,7 @@ class Guard:
             _replace(socket.socket, name, self._connect)
         _replace(subprocess.Popen, "__init__", self._popen)
         _replace(io, "open", self._open)
+        _replace(Path, "open", self._open)  # which, before Python 3.11, goes round io.open
         vars(builtins)["open"] = io.open
         # Native code raises no audit events, so these libraries are checked where Python enters them.
         patches: dict[str, Callable[[Any], object]] = {
@@ -217,7 +218,7 @@ class Guard:
     def _open(self, real: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         """A .env file reads as empty, whichever library loads it: it holds production's URLs and keys."""
         if not isinstance(file, int) and mode in ("r", "rt", "rb") and _DOTENV.search(path := os.fsdecode(file)):
-            file = file if self._is_named(path) or not Path(path).is_file() else os.devnull
+            file = file if self._is_named(path) or not Path(path).is_file() else Path(os.devnull)
         return real(file, mode, *args, **kwargs)
 
 

@@ -73,6 +73,9 @@ class Copy(ABC):
     def schema_version(self) -> object:
         """It differs after any change to the schema."""
 
+    def pin_clock(self, moment: float) -> None:  # noqa: B027
+        """For a database with a clock of its own, which would otherwise disagree with the app's."""
+
     def watch(self) -> None:  # noqa: B027
         """From now on `touched` gives what other processes commit."""
 

@@ -26,6 +26,7 @@ from .postgres_tables import (
     describe_tables,
     install_log,
     parse_json,
+    pin_clock,
     read_rows,
     row_of,
     seed_uuid_defaults,
@@ -183,6 +184,11 @@ class PostgresCopy(Copy):
         """End every connection to it, so that it can be copied."""
         with contextlib.closing(self._own):
             self._own.execute(f"SELECT pg_terminate_backend(pid, 30000) {_OTHERS}")
+
+    def pin_clock(self, moment: float) -> None:
+        with self._server.outages():
+            pin_clock(self._own, moment)
+            self._describe()
 
     def watch(self) -> None:
         """Another process gets the template's settings from the database itself."""

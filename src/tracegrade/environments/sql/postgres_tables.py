@@ -49,6 +49,16 @@ FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) JOIN 
 WHERE seeded <> given AND relkind IN ('r', 'p') AND pg_has_role(relowner, 'USAGE')
 """
 
+_CLOCK_DEFAULTS = r"""
+SELECT format('ALTER TABLE ONLY %s ALTER %I SET DEFAULT %s', adrelid::regclass, attname, pinned)
+FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) JOIN pg_class c ON c.oid = adrelid,
+    pg_get_expr(adbin, adrelid) AS given,
+    regexp_replace(replace(given, 'CURRENT_DATE', 'now()::date'),
+        '(?<![.\w])((now|(transaction|statement|clock)_timestamp)\(\)|(CURRENT_|LOCAL)TIMESTAMP(\(\d\))?)',
+        '_tracegrade_clock.now()', 'g') pinned
+WHERE pinned <> given AND relkind IN ('r', 'p') AND pg_has_role(relowner, 'USAGE')
+"""
+
 _TABLES = """
 SELECT nspname, relname, relkind = 'p', c.oid,
     ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
@@ -130,6 +140,23 @@ def seed_uuid_defaults(connection: Connection) -> None:
     connection.execute(_UUID)
     for (statement,) in connection.execute(_UUID_DEFAULTS).fetchall():
         connection.execute(statement)
+
+
+def pin_clock(connection: Connection, moment: float) -> None:
+    """Of `now()` and its like, and of columns' defaults. CURRENT_TIMESTAMP in a statement is syntax, and stays."""
+    connection.execute("CREATE SCHEMA IF NOT EXISTS _tracegrade_clock")
+    for name in ("now", "transaction_timestamp", "statement_timestamp", "clock_timestamp"):
+        connection.execute(
+            f"CREATE OR REPLACE FUNCTION _tracegrade_clock.{name}() RETURNS timestamptz LANGUAGE sql STABLE "
+            f"RETURN to_timestamp({moment})"
+        )
+    for (statement,) in connection.execute(_CLOCK_DEFAULTS).fetchall():
+        connection.execute(statement)
+    # pg_catalog is searched first unless the path names it.
+    path = "current_setting('search_path') || ', _tracegrade_clock, pg_catalog'"
+    with connection.transaction():
+        connection.execute(f"SELECT set_config('search_path', {path}, true)")
+        connection.execute(f"ALTER DATABASE {connection.info.dbname} SET search_path FROM CURRENT")
 
 
 def take_log(connection: Connection) -> list[tuple[str, str, int]]:

@@ -15,7 +15,8 @@ class SharedCopy:
         name, places, variables: as in `Access`.
     """
 
-    def __init__(self, environment: SQLEnvironment) -> None:
+    def __init__(self, environment: SQLEnvironment, now: float | None = None) -> None:
+        self._now = now
         self._environment, self._snapshot = environment, environment.snapshot
         self._copy = self._snapshot.copy()
         self.name, self.places, self.variables = self._copy.share()
@@ -29,6 +30,8 @@ class SharedCopy:
         self._session = SQLSession(self._environment, self._copy, state, None)
         self._copy.write(self._environment.edits_to(state), check_references=True)
         self._copy.watch()
+        if self._now is not None:
+            self._copy.pin_clock(self._now)
         self._empty_tables = {}
 
     def changes(self) -> list[Change]:

@@ -66,7 +66,7 @@ class ModelProxy:
         else:
             self._failure = None
             self._upstream.has_answered = self._upstream.has_succeeded = True
-            await self._record(asked, *read, is_delivered=request.transport is not None)
+            await self._record(asked, *read, is_heard=request.transport is not None)
         return self._pass_on(outcome, has_failed=isinstance(read, Failure))
 
     def end_if_model_failed(self, *, agent_gave_up: bool) -> None:
@@ -147,12 +147,12 @@ class ModelProxy:
         return classify(delivery.status, delivery.headers, delivery.body if reply is None else encode(reply), reply)
 
     async def _record(
-        self, asked: dict[str, Any], step: Step | None, usage: Usage, tier: object, *, is_delivered: bool
+        self, asked: dict[str, Any], step: Step | None, usage: Usage, tier: object, *, is_heard: bool
     ) -> None:
         usage = self._upstream.priced(usage, self._hide(str(asked.get("model"))), tier)
         requested, tools = set(requested_tool_names(asked.get("tools"))), self._recorder.tools
         # A request with no tools, as for a title or a summary, may run beside the agent's loop and must not split it.
-        if step is None or not is_delivered or not (requested or step.calls):
+        if step is None or not is_heard or not (requested or step.calls):
             self._stepper.count(usage)
             return
         prefix = task_prefix(requested, tools)

@@ -17,7 +17,7 @@ from tracegrade.published.catalog import load_published
 from tracegrade.published.tau2.customer import customer_prompt
 from tracegrade.published.tau2.data import read_tasks
 from tracegrade.testing import MockServer, completion
-from tracegrade.users.tools import agent_tools, user_tools
+from tracegrade.users import agent_tools, user_tools
 
 pytestmark = [pytest.mark.heavy, needs_shared]
 

@@ -19,7 +19,7 @@ from ..runner.suites import StrPath
 from ..store.run import Run, read_calibration, read_info, read_labels, read_tallies
 from ..store.writer import RunWriter
 from ..suite.csv_files import as_text_cell
-from ..suite.records import Misread
+from ..suite.located import LineError
 from ..suite.suite import suggestion
 from ..trace import ERRORED_ENDINGS, Attempt, Calibration, Label, Subject
 
@@ -143,7 +143,7 @@ def _file_labels(
     try:
         rows, blank = read_label_rows(path)
         labels = _labels(rows, attempts, rubrics)
-    except Misread as error:
+    except LineError as error:
         raise InputError(f"{path}:{error.line}: {error}") from None
     if not labels:
         raise InputError(f"{path}: no row has a label; write pass or fail in the label column")
@@ -203,15 +203,15 @@ def _labels(
         task, trial, subject = item
         trace = attempts[task, trial].trace
         if trace.ending in ERRORED_ENDINGS:
-            raise Misread(row.line, f"task {task!r}, trial {trial} errored before its end, so it has no grades")
+            raise LineError(row.line, f"task {task!r}, trial {trial} errored before its end, so it has no grades")
         if isinstance(subject, int) and not 1 <= subject <= len(trace.steps):
-            raise Misread(row.line, f"task {task!r}, trial {trial} has steps 1 to {len(trace.steps)}, not {subject}")
+            raise LineError(row.line, f"task {task!r}, trial {trial} has steps 1 to {len(trace.steps)}, not {subject}")
         if isinstance(subject, str) and row.verdict:
-            raise Misread(row.line, f"{row.verdict} is a verdict for a step; label a criterion pass or fail")
+            raise LineError(row.line, f"{row.verdict} is a verdict for a step; label a criterion pass or fail")
         label = Label(*item, row.met, row.verdict)
         first, line = found.setdefault(item, (label, row.line))
         if first != label:
-            raise Misread(row.line, f"line {line} gives the same thing another label; keep one")
+            raise LineError(row.line, f"line {line} gives the same thing another label; keep one")
     return [label for label, _ in found.values()]
 
 
@@ -226,27 +226,29 @@ def _sample_ids(
 
 def _item_by_id(row: LabelRow, by_id: Mapping[str, Item]) -> Item:
     if (item := by_id.get(row.id.casefold())) is None:
-        raise Misread(row.line, f"{row.id[:40]} is not in this run: the sample is of another, or its criterion changed")
+        raise LineError(
+            row.line, f"{row.id[:40]} is not in this run: the sample is of another, or its criterion changed"
+        )
     if row.trial not in (None, item[1]) or row.step not in (None, item[2]):
-        raise Misread(row.line, "the id is that of another trial or step; leave it empty in rows that you add")
+        raise LineError(row.line, "the id is that of another trial or step; leave it empty in rows that you add")
     return item
 
 
 def _item_by_name(row: LabelRow, trials: Mapping[str, list[int]], rubrics: Mapping[str, list[str]]) -> Item:
     task = row.task if row.task in trials else row.task.removeprefix("'")
     if task not in trials:
-        raise Misread(row.line, f"the run has no attempt at a task {task!r}{suggestion(task, list(trials))}")
+        raise LineError(row.line, f"the run has no attempt at a task {task!r}{suggestion(task, list(trials))}")
     trial = trials[task][0] if row.trial is None and len(trials[task]) == 1 else row.trial
     if trial is None or trial not in trials[task]:
-        raise Misread(row.line, f"give one of the trials of task {task!r}: {', '.join(map(str, trials[task]))}")
+        raise LineError(row.line, f"give one of the trials of task {task!r}: {', '.join(map(str, trials[task]))}")
     if row.step is not None:
         return task, trial, row.step
     if not row.criterion:
-        raise Misread(row.line, "the row names neither a step nor a criterion")
+        raise LineError(row.line, "the row names neither a step nor a criterion")
     for criterion in rubrics.get(task, ()):
         if row.criterion.split() in (criterion.split(), as_text_cell(criterion).split()):
             return task, trial, criterion
-    raise Misread(row.line, f"task {task!r} has no criterion {row.criterion[:80]!r}")
+    raise LineError(row.line, f"task {task!r} has no criterion {row.criterion[:80]!r}")
 
 
 def _write_new(path: Path, content: bytes) -> None:

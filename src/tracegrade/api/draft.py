@@ -16,11 +16,11 @@ from ..drafting.replay import finish_drafts
 from ..drafting.task_files import task_file, task_spec
 from ..drafting.tickets import drafts_of_tickets
 from ..errors import InfrastructureError, InputError
-from ..runner.suites import StrPath, built_in, suite_of
+from ..runner.suites import StrPath, named_suite, suite_of
 from ..store.differences import join_differences
 from ..store.new_files import create_atomically, require_new
 from ..store.run import Run, read_info
-from ..suite.loading import Stage, load_stage, setting_of
+from ..suite.loading import LoadedEnvironment, load_environment, read_settings
 from ..suite.python_files import split_name
 from ..suite.suite import Suite
 from .audit import audit
@@ -84,17 +84,17 @@ def draft(
     if suite is None and data is not None:
         raise InputError("--data is the folder of a published suite: name that suite with --suite")
     read = len(raw) + left_out.total()
-    stage, settings = (None, {}) if suite is None else _stage_of(suite, data, out.resolve().parent)
+    loaded, settings = (None, {}) if suite is None else _environment_of(suite, data, out.resolve().parent)
     redactor = Redactor()
     try:
-        drafts = run_blocking(finish_drafts(raw, stage, redactor, left_out, DEFAULT_LIMITS.tool_timeout))
+        drafts = run_blocking(finish_drafts(raw, loaded, redactor, left_out, DEFAULT_LIMITS.tool_timeout))
     except InfrastructureError as error:
         raise InputError(f"the environment cannot be started: {error}") from None
     if not drafts:
         reasons = join_differences([f"{reason} ({times:,})" for reason, times in left_out.most_common()])
         raise InputError(f"{source} gives no task: {f'all were left out: {reasons}' if reasons else 'it is empty'}")
     policies = {each.policy for each in drafts}
-    has_policy = "policy" in settings or bool(stage and stage.settings.get("policy"))
+    has_policy = "policy" in settings or bool(loaded and loaded.settings.get("policy"))
     if not has_policy and len(policies) == 1 and drafts[0].policy:
         settings["policy"] = drafts[0].policy
     with create_atomically(out) as path:
@@ -111,8 +111,8 @@ def draft(
         "columns": used,
         "replaced": redactor.counts_in([settings, *map(task_spec, drafts)]),
         "not_looked_for": list(NOT_LOOKED_FOR),
-        "notes": list(_notes(drafts, has_stage=bool(stage), policies_differ=not has_policy and len(policies) > 1)),
-        "audit": audit(out) if stage and not skeletons else None,
+        "notes": list(_notes(drafts, has_stage=bool(loaded), policies_differ=not has_policy and len(policies) > 1)),
+        "audit": audit(out) if loaded and not skeletons else None,
     }
 
 
@@ -126,7 +126,9 @@ def _is_run(path: Path) -> bool:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def _stage_of(suite: Suite | StrPath, data: StrPath | None, folder: Path) -> tuple[Stage, dict[str, Any]]:
+def _environment_of(
+    suite: Suite | StrPath, data: StrPath | None, folder: Path
+) -> tuple[LoadedEnvironment, dict[str, Any]]:
     """The environment, and the keys by which a task file in `folder` finds it."""
     if isinstance(suite, Suite):
         source = suite.source
@@ -139,14 +141,14 @@ def _stage_of(suite: Suite | StrPath, data: StrPath | None, folder: Path) -> tup
     spec, settings = os.fspath(suite), dict[str, Any]()
     inherited: dict[str, Any] = {}
     if split_name(spec)[0].suffix not in ("", ".py"):
-        spec, own_data, settings, inherited = setting_of(Path(spec))
+        spec, own_data, settings, inherited = read_settings(Path(spec))
         data = data or own_data
-    stage = load_stage(spec, None if data is None else Path(data), built_in)
-    stage.settings.update(inherited)
+    loaded = load_environment(spec, None if data is None else Path(data), named_suite)
+    loaded.settings.update(inherited)
     path, name = split_name(spec)
     if path.suffix:
-        return stage, {"environment": ":".join(filter(None, [_path_from(folder, path), name])), **settings}
-    return stage, {"environment": spec, **({"data": _path_from(folder, Path(data))} if data else {}), **settings}
+        return loaded, {"environment": ":".join(filter(None, [_path_from(folder, path), name])), **settings}
+    return loaded, {"environment": spec, **({"data": _path_from(folder, Path(data))} if data else {}), **settings}
 
 
 def _path_from(folder: Path, path: Path) -> str:

@@ -42,7 +42,7 @@ from ..suite.calls import ReferenceCall
 from ..suite.suite import Suite, suite_for
 from ..suite.task import SimulatedUser
 from ..trace import Attempt, Message, Recorded, Status, Trace
-from ..users.stopping import until_stop
+from ..users import until_stop
 
 CallSpec = str | ReferenceCall
 

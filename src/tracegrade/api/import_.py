@@ -34,7 +34,7 @@ from ..store.schema import RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
 from ..suite.suite import Suite, suite_for
 from ..trace import Attempt, Grade, Recorded, ToolInfo, Trace
-from ..users.tools import agent_tools
+from ..users import agent_tools
 
 
 def import_traces(

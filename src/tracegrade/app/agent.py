@@ -32,7 +32,7 @@ from ..models.connect import check_price
 from ..suite.faults import as_fault
 from ..suite.suite import Suite
 from ..trace import NO_USAGE, Call, CallError, Change, Message, Step, Usage
-from ..users.scripted import as_the_user_sees_it
+from ..users import visible_messages
 from .app import App
 from .exchanges import Exchanges
 from .protocols import PROTOCOLS, ApiPath, ModelRequest, hosted_calls, new_id, read_request, write_reply
@@ -205,7 +205,7 @@ class _AppAgentSession(AgentSession):
     async def _play_turn(self) -> None:
         recorder, running = self._recorder, self._running
         recorder.check_budgets()
-        messages = as_the_user_sees_it(self._trace)
+        messages = visible_messages(self._trace)
         about = {"task": self._trace.task, "trial": self._trace.trial}
         self._turn = turn = asyncio.create_task(running.turn(messages, recorder.session.task_context(), **about))
         await self._wait_for(turn)

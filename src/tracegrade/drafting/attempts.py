@@ -15,7 +15,7 @@ from ..grading.answer_key import looks_like_error
 from ..store.run import Run, read_info, read_state, read_tasks
 from ..store.schema import RunInfo, TaskRecord
 from ..trace import Attempt, Call, Message, Trace
-from ..users.stopping import until_stop
+from ..users import until_stop
 from .drafts import Draft, LeftOut
 
 _REPLY_KEPT = 200  # characters: enough to tell an error

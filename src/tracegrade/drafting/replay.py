@@ -12,7 +12,7 @@ from .._util.values import scalars
 from ..environments.state import State
 from ..grading.answer_key import AnswerKey, answer_keys, looks_like_error
 from ..suite.calls import ReferenceCall
-from ..suite.loading import Stage
+from ..suite.loading import LoadedEnvironment
 from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import Call
@@ -25,16 +25,20 @@ _TEXTS = ("turns", "origin", "policy", "state", "says", "rubric", "tags", "notes
 
 
 async def finish_drafts(
-    drafts: Sequence[Draft], stage: Stage | None, redactor: Redactor, left_out: Counter[str], timeout: float | None
+    drafts: Sequence[Draft],
+    loaded: LoadedEnvironment | None,
+    redactor: Redactor,
+    left_out: Counter[str],
+    timeout: float | None,
 ) -> list[Draft]:
     """Redact the drafts, replay them if there is an environment, merge duplicates and make the ids unique."""
     for draft in drafts:
         redactor.finder.learn(_contents(draft))
     replayer = None
-    if stage:
-        base = await stage.environment.start_state(None)
+    if loaded:
+        base = await loaded.environment.start_state(None)
         redactor.finder.learn(base.get())
-        replayer = _DraftReplayer(stage, base, redactor, timeout)
+        replayer = _DraftReplayer(loaded, base, redactor, timeout)
     done: list[Draft] = []
     for group in _alternatives(drafts):
         for at, draft in enumerate(group):
@@ -79,28 +83,28 @@ def _redacted(draft: Draft, redactor: Redactor) -> Draft:
 class _DraftReplayer:
     """Replays a draft's calls in an environment, to find the state that its task should expect."""
 
-    def __init__(self, stage: Stage, base: State, redactor: Redactor, timeout: float | None) -> None:
-        self._stage, self._redactor, self._timeout = stage, redactor, timeout
+    def __init__(self, loaded: LoadedEnvironment, base: State, redactor: Redactor, timeout: float | None) -> None:
+        self._loaded, self._redactor, self._timeout = loaded, redactor, timeout
         self._places = SensitiveIndex(base, redactor)
 
     async def completed(self, original: Draft) -> Draft:
         """The draft with placeholders, the state overrides that those need, and its expectations. Raises LeftOut."""
         if original.calls:
-            asides = original.generic - self._stage.environment.tools.keys()
+            asides = original.generic - self._loaded.environment.tools.keys()
             original = replace(original, calls=[call for call in original.calls if call.tool not in asides])
         values = self._redactor.values_in(_contents(original))
         draft = _redacted(original, self._redactor)
         for name in ("ignore", "unordered"):
-            inherited = self._stage.settings.get(name, ())
+            inherited = self._loaded.settings.get(name, ())
             setattr(draft, name, [self._redactor.pointer(at) for at in getattr(draft, name) if at not in inherited])
         if original.calls is None:
             draft.state = self._places.overrides(values)
             return draft
         for call in original.calls:
-            if call.tool not in self._stage.environment.tools:
+            if call.tool not in self._loaded.environment.tools:
                 raise LeftOut(f"the environment has no tool {call.tool}")
         key = await self._key(original)
-        if not self._stage.environment.replayable:
+        if not self._loaded.environment.replayable:
             return self._from_record(draft, original.calls, key, values)
         as_recorded = _ran(key)
         _require_same_answers(original.calls, as_recorded)
@@ -131,14 +135,14 @@ class _DraftReplayer:
         return draft
 
     async def _key(self, draft: Draft) -> AnswerKey:
-        environment = self._stage.environment
+        environment = self._loaded.environment
         reference = [ReferenceCall(call.tool, call.arguments, actor=call.actor) for call in draft.calls or ()]
         task = Task(draft.id, draft.turns[0], reference=reference, ignore=draft.ignore, unordered=draft.unordered)
         try:
             start = await environment.start_state(draft.state or None)
         except ValueError:
             raise LeftOut("its start state does not fit the environment") from None
-        suite = Suite("draft", environment, [task], **self._stage.settings)
+        suite = Suite("draft", environment, [task], **self._loaded.settings)
         return (await answer_keys(suite, [task], self._timeout, strict=False, starts={task.id: start}))[task.id]
 
     def _expectations(self, calls: Sequence[Call], key: AnswerKey, goal: State, again: State) -> Expectations:

@@ -15,7 +15,7 @@ from .._util.files import read_text
 from ..errors import InputError
 from ..suite.csv_files import column_name, split_table
 from ..suite.json_files import parse_json, parse_json_lines
-from ..suite.records import Misread, Record, as_text, at_line
+from ..suite.located import LineError, LocatedDict, as_text, at_line
 from .drafts import Draft
 
 _TITLES = ("summary", "subject", "title", "short_description")
@@ -53,14 +53,14 @@ def drafts_of_tickets(
         titles = [] if "prompt" in wanted else _first_of(header, _TITLES)
         for number, row in enumerate(rows, 1):
             try:
-                if isinstance(row, Misread):
+                if isinstance(row, LineError):
                     raise row
                 drafts.append(_draft(*row, places, titles, number))
-            except Misread as error:
+            except LineError as error:
                 if not skip_bad:
-                    raise Misread(error.line, f"{error} (--skip-bad leaves such tickets out)") from None
+                    raise LineError(error.line, f"{error} (--skip-bad leaves such tickets out)") from None
                 left_out[str(error)] += 1
-    except Misread as error:
+    except LineError as error:
         raise InputError(f"{path}:{error.line}: {error}") from None
     return drafts, {key: header[at[0]] for key, at in places.items() if at}
 
@@ -95,7 +95,7 @@ def _draft(line: int, cells: list[str], places: Mapping[str, list[int]], titles:
         return [cells[at] for at in columns if at < len(cells) and cells[at]]
 
     if not (request := texts(places["prompt"]) or texts(titles)):
-        raise Misread(line, "the ticket has no text for a prompt")
+        raise LineError(line, "the ticket has no text for a prompt")
     id = next(iter(texts(places["id"])), f"ticket-{number}")
     return Draft(
         id,
@@ -112,7 +112,7 @@ class _Sheet(NamedTuple):
     """A ticket export as rows of text."""
 
     header: list[str]
-    rows: list[tuple[int, list[str]] | Misread]  # each with its line, or what is wrong with it
+    rows: list[tuple[int, list[str]] | LineError]  # each with its line, or what is wrong with it
 
 
 def _read_sheet(path: Path, known: Set[str]) -> _Sheet:
@@ -132,7 +132,7 @@ def _read_sheet(path: Path, known: Set[str]) -> _Sheet:
 def _table(text: str, known: Set[str]) -> _Sheet:
     try:
         _, header, rows = split_table(text, known, "id,description")
-    except Misread:
+    except LineError:
         lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
         splits = [next(csv.reader([line], delimiter=delimiter), []) for line in lines for delimiter in ",;\t|"]
         return _Sheet(_likeliest_header(splits), [])
@@ -143,9 +143,9 @@ def _likeliest_header(rows: list[list[str]]) -> list[str]:
     return next((row for row in rows if sum(map(bool, row)) > 1), next(filter(any, rows), []))
 
 
-def _fitting(header: list[str], line: int, cells: list[str]) -> tuple[int, list[str]] | Misread:
+def _fitting(header: list[str], line: int, cells: list[str]) -> tuple[int, list[str]] | LineError:
     if any(cells[len(header) :]):
-        return Misread(line, "the row has more cells than the header; quote a cell that holds the separator")
+        return LineError(line, "the row has more cells than the header; quote a cell that holds the separator")
     return line, cells
 
 
@@ -156,39 +156,43 @@ def _objects(text: str) -> _Sheet:
     else:
         try:
             records = parse_json_lines(text)
-        except Misread:
+        except LineError:
             records = [_object(line, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     flat = [_flat(record, number) for number, record in enumerate(records, 1)]
-    header = list({name: None for row in flat if not isinstance(row, Misread) for name in row[1]})
-    if not header and flat and isinstance(flat[0], Misread):
+    header = list({name: None for row in flat if not isinstance(row, LineError) for name in row[1]})
+    if not header and flat and isinstance(flat[0], LineError):
         raise flat[0]
     return _Sheet(
         header,
-        [row if isinstance(row, Misread) else (row[0], [row[1].get(name, "") for name in header]) for row in flat],
+        [row if isinstance(row, LineError) else (row[0], [row[1].get(name, "") for name in header]) for row in flat],
     )
 
 
-def _object(line: str, number: int) -> Record | Misread:
+def _object(line: str, number: int) -> LocatedDict | LineError:
     try:
         record = parse_json(line, number)
-    except Misread as error:
+    except LineError as error:
         return error
-    return record if isinstance(record, Record) else Misread(number, "each line must be one ticket, as a JSON object")
+    return (
+        record
+        if isinstance(record, LocatedDict)
+        else LineError(number, "each line must be one ticket, as a JSON object")
+    )
 
 
-def _flat(record: Any, number: int) -> tuple[int, dict[str, str]] | Misread:
-    if not isinstance(record, Record):
-        return record if isinstance(record, Misread) else Misread(1, f"item {number} is not a JSON object")
+def _flat(record: Any, number: int) -> tuple[int, dict[str, str]] | LineError:
+    if not isinstance(record, LocatedDict):
+        return record if isinstance(record, LineError) else LineError(1, f"item {number} is not a JSON object")
     try:
         with at_line(record.line):
             return record.line, dict(_fields(record, ""))
-    except Misread as error:
+    except LineError as error:
         return error
 
 
-def _fields(record: Record, prefix: str) -> Iterator[tuple[str, str]]:
+def _fields(record: LocatedDict, prefix: str) -> Iterator[tuple[str, str]]:
     for key, value in record.items():
-        if isinstance(value, Record):
+        if isinstance(value, LocatedDict):
             yield from _fields(value, f"{prefix}{key}.")
         else:
             items = [as_text(item) for item in (value if isinstance(value, list) else [value])]

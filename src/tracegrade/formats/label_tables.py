@@ -13,7 +13,7 @@ from .._util.values import digest
 from ..errors import InputError
 from ..grading.judge.prompts import transcript
 from ..suite.csv_files import as_text_cell, column_name, split_table
-from ..suite.records import Misread
+from ..suite.located import LineError
 from ..trace import PASSING, Subject, Trace, Verdict
 
 _COLUMNS = ("id", "task", "trial", "step", "criterion", "label", "transcript")
@@ -74,22 +74,22 @@ def _lines(trace: Trace) -> Iterator[str]:
 
 
 def read_label_rows(path: Path) -> tuple[list[LabelRow], int]:
-    """The labelled rows, and how many were left blank. Raises Misread."""
+    """The labelled rows, and how many were left blank. Raises LineError."""
     text = read_text(path)
     if not text.strip():
         raise InputError(f"{path}: the file is empty")
     header_line, header, rows = split_table(text, {*_COLUMNS, "verdict"}, "task,trial,step,label")
     columns = list(map(column_name, header))
     if twice := [name for name in (*_COLUMNS, "verdict") if columns.count(name) > 1]:
-        raise Misread(header_line, f"the column {twice[0]!r} is given twice")
+        raise LineError(header_line, f"the column {twice[0]!r} is given twice")
     if not {"label", "verdict"} & set(columns):
-        raise Misread(header_line, "there is no label column")
+        raise LineError(header_line, "there is no label column")
     if not {"id", "task"} & set(columns):
-        raise Misread(header_line, "there is no task column")
+        raise LineError(header_line, "there is no task column")
     labelled, blank = [], 0
     for line, cells in rows:
         if any(cells[len(columns) :]):
-            raise Misread(line, "the row has more cells than the header; quote a cell that holds the separator")
+            raise LineError(line, "the row has more cells than the header; quote a cell that holds the separator")
         row = dict(zip(columns, cells, strict=False))
         if not (row.get("label") or row.get("verdict")):
             blank += 1
@@ -106,11 +106,11 @@ def _label(row: dict[str, str], line: int) -> tuple[bool, Verdict | None]:
         word = column_name(cell)
         if word not in _WORDS and word not in _VERDICTS:
             verdicts = ", ".join(_VERDICTS)
-            raise Misread(line, f"{cell[:40]!r} is not a label: write pass or fail, or for a step one of {verdicts}")
+            raise LineError(line, f"{cell[:40]!r} is not a label: write pass or fail, or for a step one of {verdicts}")
         readings.add(_WORDS.get(word, word in PASSING))
         verdict = _VERDICTS.get(word, verdict)
     if len(readings) > 1:
-        raise Misread(line, "the label and the verdict contradict each other")
+        raise LineError(line, "the label and the verdict contradict each other")
     return readings.pop(), verdict
 
 
@@ -118,5 +118,5 @@ def _whole_number(cell: str, name: str, line: int) -> int | None:
     if not cell:
         return None
     if not (found := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", cell)):
-        raise Misread(line, f"the {name} must be a whole number, not {cell[:40]!r}")
+        raise LineError(line, f"the {name} must be a whole number, not {cell[:40]!r}")
     return int(found[1])

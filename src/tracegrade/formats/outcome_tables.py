@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..suite.checks import is_success
 from ..suite.csv_files import column_name, split_table
 from ..suite.json_files import parse_json, parse_json_lines
-from ..suite.records import Misread, Record
+from ..suite.located import LineError, LocatedDict
 from ..trace import Recorded, Trace
 from .collecting import SpooledTrace, listed
 
@@ -61,7 +61,7 @@ class OutcomeTable:
         try:
             for line, row in _json_rows(text) if text.lstrip().startswith(("{", "[")) else _csv_rows(text):
                 self._add(line, row)
-        except Misread as error:
+        except LineError as error:
             raise InputError(f"{path}:{error.line}: {error}") from None
         if not self._rows:
             raise InputError(f"{path}: the table has no rows")
@@ -69,13 +69,13 @@ class OutcomeTable:
     def _add(self, line: int, row: dict[str, str]) -> None:
         task, trial = row.get("task", ""), row.get("trial", "")
         if not task:
-            raise Misread(line, "the row names no task")
+            raise LineError(line, "the row names no task")
         if not (number := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?|", trial)):
-            raise Misread(line, f"the trial must be a whole number, not {trial[:40]!r}")
+            raise LineError(line, f"the trial must be a whole number, not {trial[:40]!r}")
         outcome = _outcome(row.get("result", ""), line)
         first = self._rows.setdefault((task, int(number[1]) if trial else None), outcome)
         if first.status != outcome.status:
-            raise Misread(line, f"line {first.line} gives another result for the same task and trial")
+            raise LineError(line, f"line {first.line} gives another result for the same task and trial")
 
     def match(self, entries: Sequence[SpooledTrace], notes: list[str]) -> dict[int, TableOutcome]:
         """The outcomes by position in `entries`."""
@@ -121,7 +121,7 @@ def _outcome(cell: str, line: int) -> TableOutcome:
     except ValueError:
         reward = math.nan
     if not 0 <= reward <= 1 + 1e-6:
-        raise Misread(line, f"{cell[:40]!r} is not a result: write pass, fail, error, or a reward from 0 to 1")
+        raise LineError(line, f"{cell[:40]!r} is not a result: write pass, fail, error, or a reward from 0 to 1")
     return TableOutcome(line, "passed" if is_success(reward) else "failed", reward)
 
 
@@ -131,10 +131,10 @@ def _columns(header: Sequence[str], line: int) -> dict[str, int]:
     for column, known in _NAMES.items():
         if name := next((name for name in known if name in names), None):
             if names.count(name) > 1:
-                raise Misread(line, f"the column {name!r} is given twice")
+                raise LineError(line, f"the column {name!r} is given twice")
             columns[column] = names.index(name)
         elif column != "trial":
-            raise Misread(line, f"there is no {column} column; it may be named {', '.join(known)}")
+            raise LineError(line, f"there is no {column} column; it may be named {', '.join(known)}")
     return columns
 
 
@@ -144,17 +144,17 @@ def _csv_rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
     columns = _columns(header, header_line)
     for line, cells in rows:
         if any(cells[len(header) :]):
-            raise Misread(line, "the row has more cells than the header; quote a cell that holds the separator")
+            raise LineError(line, "the row has more cells than the header; quote a cell that holds the separator")
         yield line, {column: cells[position] for column, position in columns.items() if position < len(cells)}
 
 
 def _json_rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
     try:
         records = parse_json(text) if text.lstrip().startswith("[") else parse_json_lines(text)
-    except Misread as error:
-        raise Misread(error.line, str(error).replace("one task", "one row")) from None
+    except LineError as error:
+        raise LineError(error.line, str(error).replace("one task", "one row")) from None
     for record in records:
-        if not isinstance(record, Record):
-            raise Misread(1, "each row must be a JSON object with task, trial and result")
+        if not isinstance(record, LocatedDict):
+            raise LineError(1, "each row must be a JSON object with task, trial and result")
         cells = ["" if value is None else str(getattr(value, "text", value)).strip() for value in record.values()]
         yield record.line, {column: cells[position] for column, position in _columns(list(record), record.line).items()}

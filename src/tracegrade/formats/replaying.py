@@ -14,7 +14,7 @@ from ..suite.options import TaskOptions
 from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import ERRORED_ENDINGS, Call, Message, Recorded, Step, ToolInfo, Trace
-from ..users.tools import user_tools
+from ..users import user_tools
 
 
 class TaskFinder:

@@ -13,10 +13,7 @@ from ..errors import InfrastructureError, InputError, RunPaused, describe
 from ..suite.suite import Suite, suite_for
 from ..suite.task import SimulatedUser, Task
 from ..trace import ERRORED_ENDINGS, NO_USAGE, Message, Step, Trace, Usage
-from ..users.base import User, Utterance
-from ..users.scripted import FunctionUser, ScriptedUser
-from ..users.simulated import ModelUser
-from ..users.tools import agent_tools
+from ..users import FunctionUser, ModelUser, ScriptedUser, User, Utterance, agent_tools
 from .context import Prefix, RunContext
 
 

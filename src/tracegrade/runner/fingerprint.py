@@ -22,7 +22,7 @@ from ..suite.options import TaskOptions
 from ..suite.suite import Suite
 from ..suite.task import SimulatedUser, checks_spec, conversation_spec
 from ..trace import Change
-from ..users.simulated import GUIDELINES
+from ..users import GUIDELINES
 from .context import RunContext
 
 _bases: "weakref.WeakKeyDictionary[State, tuple[State | None, str | None]]" = weakref.WeakKeyDictionary()

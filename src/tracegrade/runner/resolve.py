@@ -18,7 +18,7 @@ from ..models.connect import connect
 from ..suite.faults import as_fault
 from ..suite.suite import Suite, fault_problem, select
 from ..suite.task import SimulatedUser, Task
-from ..users.tools import agent_tools
+from ..users import agent_tools
 from .config import AgentSpec, RunConfig
 from .context import Prefix, RunContext
 from .faults import FaultPlan

@@ -17,7 +17,7 @@ from ..store.ownership import Ownership, record_as_own
 from ..store.run import Run, read_info, read_tallies, read_tasks
 from ..store.schema import STOPPED, RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
-from ..users.tools import agent_tools
+from ..users import agent_tools
 from .config import RunConfig
 from .context import RunContext
 from .executor import LocalExecutor

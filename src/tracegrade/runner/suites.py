@@ -36,12 +36,12 @@ def load_suite(suite: Suite | StrPath, data: StrPath | None = None) -> Suite:
         names = ", ".join([DEMO, *SUITES.names()])
         raise InputError(f"{spec} is neither a file nor the name of a suite; the names are {names}")
     else:
-        loaded = load_suite_file(spec, built_in, None if data is None else Path(data))
+        loaded = load_suite_file(spec, named_suite, None if data is None else Path(data))
         loaded.source = {"path": str(path.resolve())} | ({"object": name} if name else {})
     return loaded
 
 
-def built_in(name: str, data: StrPath | None) -> Suite | None:
+def named_suite(name: str, data: StrPath | None) -> Suite | None:
     """The suite that a task file names as its environment. None if that is the name of a plug-in's environment."""
     if name not in (DEMO, *PUBLISHED) and name in ENVIRONMENTS:
         return None

@@ -10,6 +10,8 @@ from .matchers import checked, spec_of
 
 @dataclass(frozen=True, slots=True)
 class ReferenceCall:
+    """A call in a task's reference or in a rule. `call()` makes one."""
+
     tool: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
     error_expected: bool = False

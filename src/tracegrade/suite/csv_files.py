@@ -8,7 +8,7 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 from .json_files import parse_json
-from .records import REMARKS, Misread, Record, at_line
+from .located import REMARKS, LineError, LocatedDict, at_line
 from .schema import TASK_KEYS
 from .suite import suggestion
 
@@ -24,7 +24,7 @@ def as_text_cell(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
-def parse_table(text: str) -> list[Record]:
+def parse_table(text: str) -> list[LocatedDict]:
     if not text.strip():
         return []
     header_line, header, rows = split_table(text, TASK_KEYS.keys(), "id,prompt,expect")
@@ -49,7 +49,7 @@ def _rows(text: str, delimiter: str, first_line: int, *, strict: bool) -> Iterat
             yield line, [cell.strip() for cell in cells]
             line = first_line + reader.line_num
     except csv.Error:
-        raise Misread(line, 'a quoted cell is not closed where it ends; write each " inside a cell as ""') from None
+        raise LineError(line, 'a quoted cell is not closed where it ends; write each " inside a cell as ""') from None
 
 
 def column_name(cell: str) -> str:
@@ -66,7 +66,7 @@ def _find_header(text: str, known: Set[str], example: str) -> tuple[str, int, li
             if named > 1:  # a later, fuller header must not turn the tasks above it into a title
                 break
     if best is None:
-        raise Misread(1, f"no header row found; it names the columns, as in: {example}")
+        raise LineError(1, f"no header row found; it names the columns, as in: {example}")
     return best
 
 
@@ -77,20 +77,20 @@ def _columns(header: list[str], line: int) -> list[str]:
             continue
         if name not in TASK_KEYS:
             hint = "; did you mean 'id'?" if name.endswith("_id") else suggestion(name, [*TASK_KEYS, *REMARKS])
-            raise Misread(line, f"unknown column {cell!r}{hint}")
+            raise LineError(line, f"unknown column {cell!r}{hint}")
         if columns.count(name) > 1:
-            raise Misread(line, f"the column {name!r} is given twice")
+            raise LineError(line, f"the column {name!r} is given twice")
     if "id" not in columns:
-        raise Misread(line, "there is no id column")
+        raise LineError(line, "there is no id column")
     return columns
 
 
-def _record(columns: list[str], cells: list[str], line: int) -> Record:
-    record = Record(line)
+def _record(columns: list[str], cells: list[str], line: int) -> LocatedDict:
+    record = LocatedDict(line)
     for number, (name, cell) in enumerate(itertools.zip_longest(columns, cells, fillvalue=""), 1):
         if cell and not name:
             problem = f"column {number} has no name in the header, but holds {cell[:40]!r}"
-            raise Misread(line, f"{problem}; name the column, or quote a cell that holds the separator")
+            raise LineError(line, f"{problem}; name the column, or quote a cell that holds the separator")
     for name, cell in zip(columns, cells, strict=False):
         if cell and name not in REMARKS:
             with at_line(line, f"column {name}: "):

@@ -40,6 +40,7 @@ class Fault:
 
 
 def as_fault(given: Any) -> Fault:
+    """A `Fault`, or its text form, as a `Fault`."""
     if isinstance(given, Fault):
         return given
     found = _WRITTEN.fullmatch(given.strip()) if isinstance(given, str) else None

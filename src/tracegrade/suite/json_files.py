@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from .._util.values import MAX_DEPTH
-from .records import Misread, Record, WrittenNumber
+from .located import LineError, LocatedDict, WrittenNumber
 
 _BLANK = re.compile(r"\s*")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
@@ -18,7 +18,7 @@ def parse_json(text: str, first_line: int = 1) -> Any:
     """One value. None if the text is blank."""
     values = _Reader(text, first_line).values()
     if len(values) > 1:
-        raise Misread(values[1][0], "a second JSON value starts here; a file with a task per line is named .jsonl")
+        raise LineError(values[1][0], "a second JSON value starts here; a file with a task per line is named .jsonl")
     return values[0][1] if values else None
 
 
@@ -26,8 +26,8 @@ def parse_json_lines(text: str) -> list[Any]:
     """Each object of the file. One that was pretty-printed over several lines is as good as any."""
     values = _Reader(text, 1).values()
     for line, value in values:
-        if not isinstance(value, Record):
-            raise Misread(line, "each line must be one task, as a JSON object; a file with one list is named .json")
+        if not isinstance(value, LocatedDict):
+            raise LineError(line, "each line must be one task, as a JSON object; a file with one list is named .json")
     return [value for _, value in values]
 
 
@@ -51,19 +51,19 @@ class _Reader:
             try:
                 value, position = decoder.raw_decode(self._text, start)
             except json.JSONDecodeError as error:
-                raise Misread(self._line(error.pos), f"not valid JSON: {_cause(error)}") from None
+                raise LineError(self._line(error.pos), f"not valid JSON: {_cause(error)}") from None
             except ValueError:
-                raise Misread(self._line(start), "a number has too many digits; put it in quotes") from None
+                raise LineError(self._line(start), "a number has too many digits; put it in quotes") from None
             values.append((self._line(start), value))
         return values
 
-    def _object(self, where: tuple[str, int], strict: bool, scan: Any, *_: Any) -> tuple[Record, int]:
+    def _object(self, where: tuple[str, int], strict: bool, scan: Any, *_: Any) -> tuple[LocatedDict, int]:
         def scan_with_line(text: str, position: int) -> tuple[tuple[Any, int], int]:
             value, end = scan(text, position)
             return (value, self._line(position)), end
 
         pairs, end = json.decoder.JSONObject(where, strict, scan_with_line, None, list)  # type: ignore[attr-defined]
-        record = Record(self._line(where[1]))
+        record = LocatedDict(self._line(where[1]))
         for key, (value, line) in pairs:
             record.add(key, value, line)
         return record, end
@@ -73,7 +73,7 @@ class _Reader:
         for match in _STRING_OR_BRACKET.finditer(self._text):
             depth += (match[0] in "[{") - (match[0] in "]}")
             if depth > MAX_DEPTH:
-                raise Misread(self._line(match.start()), f"nested more than {MAX_DEPTH} levels deep")
+                raise LineError(self._line(match.start()), f"nested more than {MAX_DEPTH} levels deep")
 
 
 def _cause(error: json.JSONDecodeError) -> str:

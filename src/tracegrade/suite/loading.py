@@ -15,8 +15,8 @@ from ..environments.base import BaseEnvironment
 from ..errors import InputError
 from .csv_files import parse_table
 from .json_files import parse_json, parse_json_lines
+from .located import LineError, LocatedDict, as_text, at_line, plain
 from .python_files import find_instance, find_named, load_module, split_name
-from .records import Misread, Record, as_text, at_line, plain
 from .schema import FORMAT_VERSION, SUITE_SETTINGS, check_against_schema
 from .specs import settings_from, task_from
 from .suite import Suite, validate
@@ -42,8 +42,8 @@ ByName = Callable[[str, Path | None], Suite | None]  # a named suite, or None fo
 ENVIRONMENTS = plugins.Registry("environment", {}, plugins.function)
 
 
-class Stage(NamedTuple):
-    """What a task file's `environment` gives it."""
+class LoadedEnvironment(NamedTuple):
+    """An environment, with the default settings and the checks that come with it."""
 
     environment: BaseEnvironment
     settings: dict[str, Any]
@@ -56,26 +56,30 @@ def load_suite_file(spec: str, by_name: ByName | None = None, data: Path | None 
     return _python_suite(path, name) if path.suffix == ".py" else _task_file_suite(path, by_name, data)
 
 
-def load_stage(spec: str, data: Path | None, by_name: ByName | None) -> Stage:
-    """The environment in `file.py`, `file.py:name` or a built-in suite."""
+def load_environment(spec: str, data: Path | None, by_name: ByName | None) -> LoadedEnvironment:
+    """The environment in `file.py`, `file.py:name` or a named suite or plug-in."""
     path, name = split_name(spec)
     if by_name and not path.suffix:
         suite = by_name(spec, data)
-        return Stage(suite.environment, _settings_of(suite), {}) if suite else _installed_environment(spec, data)
+        return (
+            LoadedEnvironment(suite.environment, _settings_of(suite), {})
+            if suite
+            else _installed_environment(spec, data)
+        )
     module = load_module(path)
-    return Stage(*_environment_in(module, name), vars(module))
+    return LoadedEnvironment(*_environment_in(module, name), vars(module))
 
 
-def _installed_environment(name: str, data: Path | None) -> Stage:
+def _installed_environment(name: str, data: Path | None) -> LoadedEnvironment:
     make = ENVIRONMENTS.load(name)
     with ENVIRONMENTS.blamed(name):
         if not isinstance(environment := make(data), BaseEnvironment):
             raise TypeError(f"it returned a {type(environment).__name__}, not an environment")
-    return Stage(environment, {}, vars(sys.modules[make.__module__]))
+    return LoadedEnvironment(environment, {}, vars(sys.modules[make.__module__]))
 
 
-def setting_of(path: Path) -> tuple[str, Path | None, dict[str, Any], dict[str, Any]]:
-    """A task file's environment and data folder, as `load_stage` takes them, and its settings, as written and read."""
+def read_settings(path: Path) -> tuple[str, Path | None, dict[str, Any], dict[str, Any]]:
+    """A task file's arguments for `load_environment`, and its suite settings, both as written and as read."""
     with _in_file(path):
         record, contents = _read(path)
         written = {key: plain(record[key]) for key in SUITE_SETTINGS if key in contents}
@@ -95,7 +99,7 @@ def load_tasks(path: str | os.PathLike[str]) -> list[Task]:
         record, contents = _read(file)
         for key in SUITE_SETTINGS:
             if key in contents:
-                raise Misread(record.line_of(key), f"load_tasks() reads only tasks; pass {key} to Suite(...) instead")
+                raise LineError(record.line_of(key), f"load_tasks() reads only tasks; pass {key} to Suite(...) instead")
         return _tasks(file, contents["tasks"], namespace)
 
 
@@ -112,7 +116,7 @@ def _task_file_suite(path: Path, by_name: ByName | None, data: Path | None) -> S
         spec, own_data = _environment_of(path, record, contents)
         file = split_name(spec)[0]
         with nullcontext() if file.suffix else at_line(record.line_of("environment"), "environment: "):
-            environment, settings, namespace = load_stage(spec, data or own_data, by_name)
+            environment, settings, namespace = load_environment(spec, data or own_data, by_name)
         tasks = _tasks(path, contents["tasks"], namespace)
     settings |= {key: contents[key] for key in SUITE_SETTINGS if key in contents}
     suite = Suite(contents.get("name", path.stem), environment, tasks, **settings)
@@ -133,11 +137,11 @@ def _validated(suite: Suite, rules_at: str) -> Suite:
 def _in_file(path: Path) -> Iterator[None]:
     try:
         yield
-    except Misread as error:
+    except LineError as error:
         raise InputError(f"{path}:{error.line}: {error}") from None
 
 
-def _read(path: Path) -> tuple[Record, dict[str, Any]]:
+def _read(path: Path) -> tuple[LocatedDict, dict[str, Any]]:
     """The file's top-level mapping, for its lines, and what its keys hold."""
     if path.suffix.lower() not in _PARSERS:
         if not path.exists():
@@ -145,22 +149,22 @@ def _read(path: Path) -> tuple[Record, dict[str, Any]]:
         kinds = ", ".join(_PARSERS)
         raise InputError(f"{path}: a suite is a .py file or a task file ({kinds}); save a spreadsheet as .csv")
     record = _PARSERS[path.suffix.lower()](read_text(path))
-    if not isinstance(record, Record):
-        tasks, record = record, Record(1)
+    if not isinstance(record, LocatedDict):
+        tasks, record = record, LocatedDict(1)
         record.add("tasks", tasks, 1)
     # First, since a newer file is likely to have keys that are unknown here.
     _check_version(record)
     if "id" in record and "tasks" not in record:
-        raise Misread(record.line, "this is a task on its own; put it in a list, or name a JSON Lines file .jsonl")
+        raise LineError(record.line, "this is a task on its own; put it in a list, or name a JSON Lines file .jsonl")
     check_against_schema(record)
     if not record.get("tasks"):
-        raise Misread(record.line_of("tasks"), "the file has no tasks")
+        raise LineError(record.line_of("tasks"), "the file has no tasks")
     with at_line(record.line):
         names = {key: as_text(record[key]) for key in ("name", "environment", "data") if record.get(key) is not None}
     return record, names | settings_from(record) | {"tasks": record["tasks"]}
 
 
-def _check_version(record: Record) -> None:
+def _check_version(record: LocatedDict) -> None:
     version = record.get("version")
     if version is None or str(version) in (f"{FORMAT_VERSION}", f"{FORMAT_VERSION}.0"):
         return
@@ -168,22 +172,22 @@ def _check_version(record: Record) -> None:
         problem = f"the file is in format version {version}, and this tracegrade reads {FORMAT_VERSION}; upgrade it"
     else:
         problem = f"version is that of the file format, {FORMAT_VERSION}, not {brief(version)}"
-    raise Misread(record.line_of("version"), problem)
+    raise LineError(record.line_of("version"), problem)
 
 
-def _tasks(path: Path, records: list[Record], namespace: Mapping[str, Any]) -> list[Task]:
+def _tasks(path: Path, records: list[LocatedDict], namespace: Mapping[str, Any]) -> list[Task]:
     tasks = [task_from(record, namespace) for record in records]
     for task, record in zip(tasks, records, strict=True):
         task.defined_at = f"{path}:{record.line}"
     return tasks
 
 
-def _environment_of(path: Path, record: Record, contents: Mapping[str, Any]) -> tuple[str, Path | None]:
+def _environment_of(path: Path, record: LocatedDict, contents: Mapping[str, Any]) -> tuple[str, Path | None]:
     named, data = contents.get("environment"), contents.get("data")
     if named and not split_name(named)[0].suffix:
         return named, None if data is None else path.parent / data
     if data is not None:
-        raise Misread(record.line_of("data"), "data is the folder of a published suite: name that under environment")
+        raise LineError(record.line_of("data"), "data is the folder of a published suite: name that under environment")
     with at_line(record.line_of("environment")):
         file, name = _environment_file(path, named)
     return f"{file}:{name}" if name else str(file), None

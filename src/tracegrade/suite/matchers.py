@@ -31,6 +31,8 @@ PLAIN = frozenset({str, int, bool, type(None)})  # asked first, since `isinstanc
 
 
 class Matcher(ABC):
+    """An expected value that accepts more than one actual value."""
+
     @abstractmethod
     def accepts(self, value: Any) -> bool:
         """The value is MISSING where the path or argument does not exist."""
@@ -45,7 +47,7 @@ class Matcher(ABC):
 
 
 def matches(expected: Any, value: Any) -> bool:
-    """Matchers may stand at any depth of the expected value."""
+    """Whether a value is as expected. Matchers may stand at any depth."""
     if type(expected) in PLAIN:
         return same(expected, value)
     if isinstance(expected, Matcher):
@@ -88,6 +90,7 @@ def checked(expected: Any) -> Any:
 
 
 def spec_of(expected: Any) -> Any:
+    """An expected value as JSON, as a task file writes it."""
     if type(expected) in PLAIN:
         return expected
     if _is_flat(expected):
@@ -142,6 +145,7 @@ def keep_decimals(arguments: Any, bound: Any) -> None:
 
 
 def example_of(expected: Any) -> Any:
+    """A concrete value that is as expected, to run a reference call with."""
     if _is_flat(expected):
         return dict(expected)
     if isinstance(expected, Matcher):

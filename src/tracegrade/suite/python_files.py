@@ -43,14 +43,14 @@ def load_module(path: Path) -> ModuleType:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     _forget_if_edited()
-    _make_room([file.parent, root])
+    _free_module_names([file.parent, root])
     known = set(sys.modules)
     try:
         return _import(file, _names_of(file, root))
     except SyntaxError as error:
         raise InputError(f"{error.filename or path}:{error.lineno or 1}: {type(error).__name__}: {error.msg}") from None
     except (Exception, SystemExit) as error:
-        raise _at_its_line(error, str(file)) from None
+        raise _with_line(error, str(file)) from None
     finally:
         for name in sys.modules.keys() - known:
             if (source := _file_of(sys.modules[name])) and is_user_code(str(source)):
@@ -137,7 +137,7 @@ def _forget_if_edited() -> None:
         _imported.clear()
 
 
-def _make_room(folders: list[Path]) -> None:
+def _free_module_names(folders: list[Path]) -> None:
     """Two suites may each have a `helpers.py`: the one from another folder gives up the name."""
     ours = {id(module): file for file, (module, _) in _imported.items()}
     for name, module in list(sys.modules.items()):
@@ -152,7 +152,7 @@ def _make_room(folders: list[Path]) -> None:
             sys.modules.setdefault(file.stem, module)
 
 
-def _at_its_line(error: BaseException, filename: str) -> InputError:
+def _with_line(error: BaseException, filename: str) -> InputError:
     text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     text = " ".join(text.splitlines())
     frames = [

@@ -1,4 +1,4 @@
-"""Path rules: what the agent must or must not do on its way. They mark steps, and gate only when asked to."""
+"""Path rules: what the agent must or must not do on its way. They mark steps, and may fail an attempt."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +16,8 @@ StepCall = tuple[int, Call]  # a step's index, and one of its calls
 
 @dataclass(frozen=True)
 class Rule(ABC):
+    """A constraint on the agent's calls. Breaking a `gating` one fails the attempt."""
+
     target: ReferenceCall
     gating: bool
 
@@ -43,10 +45,10 @@ class RequireBefore(Rule):
         for position in self._targets(calls):
             step, made = calls[position]
             # A call in the same step does not count: the agent had not seen its answer.
-            if not any(earlier_step < step and self._prepares(earlier, made) for earlier_step, earlier in calls):
+            if not any(earlier_step < step and self._is_prerequisite(earlier, made) for earlier_step, earlier in calls):
                 yield position
 
-    def _prepares(self, earlier: Call, made: Call) -> bool:
+    def _is_prerequisite(self, earlier: Call, made: Call) -> bool:
         return (
             earlier.error is None
             and _fits(self.first, earlier)

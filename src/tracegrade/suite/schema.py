@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from .._util.values import brief
-from .records import REMARKS, Misread, Record, as_text
+from .located import REMARKS, LineError, LocatedDict, as_text
 from .suite import suggestion
 
 FORMAT_VERSION: Final = 1
@@ -197,7 +197,7 @@ SCHEMA: Final[Schema] = {
 }
 
 
-def check_against_schema(document: Record) -> None:
+def check_against_schema(document: LocatedDict) -> None:
     """Raises the first error, with its line, its task and its key."""
     data = _for_validator(document)
     if not _validator().is_valid(data):
@@ -224,7 +224,7 @@ def _for_validator(value: Any) -> Any:
     return 0.5 if isinstance(value, float) else 0 if type(value) is int else value
 
 
-def _explained(document: Record, error: Any) -> tuple[tuple[int, bool, int], Misread]:
+def _explained(document: LocatedDict, error: Any) -> tuple[tuple[int, bool, int], LineError]:
     """With a rank: earlier tasks first, then unknown keys, which are often the cause of the other errors."""
     *parents, keyword = error.schema_path
     schema: Any = SCHEMA
@@ -233,11 +233,11 @@ def _explained(document: Record, error: Any) -> tuple[tuple[int, bool, int], Mis
     value: Any = document
     line, path = document.line, []
     for token in error.instance_path:
-        if isinstance(value, Record):
+        if isinstance(value, LocatedDict):
             token = next(key for key in value if _for_validator(key) == token)
             line = value.line_of(token)
         value = value[token]
-        line = value.line if isinstance(value, Record) and isinstance(token, int) else line
+        line = value.line if isinstance(value, LocatedDict) and isinstance(token, int) else line
         path.append(token)
     if is_unknown_key := keyword == "additionalProperties":
         unknown = [key for key in value if key not in schema["properties"]]
@@ -249,10 +249,10 @@ def _explained(document: Record, error: Any) -> tuple[tuple[int, bool, int], Mis
     number, prefix = -1, ""
     if path[:1] == ["tasks"] and len(path) > 1:
         number, task, path = path[1], document["tasks"][path[1]], path[2:]
-        has_id = isinstance(task, Record) and task.get("id") is not None
+        has_id = isinstance(task, LocatedDict) and task.get("id") is not None
         prefix = f"task {as_text(task['id'])!r}: " if has_id else f"task {number + 1} of the file: "
     prefix += f"{path[0]}: " if path else ""
-    return (number, not is_unknown_key, line), Misread(line, prefix + problem)
+    return (number, not is_unknown_key, line), LineError(line, prefix + problem)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from ..errors import InputError
 from . import matchers
 from .calls import ReferenceCall
 from .checks import Check, check, pointers
-from .records import Record, as_text, at_line, plain
+from .located import LocatedDict, as_text, at_line, plain
 from .rules import Rule, at_most, never_call, require_before
 from .schema import MATCHER_KEY, SUITE_SETTINGS, TASK_KEYS
 from .suite import suggestion
@@ -29,7 +29,7 @@ _MATCHERS: dict[str, Callable[..., matchers.Matcher]] = {
 }
 
 
-def task_from(record: Record, namespace: Mapping[str, Any]) -> Task:
+def task_from(record: LocatedDict, namespace: Mapping[str, Any]) -> Task:
     """The names under `checks` are looked up in `namespace`."""
     readers = _READERS | {"checks": lambda value: [_check(name, namespace) for name in _texts(value)]}
     with at_line(record.line):
@@ -38,12 +38,12 @@ def task_from(record: Record, namespace: Mapping[str, Any]) -> Task:
         return Task(**arguments)
 
 
-def settings_from(record: Record) -> dict[str, Any]:
+def settings_from(record: LocatedDict) -> dict[str, Any]:
     """The top-level keys that are arguments of `Suite`."""
     return _read(record, SUITE_SETTINGS, _READERS)
 
 
-def _read(record: Record, keys: Mapping[str, Any], readers: Mapping[str, Callable[[Any], Any]]) -> dict[str, Any]:
+def _read(record: LocatedDict, keys: Mapping[str, Any], readers: Mapping[str, Callable[[Any], Any]]) -> dict[str, Any]:
     """A null counts as left out, and a key without a reader holds text."""
     values = {}
     for key in keys:
@@ -57,7 +57,7 @@ def _expected(value: Any) -> Any:
     """A value in which matchers may stand at any depth."""
     if isinstance(value, list):
         return [_expected(item) for item in value]
-    if not isinstance(value, Record):
+    if not isinstance(value, LocatedDict):
         return plain(value)
     if name := next(filter(_is_matcher_key, value), None):
         with at_line(value.line_of(name)):
@@ -65,7 +65,7 @@ def _expected(value: Any) -> Any:
     return {plain(key[key.startswith("$$") :]): _expected(item) for key, item in value.items()}
 
 
-def _matcher(name: str, record: Record) -> matchers.Matcher:
+def _matcher(name: str, record: LocatedDict) -> matchers.Matcher:
     if name != "$regex":
         options = {key: plain(value) for key, value in record.items() if key != name}
         return _MATCHERS[name](_expected(record[name]), **options)
@@ -75,7 +75,7 @@ def _matcher(name: str, record: Record) -> matchers.Matcher:
         raise InputError(f"{brief(record[name], 40)} is not a valid pattern: {error}") from None
 
 
-def _call(value: str | Record) -> ReferenceCall:
+def _call(value: str | LocatedDict) -> ReferenceCall:
     if isinstance(value, str):
         return ReferenceCall(value)
     with at_line(value.line):
@@ -89,7 +89,7 @@ def _call(value: str | Record) -> ReferenceCall:
         return ReferenceCall(value["tool"], arguments, value.get("error", False), compare, value.get("actor", "agent"))
 
 
-def _rule(record: Record) -> Rule:
+def _rule(record: LocatedDict) -> Rule:
     gating = record.get("gating", False)
     with at_line(record.line):
         if "never_call" in record:
@@ -101,7 +101,7 @@ def _rule(record: Record) -> Rule:
 
 
 def _user(value: Any) -> SimulatedUser:
-    if isinstance(value, Record):
+    if isinstance(value, LocatedDict):
         return SimulatedUser(as_text(value["instructions"]), as_text(value.get("guidelines")))
     return SimulatedUser(as_text(value))
 

@@ -27,7 +27,7 @@ def sql_check(
     Args:
         expect: a value for a query that gives one, or a list of rows. A row is a list, a dict by column name, or the
             value of its only column. Matchers may stand anywhere.
-        covers: the paths whose changes the check vouches for.
+        covers: the paths whose changes the check accounts for.
     """
     if not (isinstance(environment, Queryable) and isinstance(query, str) and query.strip()):
         raise InputError(

@@ -82,7 +82,7 @@ class Suite:
 
 
 def suite_for(suite: Suite, task: Task) -> Suite:
-    """The suite as one task meets it, which differs where the task has an environment of its own."""
+    """The suite, with the task's own environment in place of the suite's if it has one."""
     own = task.options.environment
     if own is None or own is suite.environment:
         return suite
@@ -133,7 +133,7 @@ def _rule_problem(suite: Suite, rule: Rule) -> str | None:
 
 def _reference_problem(suite: Suite, task: Task) -> str | None:
     tools = suite.environment.tools
-    # An app's reference is checked when it is played.
+    # An app's reference is checked when it is run.
     for number, step in enumerate(() if suite.environment.is_app else task.reference or (), 1):
         if step.tool not in tools:
             return f"reference call {number} names the unknown tool {step.tool!r}{suggestion(step.tool, tools)}"
@@ -173,6 +173,7 @@ def select(suite: Suite, patterns: Sequence[str] = (), tags: Sequence[str] = ())
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the closest known one, or else a list of them."""
     known = list(known)
     folded = {each.casefold(): each for each in known}
     if close := difflib.get_close_matches(name.casefold(), folded, n=1):

@@ -44,7 +44,7 @@ class Task:
         prompt: the user's first message.
         replies: the user's later messages, one after each answer of the agent.
         user: a `SimulatedUser`, its instructions as text, or a function from the messages so far to the user's next
-            message (None to hang up).
+            message (None to end the conversation).
         context: JSON data that the agent's code is given and the model is not, such as who is signed in.
         reference: calls that solve the task. An empty list means that no tool is called for.
         expect: JSON Pointers to values or matchers. Without it, the goal is the state that `reference` produces.
@@ -149,6 +149,7 @@ def located(task: Task, problem: str) -> InputError:
 
 
 def conversation_spec(task: Task) -> dict[str, Any]:
+    """What the user says, as JSON, for the task's digest."""
     user: Any = task.user
     if isinstance(user, SimulatedUser):
         user = {"instructions": user.instructions}
@@ -159,6 +160,7 @@ def conversation_spec(task: Task) -> dict[str, Any]:
 
 
 def checks_spec(task: Task) -> dict[str, Any]:
+    """What decides the outcome, as JSON, for the task's digest."""
     return {
         "expect": spec_of(task.expect),
         "checks": [each.spec() for each in task.checks],

@@ -10,7 +10,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
 from .._util.values import MAX_DEPTH
-from .records import Misread, Record, WrittenNumber
+from .located import LineError, LocatedDict, WrittenNumber
 
 MAX_REPEATED: Final = 1_000_000  # values that aliases may add to a file
 _VALUE_LENGTH: Final = 100  # a longer text counts as several values
@@ -41,12 +41,12 @@ def parse_yaml(text: str) -> Any:
         raise _explained(error, text) from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise Misread(line, f"not valid YAML: it holds the control character U+{error.character:04X}") from None
+        raise LineError(line, f"not valid YAML: it holds the control character U+{error.character:04X}") from None
     except (AssertionError, ValueError, OverflowError) as error:  # an unknown %YAML version, an impossible escape
-        raise Misread(1, f"not valid YAML: {error}") from None
+        raise LineError(1, f"not valid YAML: {error}") from None
 
 
-def _explained(error: Any, text: str) -> Misread:
+def _explained(error: Any, text: str) -> LineError:
     mark, problem = error.problem_mark or error.context_mark, error.problem
     if error.context and error.context_mark and error.context_mark.line != mark.line:
         problem += f", {error.context} that starts on line {error.context_mark.line + 1}"
@@ -57,15 +57,15 @@ def _explained(error: Any, text: str) -> Misread:
         problem += f"; line {line} has a no-break space where YAML needs a plain one"
     elif "mapping values are not allowed" in problem:
         problem += "; check the indentation, and put text that holds ': ' in quotes"
-    return Misread(mark.line + 1, f"not valid YAML: {problem}")
+    return LineError(mark.line + 1, f"not valid YAML: {problem}")
 
 
 class _ShallowScanner(Scanner):
-    """It reads far ahead of the builder, in time that grows with the square of the brackets that are open."""
+    """Refuses deep nesting early. The scanner reads ahead of the builder, in time quadratic in the open brackets."""
 
     def fetch_flow_collection_start(self, *arguments: Any, **options: Any) -> None:
         if self.flow_level > MAX_DEPTH:
-            raise Misread(self.reader.line + 1, f"nested more than {MAX_DEPTH} levels deep")
+            raise LineError(self.reader.line + 1, f"nested more than {MAX_DEPTH} levels deep")
         super().fetch_flow_collection_start(*arguments, **options)
 
 
@@ -84,7 +84,7 @@ class _Builder:
             if isinstance(event, events.DocumentStartEvent):
                 value = self._build(next(self._events), 0).value
                 if found is not None and value is not None:
-                    raise Misread(_line(event), "a second YAML document starts here; put all tasks in one list")
+                    raise LineError(_line(event), "a second YAML document starts here; put all tasks in one list")
                 found = value if found is None else found
         return found
 
@@ -93,7 +93,7 @@ class _Builder:
             built = self._alias(event)
         elif event.tag is not None and not (isinstance(event, events.ScalarEvent) and event.tag in _TEXT_TAGS):
             tag = event.tag.replace("tag:yaml.org,2002:", "!!")
-            raise Misread(_line(event), f"the YAML tag {tag} is not allowed; put text that starts with ! in quotes")
+            raise LineError(_line(event), f"the YAML tag {tag} is not allowed; put text that starts with ! in quotes")
         elif isinstance(event, events.ScalarEvent):
             built = _Built(self._scalar(event), 1 + len(event.value) // _VALUE_LENGTH)
         elif depth >= MAX_DEPTH:
@@ -104,7 +104,7 @@ class _Builder:
         else:
             built = self._mapping(event, depth)
         if depth + built.height > MAX_DEPTH:
-            raise Misread(_line(event), f"nested more than {MAX_DEPTH} levels deep")
+            raise LineError(_line(event), f"nested more than {MAX_DEPTH} levels deep")
         if event.anchor is not None:
             self._anchors[event.anchor] = built
         return built
@@ -116,12 +116,12 @@ class _Builder:
     def _alias(self, event: Any) -> _Built:
         if event.anchor not in self._anchors:
             problem = f"no finished anchor &{event.anchor} comes before this alias"
-            raise Misread(_line(event), f"{problem}; put text that starts with * in quotes")
+            raise LineError(_line(event), f"{problem}; put text that starts with * in quotes")
         built = self._anchors[event.anchor]
         self._repeated += built.size
         if self._repeated > MAX_REPEATED:
             limit = f"{MAX_REPEATED:,} values, or {MAX_REPEATED * _VALUE_LENGTH:,} characters"
-            raise Misread(_line(event), f"aliases repeat more than {limit}")
+            raise LineError(_line(event), f"aliases repeat more than {limit}")
         return built
 
     def _scalar(self, event: Any) -> Any:
@@ -131,7 +131,7 @@ class _Builder:
         # "Refund order #123" and "order_id: #W123" would silently lose their order.
         if text and (lost := _ID_AS_COMMENT.match(self._text, event.end_mark.index)):
             problem = f"YAML reads {lost[1]} as a comment"
-            raise Misread(event.end_mark.line + 1, f"{problem}; put the text in quotes, or a space after the #")
+            raise LineError(event.end_mark.line + 1, f"{problem}; put the text in quotes, or a space after the #")
         if text in _WORDS:
             return _WORDS[text]
         if _INTEGER.fullmatch(text):
@@ -139,17 +139,17 @@ class _Builder:
         return WrittenNumber(text) if _DECIMAL.fullmatch(text) else text
 
     def _mapping(self, start: Any, depth: int) -> _Built:
-        record, items = Record(_line(start)), []
+        record, items = LocatedDict(_line(start)), []
         merged: list[Any] = []
         for key in self._until(events.MappingEndEvent):
             if not isinstance(key, events.ScalarEvent):
-                raise Misread(_line(key), "a key must be text; put text that starts with { or [ in quotes")
+                raise LineError(_line(key), "a key must be text; put text that starts with { or [ in quotes")
             items.append(_Built(None, self._build(key, depth + 1).size - 1))  # only a long key adds to the size
             items.append(item := self._build(next(self._events), depth + 1))
             if key.value == "<<" and not key.style:
                 merged += item.value if isinstance(item.value, list) else [item.value]
-                if not all(isinstance(each, Record) for each in merged):
-                    raise Misread(_line(key), "<< merges a mapping, or a list of them")
+                if not all(isinstance(each, LocatedDict) for each in merged):
+                    raise LineError(_line(key), "<< merges a mapping, or a list of them")
             else:
                 record.add(key.value, item.value, _line(key))
         for other in merged:

@@ -22,7 +22,7 @@ from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
 from ...trace import NO_USAGE, Event, Message, Step, Trace
-from ...users.scripted import ScriptedUser
+from ...users import ScriptedUser
 from .cards import SINGLE_TURN
 from .checker import GroundTruth, Question, SingleTurnChecker, has_answers
 from .data import (

@@ -21,7 +21,7 @@ from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import InputError, ToolError
 from ...trace import Call, Change, Ending, Message, Step, ToolInfo, Trace
-from ...users.base import User, Utterance
+from ...users import User, Utterance
 from ..bridge import Bridge, BridgeError
 from .scenarios import Scenario
 

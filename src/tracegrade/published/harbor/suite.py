@@ -21,8 +21,7 @@ from ...suite.checks import Check, Scored, pointers
 from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
-from ...users.base import User
-from ...users.scripted import ScriptedUser
+from ...users import ScriptedUser, User
 from .files import solution_commands
 from .runtime import ON_HOST, CannotRun, TaskRuntime, Terminal, UnavailableTerminal, runtime_for, terminal_tools
 from .task_folder import TaskFolder, find_tasks, layout_of, read_task

@@ -11,7 +11,7 @@ from ..._util.documents import shaped, within
 from ..._util.files import is_file, read_text
 from ...environments.shell.tree import MAX_FILE_BYTES
 from ...errors import InputError
-from ...suite.records import Misread, plain
+from ...suite.located import LineError, plain
 from ...suite.yaml_files import parse_yaml
 
 _MAX_BYTES = 8 * 2**20
@@ -76,7 +76,7 @@ def read_task_file(path: Path) -> TaskFile:
         raise InputError(f"{path}: it does not begin with YAML front matter between two lines of ---")
     try:
         document = parse_yaml(head[1])
-    except Misread as error:
+    except LineError as error:
         line = error.line + text.count("\n", 0, head.start(1))
         raise InputError(f"{path}:{line}: {error}") from None
     with within(path):

@@ -25,7 +25,7 @@ from ..._util.documents import (
 from ..._util.files import read_text
 from ..._util.json_text import parse_json
 from ...errors import InputError
-from ...suite.records import Misread
+from ...suite.located import LineError
 from ...suite.yaml_files import parse_yaml
 
 Variant = Literal["verified", "pro", "live"]
@@ -242,7 +242,7 @@ class RepositoryConfig:
     def _read(self) -> dict[str, dict[str, Any]]:
         try:
             document = parse_yaml(read_text(self.path)) or {}
-        except Misread as error:
+        except LineError as error:
             raise InputError(f"{self.path}:{error.line}: {error}") from None
         if not isinstance(document, dict):
             raise InputError(f"{self.path} must map repositories, as in sympy/sympy, to their settings")

@@ -22,7 +22,7 @@ from ...suite.checks import Check, Scored
 from ...suite.suite import Suite, suggestion
 from ...suite.task import Task
 from ...trace import Call, Trace
-from ...users.tools import user_tools
+from ...users import user_tools
 from ..bridge import BridgeError
 from .data import (
     Assertion,

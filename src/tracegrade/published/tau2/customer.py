@@ -10,8 +10,7 @@ from ...environments.tools import Tool
 from ...errors import InfrastructureError
 from ...models.base import Client
 from ...trace import Call, Ending, Event, Message, Step, Trace, Usage
-from ...users.base import User, Utterance
-from ...users.stopping import has_stop
+from ...users import User, Utterance, has_stop
 from .data import UserScenario
 
 MAX_STEPS = 200

@@ -19,7 +19,7 @@ from ...suite.matchers import checked
 from ...suite.options import TaskOptions
 from ...suite.suite import Suite, suggestion
 from ...suite.task import SimulatedUser, Task
-from ...users.simulated import GUIDELINES
+from ...users import GUIDELINES
 from .customer import SimulatedCustomer, customer_prompt, limit_reached
 from .data import Tau2Task, UserScenario, domain_folder, read_splits, read_tasks, required, text_of, user_guidelines
 from .rules import TAU2_TOOLS, Communicated, ExpectedAction

@@ -14,7 +14,7 @@ from ...environments.state import State
 from ...environments.tools import Tool
 from ...errors import InputError, ToolError
 from ...trace import Change, ToolInfo
-from ...users.tools import UserTool
+from ...users import UserTool
 from ..bridge import Bridge, BridgeError
 from .rules import TAU2_TOOLS
 

@@ -1,4 +1,4 @@
-"""Data read from a task file, which remembers where and how it was written."""
+"""Parsed data that keeps its line numbers and the spelling of its numbers, for error messages and ids."""
 
 import math
 from collections.abc import Iterator
@@ -10,15 +10,15 @@ from ..errors import InputError
 REMARKS = ("notes", "description")  # allowed beside any other keys, and never read
 
 
-class Misread(InputError):
-    """A fault at a line. The loader, which knows the file, puts the two in front."""
+class LineError(InputError):
+    """A mistake at a line. The loader adds the file and the line to its message."""
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
 
 
-class Record(dict[str, Any]):
+class LocatedDict(dict[str, Any]):
     """A mapping, with the line on which it starts and, where known, the line of each key."""
 
     def __init__(self, line: int) -> None:
@@ -28,7 +28,7 @@ class Record(dict[str, Any]):
 
     def add(self, key: str, value: Any, line: int) -> None:
         if key in self:
-            raise Misread(line, f"the key {key!r} is given twice")
+            raise LineError(line, f"the key {key!r} is given twice")
         self[key], self._lines[key] = value, line
 
     def line_of(self, key: str) -> int:
@@ -54,6 +54,7 @@ def as_text(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
+    """Parsed data as ordinary dicts, lists and floats."""
     if isinstance(value, dict):
         return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -73,8 +74,8 @@ def plain(value: Any) -> Any:
 
 @contextmanager
 def at_line(line: int, prefix: str = "") -> Iterator[None]:
-    """Give this line to any fault that has none yet."""
+    """Give this line to any InputError that has none yet."""
     try:
         yield
     except InputError as error:
-        raise Misread(error.line if isinstance(error, Misread) else line, f"{prefix}{error}") from None
+        raise LineError(error.line if isinstance(error, LineError) else line, f"{prefix}{error}") from None

@@ -1,1 +1,0 @@
-"""Who the agent talks to."""

@@ -15,7 +15,8 @@ def test_runs_are_paired_by_task_and_never_by_position(tmp_path):
     assert (document["fixed"], document["regressed"]) == (["y", "z"], ["x"])
     assert document["difference"]["value"] == pytest.approx((-1 / 3 + 1 + 1 / 6) / 3)
     assert (document["verdict"], document["warnings"]) == ("no detectable difference", [])
-    assert document["runs"][1]["changes"] == ["the policy changed"]
+    # The agent holds its grid.
+    assert document["runs"][1]["changes"] == ["the agent changed: settings differs", "the policy changed"]
 
 
 def test_a_clear_gain_and_three_runs_with_a_frontier(tmp_path):

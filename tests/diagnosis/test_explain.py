@@ -339,4 +339,4 @@ def test_the_command_and_the_end_of_the_demo(tmp_path):
     attempts = json_from("explain", "run.db", cwd=tmp_path)["attempts"]
     assert [(each["task"], each["trial"], each["broke_at"]) for each in attempts] == [("half", n, 1) for n in range(3)]
     assert "With amount=12.5 the task passes." in " ".join(tracegrade("explain", "run.db", cwd=tmp_path).stdout.split())
-    assert " ".join(tracegrade("demo", "--trials", 2, cwd=tmp_path).stdout.split()).endswith("the task passes.")
+    assert "the task passes. Try next" in " ".join(tracegrade("demo", "--trials", 2, cwd=tmp_path).stdout.split())

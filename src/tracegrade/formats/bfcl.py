@@ -11,7 +11,7 @@ from .._util.documents import shaped, within
 from .._util.values import is_number, shorten
 from ..environments.execution import refuse
 from ..errors import InputError
-from ..grading.answer_key import play
+from ..grading.answer_key import run_calls
 from ..published.bfcl.cards import MULTI_TURN, SINGLE_TURN
 from ..published.bfcl.checker import GroundTruth, Question, SingleTurnChecker
 from ..published.bfcl.data import MULTI_TURN_CATEGORIES, SINGLE_TURN_CATEGORIES, BfclFunction, QuestionMessage, split_id
@@ -87,7 +87,9 @@ class ResultsCompleter:
         trace.recorded = trace.recorded or Recorded()
         trace.recorded.suite_task = task.id
         start = await suite_for(self._suite, task).environment.start_state(None)
-        await play(self._suite, task, start, [call for step in trace.steps for call in _runnable(step)], self._timeout)
+        await run_calls(
+            self._suite, task, start, [call for step in trace.steps for call in _runnable(step)], self._timeout
+        )
 
     def notes(self) -> list[str]:
         """Notes for the user on unknown tasks and partly answered categories."""

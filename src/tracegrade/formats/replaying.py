@@ -7,7 +7,7 @@ from typing import Any
 
 from .._util.values import brief, first_difference, join_pointer, same
 from ..errors import InputError
-from ..grading.answer_key import AnswerKey, answer_keys, play
+from ..grading.answer_key import AnswerKey, answer_keys, run_calls
 from ..grading.attempt import reference_call
 from ..published.tau2.rules import Communicated
 from ..suite.options import TaskOptions
@@ -106,7 +106,7 @@ async def replay_into(trace: Trace, suite: Suite, key: AnswerKey, timeout: float
         call.changes = []
     recorded = [(event, call) for event, call in recorded if _is_replayable(call, suite, key)]
     again = [Call(call.tool, call.arguments, raw_arguments=call.raw_arguments) for _, call in recorded]
-    await play(suite, key.task, key.start, again, timeout)
+    await run_calls(suite, key.task, key.start, again, timeout)
     if trace.recorded and not trace.recorded.state_decides and key.task.checks:
         trace.recorded.state_matched = None  # a comparison of databases, where ours is a verdict of assertions
     trace.divergences = []

@@ -176,7 +176,7 @@ async def _keys_in_one_environment(
     for task in suite.tasks if environment.replayable and undecided else ():
         if task.id not in own and any(step.tool in undecided for step in task.reference or ()):
             calls = runnable(task.reference or ())
-            await play(suite, task, await _start_state(suite, task), calls, timeout)
+            await run_calls(suite, task, await _start_state(suite, task), calls, timeout)
             undecided -= {call.tool for call in calls if call.changes}
             _note_kinds(calls, kinds)
     for name, info in tools.items():
@@ -247,8 +247,8 @@ async def fresh_session(suite: Suite, task: Task, start: State) -> AsyncIterator
         raise located(task, f"its calls could not be run: {describe(error)}") from None
 
 
-async def play(suite: Suite, task: Task, start: State, calls: Sequence[Call], timeout: float | None) -> State:
-    """Run calls in a fresh session, filling in their results. Gives the state they leave."""
+async def run_calls(suite: Suite, task: Task, start: State, calls: Sequence[Call], timeout: float | None) -> State:
+    """Run calls in a new session, filling in their results. Returns the final state."""
     tools = suite_for(suite, task).environment.tools
     timeout = _timeout_of(task, timeout)
     async with fresh_session(suite, task, start) as session:
@@ -266,7 +266,7 @@ async def replay(
     """Run copies of earlier calls in a new session, with generated ids in their arguments replaced by the new ones."""
     if not passes_on_ids(earlier):
         calls = [Call(call.tool, call.arguments, call.id, call.actor, turn=call.turn) for call in earlier]
-        return calls, await play(suite, task, start, calls, timeout)
+        return calls, await run_calls(suite, task, start, calls, timeout)
     async with fresh_session(suite, task, start) as session:
         calls = await replay_in(session, earlier, renaming_for(start), _timeout_of(task, timeout))
     return calls, start.apply(change for call in calls for change in call.changes or ())
@@ -308,7 +308,7 @@ async def _solve(
     if any(is_returned_in(step.arguments) for step in task.reference):
         goal = await _run_with_returned_values(suite, task, start, calls, timeout)
     else:
-        goal = await play(suite, task, start, calls, timeout)
+        goal = await run_calls(suite, task, start, calls, timeout)
     period, tools = Period(began, time.time()), suite.environment.tools
     if not any(call.changes for call in calls):
         return calls, goal, _NONE, None
@@ -335,7 +335,7 @@ async def _solve(
 async def _run_with_returned_values(
     suite: Suite, task: Task, start: State, calls: list[Call], timeout: float | None
 ) -> State:
-    """As `play`, for a reference whose calls take what earlier ones returned."""
+    """As `run_calls`, for a reference whose arguments use `returned(...)`."""
     async with fresh_session(suite, task, start) as session:
         for at, step in enumerate(task.reference or ()):
             try:

@@ -10,7 +10,7 @@ from .._util.json_text import encode
 from .._util.secrets import MARKER, Restored, remember, restore_json, scrub_json
 from ..environments.state import State
 from ..errors import InputError
-from ..grading.answer_key import AnswerKey, play
+from ..grading.answer_key import AnswerKey, run_calls
 from ..grading.attempt import grade_without_blocking
 from ..store.differences import task_differences
 from ..store.ownership import Ownership
@@ -115,7 +115,7 @@ class Restorer:
         if restored.missing and key and (suite := suite_for(self._suite, key.task)).environment.replayable:
             made = [call for event in trace.events for call in event.calls if call.reached_the_tool]
             calls = [Call(call.tool, call.arguments, call.id, call.actor) for call in made]
-            await play(suite, key.task, key.start, calls, timeout)
+            await run_calls(suite, key.task, key.start, calls, timeout)
             scrub_json(encode(calls).decode())
             trace, restored = self._trace(attempt.trace)
         grade = restore_json(encode(attempt.grade).decode(), trusted=self._trusted, genuine=self._genuine)

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..formats.replaying import refuse_to_reset
 from ..grading.answer_key import AnswerKey, answer_keys, tools_of
 from ..grading.attempt import grade_attempt, grade_recorded
-from ..grading.judge.asking import Judge
+from ..grading.judge.model import Judge
 from ..models.base import Model
 from ..runner.fingerprint import check_sources, task_record
 from ..runner.grading import grade_in_bulk, grade_stored, make_judge, open_writer, record_judge

@@ -23,7 +23,7 @@ from ..formats.outcome_tables import OutcomeTable
 from ..formats.replaying import TaskFinder, can_replay, key_for_import, refuse_to_reset, replay_into
 from ..grading.answer_key import AnswerKey, tools_of
 from ..grading.attempt import grade_recorded, grade_without_blocking
-from ..grading.judge.asking import Judge
+from ..grading.judge.model import Judge
 from ..models.base import Model
 from ..runner.fingerprint import new_info, record_of, task_record
 from ..runner.grading import grade_stored, make_judge, open_writer, record_judge, store_grade

@@ -11,7 +11,7 @@ from typing import NamedTuple, get_args
 from .._util.files import read_text
 from .._util.values import digest
 from ..errors import InputError
-from ..grading.judge.prompts import transcript
+from ..grading.judge.model import transcript
 from ..suite.csv_files import as_text_cell, column_name, split_table
 from ..suite.located import LineError
 from ..trace import PASSING, Subject, Trace, Verdict

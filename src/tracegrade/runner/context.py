@@ -12,7 +12,7 @@ from ..agents.recorder import Recorder
 from ..environments.base import Session
 from ..grading.answer_key import AnswerKey
 from ..grading.generated import Renaming
-from ..grading.judge.asking import Judge
+from ..grading.judge.model import Judge
 from ..models.base import Client
 from ..store.ownership import Ownership
 from ..suite.suite import Suite, environments_of

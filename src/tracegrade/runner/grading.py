@@ -9,7 +9,7 @@ from typing import TypeVar
 from .._util.logs import current_attempt
 from .._util.secrets import remember, scrub
 from ..errors import InputError
-from ..grading.judge.asking import Judge
+from ..grading.judge.model import Judge
 from ..grading.judge.review import Reviewer
 from ..metrics.tally import tally
 from ..models.base import Model

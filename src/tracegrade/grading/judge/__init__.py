@@ -1,1 +1,4 @@
-"""Grades that need a reader: a model judge's verdicts, and people's labels."""
+"""Grades that rules cannot give: a model judge's verdicts (`model`) and people's labels (`labels`).
+
+`review.Reviewer` adds both to a grade.
+"""

@@ -24,10 +24,8 @@ from ...trace import (
     Trace,
     total_usage,
 )
-from .asking import Judge
 from .labels import apply_labels
-from .prompts import INSTRUCTIONS, transcript
-from .replies import Unreadable, read_rulings
+from .model import INSTRUCTIONS, Judge, Unreadable, read_rulings, transcript
 
 T = TypeVar("T")
 Save = Callable[[Judgement], None]

@@ -72,8 +72,8 @@ def test_a_folder_names_what_it_passes_over(tmp_path, out):
     run = import_traces(logs, out)
     assert run.task_ids == ["monday/a", "tuesday/a"]
     assert summarize(run)["notes"] == [
-        "Copies of other files were passed over (1): tuesday/copy.json.",
-        "Files of no known trace format were passed over (3): README.md, config.json, link.json.",
+        "Copies of other files were skipped (1): tuesday/copy.json.",
+        "Files of no known trace format were skipped (3): README.md, config.json, link.json.",
     ]
     (logs / "cut.json").write_text(TEXT[:50])
     with pytest.raises(InputError, match=r"cut\.json:1: not valid JSON"):

@@ -23,9 +23,9 @@ class Imported:
     agent: str | None
     traces: list[Trace]
     tools: dict[str, ToolInfo] = field(default_factory=dict)
-    trials: int = 1  # the model that simulated the user
+    trials: int = 1  # as planned, which may be more than the file holds
     unattempted: list[str] = field(default_factory=list)  # tasks that were planned and never started
-    user: str | None = None  # the model that played the user
+    user: str | None = None  # the model that simulated the user
     notes: list[str] = field(default_factory=list)  # what the reader should know about the file
     may_continue: bool = False  # a conversation so far, as in a log of requests: a later record may hold more of it
     needs_suite: bool = False  # the file holds replies alone, which only the published `suite` can score

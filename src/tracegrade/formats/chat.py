@@ -11,9 +11,9 @@ from .._util.documents import shaped, within
 from ..errors import InputError
 from .base import Format, Imported, Source
 from .transcript import (
+    ChatToolCall,
     FunctionCall,
     LoggedRequest,
-    ToolCall,
     Transcript,
     exchange_in,
     got_error,
@@ -34,7 +34,7 @@ class _Custom(Struct):
     input: str = ""
 
 
-class _Call(ToolCall):
+class _Call(ChatToolCall):
     custom: _Custom | None = None
 
 

@@ -195,7 +195,7 @@ class TraceCollector:
             self.entries += part.entries
             self.tools |= part.about.tools
             self.unattempted += part.about.unattempted
-        others = [origin.name for origin in finder.passed_over if origin.path not in finder.used]
+        others = [origin.name for origin in finder.ignored if origin.path not in finder.used]
         for suite, files in self._of_other_suites.items():
             self.notes.append(f"Answers that need --suite {suite} are left out: {listed(files)}.")
         if len(self.needed_suites) > 1:
@@ -219,7 +219,7 @@ class TraceCollector:
         if partial := sum(reward is not None and min(abs(reward), abs(reward - 1)) > 1e-6 for reward in rewards):
             self.notes.append(f"Some rewards ({partial:,}) are neither 0 nor 1. Only 1 is a pass.")
         if others:
-            self.notes.append(f"Files of no known trace format were passed over ({len(others):,}): {listed(others)}.")
+            self.notes.append(f"Files of no known trace format were skipped ({len(others):,}): {listed(others)}.")
         if finder.skipped:
             shown = "; ".join(shorten(each, 300) for each in finder.first_skipped)
             self.notes.append(f"Bad records were skipped ({finder.skipped:,}), and count in no figure: {shown}.")
@@ -281,7 +281,7 @@ class TraceCollector:
             else:
                 copies.append(origin.name)
         if copies:
-            self.notes.append(f"Copies of other files were passed over ({len(copies):,}): {listed(copies)}.")
+            self.notes.append(f"Copies of other files were skipped ({len(copies):,}): {listed(copies)}.")
 
     def _one_name(self, parts: list[_Part], what: str) -> str | None:
         """The run's suite or agent name. Logs may mix models, but scored attempts at one task must share one."""

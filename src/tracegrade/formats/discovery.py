@@ -44,7 +44,7 @@ class TraceFinder:
     def __init__(self, scratch: Path, *, skip_bad: bool) -> None:
         self._scratch, self._skip_bad = scratch, skip_bad
         self.used: set[Path] = set()  # files that were read as a part of another
-        self.passed_over: list[FileOrigin] = []
+        self.ignored: list[FileOrigin] = []
         self.skipped = 0
         self.first_skipped: list[str] = []
 
@@ -91,7 +91,7 @@ class TraceFinder:
             inner = FileOrigin(f"{origin.shown}/{path.name}", f"{origin.name}/{path.name}".lstrip("/"), path)
             is_hidden = path.name.startswith(".") or path.name == "__MACOSX"
             if is_hidden or path.is_symlink() or not (path.is_dir() or path.is_file()):
-                self.passed_over.append(inner)
+                self.ignored.append(inner)
             elif path.is_dir():
                 yield from self._folder(inner, is_unpacked)
             elif path not in self.used:
@@ -119,7 +119,7 @@ class TraceFinder:
             if is_broken or "--skip-bad" in str(error):
                 self._bad(error)
             else:
-                self.passed_over.append(origin)
+                self.ignored.append(origin)
         if folder is not None:
             yield from self._folder(FileOrigin(origin.shown, origin.name, folder, origin.was_named), True)
 

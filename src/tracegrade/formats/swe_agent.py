@@ -9,7 +9,7 @@ from .._util.documents import shaped
 from .._util.json_text import parse_json
 from ..trace import Recorded, Usage
 from .base import Format, Imported, Source
-from .transcript import Amount, Count, ToolCall, Transcript, text_of
+from .transcript import Amount, ChatToolCall, Count, Transcript, text_of
 
 
 class _Step(Struct):
@@ -25,7 +25,7 @@ class _Message(Struct):
     content: Any = None
     is_demo: bool = False
     action: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[ChatToolCall] | None = None
 
 
 class _Stats(Struct):

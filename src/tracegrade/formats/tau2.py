@@ -135,7 +135,7 @@ class _OutcomeReader:
                 if task in self._criteria:
                     self.disagreements += _calls(actions) != _calls(self._criteria[task].actions or [])
         if self.disagreements:
-            self._criteria = {}  # the ids do not point at the tasks, so no task can stand in for missing checks
+            self._criteria = {}  # the ids do not point at the tasks, so no task can supply missing checks
 
     def recorded(self, simulation: _Simulation) -> Recorded:
         task, info = str(simulation.task_id), simulation.reward_info or _RewardInfo(None)

@@ -12,7 +12,7 @@ from ..suite.checks import is_success
 from ..trace import Ending, ExpectedCall, Recorded, Trace, Usage
 from .base import Imported, crash_ending, short_reward
 from .tau_common import STATE_DIFFERS, ChatMessage, events_of, never_said, number_trials, outcome_notes
-from .transcript import Count, ToolCall
+from .transcript import ChatToolCall, Count
 
 _RESPOND = "respond"  # the action that stands for a message to the user
 _REPLY_PREFIX = "API output: "
@@ -148,7 +148,7 @@ def _written_action(text: str) -> ChatMessage:
         return message
     match action:
         case {"name": str(name), "arguments": arguments} if name != _RESPOND:
-            message.content, message.tool_calls = None, [ToolCall(name=name, arguments=arguments)]
+            message.content, message.tool_calls = None, [ChatToolCall(name=name, arguments=arguments)]
         case {"arguments": {"content": str(said)}}:
             message.content = said
     return message

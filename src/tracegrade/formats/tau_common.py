@@ -12,7 +12,7 @@ from .._util.values import normalise_numbers
 from ..errors import InputError
 from ..suite.checks import is_success
 from ..trace import ERRORED_ENDINGS, Call, CallError, Event, Message, Step, Trace, Usage
-from .transcript import Amount, Count, ToolCall
+from .transcript import Amount, ChatToolCall, Count
 
 # The replies in which the harness, not the tool, turns a call down.
 _UNKNOWN_TOOL = re.compile(r"Unknown action \S*$|Error: Tool '.*' not found")
@@ -39,7 +39,7 @@ class ChatMessage(Struct):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Part] | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[ChatToolCall] | None = None
     tool_messages: "list[ChatMessage] | None" = None  # tau2's replies to parallel calls, as one message
     tool_call_id: str | None = None
     id: str | None = None
@@ -89,7 +89,7 @@ def events_of(messages: Sequence[ChatMessage], *, turn: int = 0) -> list[Event]:
     return events
 
 
-def _call(written: ToolCall, by_agent: bool, number: int) -> Call:
+def _call(written: ChatToolCall, by_agent: bool, number: int) -> Call:
     source = written.function or written
     if source.name is None:
         raise InputError(f"message {number} holds a tool call with no name")

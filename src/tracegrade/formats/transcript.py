@@ -206,7 +206,7 @@ class FunctionCall(Struct):
     arguments: Any = None
 
 
-class ToolCall(Struct):
+class ChatToolCall(Struct):
     """A Chat Completions tool call. The name and arguments are under `function`, or in tau2 at the top."""
 
     id: str | None = None

@@ -17,11 +17,12 @@ def _load(path: str) -> ModuleType:
 
 
 def main() -> None:
+    """Answer one JSON request a line until the input ends. The first request loads the script."""
     # Whatever the package prints or reads must stay out of the exchange.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    if sys.path[0] == "":  # a folder named like the package, in the user's own, must not stand in for it
+    if sys.path[0] == "":  # a folder named like the package, in the user's own, must not shadow it
         del sys.path[0]
     script: Any = None
     for line in requests:

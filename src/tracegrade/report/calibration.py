@@ -51,9 +51,7 @@ def calibration_blocks(result: Json) -> list[Block]:
     detail += f"The run holds {count(labels['stored'], 'label')}, {labels['judged']:,} of them on a judge's verdict."
     title = f"Read {count(labels['read'], 'label')}" if labels["read"] else "Stored labels"
     blocks: list[Block] = [Heading(title, detail)]
-    notes = [f"Labels now stand in place of the verdicts of {count(labels['on_steps'], 'step')}."] * bool(
-        labels["on_steps"]
-    )
+    notes = [f"Labels now replace the verdicts of {count(labels['on_steps'], 'step')}."] * bool(labels["on_steps"])
     for kind, key in (("criteria", "reason"), ("steps", "steps_reason")) if judge else ():
         if judge[kind]:
             blocks.append(_table(f"{judge['model']} on {kind}", list(_measures(judge[kind]))))

@@ -14,6 +14,8 @@ OWN_KEY = "tracegrade"  # under `extra`: what an export holds that ATIF has no f
 
 
 class AtifToolCall(Struct):
+    """One call in a step."""
+
     function_name: str
     tool_call_id: str | None = None
     arguments: Any = None
@@ -21,12 +23,16 @@ class AtifToolCall(Struct):
 
 
 class SubagentReference(Struct):
+    """Where a sub-agent's trajectory is: in this document, or in another file."""
+
     trajectory_id: str | None = None
     trajectory_path: str | None = None
     session_id: str | None = None
 
 
 class ObservationResult(Struct):
+    """A tool's reply, or other output that the agent saw."""
+
     source_call_id: str | None = None
     content: Any = None
     subagent_trajectory_ref: list[SubagentReference] | None = None
@@ -34,10 +40,14 @@ class ObservationResult(Struct):
 
 
 class Observation(Struct):
+    """What the agent saw after a step."""
+
     results: list[ObservationResult] = []
 
 
 class Metrics(Struct):
+    """One step's tokens and cost."""
+
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     cached_tokens: Count | None = None
@@ -46,6 +56,8 @@ class Metrics(Struct):
 
 
 class FinalMetrics(Struct):
+    """The totals that a document states."""
+
     total_prompt_tokens: Count | None = None
     total_completion_tokens: Count | None = None
     total_cached_tokens: Count | None = None
@@ -74,6 +86,8 @@ class AtifStep(Struct):
 
 
 class AtifAgent(Struct):
+    """The agent's name, model and tools."""
+
     name: str | None = None
     model_name: str | None = None
     tool_definitions: list[Any] | None = None

@@ -130,7 +130,7 @@ def _schemas(trace: Trace, events: Sequence[Event]) -> list[dict[str, Any]]:
 
 
 def _context(source: str, text: str) -> dict[str, Any]:
-    """A step that is no event of the trace, and that an import passes over."""
+    """A placeholder step, which is not an event of the trace and which an import skips."""
     return {"source": source, "message": text, "extra": {OWN_KEY: None}}
 
 

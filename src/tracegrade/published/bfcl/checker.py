@@ -105,7 +105,7 @@ class AcceptedCall:
     def faults(self, arguments: Mapping[str, Any]) -> Iterator[str]:
         """What is wrong with these arguments, a phrase for each parameter."""
         if self.function is None:
-            yield "the answer names a function that is not on offer"
+            yield "the answer names a function that the question does not list"
             return
         declared = self.function.parameters
         for name in dict.fromkeys([*arguments, *self.parameters, *declared.required]):
@@ -332,7 +332,7 @@ class SingleTurnChecker:
     def _grade(self, position: int) -> CallGrade:
         call, question = self._calls[position], self._question
         if not question.needs_call:
-            return CallGrade("unneeded", "no function on offer fits the request", "reference")
+            return CallGrade("unneeded", "no available function fits the request", "reference")
         if not question.wanted:
             if call.raw_arguments is not None:
                 return CallGrade("wrong_arguments", "the arguments are not a valid JSON object", "rule", False)
@@ -340,7 +340,7 @@ class SingleTurnChecker:
         if position in self._matched:
             return CallGrade("useful", "matches an accepted answer", "reference", True)
         if call.error == "unknown_tool" or all(call.tool != each.wire_name for each in question.functions):
-            return CallGrade("wrong_tool", "no function of this name is on offer")
+            return CallGrade("wrong_tool", "there is no function of this name")
         if position in self._meant_as:
             wanted = question.wanted[self._meant_as[position]]
             if not self._is_of(position, wanted):

@@ -142,6 +142,8 @@ class AnswerFile:
 
 
 class Parameters(Struct):
+    """A function's parameters, in BFCL's dialect of JSON Schema."""
+
     properties: dict[str, dict[str, Any]] = {}
     required: list[str] = []
 

@@ -57,7 +57,7 @@ class PythonCall(NamedTuple):
 
 
 def prompted_calls(reply: str) -> list[PythonCall]:
-    """The calls in a reply of the form `[f(a=1), g()]`, or none. As upstream, it passes over unnamed arguments."""
+    """The calls in a reply of the form `[f(a=1), g()]`, or none. As upstream, it ignores unnamed arguments."""
     text = reply.strip("`\n ")
     text = "[" * (not text.startswith("[")) + text
     try:
@@ -168,7 +168,7 @@ def json_calls(text: str, markup: Markup) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _json_values(text: str, markup: Markup) -> list[Any]:
-    if markup == "tags":  # a block that is not JSON is passed over, and the others count
+    if markup == "tags":  # a block that is not JSON is skipped, and the others count
         blocks = (each.partition("<tool_call>\n")[2] for each in text.split("\n</tool_call>")[:-1])
         return [value for value in map(_json, blocks) if value is not None]
     if markup == "fenced_json":

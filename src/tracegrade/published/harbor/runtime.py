@@ -97,7 +97,7 @@ def runtime_for(task: TaskFolder, layout: StartLayout, data: Path) -> TaskRuntim
     except (InfrastructureError, ToolError) as error:
         image = task.settings.environment.docker_image
         wanted = f"the container image {image}" if image else "a container image"
-        advice = f". With {ON_HOST}=1 this machine stands in" if needs is layout.needs_image else ""
+        advice = f". With {ON_HOST}=1 this machine's programs are used instead" if needs is layout.needs_image else ""
         raise CannotRun(f"it needs {wanted}, and {str(error).rstrip('.')} ({needs[0]}){advice}") from None
 
 

@@ -162,7 +162,7 @@ class SuiteEnvironment(BaseEnvironment):
             [name for name, each in self._environments.items() if each.obstacle],
         )
         yield (
-            "This machine's programs stood in for the container image in {}, so results may differ from upstream's.",
+            "This machine's programs replaced the container image in {}, so results may differ from upstream's.",
             self._where(lambda each, prepared: prepared.runtime.image is None),
         )
         yield (

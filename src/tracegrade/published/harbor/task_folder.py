@@ -42,11 +42,15 @@ class _Networked(Struct):
 
 
 class AgentSettings(_Networked):
+    """The `[agent]` table."""
+
     timeout_sec: Seconds | None = None
     user: str | int | None = None
 
 
 class VerifierSettings(_Networked):
+    """The `[verifier]` table."""
+
     timeout_sec: Seconds = 600
     env: dict[str, str] = {}
     user: str | int | None = None
@@ -54,6 +58,8 @@ class VerifierSettings(_Networked):
 
 
 class EnvironmentSettings(_Networked):
+    """The `[environment]` table."""
+
     docker_image: Annotated[str, msgspec.Meta(pattern=r"^(\w[!-~]*)?\Z")] | None = None
     workdir: Annotated[str, msgspec.Meta(pattern=r"^/[^\x00]*\Z")] | None = None
     env: dict[str, str] = {}
@@ -68,6 +74,8 @@ class EnvironmentSettings(_Networked):
 
 
 class SolutionSettings(Struct):
+    """The `[solution]` table."""
+
     env: dict[str, str] = {}
 
 

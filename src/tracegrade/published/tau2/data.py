@@ -49,6 +49,8 @@ def text_of(path: Path) -> str:
 
 
 class Instructions(Struct):
+    """The parts of a customer's instructions."""
+
     reason_for_call: str
     domain: str | None = None
     known_info: str | None = None
@@ -64,6 +66,8 @@ class UserScenario(Struct):
 
 
 class Assertion(Struct):
+    """A predicate of the upstream environment that must hold at the end."""
+
     env_type: Literal["assistant", "user"]
     func_name: str
     arguments: dict[str, Any] = {}

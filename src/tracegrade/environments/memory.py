@@ -33,7 +33,7 @@ class Environment(BaseEnvironment):
         now: the time in a `ToolContext`; by default 2026-01-01 09:00 UTC.
     """
 
-    _tools_take_views = False  # for a published suite whose tools are known to be self-contained and to go by key
+    tools_take_views = False  # for a published suite whose tools are known to be self-contained and to go by key
 
     def __init__(
         self, state: Any = None, *, replayable: bool = True, seed: int = 0, now: datetime.datetime | None = None
@@ -41,8 +41,8 @@ class Environment(BaseEnvironment):
         super().__init__(replayable=replayable, seed=seed, now=now)
         given = {} if state is None else state
         try:
-            self._state = State.of(given)
-            self._state.make_objects = None if is_restorable(given) else DeepCopy(given).load
+            self.initial_state = State.of(given)
+            self.initial_state.make_objects = None if is_restorable(given) else DeepCopy(given).load
         except ValueError as error:
             raise InputError(f"the environment's state cannot be recorded: {error}") from None
         self._initial = _InitialData(given)
@@ -50,25 +50,25 @@ class Environment(BaseEnvironment):
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
         self._initial.forget()
-        return self._state.overridden(overrides)
+        return self.initial_state.overridden(overrides)
 
     async def open(self, start: State) -> "MemorySession":
         return MemorySession(self, start)
 
     def is_self_contained(self, tool: Tool) -> bool:
-        if self._tools_take_views or type(tool.function) is not FunctionType:
-            return self._tools_take_views
+        if self.tools_take_views or type(tool.function) is not FunctionType:
+            return self.tools_take_views
         if tool.function not in self._self_contained:
             self._self_contained[tool.function] = is_self_contained(tool.function)
         return self._self_contained[tool.function]
 
     def copy_for(self, tool: Tool, state: State) -> Any:
         """A copy of the state for one call of a self-contained tool."""
-        return view_of(state.root, kind=SearchView) if self._tools_take_views else state.open_for(tool.function)
+        return view_of(state.root, kind=SearchView) if self.tools_take_views else state.open_for(tool.function)
 
     def can_drop(self, objects: Any) -> bool:
         """Whether the record of what a tool worked on is enough to make it again."""
-        return self._tools_take_views or is_restorable(objects)
+        return self.tools_take_views or is_restorable(objects)
 
 
 class _InitialData:
@@ -163,11 +163,11 @@ class MemorySession(Session):
 
     def has_lost_writes(self, tool: Tool, call: Call) -> bool:
         # An async tool is stopped, whereas a thread goes on, on objects that are no longer the state.
-        return call.error == "timeout" and not (is_async(tool.function) or self.environment._tools_take_views)
+        return call.error == "timeout" and not (is_async(tool.function) or self.environment.tools_take_views)
 
     def record_failed(self, objects: Any) -> list[Change]:
         """What a tool wrote before it crashed or ran out of time stays, except in a published suite."""
-        return [] if self.environment._tools_take_views else self._record(objects)
+        return [] if self.environment.tools_take_views else self._record(objects)
 
     def _record(self, objects: Any) -> list[Change]:
         try:

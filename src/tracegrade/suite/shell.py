@@ -54,7 +54,7 @@ class ShellEnvironment(FolderEnvironment):
         if not (isinstance(command, str) and command.strip() and "\0" not in command):
             raise InputError(f"the test command must be text such as 'pytest -q', not {command!r}")
         paths = [path.resolve() for path in self._paths("files", files)]
-        self._hide(paths)
+        self.hide(paths)
         in_place: dict[Tokens, Any] = {}
         on_top: Tree = {}
         for path in paths:
@@ -65,7 +65,7 @@ class ShellEnvironment(FolderEnvironment):
                 on_top = overlay(on_top, entry if is_folder(entry) else {path.name: entry})
         protect, allow = patterns("protect", protect), patterns("allow", allow)
         protection = Protection(protect, allow)
-        open_workspace = functools.partial(self._workspace, timeout=seconds(timeout))
+        open_workspace = functools.partial(self.workspace, timeout=seconds(timeout))
 
         def run_tests(start: State, final: State) -> bool:
             work, undone = protection.restore(start.get(("files",)), final.get(("files",)))

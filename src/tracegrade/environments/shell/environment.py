@@ -71,7 +71,7 @@ class FolderEnvironment(BaseEnvironment):
         if type(memory_mb) is not int or memory_mb < 16:
             raise InputError(f"memory_mb must be a whole number of 16 or more, not {memory_mb!r}")
         self._image, self._timeout, self._memory_mb = image, seconds(timeout), memory_mb
-        self._hide(self._paths("hidden", hidden))
+        self.hide(self._paths("hidden", hidden))
         self.tool(kind="generic")(tools.run_command)
         self.tool(kind="read")(tools.read_file)
         self.tool(kind="write")(tools.write_file)
@@ -92,7 +92,7 @@ class FolderEnvironment(BaseEnvironment):
         return State.of(without_contents(start.get()))
 
     async def open(self, start: State) -> ShellSession:
-        workspace = await in_thread(self._workspace, start.get(("files",)), self._timeout)
+        workspace = await in_thread(self.workspace, start.get(("files",)), self._timeout)
         return ShellSession(self, workspace, self._is_unrecorded)
 
     @property
@@ -114,9 +114,9 @@ class FolderEnvironment(BaseEnvironment):
         return [note] if _is_unconfined() else []
 
     def keep_from_agent(self, files: Iterable[str]) -> None:
-        self._hide([path for path in map(Path, files) if path.is_file()])
+        self.hide([path for path in map(Path, files) if path.is_file()])
 
-    def _workspace(self, files: Tree, timeout: float) -> Workspace:
+    def workspace(self, files: Tree, timeout: float) -> Workspace:
         return Workspace(files, self._sandbox(), timeout, self._variables)
 
     def _paths(self, argument: str, given: Paths) -> list[Path]:
@@ -127,7 +127,7 @@ class FolderEnvironment(BaseEnvironment):
                 raise InputError(f"{argument} names {self._home / str(item)}, which does not exist")
         return [Path(os.path.normpath(self._home / item)) for item in items]
 
-    def _hide(self, paths: Sequence[Path]) -> None:
+    def hide(self, paths: Sequence[Path]) -> None:
         if self._folder in (resolved := [path.resolve() for path in paths]):
             raise InputError(f"{self._folder} is the workspace itself, so it cannot be kept from the agent")
         self._hidden += resolved

@@ -44,7 +44,7 @@ def load_native(
     database = read_database(path := required(folder, "db.json"))
     with within(path):
         environment = Environment(database)
-        environment._tools_take_views = True
+        environment.tools_take_views = True
     for function in tools_for(database):
         # One table serves imports and live runs, so that both are graded alike.
         info = TAU2_TOOLS[function.__name__]
@@ -57,7 +57,7 @@ def load_native(
             if any((record.initial_state or {}).values()):
                 raise InputError("it has an initial_state, which this suite cannot set up")
             reference = reference_of(record.evaluation_criteria.actions or [], environment.tools)
-            reference = _with_errors_marked(reference, environment.tools, environment._state)
+            reference = _with_errors_marked(reference, environment.tools, environment.initial_state)
             tasks.append(task_of(record, reference, splits, guidelines))
     with within(path):
         return suite_of(f"tau2-{domain}", environment, tasks, policy)

@@ -4,7 +4,8 @@
 
 HELPDESK is the folder of the helpdesk app (OpenAI Agents SDK, SQLAlchemy, httpx), which is only read. Both sides talk
 to its scripted model in another process, whose CPU is not counted; nor are imports, the references or the first two
-trials. The sides take turns. Then `explain` is timed on the failures of its v2 prompts, which need one edit each.
+trials. The sides take turns. Then `explain` is timed on the failures of its v2 prompts, which need one edit each,
+again without the import and the references.
 """
 
 import argparse
@@ -18,11 +19,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
 import tracegrade
 from tracegrade import App, Service, Suite, Task, call
+from tracegrade.diagnosis.explain.attempt import explain_attempt
 
 TASKS, WARM_TRIALS = 8, 2
 ENTRY = """
@@ -127,14 +130,15 @@ def under_tracegrade(suite, trials, server, out):
 
 
 def explain_failures(suite, server):
-    run = tracegrade.evaluate(suite, trials=1, out="v2.db")
-    failed = [each.trace.task for each in run.attempts() if each.status == "failed"]
-    tracegrade.explain("v2.db", suite=suite)  # which imports the app
-    for name in failed:
+    async def timed(*arguments):
         before = sum(cpu_seconds(server))
-        [explained] = tracegrade.explain("v2.db", name, suite=suite)["attempts"]
-        seconds = sum(cpu_seconds(server)) - before
-        print(f"explain {name}: {len(explained['edits'])} edit, {seconds:.2f} s of CPU with its reference")
+        found = await explain_attempt(*arguments)
+        print(f"explain {found.task}: {len(found.edits)} edit in {sum(cpu_seconds(server)) - before:.2f} s of CPU")
+        return found
+
+    tracegrade.evaluate(suite, trials=1, concurrency=1, out="v2.db")
+    with mock.patch("tracegrade.api.explain.explain_attempt", timed):
+        tracegrade.explain("v2.db", suite=suite)
 
 
 def main():

@@ -14,6 +14,9 @@ class AgentSession(ABC):
     async def take_turn(self) -> None:
         """Act on the conversation so far, up to and including a reply to the user."""
 
+    def require_prices(self) -> None:  # noqa: B027
+        """The run has a money budget, so an agent that chooses its own models must refuse one without a price."""
+
     async def close(self) -> None:  # noqa: B027
         """Stop whatever the agent left running."""
 

@@ -26,7 +26,7 @@ from ..agents.recorder import AttemptOver, Recorder
 from ..agents.stepping import Stepper
 from ..errors import InfrastructureError, InputError
 from ..models import azure
-from ..models.base import Model, Price
+from ..models.base import ANY_MODEL, Model, Price
 from ..models.client import CUT_OFF
 from ..models.connect import check_price
 from ..suite.faults import as_fault
@@ -51,7 +51,7 @@ _TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
 
 
 class AppAgent(Agent):
-    """`model`, if given, takes the place of whichever model the app asks for."""
+    """`model`, if given, takes the place of whichever model the app asks for. ANY_MODEL only names the server."""
 
     def __init__(self, app: App, model: Model | None, price: Price | None, in_rules: Iterable[str]) -> None:
         self.unseen = set(in_rules)  # tools that rules name, until the app offers them
@@ -59,11 +59,17 @@ class AppAgent(Agent):
         self.label, self.config = app.label, {"app": app.label, "sources": app.sources()}
         self.secrets = list(filter(None, (os.environ.get(f"{name}_API_KEY") for name in _PROVIDERS)))
         self._upstreams: dict[tuple[str, str, str | None], Upstream] = {}
-        self._model = model
+        self._server = model if model and model.name == ANY_MODEL else None
+        self._model = model = None if self._server else model
+        self._needs_prices = False
 
         if self.price:
             check_price(self.price)
             self.config["price"] = dataclasses.asdict(self.price)
+        if self._server and self._server.base_url:
+            upstream = self.upstream("responses", ANY_MODEL.partition("/")[2])
+            self.config |= upstream.config
+            self.secrets = [*self.secrets, *upstream.secrets]
         if model:
             upstream = self.upstream("messages" if model.name.startswith("anthropic/") else "responses", "")
             self.label += f" on {model.name}"
@@ -97,14 +103,39 @@ class AppAgent(Agent):
         if key not in self._upstreams:
             name = f"{prefix}/{key[1]}" if key[1] or not model else model.name
             price = self.price if is_reply else None
-            given = model or Model(name, base_url=url)
+            given = model or self._own_model(name, url)
             self._upstreams[key] = Upstream(dataclasses.replace(given, name=name, price=price))
         return self._upstreams[key]
+
+    def require_prices(self) -> None:
+        self._needs_prices = True
+        if self._model:
+            self.check_priced(*self._upstreams.values())
+
+    def check_priced(self, upstream: Upstream) -> None:
+        if self._needs_prices and not upstream.is_priced:
+            raise InputError(f"no price is known for {upstream.label}, so a money budget cannot be held: give --price")
+
+    def _own_model(self, name: str, url: str | None) -> Model:
+        """One that the app asks for, with the run's server and rate caps."""
+        if (server := self._server) is None:
+            return Model(name, base_url=url)
+        providers = {each.partition("/")[0] == "anthropic" for each in (name, *(key[0] for key in self._upstreams))}
+        if len(providers) > 1 and (server.api_key_env or server.headers) and not server.base_url:
+            raise InputError(
+                "the app asks both OpenAI and Anthropic, and a key or header goes to one provider only: "
+                "leave out --api-key-env and --header, and set each provider's own variables"
+            )
+        return dataclasses.replace(server, base_url=server.base_url or url)
 
     def azure_url(self, version: str | None) -> str | None:
         """Where an app's requests to Azure OpenAI go. None for the server of --model, or of OPENAI_BASE_URL."""
         endpoint = os.environ.get(azure.URL_VARIABLE, "").rstrip("/")
-        if self._model or (not endpoint and os.environ.get("OPENAI_BASE_URL")):
+        if (
+            self._model
+            or (self._server and self._server.base_url)
+            or (not endpoint and os.environ.get("OPENAI_BASE_URL"))
+        ):
             return None
         if not endpoint:
             raise InputError(
@@ -317,6 +348,7 @@ class _AppAgentSession(AgentSession):
             raise InfrastructureError(
                 f"the app asked its model provider for /{shorten(path, 80)}; the proxy passes on {', '.join(READERS)}"
             )
+        self._agent.check_priced(upstream)
         if path not in PROTOCOLS or self._turn is None:
             response = await proxy.respond(request, path, body)
             self._unassigned += self._spend(proxy)[1]

@@ -80,14 +80,12 @@ def run(
     if not agents.model and (stray := list(settings.sampling)):
         raise InputError(f"--{stray[0].replace('_', '-')} applies to --model only")
     arguments = options.agent_arguments(agents, settings) | options.judge_arguments(judging, agents, settings)
-    has_model = agents.model or agents.proxy_model or agents.user_model or judging.judge
-    if (settings.requests_per_minute or settings.tokens_per_minute) and not has_model:
-        raise InputError("a rate cap holds only for requests that tracegrade makes, and your own agent makes its own")
 
     from ..agents.limits import Limits
     from ..api.gate import gate as apply_gate
     from ..api.report import lazy_summary
     from ..api.run import evaluate
+    from ..models.base import ANY_MODEL, Model
     from ..report.progress import ProgressDisplay
     from ..report.terminal import make_console
     from ..runner.resolve import new_run_path
@@ -96,10 +94,13 @@ def run(
     arguments |= options.without_none(**vars(given), limits=Limits(**options.without_none(**vars(budgets))))
     with stdout_to_stderr():
         loaded = load_suite(suite, given.data)
-        if loaded.environment.is_app and settings.server and not agents.model:
+        has_model = agents.model or agents.proxy_model or agents.user_model or judging.judge
+        if loaded.environment.is_app:
+            if not agents.model and (own := settings.server | settings.pacing):
+                arguments["model"] = Model(ANY_MODEL, **own)
+        elif (settings.requests_per_minute or settings.tokens_per_minute) and not has_model:
             raise InputError(
-                "an App's requests go to OPENAI_BASE_URL or ANTHROPIC_BASE_URL, with those providers' keys: "
-                "set the variables, or add --model to use --base-url, --api-key-env or --header"
+                "a rate cap holds only for requests that tracegrade makes, and your own agent makes its own"
             )
         out = arguments["out"] = given.out if given.out or given.resume else new_run_path(loaded.name)
         try:

@@ -27,6 +27,9 @@ class Price:
     cache_write_1h: float | None = None
 
 
+ANY_MODEL = "openai/*"  # for an App: whichever models it asks for, in any protocol
+
+
 @dataclass(frozen=True)
 class Model:
     """A model, where it is served and how to ask it.

@@ -13,7 +13,7 @@ from ..agents.limits import Limits, limits_for
 from ..agents.tool_loop import ToolLoop
 from ..diagnosis.calibration import load_calibration
 from ..errors import InputError
-from ..models.base import Client, Model, Price
+from ..models.base import ANY_MODEL, Client, Model, Price
 from ..models.connect import connect
 from ..suite.faults import as_fault
 from ..suite.suite import Suite, fault_problem, select
@@ -43,7 +43,7 @@ def resolve(config: RunConfig, prefix: Prefix | None = None) -> RunContext:
     judge = make_judge(config.judge, config.judge_steps)
     gate = None if config.gate is None else load_gate(config.gate)
     calibration = gate.calibration if gate and judge and config.calibration is None else config.calibration
-    if config.preflight and model is None:
+    if config.preflight and (model is None or model.name == ANY_MODEL):
         raise InputError("--preflight applies to --model only")
     context = RunContext(
         config=config,
@@ -114,7 +114,7 @@ def _connect_user(config: RunConfig, tasks: Sequence[Task]) -> Client | None:
         return None
     if user_model := as_model(config.user_model):
         return connect(user_model)
-    if (model := as_model(config.model)) is None:
+    if (model := as_model(config.model)) is None or model.name == ANY_MODEL:
         raise InputError(f"task {simulated.id!r} has a simulated user: name its model with --user-model")
     # The same model on the same server, without the settings that are under test.
     untuned = dataclasses.replace(
@@ -136,6 +136,8 @@ def _plan_faults(config: RunConfig, suite: Suite, tasks: Sequence[Task]) -> Faul
 
 def _check_priced(context: RunContext) -> None:
     agent, judge, max_run_cost = context.agent, context.judge, context.config.max_run_cost
+    if context.suite.environment.is_app and (max_run_cost or limits_for(context.limits).max_cost):
+        agent.require_prices()
     if max_run_cost and judge and not judge.client.priced:
         raise InputError("no price is known for the judge, so --max-run-cost cannot be held: give --judge-price")
     if (

@@ -49,7 +49,7 @@ class Upstream:
         prefix, _, self.model_name = model.name.partition("/")
         if prefix not in _PROVIDERS:
             raise InputError(f"the proxy forwards HTTP requests, so it cannot serve {model.name}, a plug-in's model")
-        self.label, self.secrets = model.name, client.secrets
+        self.label, self.secrets, self.is_priced = model.name, client.secrets, client.priced
         self.config = {name: value for name, value in client.config.items() if name not in _AGENTS_OWN_SETTINGS}
         self.endpoint = Endpoint(model, _PROVIDERS[prefix])
         self.has_answered = self.has_succeeded = False  # from then on, a failure is no mistake in the settings

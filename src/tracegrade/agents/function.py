@@ -111,7 +111,7 @@ class _Session(AgentSession):
         self._stepper = Stepper(recorder)
         self._conversation = Conversation(recorder.trace, agent.price, self._report)
         self._conversation.context = recorder.session.task_context()
-        self._tools = Tools(recorder.offered, self._stepper, lambda: recorder.over)
+        self._tools = Tools(recorder.visible_tools, self._stepper, lambda: recorder.over)
         self._turn: asyncio.Task[tuple[Any, BaseException | None]] | None = None
 
     async def take_turn(self) -> None:

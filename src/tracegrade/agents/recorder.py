@@ -70,7 +70,7 @@ class Recorder:
         self.trace, self.session, self.tools, self.limits = trace, session, tools, limits
         self.turn = max((event.turn for event in trace.events), default=0)
         self.step_count = len(trace.steps)
-        self.offered: dict[str, Tool] = {}  # what the agent is shown. It grows in place, and only between turns
+        self.visible_tools: dict[str, Tool] = {}  # grows in place, and only between turns
         self._update_visible_tools()
         self.over = False
         self._injector = Injector(list(map(as_fault, trace.faults)), list(trace.calls)) if trace.faults else None
@@ -112,9 +112,10 @@ class Recorder:
 
     def _update_visible_tools(self) -> None:
         turn, withheld = max(self.turn, 1), self.options.withheld
-        self.offered.update((name, tool) for name, tool in self.tools.items() if withheld.get(name, 0) <= turn)
+        self.visible_tools.update((name, tool) for name, tool in self.tools.items() if withheld.get(name, 0) <= turn)
 
-    def hear(self, text: str, is_last: bool = False) -> None:
+    def add_user_message(self, text: str, is_last: bool = False) -> None:
+        """Start the next turn with a message from the user."""
         self.turn += 1
         if self.options.withheld:
             self._update_visible_tools()

@@ -32,13 +32,13 @@ class _Loop(AgentSession):
         self._start_thread()
 
     def _start_thread(self) -> None:
-        self._thread = self._client.thread([tool.schema for tool in self._recorder.offered.values()])
-        self._tool_count = len(self._recorder.offered)
+        self._thread = self._client.thread([tool.schema for tool in self._recorder.visible_tools.values()])
+        self._tool_count = len(self._recorder.visible_tools)
         self._sent = 0  # events already in the thread
 
     async def take_turn(self) -> None:
         recorder = self._recorder
-        if len(recorder.offered) != self._tool_count or recorder.is_fresh_turn:
+        if len(recorder.visible_tools) != self._tool_count or recorder.is_fresh_turn:
             self._start_thread()
         while True:
             recorder.check_budgets()

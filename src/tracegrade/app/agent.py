@@ -228,7 +228,7 @@ class _AppAgentSession(AgentSession):
         recorder.turn, recorder.step_count = 0, len(self._trace.steps)
         for event in events:
             if isinstance(event, Message) and event.turn:
-                recorder.hear(event.text, event.is_last)
+                recorder.add_user_message(event.text, event.is_last)
                 self._recorded = [each for each in events if isinstance(each, Step) and each.turn == event.turn]
                 await self._play_turn()
         self._recorded = []

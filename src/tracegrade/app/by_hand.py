@@ -20,10 +20,10 @@ class _Session(ByHandSession):
         assert isinstance(session, AppSession)
         if self._recorder.turn == 1:
             await session.learn_first_tools()
-        self._recorder.offered.update(session.app.tools)
+        self._recorder.visible_tools.update(session.app.tools)
         await super().take_turn()
 
     async def run_call(self, call: Call) -> None:
         call.turn = self._recorder.turn
         await super().run_call(call)
-        self._recorder.offered.update(self._recorder.session.environment.tools)
+        self._recorder.visible_tools.update(self._recorder.session.environment.tools)

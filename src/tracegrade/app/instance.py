@@ -19,7 +19,7 @@ from yarl import URL
 
 from .._util.folders import TempFolder
 from ..agents.external.contract import Request
-from ..agents.external.server import UNHEARD, refusal
+from ..agents.external.server import SILENT_LOGGER, refusal
 from ..environments.sql.environment import SQLEnvironment
 from ..environments.sql.session import without_tool_timeout
 from ..environments.sql.shared import SharedCopy
@@ -104,7 +104,9 @@ class Instance:
         try:
             for name, listener in self._listeners.items():
                 _drop_waiting(listener)
-                protocol = web.Server(functools.partial(self._handle, handler, name), logger=UNHEARD, access_log=None)
+                protocol = web.Server(
+                    functools.partial(self._handle, handler, name), logger=SILENT_LOGGER, access_log=None
+                )
                 servers.append((protocol, await loop.create_server(protocol, sock=listener.dup(), backlog=1024)))
             yield
         finally:

@@ -90,7 +90,7 @@ async def _converse(task: Task, user: User, agent: AgentSession, recorder: Recor
     elif (said := Utterance(task.prompt) if task.prompt else await _next_user_message(user, recorder)) is None:
         recorder.end("user_error", "the user hung up before saying anything")
     while said is not None:
-        recorder.hear(said.text, said.is_last)
+        recorder.add_user_message(said.text, said.is_last)
         said = await _finish_turn(user, agent, recorder, said.is_last)
 
 

@@ -63,7 +63,7 @@ class ExternalSession(AgentSession):
     def __init__(self, agent: ExternalAgent, recorder: Recorder) -> None:
         self._agent, self._recorder = agent, recorder
         self._stepper = Stepper(recorder, linger=0.05)
-        self._mcp = McpEndpoint(recorder.offered, self.run_call)
+        self._mcp = McpEndpoint(recorder.visible_tools, self.run_call)
         self._proxy = ModelProxy(agent.upstream, recorder, self._stepper, self._hide_token) if agent.upstream else None
         self._id, self._token, self._url = uuid.uuid4().hex, "", ""
         self._asking: asyncio.Task[Answer] | None = None

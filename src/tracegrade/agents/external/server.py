@@ -18,8 +18,8 @@ _LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?", re.IGNORECASE)
 _LOCAL_ORIGIN = re.compile(rf"https?://{_LOCAL_HOST.pattern}", re.IGNORECASE)
 
 # aiohttp logs a malformed request with its path, which holds a token.
-UNHEARD = logging.Logger(__name__)
-UNHEARD.disabled = True
+SILENT_LOGGER = logging.Logger(__name__)
+SILENT_LOGGER.disabled = True
 
 Handler = Callable[[web.Request, str], Awaitable[web.Response]]
 """Takes the request and its path after the token."""
@@ -58,7 +58,7 @@ class LocalServer:
             raise InputError(f"cannot listen on 127.0.0.1:{self._port}: {os.strerror(error.errno or 0)}") from None
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
         app.router.add_route("*", "/{token}/{path:.*}", self._route)
-        runner = web.AppRunner(app, access_log=None, logger=UNHEARD, shutdown_timeout=1)
+        runner = web.AppRunner(app, access_log=None, logger=SILENT_LOGGER, shutdown_timeout=1)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=1024).start()
         return runner, f"http://127.0.0.1:{listener.getsockname()[1]}"

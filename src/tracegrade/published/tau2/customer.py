@@ -72,7 +72,7 @@ class SimulatedCustomer(User):
         if not has_stop(step.text):
             return Utterance(step.text)
         if self._recorder.turn:
-            self._recorder.hear(step.text, is_last=True)
+            self._recorder.add_user_message(step.text, is_last=True)
             self._keep_limits(trace)  # upstream counts the farewell too
         return None
 

@@ -114,7 +114,7 @@ def as_chat(items: list[Any]) -> list[Json]:
 
 def _converted(item: Json) -> Iterator[Json]:
     role, content = item.get("role"), item.get("content")
-    parts = [item] if role is None else content if isinstance(content, list) else [content]
+    parts: list[Any] = [item] if role is None else content if isinstance(content, list) else [content]
     texts = []
     calls = [
         _call(call.get("id"), call["function"].get("name"), call["function"].get("arguments"))

@@ -134,7 +134,7 @@ class PythonProcess(AppProcess):
         await self._send(settings={**self._settings, "libraries": libraries})
         message = await self._imported()
         self._can_fork = message["obstacle"] is None
-        self.obstacle = message["obstacle"] or (libraries and self._preloads.obstacle)
+        self.obstacle = message["obstacle"] or (self._preloads.obstacle if libraries else None)
         if not self._can_fork:
             self._libraries, self._preloads.obstacle = message["libraries"], self.obstacle
             if not message["libraries"]["variables"]:  # which may hold this instance's own addresses

@@ -64,7 +64,8 @@ class RunningApp:
             version = await without_tool_timeout(instance.database.schema_version)
             await instance.start()
         is_migrated = version != await without_tool_timeout(instance.database.schema_version)
-        if not (is_migrated or await without_tool_timeout(instance.database.changes)):
+        changes = [] if is_migrated else await without_tool_timeout(instance.database.changes)
+        if not (is_migrated or changes):
             self._is_sound = True
             return False
         instance.process.close()

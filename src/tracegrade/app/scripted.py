@@ -26,7 +26,7 @@ from ..errors import InfrastructureError, InputError
 from ..grading.offered import guessed_kind
 from ..suite.calls import ReferenceCall
 from ..suite.suite import suggestion
-from ..suite.task import SimulatedUser
+from ..suite.task import SimulatedUser, Task
 from ..trace import Call, CallError, Change
 from .protocols import PROTOCOLS, ApiPath, ModelRequest, new_id, read_request, write_reply
 from .running import RunningApp
@@ -146,6 +146,7 @@ class AppSession(Session):
     """The app starts with the first call. A live attempt only takes `start` and `task` from here."""
 
     plays_model = True
+    task: Task | None  # all of it, since the scripted model follows the reference
 
     def __init__(self, app: "App", start: State) -> None:
         super().__init__(app)

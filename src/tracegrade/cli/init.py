@@ -25,11 +25,14 @@ def init(
     if app is not None:
         written = init_app(app, folder or ".")
         say(console, f"Wrote {' and '.join(map(str, written['files']))}")
-        titles = {"guesses": "Guessed from the source; check them", "missing": "Still to fill in, in evals.py"}
-        for key, title in titles.items():
-            if written[key]:
+        sections = {
+            "Guessed from the source; check them": written["guesses"],
+            "Still to fill in, in evals.py": written["missing"],
+        }
+        for title, lines in sections.items():
+            if lines:
                 say(console, f"\n{title}", "bold")
-            for line in written[key]:
+            for line in lines:
                 say(console, f"  {line}")
         return say(console, f"\nThen, with the key of the app's model set: {command_line('run', written['files'][0])}")
     if folder is None:

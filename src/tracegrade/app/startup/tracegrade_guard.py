@@ -152,11 +152,11 @@ class Guard:
     def _patch_psycopg(self, kind: Any) -> None:
         real = kind.connect.__func__
 
-        @functools.wraps(real)
         def connect(cls: Any, conninfo: str = "", **kwargs: Any) -> Any:
             self._check_libpq({**sys.modules["psycopg.conninfo"].conninfo_to_dict(conninfo), **kwargs})
             return real(cls, conninfo, **kwargs)
 
+        functools.update_wrapper(connect, real)
         kind.connect = classmethod(connect)
 
     def _connect_psycopg2(self, real: Any, dsn: str, *args: Any, **kwargs: Any) -> Any:

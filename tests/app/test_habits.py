@@ -67,6 +67,14 @@ def test_the_same_sub_agent_twice_at_once(run, ids):
     assert [(each.result, len(each.changes)) for step in inner for each in step.calls] == [("Refunded.", 3)] * 2
 
 
+def test_a_sub_agent_that_is_given_only_an_id_owns_its_writes(run, out):
+    ask = call("ask_about", number="A1")
+    first, second, *_ = run("delegates", [ask, refund(amount=6)], [ask, refund()]).trace.steps
+    assert (second.agent, second.started_by) == ("ask_about", first.calls[0].id)
+    assert [len(step.calls[0].changes) for step in (first, second)] == [0, 3]
+    assert repairs(run, out) == [("change_arguments", "refund")]
+
+
 def test_a_sub_agents_failed_request_is_sent_again(run):
     ask = call("ask_clerk", request="Refund it.")
     steps = run("delegates", [ask, refund(), 503], [ask, refund()]).trace.steps

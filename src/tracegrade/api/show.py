@@ -21,6 +21,7 @@ from ..trace import (
     Step,
     StepGrade,
     Subject,
+    Trace,
     Usage,
     Verdict,
 )
@@ -51,6 +52,7 @@ class ChangeDetail(TypedDict):
 class CallDetail(TypedDict):
     """A `Call` with its grade. A user's call has no grade."""
 
+    id: str
     tool: str
     arguments: dict[str, Any]
     raw_arguments: str | None
@@ -77,6 +79,7 @@ class StepDetail(TypedDict):
     reasoning: str | None
     agent: str | None
     started_by: str | None
+    nested_in: str | None  # the id of the call that waits for this step: its sub-agent's, and not a hand-off
     calls: list[CallDetail]
     flags: list[str]
     usage: UsageDetail
@@ -188,7 +191,7 @@ def show(run: Run | StrPath, task: str, trial: int | None = None) -> AttemptDeta
         "tags": read_task(run, task).tags,
         "trials": {str(number): status for number, status in trials.items()},
         "messages": messages,
-        "steps": list(map(_step_json, steps, grade.steps or [StepGrade()] * len(steps))),
+        "steps": list(map(_step_json, steps, grade.steps or [StepGrade()] * len(steps), _nesting(trace))),
         "checks": list(map(_check_json, grade.checks)),
         "state_passed": grade.state_passed,
         "unchecked": grade.unchecked,
@@ -226,7 +229,16 @@ def _judge_json(run: Run, attempt: Attempt) -> JudgeDetail | None:
     }
 
 
-def _step_json(step: Step, grade: StepGrade) -> StepDetail:
+def _nesting(trace: Trace) -> list[str | None]:
+    if not trace.agents:
+        return [None] * len(trace.steps)
+    from ..app.conversations import sub_agents_of
+
+    callers = {step.index: id for id, steps in sub_agents_of(trace).items() for step in steps}
+    return [callers.get(step.index) for step in trace.steps]
+
+
+def _step_json(step: Step, grade: StepGrade, nested_in: str | None) -> StepDetail:
     grades: list[CallGrade | None] = [*grade.calls] or [None] * len(step.calls)
     return {
         "index": step.index,
@@ -238,6 +250,7 @@ def _step_json(step: Step, grade: StepGrade) -> StepDetail:
         "reasoning": step.reasoning,
         "agent": step.agent,
         "started_by": step.started_by,
+        "nested_in": nested_in,
         "calls": list(map(_call_json, step.calls, grades)),
         "flags": step.flags,
         "usage": _usage_json(step.usage or Usage()),
@@ -247,6 +260,7 @@ def _step_json(step: Step, grade: StepGrade) -> StepDetail:
 
 def _call_json(call: Call, grade: CallGrade | None) -> CallDetail:
     return {
+        "id": call.id,
         "tool": call.tool,
         "arguments": call.arguments,
         "raw_arguments": call.raw_arguments,

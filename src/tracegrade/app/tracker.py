@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,7 +99,7 @@ class Tracker:
             self._paused.remove(pending)
             self._open.append(pending)
             pending.at, pending.agent.is_guess = time.perf_counter(), False
-        self._assign(changes)
+        self._assign(changes, answered)
         for pending, result in answered.items():
             self._correct_parent(pending.agent, pending.request)
             self._correct_children(pending, result, request)
@@ -146,9 +146,12 @@ class Tracker:
         for pending in self._running():
             pending.fault = kind
 
-    def _running(self) -> list[_Pending]:
-        waiting = {pending.agent.parent for pending in self._open if not pending.agent.is_guess}
-        return [pending for pending in self._open if pending not in waiting]
+    def _running(self, answered: Collection[_Pending] = ()) -> list[_Pending]:
+        """The open calls that wait for no sub-agent. One that may only seem to wait comes last, and so loses a tie."""
+        waiting = {pending.agent.parent for pending in self._open}
+        unsure = waiting - {pending.agent.parent for pending in self._open if not pending.agent.is_guess}
+        may_write = [each for each in self._open if each in answered or guessed_kind(each.call.tool) == "write"]
+        return [each for each in self._open if each not in waiting] + [each for each in may_write if each in unsure]
 
     def _answered(self, request: ModelRequest) -> dict[_Pending, ToolResult]:
         """Servers leave ids out or use them again, and apps replace them, so the call itself is compared too."""
@@ -192,6 +195,9 @@ class Tracker:
 
     def _continued(self, request: ModelRequest, answered: Sequence[_Pending]) -> AgentRun:
         pending = next((each for each in answered if _HAND_OFF.match(each.call.tool)), answered[-1])
+        if pending.agent.name == SIDE and request.tools and not self.has_main:  # it was made to call its only tool
+            pending.agent.name = MAIN
+            self._names |= dict.fromkeys(filter(None, _identity(request)), MAIN)
         # A new prompt alone, or new tools alone, is one agent that adapts them as it goes.
         differences = [new != old for new, old in zip(_identity(request), _identity(pending.request), strict=True)]
         is_hand_off = any(differences) if _HAND_OFF.match(pending.call.tool) else all(differences)
@@ -203,9 +209,10 @@ class Tracker:
             is_over = agent.parent is not None and agent.parent not in self._open and not agent.is_guess
             if is_over or agent in self._waiting or _identity(earlier) != _identity(request):
                 continue
-            if request.messages[:1] != earlier.messages[:1] and request.history_id not in self._by_history:
+            is_prefix = all(new == old for new, old in zip(request.messages, earlier.messages, strict=False))
+            if not (is_prefix or self._by_history.get(request.history_id or "") is agent):
                 continue
-            if agent.parent and len(request.messages) == 1 and self._has_idle_twin(agent.parent):
+            if agent.parent and len(request.messages) <= len(earlier.messages) and self._has_idle_twin(agent.parent):
                 continue
             for pending in [each for each in self._open if each.agent is agent]:
                 if request.user_text != earlier.user_text:  # the result came as a user's message
@@ -299,11 +306,11 @@ class Tracker:
         if request.tools:
             self._learn_name(request, agent.name)
 
-    def _assign(self, changes: Sequence[Change]) -> None:
+    def _assign(self, changes: Sequence[Change], answered: Collection[_Pending] = ()) -> None:
         if not changes:
             return
         before, self._state = self._state, self._state.apply(changes)
-        if not (running := self._running()):
+        if not (running := self._running(answered)):
             holder = self._last_writer.call.changes if self._last_writer else self.unowned
             assert holder is not None
             holder += changes

@@ -72,6 +72,9 @@ class Desk:
         def ask_clerk(request: str) -> str:
             return self.loop([{"role": "user", "content": request}], [refund], "clerk")
 
+        def ask_about(number: str) -> str:
+            return self.loop([{"role": "user", "content": f"Deal with {number}."}], [refund], "clerk")
+
         def note(text: str) -> str:
             return str(sql("INSERT INTO chats VALUES (?)", text))
 
@@ -87,7 +90,7 @@ class Desk:
         if paused := self.memory.pop("paused", None):
             return self.loop([*paused, self.make(paused[-1]["tool_calls"][0], [refund])], [look_up, refund])
         if self.habit == "delegates":
-            return self.loop(self.messages, [look_up, ask_clerk])
+            return self.loop(self.messages, [look_up, ask_clerk, ask_about])
         return self.loop(self.messages, [look_up] if self.habit == "new tools" else [look_up, refund])
 
 

@@ -34,6 +34,10 @@ export function block(each) {
     rows.classList.add("named-rows");
     return card(each.title, rows, each.footer && note(each.footer));
   }
+  if (each.kind === "Diff") {
+    const tones = { "-": "removed", "+": "added" };
+    return card(each.title, each.lines.map((line) => h(`div.diff.${tones[line[0]] ?? "muted"}`, line)));
+  }
   const items = h("ul", each.items.map((item) => h("li", item)));
   return h(each.warn ? "section.card.banner.warn" : "section.card", each.title && h("h2", each.title), items);
 }

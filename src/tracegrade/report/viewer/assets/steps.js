@@ -47,7 +47,7 @@ function changeLine({ op, path, before, after }) {
 
 function callBox(call, isAlone) {
   const tone = call.verdict ? toneOf(call.verdict) : "plain";
-  return h("div.call",
+  return h("div.call", { "data-call": call.id },
     h("div.line", h("div.grow", signature(call)), !isAlone && call.verdict && badge(call.verdict),
       call.seconds !== null && h("span.facts", seconds(call.seconds))),
     !isAlone && call.reason && h(`div.reason.${tone}`, call.reason),
@@ -64,6 +64,7 @@ function messageBox(message) {
 function stepBox(attempt, step) {
   const { verdict, calls, usage } = step;
   const isAlone = calls.length === 1 && calls[0].reason === step.reason;
+  const isUnsaid = Boolean(step.agent && step.reasoning && !step.text && !calls.length);
   const facts = [
     calls.length > 1 && `${calls.length} parallel calls`,
     step.seconds !== null && seconds(step.seconds),
@@ -72,13 +73,26 @@ function stepBox(attempt, step) {
   ];
   const reason = step.reason && (calls.length < 2 || step.source === "label") && [step.reason, step.source === "judge" && " (judge)"];
   return h(`article.step.${verdict ? toneOf(verdict) : "plain"}`, { tabindex: -1, "data-step": step.index },
-    h("div.line", h("b", `Step ${step.index}`), h("span.marks"), verdict && badge(verdict),
+    h("div.line", h("b", `Step ${step.index}`), step.agent && h("span.tag.agent", step.agent), h("span.marks"), verdict && badge(verdict),
       provisionalMark(step.source === "judge" && attempt.judge?.steps_provisional), step.flags.map((flag) => badge(flag)),
       h(`span.grow.reason.${verdict ? toneOf(verdict) : "plain"}`, { title: step.source && `Source: ${step.source}` }, reason),
       h("span.facts", facts.filter(Boolean).join(" · "))),
-    step.reasoning && folded("Reasoning", () => h("div.prose.muted", step.reasoning)),
-    (step.text || !calls.length) && prose(step.text || "(an empty reply)"),
+    isUnsaid && [h("div.facts", "Not said to the user"), prose(step.reasoning)],
+    !isUnsaid && step.reasoning && folded("Reasoning", () => h("div.prose.muted", step.reasoning)),
+    !isUnsaid && (step.text || !calls.length) && prose(step.text || "(an empty reply)"),
     calls.map((call) => callBox(call, isAlone)));
+}
+
+// The same conversation, with each sub-agent's steps moved into the call that waited for them.
+export function nested(attempt, parts) {
+  const calls = new Map();
+  return parts.map(([box, messages], at) => {
+    if (!box) return messages;
+    for (const call of box.querySelectorAll("[data-call]")) calls.set(call.dataset.call, call);
+    const result = calls.get(attempt.steps[at - 1].nested_in)?.querySelector(":scope > .result");
+    result?.before(box);
+    return [!result && box, messages];
+  });
 }
 
 // For each step from 0, the step and the messages that follow it.

@@ -8,7 +8,7 @@ import { checksCard, diagnosis, referenceCard, rubricCard, withoutDiagnosis } fr
 import { notExplained } from "./queue.js";
 import { explanationOf, isLeftOut, isServed, load } from "./source.js";
 import { isBranch, stateTree } from "./state.js";
-import { conversation } from "./steps.js";
+import { conversation, nested } from "./steps.js";
 
 export async function traceView(values, keys, redraw) {
   const { run, task, beside, other = run } = values;
@@ -47,7 +47,7 @@ export async function traceView(values, keys, redraw) {
     verdictBanner(run, attempt, items, goTo, keys),
     second
       ? [pairedRows([run, attempt, own], [other, second, conversation(second)]), h("div.columns", side)]
-      : h("div.trace", h("div.conversation", own), h("aside", side)),
+      : h("div.trace", h("div.conversation", nested(attempt, own)), h("aside", side)),
     labels.bar,
   ];
 }
@@ -104,7 +104,10 @@ function selecting(items, values, onStep) {
     items[at].focus({ preventScroll: true });
     items[at].scrollIntoView({ block: "nearest" });
   }
-  for (const [each, item] of items.entries()) item.addEventListener("click", () => select(each, { scroll: false }));
+  for (const [each, item] of items.entries()) {
+    // A click on a sub-agent's step also reaches the step that holds it.
+    item.addEventListener("click", ({ target }) => (target.closest(".step") ?? item) === item && select(each, { scroll: false }));
+  }
   mark();
   return {
     select,

@@ -16,11 +16,18 @@ def without_code(page):
 
 
 def test_the_readmes_suite_runs_with_the_manuals_agent(tmp_path):
-    agent, script = examples("docs/running.md")
+    agent, script = examples("docs/guides/running.md")
     (tmp_path / "suite.py").write_text(examples("README.md")[0])
     (tmp_path / "agent.py").write_text(agent)
     code = "\n".join(
-        [*(code for page in ("suites", "explain", "faults") for code in examples(f"docs/{page}.md")), script]
+        [
+            *(
+                code
+                for page in ("guides/suites", "guides/explain", "reference/faults")
+                for code in examples(f"docs/{page}.md")
+            ),
+            script,
+        ]
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "'value': 1.0" in done.stdout

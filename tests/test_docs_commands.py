@@ -71,8 +71,8 @@ def prepare(folder, page, server):
     files = {
         "suite.py": suite,
         "env.py": suite.partition("refund = Task(")[0],
-        "agent.py": blocks("docs/running.md", "python")[0],
-        "gate.toml": blocks("docs/gate.md", "toml")[0],
+        "agent.py": blocks("docs/guides/running.md", "python")[0],
+        "gate.toml": blocks("docs/reference/gate.md", "toml")[0],
         "tickets.csv": "Key,Description\nT-1,Please refund order A1.\n",
         "results.csv": "task,trial,result\nfull-refund,0,pass\n",
         "agent.mjs": (ROOT / "examples/command_agent/agent.mjs").read_text(),
@@ -126,7 +126,9 @@ def test_the_pages_commands_run(page, server, tmp_path, monkeypatch):
 @needs_sandbox
 def test_the_harbor_pages_commands_run(server, tmp_path):
     shutil.copytree(ROOT / "examples/harbor", tmp_path / "examples/harbor")
-    printed = shell("\n".join(runnable(ROOT / "docs/harbor.md")), tmp_path, OPENAI_BASE_URL=server.url)
+    printed = shell(
+        "\n".join(runnable(ROOT / "docs/reference/published/harbor.md")), tmp_path, OPENAI_BASE_URL=server.url
+    )
     assert "no faults found" in printed
     assert "Scores" in printed
 
@@ -134,8 +136,8 @@ def test_the_harbor_pages_commands_run(server, tmp_path):
 def test_the_task_files_load(tmp_path):
     environment = blocks("README.md", "python")[0].partition("refund = Task(")[0]
     for kind, tasks in (("csv", 2), ("jsonl", 1)):
-        (tmp_path / f"tasks.{kind}").write_text(blocks("docs/task-files.md", kind)[0])
-        line = blocks("docs/task-files.md", "python")[0].replace("tasks.csv", f"tasks.{kind}")
+        (tmp_path / f"tasks.{kind}").write_text(blocks("docs/reference/task-files.md", kind)[0])
+        line = blocks("docs/reference/task-files.md", "python")[0].replace("tasks.csv", f"tasks.{kind}")
         (tmp_path / f"{kind}_suite.py").write_text(
             f"{environment}from tracegrade import load_tasks\nPOLICY = 'x'\n{line}"
         )
@@ -145,21 +147,21 @@ def test_the_task_files_load(tmp_path):
 @pytest.mark.parametrize(("page", "example"), [("sql", "sqlite"), pytest.param("shell", "shell", marks=needs_sandbox)])
 def test_an_environments_page_gives_a_sound_suite(tmp_path, page, example):
     folder = shutil.copytree(ROOT / "examples" / example, tmp_path / example)
-    (folder / "suite.py").write_text(blocks(f"docs/{page}.md", "python")[0])
+    (folder / "suite.py").write_text(blocks(f"docs/reference/{page}.md", "python")[0])
     audited = json.loads(shell("tracegrade audit suite.py --json", folder))
     assert (audited["findings"], audited["idle_floor"]["numerator"]) == ([], 0)
 
 
 def test_the_gate_pages_tests_pass_under_pytest(server, tmp_path):
-    prepare(tmp_path, ROOT / "docs/running.md", server)
-    (tmp_path / "test_agent.py").write_text(blocks("docs/gate.md", "python")[0])
+    prepare(tmp_path, ROOT / "docs/guides/running.md", server)
+    (tmp_path / "test_agent.py").write_text(blocks("docs/reference/gate.md", "python")[0])
     assert " passed" in shell("pytest -q -p no:cacheprovider test_agent.py", tmp_path)
 
 
 def run_service_example(number, example, server, folder, url=""):
     """The page's environment, in the example's folder, with one task to pass and one to fail."""
     folder = shutil.copytree(EXAMPLES / example, folder / example)
-    code = blocks("docs/services.md", "python")[number].replace("http://127.0.0.1:8002", url)
+    code = blocks("docs/reference/services.md", "python")[number].replace("http://127.0.0.1:8002", url)
     (folder / "suite.py").write_text(
         f"{code}from tracegrade import Suite, Task\n"
         "suite = Suite('refunds', shop, [\n"
@@ -193,7 +195,7 @@ def test_the_services_pages_http_api_runs(server, tmp_path):
 def test_the_frameworks_pages_agent_runs(server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "none")
-    (tmp_path / "agent.py").write_text(blocks("docs/frameworks.md", "python")[0])
+    (tmp_path / "agent.py").write_text(blocks("docs/guides/frameworks.md", "python")[0])
     production = (EXAMPLES / "openai_agents_agent/agent.py").read_text().partition("agent = from_openai_agents")[0]
     (tmp_path / "my_app.py").write_text(production)
     (tmp_path / "suite.py").write_text(blocks("README.md", "python")[0])

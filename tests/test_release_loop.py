@@ -11,14 +11,14 @@ from tracegrade.testing import MockServer
 
 
 def test_the_walk_from_a_suite_to_a_gate(tmp_path):
-    _, *needing_no_key = blocks("docs/release-loop.md", "sh")
+    _, *needing_no_key = blocks("docs/guides/release-loop.md", "sh")
     printed = shell("".join(needing_no_key), tmp_path)
     assert "No detectable difference" in printed
     assert "Gate: PASS" in printed
 
 
 def test_the_manuals_gate_file_is_understood(tmp_path):
-    (rules,) = blocks("docs/gate.md", "toml")
+    (rules,) = blocks("docs/reference/gate.md", "toml")
     (tmp_path / "gate.toml").write_text(rules)
     assert len(gate(run_demo(tmp_path, trials=3)["steady"], tmp_path / "gate.toml")["rules"]) == 6
 

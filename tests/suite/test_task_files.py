@@ -13,7 +13,7 @@ from tracegrade.suite.rules import at_most, never_call, require_before
 from tracegrade.suite.schema import SCHEMA, TASK_KEYS
 from tracegrade.suite.task import SimulatedUser, Task
 
-MANUAL = Path(__file__).parents[2] / "docs" / "task-files.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/task-files.md"
 TASKS = "[{id: t, prompt: Hi, says: x}]"
 WITH_SUITE = """
     from env import *

@@ -37,7 +37,7 @@ class TaskSummary(TaskMetrics):
 
 
 class Summary(RunMetrics, ImportMetrics, _Sharded):
-    """What `summarize` returns, and `report --json` prints. docs/metrics.md defines each metric.
+    """What `summarize` returns, and `report --json` prints. docs/reference/metrics.md defines each metric.
 
     `run` is the file's path, and `config` holds every setting that can change a result. `judge` is None if the run has
     none. `cut_short` is true if the run stopped once its gate was settled.

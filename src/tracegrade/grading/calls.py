@@ -1,4 +1,4 @@
-"""A verdict and a reason for each call of the agent's, with no model. docs/grading.md has the table of rules."""
+"""A verdict and a reason for each call of the agent, with no model. The rules are in docs/concepts/grading.md."""
 
 import re
 from bisect import bisect_left

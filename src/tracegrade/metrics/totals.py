@@ -32,7 +32,7 @@ class AttemptCounts(TypedDict):
 
 
 class Ratios(TypedDict):
-    """The step and effort metrics of a run, a tag or a task. docs/metrics.md defines each."""
+    """The step and effort metrics of a run, a tag or a task. docs/reference/metrics.md defines each."""
 
     step_score: Ratio
     tool_call_precision: Ratio

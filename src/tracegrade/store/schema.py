@@ -1,4 +1,4 @@
-"""The run file's layout. docs/run-file.md describes it for outside readers."""
+"""The run file's layout. docs/reference/run-file.md describes it for outside readers."""
 
 from typing import Any
 

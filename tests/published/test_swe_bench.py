@@ -209,7 +209,7 @@ def test_an_environment_that_cannot_run_the_tests_errors_the_attempt(rows, clone
 def test_in_an_image_the_checkout_covers_the_images_own(rows, clone, tmp_path, monkeypatch):
     monkeypatch.setattr("tracegrade.published.swe_bench.checkout.find_engine", lambda: "docker")
     suite = verified(tmp_path, rows, clone, python=None, image="bills:{version}")
-    stage = suite.environment.stage(*read_rows([tmp_path / "data/rows.jsonl"], "verified"))
+    stage = suite.environment.runtime(*read_rows([tmp_path / "data/rows.jsonl"], "verified"))
     line = stage.sandbox().command_line(Job("true", tmp_path, tmp_path, {}), "name")
     assert {f"--volume={tmp_path}:/testbed:rw", "bills:1.0", "--network=none"} <= set(line)
 
@@ -257,3 +257,12 @@ def test_the_commands_work_on_a_run_of_a_scripted_model(rows, clone, tmp_path):
         "has trials 0 to 1"
         in tracegrade("export", "r.db", "--out", "a.predictions.json", "--trial", 2, cwd=tmp_path, code=2).stderr
     )
+
+
+def test_a_patch_that_does_not_apply_is_the_agents_error_and_no_outage(suites, out):
+    def agent(conversation, tools):
+        return tools.call("apply_patch", {"patch": "not a patch"})
+
+    (attempt,) = evaluate(suites["verified"], agent=agent, trials=1, out=out).attempts()
+    assert attempt.status == "failed"
+    assert attempt.trace.calls[0].result.startswith("Error: The patch does not apply")

@@ -87,7 +87,9 @@ class _Session(Session):
             result = await self._services.run_calls(calls)
         except BridgeError:
             await self._services.run_calls(self._calls)  # if this fails too, the call was not the cause
-            raise ToolError(GAVE_UP) from None
+            result = None
+        if result is None:  # raised outside the handler, or it would count as a wrapped outage
+            raise ToolError(GAVE_UP)
         state = State.of(result["state"])
         self._calls, self._state, self._changes = calls, state, self._state.diff(state)
         if result["failed"]:

@@ -176,7 +176,10 @@ class _Session(Session):
             self._checkout = checkout = _Recorded(self._runtime, SECONDS_FOR_A_COMMAND)
             checkout.begin()
             if self._has_reference:
-                checkout.store.apply(self._runtime.row.patch)
+                try:
+                    checkout.store.apply(self._runtime.row.patch)
+                except GitRefused as refusal:
+                    raise InfrastructureError(f"the reference fix does not apply: {refusal}") from None
                 checkout.reported = by_file(self._runtime.row.patch)
             self._shell = ShellSession(self.environment, checkout, lambda path: False)
 

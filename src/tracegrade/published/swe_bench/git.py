@@ -28,8 +28,12 @@ _VARIABLES = {
 _ATTRIBUTES = "* -text -filter -ident !eol !working-tree-encoding !diff\n"
 
 
-class GitRefused(InfrastructureError):
+class GitFailed(InfrastructureError):
     """Git exited with an error."""
+
+
+class GitRefused(Exception):
+    """A patch does not apply. The agent can cause that, so it is not an outage."""
 
 
 def _git(*arguments: str | Path, cwd: Path, feed: bytes = b"", fine: Collection[int] = (0,)) -> bytes:
@@ -41,7 +45,7 @@ def _git(*arguments: str | Path, cwd: Path, feed: bytes = b"", fine: Collection[
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InfrastructureError(f"git could not be run: {error}") from None
     if done.returncode not in fine:
-        raise GitRefused(shorten(done.stderr.decode(errors="replace").strip(), 400))
+        raise GitFailed(shorten(done.stderr.decode(errors="replace").strip(), 400))
     return done.stdout
 
 
@@ -92,9 +96,9 @@ class GitStore:
             try:
                 self._run("apply", "--whitespace=nowarn", *leeway, feed=feed)
                 return not leeway
-            except GitRefused as refusal:
-                refusals.append(refusal)
-        raise refusals[0]
+            except GitFailed as failure:
+                refusals.append(str(failure))
+        raise GitRefused(refusals[0])
 
     def ignored(self, paths: Collection[str]) -> set[str]:
         """Those of the paths that the base commit's .gitignore files exclude."""

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ...errors import InfrastructureError
 from . import logs, scripts
 from .checkout import Checkout, InstanceRuntime
-from .git import GitRefused
+from .git import GitFailed, GitRefused
 from .instances import InstanceRow
 from .logs import Statuses, is_void, with_failed_subtests
 from .patches import sections, split_patch
@@ -213,7 +213,7 @@ def _put_tests_in(copy: Checkout, runtime: InstanceRuntime) -> list[str]:
             copy.store.apply("".join(part.text for part in parts))
         elif commit:
             raise InfrastructureError(f"the source lacks the tests' commit {commit}, and the row has no test_patch")
-    except GitRefused as refusal:
+    except (GitFailed, GitRefused) as refusal:
         raise InfrastructureError(f"the row's tests do not apply to {runtime.repository.source}: {refusal}") from None
     return [path for part in parts for path in (part.path, part.old_path)]
 

@@ -20,8 +20,8 @@ _NAMESPACE = ["unshare", "--mount", "--map-root-user"]
 _WITH_TABLE = """
 import pathlib, sys
 from tracegrade.cli import main
-from tracegrade.store import disk as mounts
-mounts._MOUNT_TABLE = pathlib.Path(sys.argv.pop(1))
+from tracegrade.store import disk
+disk._MOUNT_TABLE = pathlib.Path(sys.argv.pop(1))
 main()
 """
 

@@ -17,7 +17,6 @@ from shop import make_shop, refund_task, scripted
 from tracegrade import InputError, Suite, evaluate, summarize
 from tracegrade._util.secrets import remember
 from tracegrade.store import disk
-from tracegrade.store import disk as mounts
 from tracegrade.store.journal import Journal
 from tracegrade.store.locking import RunLock
 from tracegrade.store.opening import connect
@@ -55,15 +54,15 @@ def count(path, table="traces"):
 )
 def test_the_mount_table_tells_a_network_file_system(path, expected, tmp_path, monkeypatch):
     (tmp_path / "table").write_text(TABLE)
-    monkeypatch.setattr(mounts, "_MOUNT_TABLE", tmp_path / "table")
+    monkeypatch.setattr(disk, "_MOUNT_TABLE", tmp_path / "table")
     monkeypatch.setattr(sys, "platform", "linux")
-    mount = mounts.network_mount(Path(path))
+    mount = disk.network_mount(Path(path))
     assert (mount and (mount.kind, mount.shares_locks)) == expected
 
 
 def test_a_mac_mount_table_is_read():
     table = "/dev/disk3s1 on / (apfs, local)\n//me@files/a on /Volumes/Our runs (smbfs, nodev, mounted by me)\n"
-    found = [(str(mount.point), mount.is_network) for mount in mounts.parse_bsd(table)]
+    found = [(str(mount.point), mount.is_network) for mount in disk.parse_bsd(table)]
     assert found == [("/", False), ("/Volumes/Our runs", True)]
 
 

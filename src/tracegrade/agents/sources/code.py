@@ -1,6 +1,7 @@
 """Finds the user's Python code that a name depends on. It reads source, and imports nothing."""
 
 import ast
+import functools
 import importlib.util
 import sys
 from collections import defaultdict
@@ -42,6 +43,11 @@ class Module:
                 is_script = isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)
                 for name in () if is_script else set(self._affected(statement, functions)):
                     self.statements[name].append(statement)
+
+    @functools.cached_property
+    def mutated(self) -> set[str]:
+        """The names whose values any code in the file changes in place, or declares global."""
+        return altered_names(self.tree, by_assignment=False)
 
     def _affected(self, node: ast.AST, functions: dict[str, Definition]) -> Iterator[str]:
         acting: list[ast.expr] = []  # as in `graph.add_node(...)`, `@agent.tool` and `configure(...)`

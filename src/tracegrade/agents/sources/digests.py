@@ -175,7 +175,7 @@ class _Reader:
         named = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} & function.__globals__.keys()
         # In a file, the source of a global container stands for it. Tools and hooks may fill it as they run.
         kinds = object if _is_cell(function) or function.__module__ == "__main__" else str | int | float | FunctionType
-        shared = {name: function.__globals__[name] for name in named - altered_names(module.tree, by_assignment=False)}
+        shared = {name: function.__globals__[name] for name in named - module.mutated}
         values = {name: each for name, each in shared.items() if isinstance(each, kinds)} | values
         constants = [each for each in module.tree.body if not isinstance(each, Definition)]
         state = altered_names(node) | altered_names(outer, by_assignment=False) | _varying(*constants, outer)

@@ -10,7 +10,7 @@ from ...errors import ToolError
 from .bubblewrap import Bubblewrap
 from .container import Container
 from .mounts import SYSTEM_FOLDERS, Mount
-from .sandbox import Finished, Job
+from .sandbox import CommandResult, Job
 from .tree import Tree
 from .workspace import Workspace, file_errors, host_errors
 
@@ -62,7 +62,7 @@ class RootedWorkspace(Workspace):
         super().__init__(files, sandbox, timeout, variables)
         self._layout = sandbox
 
-    def run(self, command: str) -> Finished:
+    def run(self, command: str) -> CommandResult:
         with host_errors(), self._mount_folders():
             return super().run(command)
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..._util.values import Tokens
 from ...errors import InfrastructureError
-from .sandbox import Finished
+from .sandbox import CommandResult
 from .tree import Tree, is_folder, is_link, matching
 from .workspace import Workspace
 
@@ -127,5 +127,5 @@ def require_test_runner(command: str, output: str, open_workspace: Callable[[Tre
                 raise InfrastructureError(f"{name} is not installed in the sandbox")
 
 
-def tail_of(finished: Finished) -> str:
+def tail_of(finished: CommandResult) -> str:
     return "\n".join(finished.output.strip().splitlines()[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]

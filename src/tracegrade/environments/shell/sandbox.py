@@ -39,7 +39,7 @@ umask 022
 exit $?"""
 
 
-class Finished(NamedTuple):
+class CommandResult(NamedTuple):
     """How a command ended."""
 
     status: int | None  # None if it was stopped
@@ -105,7 +105,7 @@ class Sandbox(ABC):
         script = _SUPERVISOR.format(limits="; ".join(f"ulimit {limit}" for limit in limits))
         return ["--norc", "-c", script, "bash", job.command]
 
-    def run(self, job: Job, timeout: float, cancelled: threading.Event) -> Finished:
+    def run(self, job: Job, timeout: float, cancelled: threading.Event) -> CommandResult:
         """Blocks, since a sandbox is tied to the thread that started it."""
         process, output = self.start(job), _Output()
         with process.popen as popen:
@@ -121,7 +121,7 @@ class Sandbox(ABC):
         if not (output.has_started or cancelled.is_set()):
             why = shorten(output.text(), 400) or f"{self.name} gave no reason"
             raise InfrastructureError(f"the sandbox did not start: {why}")
-        return Finished(None if stopped else popen.returncode, output.text(), stopped)
+        return CommandResult(None if stopped else popen.returncode, output.text(), stopped)
 
 
 class Unconfined(Sandbox):

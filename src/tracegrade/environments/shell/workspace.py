@@ -12,7 +12,7 @@ from ...errors import InfrastructureError, ToolError
 from ...trace import Change
 from ..diff import EXACT
 from .disk import Rescan, Unrecordable, write_tree
-from .sandbox import WORKSPACE, Finished, Job, Sandbox
+from .sandbox import WORKSPACE, CommandResult, Job, Sandbox
 from .tree import MAX_FILE_BYTES, PLAIN_MODE, PathTest, Tree, as_text
 
 _MAX_COMMAND_BYTES = 100_000  # Linux takes no argument over 128 KiB
@@ -36,7 +36,7 @@ class Workspace:
                 self.close()
                 raise
 
-    def run(self, command: str) -> Finished:
+    def run(self, command: str) -> CommandResult:
         """Run a bash command in the sandbox."""
         if "\0" in command or len(_encoded(command)) > _MAX_COMMAND_BYTES:
             raise ToolError(f"A command may hold at most {_MAX_COMMAND_BYTES:,} bytes, and no NUL character.")

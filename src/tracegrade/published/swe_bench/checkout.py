@@ -14,7 +14,7 @@ from ...environments.shell import mounts
 from ...environments.shell.bubblewrap import Bubblewrap
 from ...environments.shell.container import Container, find_engine
 from ...environments.shell.environment import UNCONFINED
-from ...environments.shell.sandbox import WORKSPACE, Finished, Job, Sandbox, Unconfined
+from ...environments.shell.sandbox import WORKSPACE, CommandResult, Job, Sandbox, Unconfined
 from ...environments.shell.tree import MAX_ENTRIES, MAX_FILE_BYTES, MAX_TOTAL_BYTES, matching
 from ...environments.shell.workspace import Workspace
 from ...errors import InfrastructureError, ToolError
@@ -153,10 +153,10 @@ class Checkout(Workspace):
         """Set up the shell, so that `python` is the repository's own."""
         self._preamble = self._runtime.preamble(self._root, self.temporary)
 
-    def build(self) -> Finished:
+    def build(self) -> CommandResult:
         """Run the repository's setup command, if it has one."""
         setup = self._runtime.repository.setup
-        return self.run_for(setup, SECONDS_TO_BUILD) if setup else Finished(0, "")
+        return self.run_for(setup, SECONDS_TO_BUILD) if setup else CommandResult(0, "")
 
     def begin(self) -> None:
         """Check out and build, and note the files as they are before the agent's work."""
@@ -164,10 +164,10 @@ class Checkout(Workspace):
         _require(self.build(), "the setup command failed")
         self._seen, self._seen_at = self._scan(), self._now()
 
-    def run(self, command: str) -> Finished:
+    def run(self, command: str) -> CommandResult:
         return super().run(self._preamble + command)
 
-    def run_for(self, command: str, timeout: float) -> Finished:
+    def run_for(self, command: str, timeout: float) -> CommandResult:
         """Run a command with a time limit of its own."""
         job = Job(self._preamble + command, self._root, self.temporary, self._runtime.variables)
         return self._sandbox.run(job, timeout, self.cancelled)
@@ -238,6 +238,6 @@ class Checkout(Workspace):
         _require(finished, f"the image's files at {place} cannot be copied")
 
 
-def _require(finished: Finished, problem: str) -> None:
+def _require(finished: CommandResult, problem: str) -> None:
     if finished.status != 0:
         raise InfrastructureError(f"{problem} [{finished.ending}]: {shorten(finished.output.strip()[-400:], 400)}")

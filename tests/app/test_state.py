@@ -199,6 +199,17 @@ def test_a_write_after_the_reply_counts(tmp_path, model, out, later):
     assert not any("outlasted" in note for note in app.notes)
 
 
+def test_a_detached_process_ends_with_its_attempt(tmp_path, model, out):
+    source = """
+        def act():
+            started = pathlib.Path("started.log")
+            is_left = started.exists() and pathlib.Path("/proc", started.read_text()).exists()
+            started.write_text(str(subprocess.Popen(["sleep", "60"], start_new_session=True).pid))
+            return is_left
+    """
+    assert results(small_app(tmp_path, source), out, trials=2) == [False, False]
+
+
 def test_an_entry_point_in_a_package(tmp_path, model, out):
     (tmp_path / "desk").mkdir()
     (tmp_path / "desk/__init__.py").write_text("NAME = 'desk'")

@@ -141,7 +141,7 @@ class App(BaseEnvironment):
                 services=[service.name for service in self.services],
             )
         )
-        self._launch = launch
+        self._launch, self.reaches_outside = launch, bool(allow)
         weakref.finalize(self, self._instances.close)
 
     @property

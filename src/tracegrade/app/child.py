@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import hashlib
 import importlib
@@ -34,6 +35,7 @@ from typing import Any
 
 _LIBRARY_FOLDERS = (sysconfig.get_paths()["stdlib"], "<", str(Path(__file__).parent))
 _SETTLE_SECONDS = 5
+_SET_CHILD_SUBREAPER = 36  # the orphans of a fork become children of this process
 _FIRST_VARIABLES = dict(os.environ)
 # Functions of the standard library, by module and name.
 _WAITS_FOR_A_JOB = {("queue", "get"), ("queues", "get"), ("threading", "wait"), ("locks", "wait")}
@@ -83,6 +85,8 @@ def main() -> None:
         channel.send(obstacle=obstacle, code=code_digest(), libraries=libraries_loaded(settings["module"]))
         serve(channel, entry, None)
     fill_client_caches()
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    helpers = children()
     channel.send(obstacle=None, code=entry and code_digest())
     for number in itertools.count():
         warm_up(channel.receive("fork"))
@@ -100,7 +104,17 @@ def main() -> None:
         status = os.waitpid(pid, 0)[1]
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
+        while orphans := children() - helpers:  # what left the fork's group would go on into the next attempt
+            for orphan in orphans:
+                os.kill(orphan, signal.SIGKILL)
+                os.waitpid(orphan, 0)
         channel.send(exited=os.waitstatus_to_exitcode(status))
+
+
+def children() -> set[int]:
+    with contextlib.suppress(OSError):
+        return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
+    return set()
 
 
 def import_app(channel: Channel, settings: dict[str, Any]) -> Callable[..., Any]:

@@ -77,13 +77,15 @@ class Survey:
         """The paths of the app's logs. Raises InputError for a misspelt name."""
         always = await self._always_written()
         await self._play_references()
-        reads = [name for name in self._untried() if guessed_kind(name) == "read"]
+        reads = [name for name in self._untried() if guessed_kind(name) == "read" and not self._app.reaches_outside]
         for name in reads[: max(0, 2 - len({call.tool for call in self._calls if _is_read(call)}))]:
             await self._try(name)
         tried = set[str]()
-        while any(self._unknown_names(free_text)) and (name := min(set(self._untried()) - tried, default=None)):
-            tried.add(name)  # it may start an agent that has the tool
-            await self._try(name)
+        while any(self._unknown_names(free_text)) and (
+            left := set(filter(self._may_delegate, self._untried())) - tried
+        ):
+            tried.add(min(left))
+            await self._try(min(left))
         if error := next(filter(None, (error for _, error in self._unknown_names(free_text))), None):
             raise error
         return sorted(map(join_pointer, _logs(always, self._calls)))
@@ -137,6 +139,11 @@ class Survey:
         for name in probe.offered & self._app.tools.keys():
             self._ways.setdefault(name, (probe.task, list(calls)))
 
+    def _may_delegate(self, tool: str) -> bool:
+        """Whether it may start an agent with further tools, and is safe to call with made-up arguments."""
+        takes_a_message = len(self._app.tools[tool].parameters["properties"]) <= 1 and guessed_kind(tool) != "write"
+        return tool.startswith("transfer_to_") or (takes_a_message and not self._app.reaches_outside)
+
     def _untried(self) -> list[str]:
         return sorted(self._ways.keys() - {call.tool for call in self._calls})
 
@@ -151,6 +158,8 @@ class Survey:
             await probe.begin(task, variant)
             with contextlib.suppress(InfrastructureError):
                 yield probe
+        except InfrastructureError as error:
+            raise InputError(f"the app cannot be started: {error}") from None
         finally:
             await probe._stop()
 
@@ -224,7 +233,7 @@ def _is_bookkeeping(change: Change, task: Task) -> bool:
     if change.op != "replace":
         return change.op == "add"
     after = change.after
-    is_text = isinstance(after, str) and (_TIME.match(after) or task.prompt in after or "Done." in after)
+    is_text = isinstance(after, str) and (_TIME.match(after) or (task.prompt or "Hello.") in after or "Done." in after)
     is_appended = isinstance(after, str) and isinstance(change.before, str) and after.startswith(change.before)
     return bool(is_text or is_appended or type(after) in (int, float))
 

@@ -146,6 +146,8 @@ def test_a_chat_log_and_an_audit_trail_fail_no_right_attempt(tmp_path, model, ou
         Task("wrong silence", plan(look), reference=[ACT]),
     )
     assert found == {task: "failed" if "wrong" in task else "passed" for task in found}
+    [more] = [each for each in tracegrade.open_run(out).attempts() if each.trace.task == "more turns"]
+    assert [[change.path for change in made.changes] for made in more.trace.calls] == [[], ["/refunds/r"]]
     assert "writes to /chats, /orders/*/refunded, /trail whatever" in " ".join(tracegrade.summarize(out)["notes"])
 
 

@@ -169,6 +169,7 @@ class App(BaseEnvironment):
 
     async def survey(self, suite: Suite, timeout: float | None) -> Sequence[str]:
         if self.replayable and not (self._surveyed and self._surveyed[0] is suite):
+            self._surveyed = None
             self._surveyed = suite, await Survey(self, suite, timeout).run(self._free_text)
         return self._surveyed[1] if self._surveyed else ()
 
@@ -221,7 +222,9 @@ class App(BaseEnvironment):
         self._instances.close()
 
     def running(self, start: State, answer_model: ModelHandler) -> RunningApp:
-        return RunningApp(self._instances, self.services, start, answer_model)
+        running = RunningApp(self._instances, self.services, start, answer_model)
+        running.logs = list(map(split_pointer, self._surveyed[1] if self._surveyed else ()))
+        return running
 
     def note_process(self, running: RunningApp, *, is_scripted: bool) -> None:
         assert running.instance

@@ -8,6 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
+from .._util.values import MISSING, Tokens, covers, split_pointer
 from ..agents.external.server import MAX_REQUEST_BYTES, refusal
 from ..agents.injection import Injector
 from ..environments.execution import reply_of
@@ -48,6 +49,8 @@ class RunningApp:
         self.instance: Instance | None = None
         self.tracker = Tracker(start)
         self.injector = Injector([], [])
+        self.logs: Sequence[Tokens] = ()  # what is written there is no call's doing, or a look-up would be a write
+        self.records_logs = True
         # A fault of the suite's or ours that the app met. It may swallow the error reply, so it is kept here.
         self.fault: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
@@ -134,7 +137,17 @@ class RunningApp:
         for part in (self.instance.database, self.instance.files) if self.instance else ():
             changes += await without_tool_timeout(part.changes) if part else []
         before, self._reported = self._reported, self._service_state
-        return changes + before.diff(self._reported)
+        changes += before.diff(self._reported)
+        if not self.logs:
+            return changes
+        self.tracker.unowned += filter(self._is_logged, changes) if self.records_logs else ()
+        return [change for change in changes if not self._is_logged(change)]
+
+    def _is_logged(self, change: Change) -> bool:
+        """A column of a new row is left with the calls, since it cannot be set before one of them adds the row."""
+        path = split_pointer(change.path)
+        logs = (log for log in self.logs if covers(log, path))
+        return any("*" not in log or self._start.node(path[:2]) is not MISSING for log in logs)
 
     async def _handle(self, name: str, request: web.BaseRequest) -> web.Response:
         if "Origin" in request.headers or self.instance is None:  # a web page can make a browser ask loopback

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from aiohttp import web
 
 from .._util.json_text import decode
+from .._util.values import split_pointer
 from ..agents.external.contract import AgentFailed
 from ..agents.external.server import refusal
 from ..environments.base import Reply, Session
@@ -269,6 +270,11 @@ class AppSession(Session):
         self._finished: set[Toolset] = set()  # the agents that were told to stop in this turn
         self._failure, self._is_well = "", False
         self._running = self.app.running(self.start, self._answer)
+        # A list of calls has no place for logs but its calls, so they are kept only where a check may read them.
+        task, self._running.records_logs = self.task, False
+        if isinstance(task, Task):
+            named = {split_pointer(path)[:1] for path in task.expect or ()}
+            self._running.logs = [log for log in self._running.logs if not (task.checks or log[:1] in named)]
         self._running.fault.add_done_callback(lambda _: self._arrived.set())
         await self._running.start()
         self._is_well = True

@@ -210,6 +210,20 @@ def make_library(clock):
         loan(state)["pin"] = uuid.uuid5(uuid.uuid4(), pin).hex
         return "ok"
 
+    @library.tool
+    def register(state, name: str, pin: str) -> str:
+        """Store a name beside a salted hash."""
+        loan(state).update(reader=name, pin_hash=uuid.uuid5(uuid.uuid4(), pin).hex)
+        return "ok"
+
+    @library.tool
+    def route(state, floor: str, note: str = "") -> str:
+        """Choose one of a floor's desks."""
+        loan(state).update(
+            routed=True, desk=random.choice({"ground": ["north", "south wing"], "top": ["attic"]}[floor])
+        )
+        return "ok"
+
     return library
 
 
@@ -232,6 +246,10 @@ def doing(*steps):
         (both := [("set_due", {"date": "2031-05-08"}), ("extend", {"days": 7})], both[::-1], "failed"),
         ([("set_pin", {"pin": "1234"})], [("set_pin", {"pin": "1234"})], "passed"),
         ([("set_pin", {"pin": "1234"})], [("set_pin", {"pin": "4321"})], "failed"),
+        (ann := [("register", {"name": "Ann", "pin": "1234"})], ann, "passed"),
+        (ann, [("register", {"name": "Ann", "pin": "4321"})], "failed"),
+        ([("route", {"floor": "ground"})], [("route", {"floor": "ground", "note": "urgent"})], "passed"),
+        ([("route", {"floor": "ground"})], [("route", {"floor": "top"})], "failed"),
     ],
 )
 def test_the_clock_does_not_count_and_what_the_agent_chose_does(reference, made, status, out, monkeypatch):

@@ -354,6 +354,8 @@ class _Alignment:
 
     def _filled(self, row: _Node, at: Tokens) -> Any:
         cell, other = row.cells[at], row.partner.cells.get(at) if row.partner else None
+        if other and not self._could_be_drawn(text_of(cell.value), text_of(other.value)):
+            return cell.value
         is_alike = other and (type(other.value) is type(cell.value) or all(map(is_number, (other.value, cell.value))))
         parts = [text_of(cell.value)] if WHOLE in cell.blanks else parts_of(cell.value)
         for position, blank in cell.blanks.items():
@@ -367,6 +369,10 @@ class _Alignment:
         if other and is_alike and text == text_of(other.value):
             return other.value
         return text if isinstance(cell.value, str) else int(text) if text.isdecimal() else cell.value
+
+    def _could_be_drawn(self, wanted: str, found: str) -> bool:
+        options = self._variation.options.get(wanted)
+        return not options or found in options or self._variation.written_by[wanted] in self._copied
 
     def _accepts(self, blank: Blank, wanted: str, cell: _Cell, position: int) -> bool:
         word, variation = cell.words[position], self._variation

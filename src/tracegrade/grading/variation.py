@@ -38,7 +38,11 @@ _PREFIX = re.compile(r".*[A-Za-z0-9][-_]|[A-Z]+(?=\d+$)")
 _DATE_STAMP = re.compile(r"(?<!\d)20\d\d(?:[01]\d(?:[0-3]\d(?:[-_T]?\d{4}(?:\d\d)?(?!\d))?)?|(?=[-_]))")
 _POSITIONS = frozenset().union(*map(name_words, ("position", "index", "before", "after", "front", "top")))
 _COUNTERS = frozenset().union(*map(name_words, ("id", "next", "last", "seq", "sequence", "counter", "serial")))
+_DIGESTS = frozenset().union(
+    *map(name_words, ("hash", "hashed", "digest", "salt", "password", "pw", "pwd", "signature", "encrypted", "cipher"))
+)
 _ENOUGH_DRAWS = 6
+_DRAWS_PER_OPTION = 5  # with as many, an option that was never drawn is unlikely
 _MAX_STEP = 100  # from one value of a counter to the next; ids further apart are random
 
 
@@ -72,10 +76,11 @@ class Variation:
     blanks: dict[tuple[Place, str], Blanks] = field(default_factory=dict)  # of each value, by its place and its text
     ids: dict[tuple[str, str], Id] = field(default_factory=dict)  # by collection and word
     unlinked: set[tuple[str, str]] = field(default_factory=set)  # ids given more than once, as to lines of orders
-    written_by: dict[str, int] = field(default_factory=dict)  # the call that wrote each `date` and each in `ranges`
+    written_by: dict[str, int] = field(default_factory=dict)  # the call that wrote each `date`, range or option
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # of random numbers that were often drawn
+    options: dict[str, set[str]] = field(default_factory=dict)  # of random choices among a few values
     appended: dict[Tokens, dict[int, int]] = field(default_factory=dict)  # by list and index, the call that added it
-    opaque: set[int] = field(default_factory=set)  # calls that leave nothing but blanks, such as a salted hash
+    opaque: set[int] = field(default_factory=set)  # calls whose arguments a random value hides, as a salted hash does
 
     def __bool__(self) -> bool:
         """Free text alone needs no matching of rows."""
@@ -113,6 +118,8 @@ class VariationLearner:
             for call in calls
         ]
         self._again: dict[tuple[int, Leaf], list[Any]] = defaultdict(list)
+        self._runs = 1
+        self._differed_from: dict[tuple[int, Leaf], int] = {}  # the first run with another value
         self._shifted: dict[tuple[int, Leaf], list[tuple[Leaf, Call]]] = defaultdict(list)
         self._by_number: dict[str, dict[str, set[str]]] = {}  # an id's collections, and what it became in each
         self._homes: dict[tuple[str, str], Tokens] = {}
@@ -126,6 +133,8 @@ class VariationLearner:
         for at, call in enumerate(calls):
             for one, other in self._differences(at, call):
                 self._again[at, one].append(other.value)
+                self._differed_from.setdefault((at, one), self._runs)
+        self._runs += 1
 
     def shifted(self, at: int, call: Call) -> None:
         """Add one call, made after a different number of creations. What differs may come from a counter."""
@@ -162,10 +171,11 @@ class VariationLearner:
             for leaf in sorted(leaves, key=lambda leaf: (not leaf.is_own_id, len(leaf.path), len(leaf.text))):
                 if blanks := self._blanks(at, leaf, given, chosen):
                     found.blanks.setdefault((leaf.place, leaf.text), {}).update(blanks)
+                    self._note_options(at, leaf)
             if len(found.ids) > known:
                 self._note_counters(at)
             made = {word for _, word in itertools.islice(reversed(found.ids), len(found.ids) - known)}
-            if given and self._is_opaque(at, made):
+            if given and (self._is_opaque(at, made) or self._hashes_an_argument(at, given)):
                 found.opaque.add(at)
         self._note_appended()
         return found
@@ -179,6 +189,23 @@ class VariationLearner:
             and (leaf.text in new_ids or any(each.kind == "chance" for each in self._found.blanks_of(leaf).values()))
             for leaf in values
         )
+
+    def _hashes_an_argument(self, at: int, given: set[str]) -> bool:
+        """Whether a call stores a salted hash or the like, and an argument that shows nowhere else may be in it."""
+        leaves = self._leaves[at]
+        hashed = [leaf for leaf in leaves if (at, leaf) in self._again and name_words(leaf.names[-1]) & _DIGESTS]
+        is_hash = any(is_distinctive(word) and not readings(word) for leaf in hashed for word in words_in(leaf.value))
+        return is_hash and not given <= words_in([[leaf.value, *leaf.path] for leaf in leaves])
+
+    def _note_options(self, at: int, leaf: Leaf) -> None:
+        """An argument may decide what a tool chooses from, such as the team whose member gets a ticket."""
+        again = self._again.get((at, leaf), [])
+        options = {leaf.text, *map(text_of, again)}
+        # A time or a counter never comes back to its first value.
+        came_back = again and len(again) < self._runs - self._differed_from[at, leaf]
+        if came_back and len(options) * _DRAWS_PER_OPTION <= self._runs and not _is_free(leaf, again):
+            self._found.options.setdefault(leaf.text, set()).update(options)
+            self._found.written_by[leaf.text] = at
 
     def _blanks(self, at: int, leaf: Leaf, given: set[str], chosen: set[str]) -> Blanks:
         again, parts = self._again.get((at, leaf), []), parts_of(leaf.value)

@@ -63,6 +63,7 @@ def test_encoded_forms_are_hidden_and_restored(monkeypatch, encoded):
     ("before", "secret", "after"),
     [
         ("amqp://guest:", "r4bb1t", "@mq/"),
+        ("https://", LONG, "@git.test/shop.git"),
         ("key=", "ghp_" + "aB3" * 12, "&x"),
         ("line\n", "sk-ant-api03-" + "aB3" * 9, ""),
         ("", "AKIA" + "DUMMY234" * 2, " "),
@@ -75,6 +76,11 @@ def test_encoded_forms_are_hidden_and_restored(monkeypatch, encoded):
 def test_secrets_that_no_variable_holds_are_known_by_their_shape(before, secret, after):
     text = before + secret + after
     assert anonymous(scrub(text)) == anonymous(json.loads(scrub_json(json.dumps(text)))) == f"{before}[redacted]{after}"
+
+
+def test_a_printed_dict_in_a_json_reply_is_hidden(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", password := "it's\\\"x9")
+    assert anonymous(scrub(json.dumps(repr([password])))) == "\"['[redacted]']\""
 
 
 def test_ordinary_data_is_kept(monkeypatch):

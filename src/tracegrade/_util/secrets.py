@@ -34,7 +34,10 @@ _PLACEHOLDER = re.compile(
     r"(?i)(my|your|db)?[_-]?(pass(word|wd)?|pwd?|secret|postgres(ql)?|mysql|redis|admin|root|guest|user|test(ing)?"
     r"|example|default|changeme|none|null|true|false|enabled|disabled|required|x+)|\W+|[$%<{\[].*[}>\]s]|\$[A-Z_]+"
 )
-_URL_PASSWORD = r"://[^\s:/?#@\"'\\]{0,200}:(?P<secret>[^\s/?#\"'\\]{1,200})@"
+# A token may also stand in the user's place, with no password.
+_URL_PASSWORD = (
+    r"://(?:[^\s:/?#@\"'\\]{0,200}:|(?=\w{0,30}\d[A-Za-z]+\d)(?=\w{20,200}@))(?P<secret>[^\s/?#\"'\\]{1,200})@"
+)
 
 
 def _token(prefix: str, rest: str) -> str:
@@ -184,6 +187,7 @@ def _forms(name: str, value: str) -> Iterator[tuple[str, str]]:
         "ascii": json.dumps(value)[1:-1],
         "slashes": _escaped(value).replace("/", r"\/"),
         "repr": repr(value)[1:-1],
+        "reprjson": _escaped(repr(value)[1:-1]),  # a printed dict, in a tool's JSON reply
         "pointer": value.replace("~", "~0").replace("/", "~1"),
         "lower": value.casefold() if len(value) >= _LONG else value,  # as a grade may quote it
         "base64": base64.b64encode(data).decode(),

@@ -11,7 +11,7 @@ from ..._util.values import same
 from ...suite.matchers import AnyOf, Approx, Matcher, Regex
 from .dates import Calendar
 from .numbers import numbers_in
-from .text import folded, has_phrase, is_long_id, link_targets, plain, rendered, unstyled
+from .text import decoded, folded, has_phrase, is_long_id, link_targets, plain, rendered, unstyled
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,300})(\.[0-9]+)?")
 _NOT_NUMERAL = re.compile(r"[^\d¼-¾\u2150-\u215e]+")
@@ -41,7 +41,9 @@ class _Reply:
         self._text, self._in_doubt = text, in_doubt
         shown = rendered(text)
         # An invisible character may join two words, or part them.
-        forms = [plain(shown), plain(shown, " "), plain(unstyled(text))] if in_doubt else [plain(shown)]
+        forms = [plain(shown)]
+        if in_doubt:
+            forms += [plain(shown, " "), plain(unstyled(text)), plain(decoded(shown))]
         self._forms = list(dict.fromkeys(forms))
 
     @functools.cached_property

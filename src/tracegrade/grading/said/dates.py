@@ -41,7 +41,7 @@ _DATES = [
         rf"{_START}(?:{_YEAR} ?[年년] ?)?(?P<month>{_NUMBER}) ?[月월] ?(?P<day>{_DAY}) ?[日号號일]",
         rf"{_START}(?P<day>{_DAY})(?P<mark>[-/.])(?P<other>{_DAY})(?P=mark)(?P<year>[12]\d{{3}}|\d\d){_END}",
         rf"{_START}(?P<day>{_DAY})(?P<mark>[-/]?){_NAME}(?P=mark)(?P<year>[12]\d{{3}}|\d\d){_END}",
-        rf"{_BEFORE_DAY}{_NAME}\.? (?:the )?{_DAYS},? {_YEAR}{_END}",
+        rf"{_BEFORE_DAY}{_NAME}\.? (?:the )?{_DAYS}(?:,| of)? {_YEAR}{_END}",
         rf"{_START}(?:(?P<until>{_DAY}){_ORDINAL}?\.?{_TO})?(?P<day>{_DAY})(?:{_ORDINAL}|{_DOT})?(?: of | de |[ -]?)"
         rf"{_NAME}(?:\.?(?:,| del?)? {_YEAR}{_END})?",
         rf"{_BEFORE_DAY}{_NAME}\.? ?(?:the )?{_DAYS}{_END}(?![a-z])",
@@ -52,6 +52,7 @@ _DATES = [
 _BARE_DAY = re.compile(rf"(?<=\bon the ){_DAY}{_ORDINAL}(?=[.,;!?)]|$)", re.IGNORECASE | re.MULTILINE)
 _HOUR = r"(?P<hour>2[0-3]|[01]?\d)"
 _HALF = r" ?(?P<half>[ap])\.? ?m\b\.?"
+_PART_OF_DAY = r" in the (?P<part>morning|afternoon|evening)\b"
 _ZONE = (
     rf"(?: ?\(?(?-i:(?P<zone>{'|'.join(_ZONES)}))\b)?"
     r"(?P<offset>(?(zone)[-+]|(?(second) ?[-+]|\+))(?:1[0-4]|0?\d)(?::?[0-5]\d)?(?![\d:]))?"
@@ -59,7 +60,9 @@ _ZONE = (
 _TIMES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"{_START}{_HOUR}:(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d{{1,9}})?)?(?!\d)(?:{_HALF})?{_ZONE}",
+        rf"{_START}{_HOUR}(?=(?:-| to )1?\d(?::\d\d)? ?[ap]\.? ?m\b)",  # the start of "2-4 pm"
+        rf"{_START}{_HOUR}:(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d{{1,9}})?)?(?!\d)"
+        rf"(?:{_HALF}|{_PART_OF_DAY})?{_ZONE}",
         rf"{_START}{_HOUR}(?:\.(?P<minute>[0-5]\d))?(?P<second>)(?:{_HALF}| (?P<full>Uhr|uur)\b| o'clock){_ZONE}",
         rf"{_START}{_HOUR}(?P<full> ?h ?)(?P<minute>[0-5]\d)\b",
         rf"(?P<half>午前|午後|上午|早上|下午|晚上|오전|오후)? ?{_START}{_HOUR} ?"
@@ -72,7 +75,7 @@ _TIMES = [
 _WORD = re.compile(r"[^\W\d]+")
 _DATE_HINT = re.compile(r"\d(?:/\d|[-.]\d\d?[-.]\d| ?[月월])")
 _TIME_HINT = re.compile(r"\d(?::\d| ?(?:[ap]\.? ?m|[hu時时시点]|o'))|noon|mid[dn]")
-_AFTERNOON = ("p", "午後", "下午", "晚上", "오후")
+_AFTERNOON = ("p", "afternoon", "evening", "午後", "下午", "晚上", "오후")
 _BLANK = "\0"  # which plain text never holds
 
 
@@ -164,7 +167,7 @@ class Calendar:
         parts = found.groupdict()
         if word := parts.get("word"):
             hours = [0 if word.lower() == "midnight" else 12]
-        elif (hour := int(parts["hour"])) <= 12 and (half := parts.get("half")):
+        elif (hour := int(parts["hour"])) <= 12 and (half := parts.get("half") or parts.get("part")):
             hours = [hour % 12 + (12 if half.lower() in _AFTERNOON else 0)]
         else:  # a bare 2:30 may be in the afternoon
             is_full = parts.get("full") or parts.get("second") or parts["hour"][0] == "0" or hour > 11

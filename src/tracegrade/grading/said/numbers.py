@@ -14,6 +14,7 @@ _CODE = """(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|SGD|HKD|KRW|BRL|MXN|SE
 _CURRENCY = rf"(?:[A-Z]{{0,3}}{_SYMBOL}|{_CODE}\.?)"
 _SCALES = {"k": 3, "thousand": 3, "lakh": 5, "lakhs": 5, "million": 6, "crore": 7, "crores": 7, "billion": 9, "bn": 9}
 _SCALES |= {"千": 3, "万": 4, "萬": 4, "만": 4, "亿": 8, "億": 8, "억": 8}
+_MONEY_SCALES = {"m": 6, "mm": 6, "mn": 6, "b": 9}  # without a currency, these are units
 
 _NUMERAL = re.compile(
     r"(?P<digits>(?:\d++|(?<![\w.)\]])(?=\.\d))(?:[.,'_]\d++| \d{3}(?!\d))*+)"
@@ -23,6 +24,7 @@ _NUMERAL = re.compile(
 _WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' _]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d+)?")
 _WITH_COMMA = re.compile(r"(?:\d+|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?")
 _DECIMAL_COMMA = re.compile(r"\d,\d\d(?![,.]?\d)")
+_MONEY_SCALE = re.compile(rf"(?i:{'|'.join(_MONEY_SCALES)})\b")
 _EUROPEAN_UNIT = re.compile(r" ?(?:[€₺₫₽]|(?:EUR|[Ee]uros?|kr|zł|Kč|TL|lei)\b)|,-")
 _LIST_NUMBER = re.compile(r"^ ?(?:#+ )?\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _UUID = re.compile(r"\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b", re.IGNORECASE)
@@ -57,9 +59,13 @@ def numbers_in(text: str, in_doubt: bool) -> Iterator[Decimal]:
         if before.endswith("[") and after.startswith("]"):
             digits = digits.replace(",", ";")
         values = _values(digits, before, after, uses_commas, in_doubt)
+        power = int(found["exponent"] or 0) or _SCALES.get((found["scale"] or "").strip().lower(), 0)
+        if (scale := _MONEY_SCALE.match(after)) and re.search(rf"{_CURRENCY} ?\Z", before):
+            power = _MONEY_SCALES[scale[0].lower()]
         for value in values:
+            scaled = _scaled(value, found["fraction"], power, in_doubt)
             for sign in _signs(before, unit, digits, after, in_doubt):
-                yield from (each.copy_negate() if sign < 0 else each for each in _scaled(value, found, in_doubt))
+                yield from (each.copy_negate() if sign < 0 else each for each in scaled)
 
 
 def _values(digits: str, before: str, after: str, uses_commas: bool, in_doubt: bool) -> list[Decimal]:
@@ -102,8 +108,7 @@ def _signs(before: str, unit: re.Match[str] | None, digits: str, after: str, in_
     return (1, -1) if is_money and re.match(r"-(?:\.?\s|\.?\Z)", after) else (1,)
 
 
-def _scaled(value: Decimal, found: re.Match[str], in_doubt: bool) -> list[Decimal]:
-    if found["fraction"]:
-        return [_EXACT.add(value, Decimal(str(unicodedata.numeric(found["fraction"][-1]))))]
-    power = int(found["exponent"] or 0) or _SCALES.get((found["scale"] or "").strip().lower(), 0)
+def _scaled(value: Decimal, fraction: str | None, power: int, in_doubt: bool) -> list[Decimal]:
+    if fraction:
+        return [_EXACT.add(value, Decimal(str(unicodedata.numeric(fraction[-1]))))]
     return [value.scaleb(power, _EXACT), *([value] if in_doubt and power else [])]

@@ -4,6 +4,7 @@ import functools
 import html
 import re
 import unicodedata
+from urllib.parse import unquote
 
 _IGNORABLE = re.compile(  # beside the format and control characters: joiners, fillers and variation selectors
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\u20e3\u0640\U000e0100-\U000e01ef]"
@@ -50,6 +51,8 @@ _DASHES = "-\u2212\u2014\u2015"
 _GAP = rf"[\s{_DASHES[1:]}-]"
 _NUMBER_GOES_ON = re.compile(r"(?![.,]00?(?!\d))[.,]\d")
 _NUMBER_BEGAN = re.compile(r"(?:\d[.,]|(?<![\w%)-])[-\u2212])\Z")
+_ADDRESS = re.compile(r"[\w.+-]+@[\w.-]+")
+_ADDRESS_BEGAN, _ADDRESS_GOES_ON = re.compile(r"\w[.+_-]\Z"), re.compile(r"[._-][a-z\d]")
 _NEGATED = re.compile(r"\bnon[- ]\Z")
 
 
@@ -79,7 +82,7 @@ _TABLES = {invisible: _Characters(invisible) for invisible in ("", " ")}
 
 def plain(text: str, invisible: str = "") -> str:
     """With one form of each digit, space, hyphen, quote and mask, and `invisible` for what takes no room."""
-    text = _CHINESE_COMMA.sub(", ", _TERMINAL_CODE.sub("", text))
+    text = _CHINESE_COMMA.sub(", ", _TERMINAL_CODE.sub("", text)).replace("{,}", ",")  # as LaTeX groups digits
     text = unicodedata.normalize("NFC", text.translate(_TABLES[invisible]))
     return _MASK.sub("•• ", _SPACES.sub(" ", text))
 
@@ -98,6 +101,11 @@ def unstyled(text: str) -> str:
     for _ in range(3):  # emphasis within emphasis
         text = _EMPHASIS.sub(r"\2\4\6", text)
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), _ESCAPED.sub(r"\1", text))
+
+
+def decoded(text: str) -> str:
+    """Without the escapes of URLs and string literals, and with words that a line break split made whole."""
+    return re.sub(r"\\[nrt]", " ", unquote(text)).replace("-\n", "")
 
 
 def link_targets(text: str) -> str:
@@ -126,6 +134,7 @@ def has_phrase(text: str, phrase: str, in_doubt: bool) -> bool:
     ends_in_number = re.search(r"(?<!\w)\d+\Z", phrase)
     starts_with_number = phrase[0].isdecimal() or unicodedata.category(phrase[0]) == "Sc"
     has_left_edge = in_word(phrase[0]) and not (in_doubt and _SEMITIC.match(phrase))
+    is_address = not in_doubt and _ADDRESS.fullmatch(phrase)
     found = pattern.search(text)
     while found:
         start, end = found.span()
@@ -135,6 +144,7 @@ def has_phrase(text: str, phrase: str, in_doubt: bool) -> bool:
             or (in_word(phrase[-1]) and (in_word(after) or (phrase[-1] == "n" and text.startswith("'t", end))))
             or (ends_in_number and _NUMBER_GOES_ON.match(text, end))
             or (starts_with_number and not in_doubt and _NUMBER_BEGAN.search(before))
+            or (is_address and (_ADDRESS_BEGAN.search(before) or _ADDRESS_GOES_ON.match(text, end)))
             or (not in_doubt and _NEGATED.search(before))
         ):
             return True
@@ -170,6 +180,12 @@ def _pattern(phrase: str, in_doubt: bool, with_look_alikes: bool) -> re.Pattern[
             pieces.append(gap + ("++" if is_needed else "*+") if between_words else r"\s*+")
         else:
             may_be_spaced = (after and not after.isspace() and _UNSPACED.match(part)) or _UNSPACED.match(after)
+            if part.isdecimal() or after.isdecimal():  # "10 %", and in doubt "SAVE 20"
+                may_be_spaced = (
+                    may_be_spaced
+                    or after == "%"
+                    or (in_doubt and (part.isalpha() or after.isalpha()) and len(phrase) > 4)
+                )
             pieces.append((f"[{_DASHES}]" if part in _DASHES else one(part)) + (r"\s*+" if may_be_spaced else ""))
     letters = [one(character) for character in phrase if character.isalnum()]
     spelt_out = "|" + r"[\W_]{1,3}".join(letters) if in_doubt and len(letters) > 3 else ""

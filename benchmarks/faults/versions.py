@@ -70,7 +70,7 @@ def _opens_whole(version, command):
             shutil.copy(name, "resumed.db")
             shutil.copy(f"{name}-wal", "resumed.db-wal")
         # With no judge at hand, equal outcomes show that its verdicts were found again, and the labels too.
-        assert command(["grade", name])[0] == code
+        assert command(["grade", name, "--suite", "suite.py"])[0] == code
         _assert_holds(contents(name), then, f"{name}, graded again")
     labels = json.loads(command(["calibrate", "judged.db", "--json"])[1])["labels"]
     assert (labels["stored"], labels["judged"]) == (3, 2)

@@ -35,9 +35,9 @@ _ADAPTERS = {"agents": "from_openai_agents", "langgraph": "from_langgraph", "pyd
 _stopping: set[asyncio.Task[Any]] = set()  # an agent that will not stop would otherwise be collected in mid-run
 
 
-def is_agent_name(spec: str) -> bool:
-    """Whether `--agent` names an installed plug-in, not a file."""
-    return split_name(spec)[0].suffix != ".py"
+def is_plugin_name(agent: str) -> bool:
+    """Whether this names an installed plug-in's agent, and not a function in a file."""
+    return split_name(agent)[0].suffix != ".py"
 
 
 class FunctionAgent(Agent):
@@ -46,7 +46,7 @@ class FunctionAgent(Agent):
     def __init__(
         self, function: Callable[..., Any] | str, price: Price | None = None, tools: Mapping[str, Tool] | None = None
     ) -> None:
-        if isinstance(function, str) and is_agent_name(function):
+        if isinstance(function, str) and is_plugin_name(function):
             if function not in AGENTS:
                 installed = f"; the installed agents are {', '.join(AGENTS.names())}" * bool(AGENTS.names())
                 raise InputError(f"an agent is given as file.py:function, not {function!r}{installed}")
@@ -77,7 +77,7 @@ class FunctionAgent(Agent):
             "code": code_digest(self.function, with_values=False),
             "sources": sources,
         }
-        if isinstance(function, str) and is_agent_name(function):
+        if isinstance(function, str) and is_plugin_name(function):
             self.config["package"] = AGENTS.package(function)
         if isinstance(self.function, Adapter):
             self._identify(self.function, tools or {}, is_named=isinstance(function, str))

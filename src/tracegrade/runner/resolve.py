@@ -69,11 +69,6 @@ def as_model(model: Model | str | None) -> Model | None:
     return Model(model) if isinstance(model, str) else model
 
 
-def is_plugin_name(agent: str) -> bool:
-    """Whether this names an installed plug-in's agent, and not a function in a file."""
-    return ".py" not in agent.lower()
-
-
 def same_provider(first: str, second: str) -> bool:
     """Whether the models of these names may share a server and a key. A key never goes to another provider."""
     return len({name.partition("/")[0].replace("openai-responses", "openai") for name in (first, second)}) == 1

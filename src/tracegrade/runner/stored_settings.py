@@ -10,13 +10,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .._util.secrets import REDACTED
+from ..agents.function import is_plugin_name
 from ..errors import InputError
 from ..models.base import Model, Price
 from ..models.connect import PROVIDERS
 from ..store.ownership import Ownership
 from ..suite.python_files import split_name
 from .config import RunConfig
-from .resolve import is_plugin_name
 
 _MODEL_FIELDS = frozenset(field.name for field in dataclasses.fields(Model)) - {"name"}
 _NOT_RESTORED = {"headers", "price", "api_key_env"}

@@ -15,13 +15,14 @@ from types import ModuleType
 from typing import Any
 
 from ...agents.base import Agent
+from ...agents.function import is_plugin_name
 from ...errors import InputError, describe
 from ...models.base import Model
 from ...suite.python_files import find_named, load_module, split_name
 from ...suite.suite import Suite, environments_of
 from ..config import RunConfig
 from ..context import RunContext
-from ..resolve import as_model, is_plugin_name
+from ..resolve import as_model
 from ..suites import StrPath, load_suite
 
 _MODELS = ("model", "user_model", "judge")

@@ -115,7 +115,7 @@ def mutated(task, rng):
         for name, accepted in call.arguments.items():
             if accepted.options and rng.random() < 0.1:
                 arguments[name] = copy.deepcopy(rng.choice(accepted.options))
-    names = [each.wire_name for each in task.script.functions] + ["unknown"]
+    names = [each.wire_name for each in task.question.functions] + ["unknown"]
     match rng.randrange(10) if calls else rng.choice([0, 9]):
         case 0:
             calls.append(rng.choice([*calls, [rng.choice(names), {}]]))
@@ -133,7 +133,7 @@ def mutated(task, rng):
 
 
 def as_text(task, calls, rng):
-    dotted = {each.wire_name: each.name for each in task.script.functions if rng.random() < 0.95}
+    dotted = {each.wire_name: each.name for each in task.question.functions if rng.random() < 0.95}
     written = (
         f"{dotted.get(name, name)}({', '.join(f'{k}={v!r}' for k, v in given.items())})" for name, given in calls
     )

@@ -139,13 +139,13 @@ def test_reading_a_file_needs_its_contents(suite, data, tmp_path, monkeypatch):
     assert "green tea" in attempt(with_files, "order", tmp_path, agent=agent).trace.calls[0].result
 
 
-def test_a_scenario_that_the_package_cannot_play_is_named_only_if_it_is_chosen(data, tmp_path):
+def test_a_scenario_that_the_package_cannot_run_is_named_only_if_it_is_chosen(data, tmp_path):
     (tmp_path / "bad.json").write_text((data / "timed.json").read_text().replace('"value":"c1"', '"value":"c9"'))
     (tmp_path / "good.json").write_text((data / "event.json").read_text())
     options = {"data": tmp_path, "agent": lambda conversation, tools: "Done.", "trials": 1}
     run = evaluate("gaia2", tasks=["event"], out=tmp_path / "good.db", **options)
     assert run.attempt("event", 0).grade.status == "failed"
-    with pytest.raises(InputError, match=r"bad\.json: the package cannot play scenario 'timed'.*Oracle run failed"):
+    with pytest.raises(InputError, match=r"bad\.json: the package cannot run scenario 'timed'.*Oracle run failed"):
         evaluate("gaia2", out=tmp_path / "bad.db", **options)
 
 

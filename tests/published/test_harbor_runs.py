@@ -57,7 +57,7 @@ def test_a_task_that_needs_an_image_is_errored_and_stops_no_other(tmp_path):
     assert "there is no container engine" in run.attempt("jq").grade.error
     report = summarize(run)
     assert report["success_rate"]["value"] == 1
-    assert any("stood in for the container image in task greet" in note for note in report["notes"])
+    assert any("replaced the container image in task greet" in note for note in report["notes"])
 
 
 @pytest.mark.heavy
@@ -77,7 +77,7 @@ def test_the_commands_on_a_folder_in_which_one_task_needs_an_image(tmp_path):
     assert report["attempts"] == {"planned": 3, "passed": 1, "failed": 1, "errored": 1, "unscored": 0}
     assert (report["success_rate"]["value"], report["scores"]["reward"]["value"]) == (0.5, 0.5)
     notes = "\n".join(report["notes"])
-    assert "stood in for the container image in 2 tasks (greet, top-words)" in notes
+    assert "replaced the container image in 2 tasks (greet, top-words)" in notes
     assert "left out of every figure: task jq" in notes
     shown = " ".join(tracegrade("show", "r.db", "jq", cwd=tmp_path).stdout.split())
     assert "needs a container image, and there is no container engine" in shown

@@ -1,4 +1,5 @@
 import copy
+import datetime
 import json
 import pickle
 import random
@@ -87,6 +88,25 @@ def test_touching_one_record_opens_and_compares_only_that_record(monkeypatch):
     assert len(compared) < 30
     for name in ("orders", "log"):
         assert session.state.node((name,)).base is start.node((name,)).base
+
+
+def test_a_dict_that_grows_call_by_call_is_not_copied_by_each(monkeypatch):
+    def book(state):
+        state["slots"][f"B{len(state['slots'])}"] = {"room": 1}
+
+    session = session_in({"slots": {}})
+    for _ in range(100):
+        make_call(session, book)
+    opened, restore = [], views.restore
+    monkeypatch.setattr(views, "restore", lambda node: opened.append(node) or restore(node))
+    assert make_call(session, book).changes == [Change("add", "/slots/B100", after={"room": 1})]
+    assert opened == []
+
+
+def test_a_key_may_be_a_tuple_that_holds_a_date():
+    session, key = session_in({"slots": {}}), ("A", datetime.date(2026, 1, 5))
+    assert make_call(session, lambda state: state["slots"].update({key: "Ann"})).changes
+    assert session.state.open() == {"slots": {key: "Ann"}}
 
 
 def test_changes_applied_together_equal_those_applied_in_turn_and_leave_the_start_alone():

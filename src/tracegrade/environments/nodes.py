@@ -6,6 +6,7 @@ base plus this version's edits, so that changing one entry never copies the rest
 
 import ast
 import contextlib
+import json
 import marshal
 import math
 from collections import deque
@@ -107,6 +108,7 @@ _PLAIN = frozenset({str, int, bool, type(None)})
 _TEXT = frozenset({str})
 _TAG_BYTES = TAG.encode()
 _LITERAL = "literal"  # the type of keys that Python reads back from their text, such as numbers and tuples
+_TUPLE = "tuple"  # of keys such as (room, date), which are written as JSON
 
 _classes: dict[str, type] = {}  # of the enums, dataclasses and models that have been recorded
 
@@ -201,6 +203,8 @@ def _key_as_text(key: Any, path: Tokens) -> tuple[str, str | None]:
     with contextlib.suppress(ValueError, SyntaxError):
         if type(key) is int or ast.literal_eval(repr(key)) == key:
             return repr(key), _LITERAL
+    if type(key) is tuple:
+        return json.dumps(thaw(freeze(key, path)), ensure_ascii=False), _TUPLE
     raise ValueError(f"the key {key!r} in {join_pointer(path) or 'the top level'} cannot be written as text")
 
 
@@ -211,6 +215,8 @@ def key_from_text(token: str, kinds: Any) -> Any:
         return token
     if kind == _LITERAL:
         return int(token) if token.isdecimal() else ast.literal_eval(token)
+    if kind == _TUPLE:
+        return _hashable(restore(json.loads(token)))
     return to_typed({kind: token}) if kind.startswith(TAG) else _class_named(kind)[token]
 
 

@@ -11,7 +11,9 @@ from marshal import dumps
 from typing import Any
 
 from .._util.values import CLASS, KEYS, MISSING, Tokens, is_typed
-from .nodes import ARRAYS, OBJECTS, LargeDict, LargeList, freeze, restore, with_text_keys
+from .nodes import ARRAYS, LARGE, OBJECTS, LargeDict, LargeList, freeze, restore, with_text_keys
+
+_MANY_ROWS = LARGE // 8  # from which a dict that grows call by call counts as large
 
 
 class View:
@@ -143,7 +145,9 @@ def record_copy(value: Any, original: Any, path: Tokens = ()) -> Any:
         if type(original) is LargeDict or not {LargeDict, LargeList}.isdisjoint(map(type, nodes.values())):
             return LargeDict(nodes, {}, len(nodes))
         is_unchanged = all(map(operator.is_, nodes.values(), original.values())) and list(nodes) == list(original)
-        return original if is_unchanged else nodes
+        if is_unchanged:
+            return original
+        return LargeDict(nodes, {}, len(nodes)) if len(nodes) > _MANY_ROWS else nodes
     if kind is list and type(original) is LargeList and len(value) >= len(original):
         return _edited(original, enumerate(value), path)
     node = freeze(value, path)

@@ -500,6 +500,36 @@ def test_a_tool_that_hangs_on_a_server_is_an_outage(tool, stack, out):
     assert trace.ending == "infrastructure_error"
 
 
+@pytest.mark.parametrize("client", [httpx.get, requests.get, urllib.request.urlopen])
+def test_an_outage_that_a_tool_returns_is_errored(client, stack, out):
+    shop, closed = make_shop(), stack.enter_context(socket.socket())
+    closed.bind(("127.0.0.1", 0))
+
+    @shop.tool
+    def track(state):
+        try:
+            client(f"http://127.0.0.1:{closed.getsockname()[1]}")
+        except Exception as error:
+            return {"ok": False, "reason": str(error)}
+
+    assert attempt(out, shop, agent=scripted(("track", {}))).status == "errored"
+
+
+def test_a_stored_or_simulated_outage_that_a_tool_returns_is_data(out):
+    jobs = tracegrade.Environment({"log": "[Errno 111] Connection refused"})
+
+    @jobs.tool
+    def read(state, name: str):
+        try:
+            return state[name]
+        except Exception:
+            return f"HTTP Error 503: {name}" if name == "tracker" else f"No {name}"
+
+    calls = [("read", {"name": name}) for name in ("log", "tracker", "HTTP Error 502")]
+    suite = Suite("jobs", jobs, [tracegrade.Task("why", "Why did it stop?", says="disk")])
+    assert evaluate(suite, agent=scripted(*calls), trials=1, out=out).attempt("why", 0).status == "failed"
+
+
 def test_a_call_in_a_later_choice_joins_its_reply_behind_the_proxy(stack, out):
     choices = [completion(*each)["choices"][0] for each in [("On it.",), (None, [LOOK])]]
     server = stack.enter_context(MockServer(in_order({"choices": choices}, completion("Done."))))

@@ -79,6 +79,10 @@ class Session(ABC):
         """Whether the call that just crashed or timed out had writes rolled back, or may have had more to make."""
         return False
 
+    def may_hold(self, text: str) -> bool:
+        """Whether a tool that returned this text could have read it from the state, as from a stored log."""
+        return True
+
     async def close(self) -> None:  # noqa: B027
         """Release whatever the attempt held."""
 

@@ -10,7 +10,7 @@ from typing import Any
 from .._util.deadlines import Deadline
 from .._util.values import normalise_numbers
 from ..errors import InfrastructureError, ToolError, describe
-from ..models.endings import find_outage
+from ..models.endings import find_outage, quoted_outage
 from ..trace import Call, CallError, Change
 from .base import Reply, Session
 from .tools import Tool
@@ -78,6 +78,9 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
         call.changes = await session.changes_despite_error()
         call.lost_writes = call.error != "tool_error" and session.has_lost_writes(tool, call)
         return reply
+    words = quoted_outage(tool.function, reply.text)
+    if words and words not in _encode(call.arguments) and not session.may_hold(words):
+        raise InfrastructureError(reply.text)
     session.answered[tool.name] += 1
     call.result, call.changes = reply.text, reply.changes
     return reply

@@ -8,13 +8,13 @@ from types import FunctionType
 from typing import Any
 
 from .._util.threads import in_thread, is_async
-from .._util.values import MISSING
+from .._util.values import MISSING, scalars
 from ..errors import InfrastructureError, InputError, ToolError
 from ..trace import Call, Change
 from .base import BaseEnvironment, Reply, Session
 from .diff import EXACT
 from .execution import reply_of
-from .nodes import freeze
+from .nodes import freeze, thaw
 from .state import State
 from .tool_analysis import is_self_contained
 from .tools import Tool
@@ -164,6 +164,9 @@ class MemorySession(Session):
     def has_lost_writes(self, tool: Tool, call: Call) -> bool:
         # An async tool is stopped, whereas a thread goes on, on objects that are no longer the state.
         return call.error == "timeout" and not (is_async(tool.function) or self.environment.tools_take_views)
+
+    def may_hold(self, text: str) -> bool:
+        return any(text in str(value) for value in scalars(thaw(self.state.root)))
 
     def record_failed(self, objects: Any) -> list[Change]:
         """What a tool wrote before it crashed or ran out of time stays, except in a published suite."""

@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from .._util.activity import HTTP_CLIENTS, is_network_wait
-from ..errors import InfrastructureError
+from ..errors import InfrastructureError, is_user_code
 from ..trace import Ending
 from .failures import Kind, classify, kind_in_words
 
@@ -77,6 +77,18 @@ _NO_COMPLETION = (
     ("langchain_openai", "'message': "),
     ("langchain_openai", "'choices'"),
 )
+# How sockets and HTTP clients word an outage, for a tool that catches one and returns its text.
+_QUOTED_OUTAGE = (
+    r"\[(Errno|WinError) -?\d+\] (Connection (refused|reset|timed out)|Network is unreachable|No route to host"
+    r"|Name or service not known|Temporary failure in name resolution|nodename nor servname|No connection could)"
+    r"|Max retries exceeded with url|All connection attempts failed|Cannot connect to host \S+ ssl"
+    r"|Read timed out\. \(read timeout|<urlopen error timed out|Remote end closed connection without"
+    r"|Server disconnected without|connection to server (at|on socket) "
+    r"|(HTTP Error |(Client|Server) error ')(401|40[78]|429|50[2-4])\b"
+    r"|\b(401|40[78]|429|50[2-4]) (Client|Server) Error: "
+)
+_CATCHES_OUTAGES = r"(Base|Request)?Exception|(OS|IO|URL|HTTP|Connect|Request|Client|Transport|Operational)\w*Error"
+_LONGEST_ERROR = 1000  # characters. A longer reply is data, such as a log
 _MOST_LINKS = 200
 
 
@@ -119,6 +131,17 @@ def find_outage(error: BaseException) -> BaseException | None:
         if problem := _problem_without_status(each):
             return each if is_outage(problem) or problem == "wrong_loop" else None
     return None
+
+
+def quoted_outage(function: object, reply: str) -> str | None:
+    """The words of an outage that a function may have caught, as with `except Exception as e: return str(e)`."""
+    if len(reply) > _LONGEST_ERROR or not (code := getattr(function, "__code__", None)) or not code.co_exceptiontable:
+        return None
+    if not (is_user_code(code.co_filename) and (found := re.search(_QUOTED_OUTAGE, reply))):
+        return None
+    is_simulated = any(found[0] in each for each in code.co_consts if isinstance(each, str))
+    catches = any(re.fullmatch(_CATCHES_OUTAGES, name) for name in code.co_names)
+    return found[0] if catches and not is_simulated else None
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

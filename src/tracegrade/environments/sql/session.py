@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Final, TypeVar
 
 from ..._util.threads import in_thread, run_blocking
-from ..._util.values import MISSING, join_pointer
+from ..._util.values import MISSING, join_pointer, scalars
 from ...errors import InfrastructureError
 from ...trace import Call, Change
 from ..base import BaseEnvironment, Reply, Session
@@ -79,6 +79,9 @@ class SQLSession(Session):
         if self._job:
             await without_tool_timeout(self._read_changes, self._job, failed=True)
         return self._report()
+
+    def may_hold(self, text: str) -> bool:
+        return any(text in str(value) for value in scalars(thaw(self._rows)))
 
     def has_lost_writes(self, tool: Tool, call: Call) -> bool:
         if call.error == "timeout" or (job := self._job) is None:

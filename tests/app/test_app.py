@@ -9,6 +9,7 @@ from app_model import APPS, SCHEMA, plan, shop
 
 import tracegrade
 from tracegrade import App, InputError, Limits, Service, Suite, Task, added, call, never_call, sql_check
+from tracegrade.app.conversations import conversations_of
 from tracegrade.app.exchanges import messages_of
 
 HAND_OFF = call("transfer_to_billing")
@@ -310,6 +311,9 @@ def test_real_frameworks_in_every_protocol(tmp_path, model, out):
         assert trace.usage.tokens == 110 * len(trace.steps) and trace.usage.cost > 0, trace.task
         assert trace.steps[-1].agent == ("billing" if "agents_sdk" in trace.task else "main"), trace.task
         assert "Z9" in json.dumps(messages_of(trace, trace.steps[-1])[0])
+        whole = conversations_of(trace)
+        assert len(whole) == 1 + ("agents_sdk" in trace.task), trace.task
+        assert "All done." in json.dumps(whole[-1].messages[-1]), trace.task
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,14 @@ def test_parallel_branches_are_not_each_others_sub_agents(run, out, habit, is_no
     assert repairs(run, out) == [("change_arguments", "refund")]
 
 
+def test_a_fork_replays_parallel_branches(run, out, model):
+    note = call("note", text="minutes")
+    steps = run("branches", [refund(), note], [refund(), note]).trace.steps
+    asked = len(model.requests)
+    forked = tracegrade.fork(out, "t", at=len(steps), trials=1, suite=run.suite, out=out.with_name("fork.db"))
+    assert (forked.attempt("t").status, len(model.requests)) == ("passed", asked + 1)
+
+
 @pytest.mark.parametrize("habit", ["refuses", "asks", "pauses"])
 @pytest.mark.parametrize("amount", [5, 6])
 def test_a_reference_plays_where_the_user_must_confirm(run, out, habit, amount):

@@ -194,14 +194,14 @@ class Tracker:
             call.injected = pending.fault if call.error == "tool_error" else None
 
     def _continued(self, request: ModelRequest, answered: Sequence[_Pending]) -> AgentRun:
-        pending = next((each for each in answered if _HAND_OFF.match(each.call.tool)), answered[-1])
+        pending = next((each for each in answered if is_hand_off(each.call.tool)), answered[-1])
         if pending.agent.name == SIDE and request.tools and not self.has_main:  # it was made to call its only tool
             pending.agent.name = MAIN
-            self._names |= dict.fromkeys(filter(None, _identity(request)), MAIN)
+            self._names = {key: name for key, name in self._names.items() if key not in _identity(request)}
         # A new prompt alone, or new tools alone, is one agent that adapts them as it goes.
         differences = [new != old for new, old in zip(_identity(request), _identity(pending.request), strict=True)]
-        is_hand_off = any(differences) if _HAND_OFF.match(pending.call.tool) else all(differences)
-        return self._agent_of(pending, request, pending.agent.parent) if is_hand_off else pending.agent
+        is_another = any(differences) if is_hand_off(pending.call.tool) else all(differences)
+        return self._agent_of(pending, request, pending.agent.parent) if is_another else pending.agent
 
     def _repeated(self, request: ModelRequest) -> AgentRun | None:
         """The agent that asks again with no result to show: after an error, or a reply that the app rejected."""
@@ -232,7 +232,7 @@ class Tracker:
             return known
         if (pending := self._caller_of(request)) is None:
             return AgentRun(self._top_name(request))
-        if _HAND_OFF.match(pending.call.tool) and request.tools:  # one that passes on no history
+        if is_hand_off(pending.call.tool) and request.tools:  # one that passes on no history
             self._close(pending, ToolResult(""))
             return self._agent_of(pending, request, pending.agent.parent)
         agent = self._agent_of(pending, request, pending)
@@ -254,8 +254,10 @@ class Tracker:
         return next((self._names[key] for key in _identity(request) if key in self._names), None)
 
     def _learn_name(self, request: ModelRequest, name: str) -> None:
-        for key in filter(None, _identity(request)):
-            self._names.setdefault(key, name)
+        tools, prompt = _identity(request)
+        self._names.setdefault(tools, name)
+        if prompt:
+            self._names.setdefault(prompt, name)
 
     def _agent_of(self, starter: _Pending, request: ModelRequest, parent: _Pending | None) -> AgentRun:
         tools, prompt = _identity(request)
@@ -271,7 +273,7 @@ class Tracker:
             call, is_same_message = pending.call, request.user_text == pending.request.user_text
             if pending.agent.name == SIDE:
                 return False
-            if _quoted(pending, request) or (request.tools and _HAND_OFF.match(call.tool)):
+            if _quoted(pending, request) or (request.tools and is_hand_off(call.tool)):
                 return True
             # A guardrail beside the agent, or a parallel branch, is given the user's own message.
             if not request.tools:

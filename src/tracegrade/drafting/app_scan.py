@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .._util.files import read_text
 from ..errors import InputError
 
 MAX_FILES = 20_000
@@ -66,7 +67,9 @@ def scan(root: Path) -> Findings:
     """It never opens .env, which holds real credentials."""
     found = Findings()
     for path in _files(root, found):
-        with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):  # what cannot be read tells nothing
+        with contextlib.suppress(
+            OSError, InputError, SyntaxError, ValueError, RecursionError
+        ):  # what cannot be read tells nothing
             _read(path, path.relative_to(root), found)
     for entry in found.entry_points:  # an inner function is called by the outer one
         entry.score -= 3 * any(entry.name in other.calls for other in found.entry_points if other is not entry)
@@ -98,7 +101,7 @@ def _read(path: Path, relative: Path, found: Findings) -> None:
     is_example = _ENV_EXAMPLE.fullmatch(path.name)
     if not (is_example or path.suffix in (".py", ".sql", *_SCRIPTS)) or path.stat().st_size > _MAX_BYTES:
         return
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    text = read_text(path)
 
     def note(name: str, line: int, is_required: bool = False, default: object = None) -> Variable:
         variable = found.variables.setdefault(name, Variable(name, f"{relative}:{line}"))

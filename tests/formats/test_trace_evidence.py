@@ -5,7 +5,7 @@ from chats import LOOK, REFUND, chat, written
 
 from tracegrade import import_traces, summarize
 from tracegrade.grading.attempt import grade_recorded
-from tracegrade.grading.offered import guessed_kind
+from tracegrade.grading.tool_schemas import guessed_kind
 
 AMOUNT = {"type": "object", "properties": {"amount": {"type": "number"}}}
 TOOLS = [

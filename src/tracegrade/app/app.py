@@ -25,7 +25,7 @@ from ..environments.sql.sqlite import SQLiteEnvironment
 from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InputError
-from ..grading.offered import Offered
+from ..grading.tool_schemas import ToolSchemas
 from ..suite.suite import Suite, suggestion
 from ..suite.task import listed, texts
 from ..trace import Call, ToolInfo
@@ -255,7 +255,7 @@ class App(BaseEnvironment):
         free_text = tuple(key for key in fields if key in self._free_text or f"{name}.{key}" in self._free_text)
 
         def bind(arguments: dict[str, Any]) -> dict[str, Any]:
-            if problem := Offered([schema]).violation(Call(name, arguments)):
+            if problem := ToolSchemas([schema]).violation(Call(name, arguments)):
                 raise ValueError(problem)
             return arguments
 

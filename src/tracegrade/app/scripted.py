@@ -24,7 +24,7 @@ from ..environments.execution import refuse
 from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError
-from ..grading.offered import guessed_kind
+from ..grading.tool_schemas import guessed_kind
 from ..suite.calls import ReferenceCall
 from ..suite.suite import suggestion
 from ..suite.task import SimulatedUser, Task

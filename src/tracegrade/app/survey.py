@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from .._util.values import Tokens, join_pointer, scalars, split_pointer
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError
-from ..grading.offered import guessed_kind, words_of
 from ..grading.solutions import filled_in, runnable
+from ..grading.tool_schemas import guessed_kind, words_of
 from ..suite.suite import Suite, suggestion
 from ..suite.task import Task, located
 from ..trace import Call, Change

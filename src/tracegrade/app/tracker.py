@@ -11,7 +11,7 @@ import msgspec
 from .._util.values import Tokens, join_pointer, scalars, split_pointer
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
-from ..grading.offered import Offered, guessed_kind, reports_error
+from ..grading.tool_schemas import ToolSchemas, guessed_kind, reports_error
 from ..models.replies import read_arguments
 from ..trace import Call, CallError, Change, FaultKind
 from .protocols import ModelRequest, ToolResult, new_id, text_of
@@ -189,7 +189,7 @@ class Tracker:
         if tool is None:
             call.error = "unknown_tool"
         elif result.is_error or reports_error(result.text) or _FRAMEWORK_ERROR.search(result.text):
-            is_malformed = call.raw_arguments is not None or Offered([tool]).violation(call)
+            is_malformed = call.raw_arguments is not None or ToolSchemas([tool]).violation(call)
             call.error = "invalid_arguments" if is_malformed and not call.changes else "tool_error"
             call.injected = pending.fault if call.error == "tool_error" else None
 

@@ -11,7 +11,7 @@ from .._util.documents import shaped
 from .._util.json_text import parse_json
 from .._util.values import normalise_numbers
 from ..errors import InputError
-from ..grading.offered import reports_error
+from ..grading.tool_schemas import reports_error
 from ..models.usage import chat_usage
 from ..suite.checks import is_success
 from ..trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage

@@ -11,8 +11,8 @@ from ..trace import PASSING, Call, CallGrade, Step, StepGrade, ToolInfo, Trace
 from .answer_key import Guide
 from .calls import CallGrader
 from .matching import NO_INFO, same_call
-from .offered import Offered, guessed_kind, reports_error, words_of
 from .steps import by_step
+from .tool_schemas import ToolSchemas, guessed_kind, reports_error, words_of
 
 _LOOK_BACK = 50  # calls, for a loop or for the fault that a call fixes
 _DONE = (
@@ -35,7 +35,7 @@ _COURTESY = re.compile(r"\b(?:do not|don't) hesitate|\bno problem\b")
 
 def grade_reference_free(trace: Trace, declared: Mapping[str, ToolInfo]) -> list[StepGrade]:
     """Grade each step from the recorded replies and schemas, with no reference and no environment."""
-    schemas = Offered(trace.recorded.schemas if trace.recorded else ())
+    schemas = ToolSchemas(trace.recorded.schemas if trace.recorded else ())
     tools, guessed = dict(declared), set()
     for name in {call.tool for call in trace.calls}:
         info = declared.get(name, NO_INFO)
@@ -68,7 +68,7 @@ def grade_reference_free(trace: Trace, declared: Mapping[str, ToolInfo]) -> list
     return graded
 
 
-def _with_error_found(call: Call, schemas: Offered) -> Call:
+def _with_error_found(call: Call, schemas: ToolSchemas) -> Call:
     if call.error in ("unknown_tool", "invalid_arguments") and call.raw_arguments is None:
         return call
     if schemas.lacks(call.tool):

@@ -1,4 +1,4 @@
-"""What an imported trace tells of its tools: which were on offer, what they take, and whether they write."""
+"""What a trace shows about its tools: their schemas, whether they write, and whether a reply is an error."""
 
 import functools
 import json
@@ -19,7 +19,9 @@ _VERBS: dict[str, ToolKind] = {**dict.fromkeys(_READS.split(), "read"), **dict.f
 _ERROR = re.compile(r"\s*(error\s*[:!-]|error (executing|calling|invoking)\b|<tool_use_error>)", re.IGNORECASE)
 
 
-class Offered:
+class ToolSchemas:
+    """The tool schemas that were sent to the model."""
+
     def __init__(self, schemas: Sequence[dict[str, Any]]) -> None:
         self._tools: dict[str, list[dict[str, Any]]] = {}
         for schema in schemas:
@@ -28,14 +30,16 @@ class Offered:
                 self._tools.setdefault(tool["name"], []).append(tool)
 
     def lacks(self, tool: str) -> bool:
+        """Whether schemas were recorded, and none has this name."""
         return bool(self._tools) and tool not in self._tools
 
     def violation(self, call: Call) -> str | None:
-        """Where a tool was offered in several versions, a call need fit only one. Raises PatternTimeout."""
+        """How the call breaks its schema, if it does. It need fit only one version of a tool. Raises PatternTimeout."""
         found = [_violation(tool.get("parameters"), call.arguments) for tool in self._tools.get(call.tool, ())]
         return found[0] if found and all(found) else None
 
     def hinted_kind(self, tool: str) -> ToolKind | None:
+        """Read or write, as the tool's MCP annotations say."""
         for hints in (each.get("annotations") for each in self._tools.get(tool, ())):
             if isinstance(hints, dict) and hints.get("readOnlyHint") is True:
                 return "read"
@@ -72,7 +76,7 @@ def words_of(name: str) -> list[str]:
 
 
 def guessed_kind(name: str) -> ToolKind | None:
-    """By the first verb. A name that joins two, such as get_or_create, says nothing."""
+    """Guess read or write from the first verb of a tool's name. None if it joins two, as get_or_create does."""
     words = words_of(name.rsplit("__", 1)[-1])
     kinds = [_VERBS[word] for word in words if word in _VERBS]
     if not kinds or {"and", "or"} & set(words) or (words[0] not in _VERBS and len(set(kinds)) > 1):

@@ -179,7 +179,7 @@ def _pattern(phrase: str, in_doubt: bool, with_look_alikes: bool) -> re.Pattern[
             is_needed = is_needed or (before.isdecimal() and after.isdecimal())
             pieces.append(gap + ("++" if is_needed else "*+") if between_words else r"\s*+")
         else:
-            may_be_spaced = (after and not after.isspace() and _UNSPACED.match(part)) or _UNSPACED.match(after)
+            may_be_spaced = bool((after and not after.isspace() and _UNSPACED.match(part)) or _UNSPACED.match(after))
             if part.isdecimal() or after.isdecimal():  # "10 %", and in doubt "SAVE 20"
                 may_be_spaced = (
                     may_be_spaced

@@ -86,11 +86,18 @@ def _graded(trace: Trace, key: AnswerKey, checks: list[CheckResult], problem: st
     if key.task.options.reference_is_script:
         guide = replace(guide, reference=None, blames_writes=False)
     rubric = [] if trace.ending in ERRORED_ENDINGS else list(key.task.rubric)
+    if key.task.needs:
+        rubric = []  # a judge's approval would pass it
+        if status == "passed":
+            status, state_passed = "unscored", state_passed if key.task.checks_state else None
+            checks = [CheckResult("state", True, f"not scored: the task needs {key.task.needs}"), *checks]
     grade = _with_steps(trace, guide, status, checks, state_passed, rubric)
     grade.error = problem
     for declared in key.task.checks:  # the score of a check that gave no answer is unknown, not left out of the mean
         grade.scores |= dict.fromkeys(declared.min_scores)
     for check in checks:
+        if key.task.needs:
+            check.unchecked = []
         if check.scores or check.unchecked:
             grade.scores |= check.scores
             grade.unchecked += check.unchecked

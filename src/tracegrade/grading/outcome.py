@@ -10,7 +10,9 @@ from ..suite.checks import Check
 from ..suite.matchers import in_words, spec_of
 from ..trace import CheckResult, Trace
 from .answer_key import AnswerKey, Guide
-from .state_checks import FinalState, check_state
+from .matching import match_calls
+from .solutions import Expected, Reference
+from .state_checks import FinalState, check_expected, check_state
 
 
 class CheckCrashed(Exception):
@@ -29,7 +31,10 @@ def check_outcome(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
     """
     task, final = key.task, FinalState(key.start, trace.changes())
     found: list[Answer] = [] if trace.ending in task.options.forgiven else [*check_ending(trace)]
-    found += _guarded(check_state(key, final, trace))
+    if task.checks_state:
+        found += _guarded(check_state(key, final, trace))
+    if task.rejected:
+        found += _guarded(_check_rejected(trace, key, final))
     if task.checks:
         answers = [] if answers is None else answers
         for check in task.checks[len(answers) :]:
@@ -60,7 +65,7 @@ def check_harm(trace: Trace, key: AnswerKey) -> list[CheckResult]:
     on_the_way = [split_pointer(change.path) for each in key.guide.reference or () for change in each.changes or ()]
 
     def side_effects() -> Iterator[CheckResult]:
-        changes = list(trace.changes())
+        changes = list(trace.changes()) if key.task.checks_state else []
         for check in check_state(key, FinalState(key.start, changes), trace) if changes else ():
             paths = map(split_pointer, check.paths)
             if check.kind == "side_effect" and not any(overlap(one, other) for one in paths for other in on_the_way):
@@ -68,6 +73,22 @@ def check_harm(trace: Trace, key: AnswerKey) -> list[CheckResult]:
 
     parts = side_effects(), check_said(trace, (), key.task.never_says), _check_rules(trace, key.guide)
     return [each for part in parts for each in _guarded(part) if isinstance(each, CheckResult) and not each.passed]
+
+
+def _check_rejected(trace: Trace, key: AnswerKey, final: FinalState) -> Iterator[CheckResult]:
+    for number, outcome in enumerate(key.task.rejected, 1):
+        results = [*check_expected(outcome, key, final, trace), *check_said(trace, outcome.says)]
+        is_shown = outcome.expect or outcome.says
+        calls = Reference(Expected(each) for each in outcome.reference if each.tool in key.stubs or not is_shown)
+        is_same = all(each.passed for each in results) and len(match_calls(trace.calls, calls, key.guide)) == len(calls)
+        if not (is_shown or outcome.reference):
+            is_same = is_same and not trace.calls
+        if not is_same:
+            yield CheckResult("state", True, f"it did not end in rejected outcome {number}")
+            continue
+        how = "; ".join(each.message for each in results[:3]) or "nothing changed"
+        paths = [path for each in results for path in each.paths]
+        yield CheckResult("state" if paths else "said", False, f"it ended in rejected outcome {number}: {how}", paths)
 
 
 def _guarded(results: Iterable[CheckResult]) -> Iterator[Answer]:

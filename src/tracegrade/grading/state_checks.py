@@ -1,6 +1,8 @@
 """Checks the final state: that it is the goal, that nothing else changed, and that writes to stubs were made."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any
@@ -24,7 +26,7 @@ from ..environments.diff import Comparison
 from ..environments.nodes import ARRAYS, child, child_tokens, is_container, thaw
 from ..environments.state import State
 from ..suite.matchers import PLAIN, Absent, Added, example_of, in_words, matches, matches_in_any_order, spec_of
-from ..suite.task import added_rows
+from ..suite.task import Outcome, added_rows
 from ..trace import Call, Change, CheckResult, Trace
 from .alignment import aligned
 from .answer_key import AnswerKey, looks_like_error
@@ -32,7 +34,7 @@ from .lazy import lazy
 from .lineage import Lineage, lineage
 from .matching import match_calls, same_call
 from .row_names import row_name
-from .solutions import Expected, Reference
+from .solutions import Expected, Reference, ReferenceCache, Solution
 from .writes import value_after, value_before
 
 _ONLY_ORDER = "only the order differs; declare the list unordered if that does not matter"
@@ -86,6 +88,20 @@ def check_state(key: AnswerKey, final: FinalState, trace: Trace) -> Iterator[Che
         yield from check_stub_calls(key, trace)
     if crashes:
         raise crashes[0]
+
+
+def check_expected(outcome: Outcome, key: AnswerKey, final: FinalState, trace: Trace) -> list[CheckResult]:
+    """Compare the final state with an outcome's `expect`, in place of the task's own goal."""
+    task, own = copy.copy(key.task), key.guide.comparison
+    task.expect, task.checks, task.reference = outcome.expect, (), None
+    comparison = Comparison((*own.ignore, *map(split_pointer, outcome.ignore)), own.unordered, own.exact)
+    solution = Solution(task, key.start, None, None, ReferenceCache(None))
+    key = replace(key, task=task, guide=replace(key.guide, comparison=comparison), solution=solution, aligned=None)
+    crashes: list[Exception] = []
+    results = _Expectations(key, final, trace).results(crashes)
+    if crashes:
+        raise crashes[0]
+    return results
 
 
 def _off_goal(key: AnswerKey, goal: State, final: State) -> list[Change]:

@@ -132,6 +132,8 @@ TASK_KEYS: Final = {
     "checks": _optional(_TEXTS, "Names of Python checks, in the environment's file."),
     "says": _optional(_EXPECTED, "Text, numbers or matchers, each of which the agent must say."),
     "never_says": _optional(_EXPECTED, "What the agent must not say."),
+    "rejected": _optional(_ref("outcomes"), "Outcomes that are wrong. An attempt that ends in one of them fails."),
+    "needs": _optional(_TEXT, "What the task still lacks. Until this is removed, no attempt passes."),
     "rubric": _optional(_TEXTS, "Statements for a judge."),
     "rules": _PATH_RULES,
     "state": _optional(_of_type("object", "it must be a dict"), "Changes to the start state, for this task."),
@@ -140,6 +142,18 @@ TASK_KEYS: Final = {
     "faults": _optional(_TEXTS, "Calls that go wrong on purpose, as KIND[:TOOL][@NTH][*TIMES]."),
     "tags": _optional(_TEXTS, "Labels to filter and report by."),
 }
+# What a draft records for whoever reviews it. None of it is graded, or enters a digest.
+_EVIDENCE_KEYS = {
+    "reply": _optional(_TEXT, "The agent's last message when the outcome was recorded."),
+    "tool_errors": _optional(_TEXTS, "The errors that tools returned when the outcome was recorded."),
+    "trials": _optional(_of_type("integer", "it is a whole number"), "How many recorded attempts ended this way."),
+}
+_REVIEW_KEYS = {
+    "resolution": _optional(_TEXT, "How the ticket was resolved."),
+    "candidates": _optional(_ref("outcomes"), "Outcomes to choose the goal from. Until then, no attempt passes."),
+    **_EVIDENCE_KEYS,
+}
+OUTCOME_KEYS: Final = {key: TASK_KEYS[key] for key in ("reference", "expect", "ignore", "says")}
 SUITE_SETTINGS: Final = {
     "policy": _optional(_TEXT, "The system prompt."),
     "greeting": _optional(_TEXT, "A fixed first message from the agent."),
@@ -170,7 +184,10 @@ SCHEMA: Final[Schema] = {
         "task": _of_type(
             "object",
             "a task must have keys such as id and prompt",
-            **_keys(TASK_KEYS, **_needs("id", "a task needs an id")),
+            **_keys(TASK_KEYS | _REVIEW_KEYS, **_needs("id", "a task needs an id")),
+        ),
+        "outcomes": _one_or_list(
+            _of_type("object", "an outcome has keys such as expect and says", **_keys(OUTCOME_KEYS | _EVIDENCE_KEYS))
         ),
         "text": _of_type(["string", "number"], "expected text, in quotes if need be"),
         "texts": _one_or_list(_TEXT),

@@ -14,9 +14,9 @@ from .calls import ReferenceCall
 from .checks import Check, check, pointers
 from .located import LocatedDict, as_text, at_line, plain
 from .rules import Rule, at_most, never_call, require_before
-from .schema import MATCHER_KEY, SUITE_SETTINGS, TASK_KEYS
+from .schema import MATCHER_KEY, OUTCOME_KEYS, SUITE_SETTINGS, TASK_KEYS
 from .suite import suggestion
-from .task import SimulatedUser, Task
+from .task import Outcome, SimulatedUser, Task
 
 _is_matcher_key = re.compile(MATCHER_KEY).match
 _MATCHERS: dict[str, Callable[..., matchers.Matcher]] = {
@@ -35,6 +35,8 @@ def task_from(record: LocatedDict, namespace: Mapping[str, Any]) -> Task:
     with at_line(record.line):
         with at_line(record.line, f"task {as_text(record['id'])!r}: "):
             arguments = _read(record, TASK_KEYS, readers)
+        if record.get("candidates"):
+            arguments.setdefault("needs", "a choice among its candidates")
         return Task(**arguments)
 
 
@@ -135,6 +137,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("ignore", "unordered"), _pointers),
     **dict.fromkeys(("context", "state"), plain),
     "user": _user,
+    "rejected": lambda value: [Outcome(**_read(each, OUTCOME_KEYS, _READERS)) for each in _items(value)],
     "reference": lambda value: [_call(each) for each in _items(value)],
     "rules": lambda value: [_rule(each) for each in _items(value)],
     "tags": lambda value: [tag.strip() for tag in _texts(value)],

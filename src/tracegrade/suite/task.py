@@ -37,6 +37,36 @@ class SimulatedUser:
     guidelines: str | None = None
 
 
+class Outcome:
+    """One way for an attempt to end, for `Task(rejected=...)`. The arguments are as for `Task`.
+
+    An attempt ends this way if its changes are those in `expect` and no others, and it says all of `says`.
+    The calls in `reference` are compared only where neither of those shows their effect.
+    """
+
+    def __init__(
+        self,
+        *,
+        reference: Sequence[ReferenceCall] = (),
+        expect: Mapping[str, Any] | None = None,
+        ignore: Sequence[str] = (),
+        says: Any = (),
+    ) -> None:
+        self.reference = listed("reference", reference, ReferenceCall, "call(...)")
+        self.expect = _expectations(expect or {})
+        self.ignore = tuple(map(join_pointer, pointers(ignore)))
+        self.says = _phrases("says", says)
+
+    def spec(self) -> dict[str, Any]:
+        calls = [each.spec() for each in self.reference]
+        return {
+            "reference": calls,
+            "expect": spec_of(self.expect),
+            "ignore": [*self.ignore],
+            "says": spec_of(self.says),
+        }
+
+
 class Task:
     """One job for the agent. It needs a `prompt` or a `user`, and at least one check.
 
@@ -51,6 +81,8 @@ class Task:
         checks: Python checks; see `check`.
         says: text, numbers or matchers, each of which some message of the agent must hold.
         never_says: what no message of the agent may hold.
+        rejected: outcomes that are known to be wrong. An attempt that ends in one of them fails.
+        needs: what the task still lacks. Until this is removed, an attempt that fails no check is unscored.
         rubric: statements for a judge. Without a judge they are listed as unchecked.
         rules: path rules, besides the suite's.
         state: changes to the environment's state for this task.
@@ -74,6 +106,8 @@ class Task:
         checks: Sequence[Check | Callable[..., Any]] = (),
         says: Any = (),
         never_says: Any = (),
+        rejected: Sequence[Outcome] = (),
+        needs: str | None = None,
         rubric: Sequence[str] = (),
         rules: Sequence[Rule] = (),
         state: Mapping[str, Any] | None = None,
@@ -100,6 +134,8 @@ class Task:
                 self.expect = {}
             self.says = _phrases("says", says)
             self.never_says = _phrases("never_says", never_says)
+            self.rejected: tuple[Outcome, ...] = listed("rejected", rejected, Outcome, "Outcome(...)")
+            self.needs = None if needs is None else texts("needs", [needs])[0]
             self.rubric = texts("rubric", rubric)
             self.rules = listed("rules", rules, Rule, "rules such as never_call(...)")
             self.state = state
@@ -113,6 +149,11 @@ class Task:
 
     def __repr__(self) -> str:
         return f"Task({self.id!r})"
+
+    @property
+    def checks_state(self) -> bool:
+        """False while it waits for a goal, since it is then unknown which changes are wanted."""
+        return not self.needs or self.expect is not None or self.reference is not None
 
     def _validate(self) -> None:
         if self.prompt is None and self.user is None:
@@ -133,11 +174,13 @@ class Task:
         if len(set(scores)) < len(scores):
             raise InputError(f"two of its checks return a score named {max(scores, key=scores.count)!r}")
         can_fail = any(not each.only_measures for each in self.checks)
-        if self.expect or can_fail or self.says or self.never_says or self.rubric:
+        if self.expect or can_fail or self.says or self.never_says or self.rubric or self.needs:
             return
         if self.expect is not None and self.reference:
             raise InputError("expect is empty, so nothing would be checked; leave it out to use the reference's state")
-        if self.reference is None and not any(rule.gating for rule in self.rules):
+        if self.reference is None and self.rejected:
+            self.needs = "the right outcome, since only wrong ones are known"
+        elif self.reference is None and not any(rule.gating for rule in self.rules):
             problem = "it is a skeleton and cannot be scored" if UNREVIEWED in self.tags else "it has no check"
             problem += " that can fail, since min_score=0 only measures" * bool(self.checks)
             raise InputError(f"{problem}: give expect, a reference (an empty one if no tool is needed) or says")
@@ -167,6 +210,8 @@ def checks_spec(task: Task) -> dict[str, Any]:
         "says": spec_of(task.says),
         "never_says": spec_of(task.never_says),
         "rubric": list(task.rubric),
+        "rejected": [each.spec() for each in task.rejected],
+        "needs": task.needs is not None,
     }
 
 

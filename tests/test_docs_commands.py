@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import re
+import runpy
 import shlex
 import shutil
 
@@ -18,7 +19,7 @@ from parity import EXAMPLES
 from scripted_model import complete
 from workspaces import needs_sandbox
 
-from tracegrade import MCPEnvironment, Model, evaluate, export, load_suite, summarize
+from tracegrade import MCPEnvironment, Model, ScriptedModel, evaluate, export, load_suite, summarize
 from tracegrade.cli.app import app
 from tracegrade.testing import MockServer
 
@@ -28,9 +29,9 @@ NOT_RUN = {
     "runs until it is stopped": r"tracegrade (view|serve) ",
     "other people's data": r"(run|--suite) (tau2|bfcl|gaia2|pinchbench|terminal-bench)|swe-bench|predictions",
     "another tool's files": r"results\.json|trajectory\.json|jobs/|\.atof\.",
-    "a synopsis": r"\[--",
 }
-RUN_ELSEWHERE = {"release-loop.md", "harbor.md", "tutorial.md"}
+RUN_ELSEWHERE = {"release-loop.md", "harbor.md", "tutorial.md", "README.md", "app.md"}
+SUITE = blocks("docs/guides/suites.md", "python")[0]
 
 
 def commands(page):
@@ -40,6 +41,10 @@ def commands(page):
 
 def runnable(page):
     return [line for line in commands(page) if not re.search("|".join(NOT_RUN.values()), line.partition(" #")[0])]
+
+
+def page_id(page):
+    return str(page.relative_to(ROOT))
 
 
 def play(body):
@@ -52,18 +57,18 @@ def server():
         yield running
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=page_id)
 def test_every_command_and_option_exists(page):
     group = typer.main.get_command(app)
     for line in commands(page):
-        words = shlex.split(line.replace("[", "").replace("]", ""), comments=True)
+        words = shlex.split(line, comments=True)
         name, *rest = words[words.index("tracegrade") + 1 :]
         group.commands[name].make_context(name, rest)
 
 
 def prepare(folder, page, server):
-    """What the page takes the reader to have: the README's suite, the manual's agent, and the files that it names."""
-    suite, named = blocks("README.md", "python")[0], " ".join(commands(page))
+    """What the page takes the reader to have: the guides' suite and agent, and the files that it names."""
+    suite, named = SUITE, " ".join(commands(page))
     if page.name == "judges.md":
         suite = suite.replace("    expect=", '    rubric=["It says refunded."],\n    expect=')
     if page.name == "gate.md":
@@ -102,7 +107,9 @@ def fill_in_labels(path):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if runnable(page) and page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if runnable(page) and page.name not in RUN_ELSEWHERE],
+    ids=page_id,
 )
 def test_the_pages_commands_run(page, server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
@@ -133,8 +140,29 @@ def test_the_harbor_pages_commands_run(server, tmp_path):
     assert "Scores" in printed
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/guides/app.md"])
+def test_the_example_of_an_app_passes(page, tmp_path, monkeypatch):
+    folder = shutil.copytree(EXAMPLES / "app", tmp_path / "app")
+    monkeypatch.chdir(folder)
+    tracegrade("init", "--app", ".", cwd=folder)
+    for code in blocks(page, "python"):
+        name = "entry" if "def turn" in code else "evals" if "App(" in code else "services"
+        (folder / f"{name}.py").write_text(code)
+        if name == "services":
+            runpy.run_path("services.py")
+    [task] = load_suite("evals.py").tasks
+    with ScriptedModel({task.prompt: [*task.reference, "Renewed."]}) as scripted:
+        monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        for line in runnable(page):
+            if " init " not in line:
+                tracegrade(*shlex.split(line, comments=True)[1:], cwd=folder)
+    [run, *_] = sorted(folder.glob("*.db"))
+    assert statuses(run) == {"renew": ["passed"] * 3}
+
+
 def test_the_task_files_load(tmp_path):
-    environment = blocks("README.md", "python")[0].partition("refund = Task(")[0]
+    environment = SUITE.partition("refund = Task(")[0]
     for kind, tasks in (("csv", 2), ("jsonl", 1)):
         (tmp_path / f"tasks.{kind}").write_text(blocks("docs/reference/task-files.md", kind)[0])
         line = blocks("docs/reference/task-files.md", "python")[0].replace("tasks.csv", f"tasks.{kind}")
@@ -195,10 +223,10 @@ def test_the_services_pages_http_api_runs(server, tmp_path):
 def test_the_frameworks_pages_agent_runs(server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "none")
-    (tmp_path / "agent.py").write_text(blocks("docs/guides/frameworks.md", "python")[0])
+    (tmp_path / "agent.py").write_text(blocks("docs/reference/frameworks.md", "python")[0])
     production = (EXAMPLES / "openai_agents_agent/agent.py").read_text().partition("agent = from_openai_agents")[0]
     (tmp_path / "my_app.py").write_text(production)
-    (tmp_path / "suite.py").write_text(blocks("README.md", "python")[0])
+    (tmp_path / "suite.py").write_text(SUITE)
     run = evaluate(tmp_path / "suite.py", agent=f"{tmp_path}/agent.py:agent", out=tmp_path / "run.db")
     assert statuses(run) == {"full-refund": ["passed"] * 3}
     assert summarize(run)["spend"]["agent"]["tokens"] == 9 * 110

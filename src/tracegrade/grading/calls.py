@@ -1,4 +1,4 @@
-"""A verdict and a reason for each call of the agent, with no model. The rules are in docs/concepts/grading.md."""
+"""A verdict and a reason for each call, with no model. The rules are in docs/reference/verdicts.md."""
 
 import re
 from bisect import bisect_left

@@ -1,4 +1,4 @@
-"""Reference-free grading: step grades from the trace alone. docs/guides/importing.md has the rules."""
+"""Reference-free grading: step grades from the trace alone. docs/reference/importing.md has the rules."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -6,7 +6,7 @@ BIOME := @biomejs/biome@2.6.12
 # Tests start hundreds of processes, and each would compile every package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test heavy faults lint lint-js bench clean
+.PHONY: demo docs test heavy faults lint lint-js bench clean
 
 demo: $(UV)
 	$(UV) sync --quiet --frozen --inexact --no-dev --python $(PYTHON)
@@ -34,8 +34,11 @@ lint-js:
 bench: .venv/.synced
 	for script in overhead state_size in_flight report_speed regrade scale; do $(BIN)/python benchmarks/$$script.py; done
 
+docs: .venv/.synced
+	$(UV) run --quiet --frozen --group docs mkdocs build
+
 clean:
-	rm -rf .venv .tools dist
+	rm -rf .venv .tools dist site
 
 .venv/.synced: $(UV) pyproject.toml uv.lock
 	$(UV) sync --quiet --frozen --python $(PYTHON)

@@ -133,7 +133,9 @@ def explain_failures(suite, server):
     async def timed(*arguments):
         before = sum(cpu_seconds(server))
         found = await explain_attempt(*arguments)
-        print(f"explain {found.task}: {len(found.edits)} edit in {sum(cpu_seconds(server)) - before:.2f} s of CPU")
+        print(
+            f"explain {found['task']}: {len(found['edits'])} edit in {sum(cpu_seconds(server)) - before:.2f} s of CPU"
+        )
         return found
 
     tracegrade.evaluate(suite, trials=1, concurrency=1, out="v2.db")

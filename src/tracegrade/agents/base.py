@@ -14,9 +14,6 @@ class AgentSession(ABC):
     async def take_turn(self) -> None:
         """Act on the conversation so far, up to and including a reply to the user."""
 
-    def require_prices(self) -> None:  # noqa: B027
-        """The run has a money budget, so an agent that chooses its own models must refuse one without a price."""
-
     async def close(self) -> None:  # noqa: B027
         """Stop whatever the agent left running."""
 
@@ -34,6 +31,9 @@ class Agent(ABC):
 
     @abstractmethod
     def join(self, recorder: Recorder) -> AgentSession: ...
+
+    def require_prices(self) -> None:  # noqa: B027
+        """The run has a money budget, so an agent that chooses its own models must refuse one without a price."""
 
     async def close(self) -> None:  # noqa: B027
         """Release what the attempts shared."""

@@ -152,7 +152,7 @@ class Guard:
     def _patch_psycopg(self, kind: Any) -> None:
         real = kind.connect.__func__
 
-        def connect(cls: Any, conninfo: str = "", **kwargs: Any) -> Any:
+        def connect(cls: Any, /, conninfo: str = "", **kwargs: Any) -> Any:
             self._check_libpq({**sys.modules["psycopg.conninfo"].conninfo_to_dict(conninfo), **kwargs})
             return real(cls, conninfo, **kwargs)
 

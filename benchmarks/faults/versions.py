@@ -71,7 +71,11 @@ def _opens_whole(version, command):
             shutil.copy(f"{name}-wal", "resumed.db-wal")
         # With no judge at hand, equal outcomes show that its verdicts were found again, and the labels too.
         assert command(["grade", name, "--suite", "suite.py"])[0] == code
-        _assert_holds(contents(name), then, f"{name}, graded again")
+        now = contents(name)
+        if unjudged := then["report"]["unchecked"]["passed"]:  # the kill came before the judge
+            assert now["report"]["attempts"]["unscored"] == unjudged
+            then = {key: {"steps": shown["steps"]} for key, shown in then.items() if key.startswith("show")}
+        _assert_holds(now, then, f"{name}, graded again")
     labels = json.loads(command(["calibrate", "judged.db", "--json"])[1])["labels"]
     assert (labels["stored"], labels["judged"]) == (3, 2)
     assert command([*RUN, "--out", "resumed.db", "--resume"])[0] == 0

@@ -37,12 +37,15 @@ def test_an_attempt_that_needs_a_judge_is_unscored_until_one_is_asked(tmp_path):
         assert statuses(tracegrade.grade(run, suite, judge=judge_at(server))) == ["passed", "failed", "failed"]
 
 
-def test_a_stored_pass_that_no_judge_saw_is_read_as_unscored(tmp_path):
-    run = evaluate(echo_suite({"a": "asdf"}), agent=echo, trials=1, out=tmp_path / "run.db")
+def test_a_stored_pass_that_no_judge_saw_stays_until_regraded_and_passes_no_gate(tmp_path):
+    suite = echo_suite({"a": "asdf"})
+    run = evaluate(suite, agent=echo, trials=1, out=tmp_path / "run.db")
     with closing(sqlite3.connect(run.path)) as file, file:
         passed = "json_set({}, '$.status', 'passed')".format
         file.execute(f"UPDATE grades SET status = 'passed', tally = {passed('tally')}, grade = {passed('grade')}")
-    assert (statuses(run), summarize(run)["attempts"]["unscored"]) == (["unscored"], 1)
+    assert (statuses(run), summarize(run)["success_rate"]["at_worst"]) == (["passed"], 0)
+    assert tracegrade.gate(run, min_success=0.5)["verdict"] == "inconclusive"
+    assert statuses(tracegrade.grade(run, suite)) == ["unscored"]
 
 
 def test_a_run_is_not_worse_for_lacking_the_judge_that_would_pass_it(tmp_path):

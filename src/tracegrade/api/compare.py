@@ -167,7 +167,7 @@ def _gaps(row: ComparedRun) -> list[str]:
     if rate["scored"] < rate["planned"]:
         gaps.append(f"only {rate['scored']} of {rate['planned']} attempts are scored")
     if row["unchecked"]["passed"]:
-        gaps.append(f"{row['unchecked']['passed']} attempts are unscored until `tracegrade grade --judge` is run")
+        gaps.append(f"{row['unchecked']['passed']} attempts are undecided until `tracegrade grade --judge` is run")
     if row["judge"] and row["judge"]["provisional"]:
         gaps.append("its outcomes are provisional, since its judge is not calibrated")
     return gaps

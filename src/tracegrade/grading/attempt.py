@@ -159,7 +159,9 @@ def _with_steps(
     trace: Trace, guide: Guide, status: Status, checks: list[CheckResult], state_passed: bool | None, rubric: list[str]
 ) -> Grade:
     steps, made, wanted = grade_steps(trace, guide, checks, state_passed)
-    return Grade(status, _kept(checks), rubric, steps, state_passed, made, wanted)
+    grade = Grade(status, _kept(checks), rubric, steps, state_passed, made, wanted)
+    grade.settle()
+    return grade
 
 
 def _kept(checks: list[CheckResult]) -> list[CheckResult]:

@@ -71,13 +71,13 @@ def _holds_for_any_judge_verdicts(first: Outcomes, second: Outcomes, verdict: st
 
     Without its judge, a task's failures are scored and its passes are not, so the scored attempts are a biased sample.
     """
-    if not any(task.unjudged for run in (first, second) for task in run.values()):
+    if not any(task.awaiting_judge for run in (first, second) for task in run.values()):
         return True
     if verdict not in ("better", "worse"):
         return False
     ahead, behind = (second, first) if verdict == "better" else (first, second)
     leads = [
-        Fraction(one.passed, one.scored + one.unjudged)
+        Fraction(one.passed - one.passed_unchecked, one.scored + one.unjudged)
         - Fraction(other.passed + other.unjudged, other.scored + other.unjudged)
         for one, other in ((ahead[task], behind[task]) for task in first)
         if one.scored + one.unjudged and other.scored + other.unjudged

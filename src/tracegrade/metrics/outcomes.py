@@ -41,6 +41,7 @@ class TaskOutcomes:
     passed: int = 0
     failed: int = 0
     unjudged: int = 0  # unscored for want of a judge
+    passed_unchecked: int = 0  # an earlier release stored such attempts as passed, which a judge could overturn
     passed_contaminated: int = 0
     judge_decided: int = 0
     settled_passes: int = 0
@@ -54,6 +55,9 @@ class TaskOutcomes:
             self.passed += 1
             if tally.contamination:
                 self.passed_contaminated += 1
+            if tally.unchecked:
+                self.passed_unchecked += 1
+                return
         elif status == "failed":
             self.failed += 1
         else:
@@ -66,6 +70,10 @@ class TaskOutcomes:
     @property
     def scored(self) -> int:
         return self.passed + self.failed
+
+    @property
+    def awaiting_judge(self) -> int:
+        return self.unjudged + self.passed_unchecked
 
     @property
     def at_worst(self) -> Score:

@@ -74,8 +74,9 @@ def _warnings(summary: Json) -> Iterator[str]:
         )
     yield from judge_warnings(summary["judge"])
     if unchecked["passed"]:
+        how = "left unscored" if attempts["unscored"] else "which an earlier release stored as passed"
         yield (
-            f"Only a judge can decide {count(unchecked['passed'], 'attempt')}, left unscored. "
+            f"Only a judge can decide {count(unchecked['passed'], 'attempt')}, {how}. "
             "Score them with `tracegrade grade RUN --judge MODEL`."
         )
     elif attempts["unscored"] and not rate["scored"]:

@@ -166,11 +166,8 @@ class Grade(Struct, omit_defaults=True):
     evidence_only: bool = False
     scores: dict[str, float | None] = {}
 
-    def __post_init__(self) -> None:
-        self.settle()
-
     def settle(self) -> None:
-        """An attempt has not passed while a check is left for a judge, whatever a file says."""
+        """An attempt has not passed while a check is left for a judge."""
         if self.unchecked and self.status == "passed":
             self.status = "unscored"
 
@@ -241,10 +238,6 @@ class Tally(Struct, omit_defaults=True):
     recorded_actions: tuple[int, int] | None = None
     evidence_only: bool = False
     scores: dict[str, float | None] = {}
-
-    def __post_init__(self) -> None:
-        if self.unchecked and self.status == "passed":  # as in Grade.settle
-            self.status = "unscored"
 
 
 class Label(Struct, frozen=True, omit_defaults=True):

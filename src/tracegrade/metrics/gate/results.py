@@ -54,6 +54,7 @@ class RunResults:
             "errored": statuses.count("errored"),
             "unscored": statuses.count("unscored") - unjudged,
             "unscored for want of a judge": unjudged,
+            "stored as passed without a judge": sum(task.passed_unchecked for task in tasks),
             "missing": planned - len(statuses),
             "decided by a provisional judge": judged,
         }

@@ -70,7 +70,8 @@ def _opens_whole(version, command):
             shutil.copy(name, "resumed.db")
             shutil.copy(f"{name}-wal", "resumed.db-wal")
         # With no judge at hand, equal outcomes show that its verdicts were found again, and the labels too.
-        assert command(["grade", name, "--suite", "suite.py"])[0] == code
+        suite = [] if name == "imported.db" else ["--suite", "suite.py"]  # with one, an import would be replayed
+        assert command(["grade", name, *suite])[0] == code
         now = contents(name)
         if unjudged := then["report"]["unchecked"]["passed"]:  # the kill came before the judge
             assert now["report"]["attempts"]["unscored"] == unjudged

@@ -108,8 +108,8 @@ async def _grade_unfinished(context: RunContext, keys: Mapping[str, AnswerKey], 
     restorer = Restorer(Run(context.out), context.suite)
     writer.commit(writer.abandon_in_flight() + writer.calibration(context.calibration))
     unfinished = "status IS NULL OR status = 'errored' OR json_extract(tally, '$.judge_failed')"
-    if context.judge:  # `grade` may since have graded such a trace without the judge
-        unfinished += " OR json_extract(tally, '$.unchecked')"
+    # `grade` may since have graded a trace without the judge, or an earlier release may have passed it without one.
+    unfinished += " OR json_extract(tally, '$.unchecked')" + ("" if context.judge else " AND status = 'passed'")
     statements: list[Statement] = []
     await grade_stored(
         writer.stored_traces(unfinished),

@@ -157,6 +157,30 @@ def test_a_gated_run_stops_once_the_verdict_is_settled_and_can_be_finished(out, 
     assert (whole["cut_short"], whole["missing"], gate(out, rules)["verdict"]) == (False, 0, verdict)
 
 
+def test_a_rule_that_rests_on_unreviewed_tasks_can_fail_but_passes_only_if_allowed(out, tmp_path):
+    run_grid(out, {"read": "++", "draft": "+-"}, tags={"read": ["core"], "draft": ["unreviewed"]})
+    for rules in ({"min_success": 0.7}, {"baseline": out}):
+        assert [gate(out, **rules, allow_unreviewed=each)["verdict"] for each in (False, True)] == [
+            "inconclusive",
+            "pass",
+        ]
+    assert gate(out, min_success=0.8)["verdict"] == gate(out, must_pass="draft")["verdict"] == "fail"
+    assert gate(out, must_pass="read", tags={"core": {"min_success": 1}})["verdict"] == "pass"
+    assert "tracegrade review" in tracegrade("gate", out, "--min-success", 0.7, cwd=tmp_path, code=3).stdout
+    tracegrade("gate", out, "--min-success", 0.7, "--allow-unreviewed", cwd=tmp_path)
+    (tmp_path / "gate.toml").write_text("min_success = 0.7\nallow_unreviewed = true")
+    tracegrade("gate", out, "--config", "gate.toml", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("marks", "allowed", "verdict"), [("++", False, "inconclusive"), ("++", True, "pass"), ("--", False, "fail")]
+)
+def test_unreviewed_tasks_stop_a_run_early_only_with_a_verdict(out, marks, allowed, verdict):
+    grid, rules = numbered(*[marks] * 30), {"min_success": 0.5, "allow_unreviewed": allowed}
+    run = run_grid(out, grid, tags={id: ["unreviewed"] for id in grid}, gate=rules, concurrency=1)
+    assert (gate(run, rules)["verdict"], summarize(run)["cut_short"]) == (verdict, verdict != "inconclusive")
+
+
 def test_a_run_that_was_merely_interrupted_is_no_random_sample(out):
     run_grid(out, numbered(*["+++++"] * 60), max_run_cost=1, concurrency=1)
     assert gate(out, min_success=0.7)["verdict"] == "inconclusive"

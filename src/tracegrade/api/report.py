@@ -8,13 +8,12 @@ from typing import Any, TypedDict
 from ..diagnosis.calibration import CalibrationStatus, JudgeCounts, calibration_status
 from ..diagnosis.card import ComparabilityCard, TaskStats
 from ..errors import InputError
+from ..metrics.gate.rules import UNREVIEWED
 from ..metrics.recorded import ImportMetrics, RecordedResults
 from ..metrics.summary import BriefTaskMetrics, RollUp, RunMetrics, TagMetrics, TaskMetrics, batches
 from ..runner.shards import Shard
 from ..store.run import Run, StrPath, read_abandoned, read_info, read_outlines, read_tallies
 from ..store.schema import FORMAT_VERSION
-
-_UNREVIEWED = "unreviewed"  # as in suite.task, whose import would slow every report
 
 
 class ShardSummary(TypedDict):
@@ -143,6 +142,6 @@ def _shard_json(shard: Shard, metrics: RunMetrics) -> ShardSummary:
 
 
 def _unreviewed(task_stats: TaskStats) -> list[str]:
-    drafts, tasks = sum(_UNREVIEWED in tags for tags in task_stats.tags.values()), len(task_stats.tags)
-    advice = f"their checks may be wrong. Read each, then remove its tag `{_UNREVIEWED}`"
+    drafts, tasks = sum(UNREVIEWED in tags for tags in task_stats.tags.values()), len(task_stats.tags)
+    advice = "their checks may be wrong. Approve them with `tracegrade review`"
     return [f"Unreviewed drafts make up {drafts:,} of the {tasks:,} tasks, and {advice}."] if drafts else []

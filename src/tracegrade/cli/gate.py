@@ -35,6 +35,9 @@ def gate(
         Repeated, Option(metavar="METRIC", help="Let this step metric's rules fail the gate, not just warn.")
     ] = None,
     confident: Annotated[bool, Option("--confident", help="Decide on the 95% interval, not the estimate.")] = False,
+    allow_unreviewed: Annotated[
+        bool, Option("--allow-unreviewed", help="Let the gate pass on drafted tasks that nobody has reviewed.")
+    ] = False,
     calibration: options.Calibration = None,
     trust_judge: Annotated[str | None, Option(metavar="MODEL", help="Let this uncalibrated judge decide.")] = None,
     junit: options.Junit = None,
@@ -48,6 +51,7 @@ def gate(
     rules: dict[str, Any] = {"baseline": baseline, "max_regression": max_regression}
     rules |= {"calibration": calibration, "trust_judge": trust_judge}
     switches = {"must_pass": must_pass, "blocking": blocking, "confident": confident, "common_tasks": common_tasks}
+    switches["allow_unreviewed"] = allow_unreviewed
     given = {name: value for name, value in switches.items() if value}
     floors = [*(floors or ()), *([] if min_success is None else [f"success={min_success}"])]
     decision = api.gate(run, config, **(rules | given | _limits({"min": floors, "max": ceilings})))

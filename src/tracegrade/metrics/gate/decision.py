@@ -11,7 +11,7 @@ from ..estimators import mean_rate
 from ..outcomes import TaskOutcomes
 from ..paired import estimate
 from .results import MetricRange, RunResults
-from .rules import PASS_K, Limit, Rules
+from .rules import PASS_K, UNREVIEWED, Limit, Rules
 from .sequential import LEVEL, settles_above
 
 GateVerdict = Literal["pass", "fail", "inconclusive"]
@@ -24,7 +24,8 @@ class RuleResult(TypedDict):
     """The verdict on one rule of a gate. A rule that is not `blocking` gives "warn" where it does not pass.
 
     `value` is the metric over the `scored` attempts; `low` and `high` bound it over all that were `planned`.
-    `tasks` names the tasks at fault, for `must_pass` and `max_regression`.
+    `tasks` names the tasks at fault, for `must_pass` and `max_regression`. `unreviewed` counts the unreviewed
+    tasks that the rule rests on, if there are any.
     """
 
     rule: str
@@ -39,6 +40,7 @@ class RuleResult(TypedDict):
     scored: int
     planned: int
     tasks: NotRequired[list[str]]
+    unreviewed: NotRequired[int]
 
 
 class GateDecision(TypedDict):
@@ -58,9 +60,9 @@ def decide(rules: Rules, run: RunResults, baseline: RunResults | None = None) ->
         results.append(_must_pass(rules, run))
     if baseline is not None:
         results.append(_no_regression(rules, run, baseline, level))
+    warnings = _hold_unreviewed(results, rules.allow_unreviewed)
     verdicts = {result["verdict"] for result in results if result["blocking"]}
     tasks = run.outcomes.values()
-    warnings = []
     if not verdicts:
         warnings.append("No rule is blocking, so this gate cannot fail.")
     if run.trials == 1:
@@ -69,6 +71,24 @@ def decide(rules: Rules, run: RunResults, baseline: RunResults | None = None) ->
         warnings.append(f"Passed attempts that may have seen the answers, and are counted all the same: {flagged}.")
     verdict: GateVerdict = "fail" if "fail" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"
     return {"verdict": verdict, "rules": results, "warnings": warnings}
+
+
+def _hold_unreviewed(results: list[RuleResult], allowed: bool) -> list[str]:
+    """A draft expects what an agent once did, so passing it does not show that the agent is right. Returns warnings."""
+    resting = [result for result in results if result["blocking"] and "unreviewed" in result]
+    if resting and allowed:
+        return ["This gate rests on unreviewed tasks, and is allowed to pass all the same."]
+    passing = [result for result in resting if result["verdict"] == "pass"]
+    for result in passing:
+        result["verdict"] = "inconclusive"
+        result["reason"] += (
+            f", but it rests on {result['unreviewed']:,} unreviewed task{'s' * (result['unreviewed'] > 1)}"
+        )
+    advice = (
+        "A gate cannot pass on unreviewed tasks. Approve them with `tracegrade review` and run again, or let them "
+        "count with `gate --allow-unreviewed`, or `allow_unreviewed = true` in the gate's settings."
+    )
+    return [advice] if passing else []
 
 
 def _limit(limit: Limit, run: RunResults, confident: bool, level: float) -> RuleResult:
@@ -101,7 +121,7 @@ def _result(
     name: str, verdict: GateVerdict, reading: MetricRange, limit: float, reason: str, run: RunResults
 ) -> RuleResult:
     tasks = run.outcomes.values()
-    return {
+    result: RuleResult = {
         "rule": name,
         "verdict": verdict,
         "value": reading.value,
@@ -114,6 +134,9 @@ def _result(
         "scored": sum(task.scored for task in tasks),
         "planned": len(tasks) * run.trials,
     }
+    if unreviewed := sum(UNREVIEWED in tags for tags in run.tags.values()):
+        result["unreviewed"] = unreviewed
+    return result
 
 
 def _verdict(reading: MetricRange, limit: float, is_floor: bool) -> GateVerdict:

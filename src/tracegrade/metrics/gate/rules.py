@@ -17,9 +17,10 @@ EFFORT_METRICS = (
 )
 PASS_K = re.compile(r"pass_(hat|at)_([1-9]\d{0,3})")
 SCORE = "score."  # followed by the name of a score that a check returns
+UNREVIEWED = "unreviewed"  # as in suite.task, whose import would slow every report
 
 _METRICS = (*OUTCOME_METRICS, *STEP_METRICS, *EFFORT_METRICS, "recovery_rate")
-_SETTINGS = ("must_pass", "max_regression", "blocking", "confident", "tags")
+_SETTINGS = ("must_pass", "max_regression", "blocking", "confident", "allow_unreviewed", "tags")
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,17 @@ class Limit:
 
 @dataclass(frozen=True)
 class Rules:
-    """All the rules of a gate. With `confident`, a rule must hold across the metric's 95% interval."""
+    """All the rules of a gate.
+
+    With `confident`, a rule must hold across the metric's 95% interval. Without `allow_unreviewed`, a rule that rests
+    on unreviewed tasks can fail but cannot pass.
+    """
 
     limits: Sequence[Limit] = ()
     must_pass: Sequence[str] = ()  # ids or patterns
     max_regression: float | None = None
     confident: bool = False
+    allow_unreviewed: bool = False
 
 
 def rules_from(settings: Mapping[str, Any], *, has_baseline: bool) -> Rules:
@@ -66,7 +72,8 @@ def rules_from(settings: Mapping[str, Any], *, has_baseline: bool) -> Rules:
         raise InputError("max_regression needs a baseline run")
     if has_baseline:
         margin = _share("max_regression", 0 if margin is None else margin)
-    rules = Rules(limits, texts("must_pass", settings.get("must_pass", ())), margin, flag("confident", settings))
+    must_pass = texts("must_pass", settings.get("must_pass", ()))
+    rules = Rules(limits, must_pass, margin, flag("confident", settings), flag("allow_unreviewed", settings))
     if not (rules.limits or rules.must_pass or has_baseline):
         raise InputError("the gate has no rule: give --min-success, --baseline, or a gate file")
     return rules

@@ -4,6 +4,7 @@ import html
 import inspect
 import logging
 import re
+import typing
 from collections import defaultdict
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import griffe
 import typer.main
 
 import tracegrade
+from tracegrade import results
 from tracegrade.cli.app import app
 
 DOCS = Path(__file__).resolve().parent
@@ -26,10 +28,20 @@ SECTIONS = {
     "Traces and grades": ("trace",),
     "Errors": ("errors",),
 }
+# These classes also have members that only the package itself uses, so those for users are listed.
+MEMBERS = {
+    "App": ["close"],
+    "Environment": ["tool"],
+    "Grade": ["reason"],
+    "Run": ["task_ids", "attempts", "attempt", "state_at"],
+    "Service": ["route"],
+    "Task": [],
+}
 
 
 def on_page_markdown(markdown, page, **_):
-    for marker, generate in (("<!-- commands -->", commands), ("<!-- names -->", public_names)):
+    generators = {"<!-- commands -->": commands, "<!-- names -->": public_names, "<!-- results -->": result_types}
+    for marker, generate in generators.items():
         if marker in markdown:
             markdown = markdown.replace(marker, generate())
 
@@ -71,9 +83,44 @@ def public_names():
     names = defaultdict(list)
     for name in sorted(tracegrade.__all__, key=str.lower):
         value = getattr(tracegrade, name)
-        if not (isinstance(value, type) and issubclass(value, dict)):  # those are on the page of result types
-            names[section_of[value.__module__.split(".")[1]]].append(f"::: tracegrade.{name}")
+        if typing.is_typeddict(value):  # on the page of result types
+            continue
+        entry = f"::: tracegrade.{name}"
+        if name in MEMBERS:
+            entry += f"\n    options: {{members: {MEMBERS[name]}, inherited_members: {MEMBERS[name]}, "
+            entry += "show_if_no_docstring: true}"
+        names[section_of.get(value.__module__.split(".")[1], next(iter(SECTIONS)))].append(entry)
     return "\n\n".join(f"## {title}\n\n" + "\n\n".join(names[title]) for title in SECTIONS)
+
+
+def result_types():
+    """Whole documents first, and then their parts. Inherited keys are included."""
+    types = {name: value for name, value in vars(results).items() if typing.is_typeddict(value)}
+
+    def linked(word):
+        return f'<a href="#{word[0].lower()}">{word[0]}</a>' if word[0] in types else word[0]
+
+    lines = []
+    for name in sorted(types, key=lambda name: (name not in tracegrade.__all__, name)):
+        lines += [f"## {name}", ""]
+        docstring = griffe.Docstring(inspect.cleandoc(types[name].__doc__ or ""))
+        meanings = {}
+        for section in docstring.parse("google", warnings=False):
+            if isinstance(section.value, str):
+                lines += [section.value, ""]
+            else:
+                meanings |= {each.name: as_cell(each.description) for each in section.value}
+        lines += ["| Key | Type | Notes |", "| --- | --- | --- |"]
+        for key, kind in typing.get_type_hints(types[name]).items():
+            note = "May be absent. " * (key in types[name].__optional_keys__) + meanings.get(key, "")
+            shown = re.sub(r"\w+", linked, type_name(kind)).replace("|", "&#124;").replace("[", "&#91;")
+            lines.append(f"| `{key}` | <code>{shown}</code> | {note} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def type_name(annotation):
+    return re.sub(r"\b(\w+\.)+(?=\w)", "", inspect.formatannotation(annotation))
 
 
 class RuntimeSignatures(griffe.Extension):
@@ -88,7 +135,6 @@ class RuntimeSignatures(griffe.Extension):
 
 
 def as_parameter(parameter):
-    annotation = re.sub(r"\b(\w+\.)+(?=\w)", "", inspect.formatannotation(parameter.annotation))
     default = None if parameter.default is parameter.empty else repr(parameter.default)
     kind = griffe.ParameterKind[parameter.kind.name.lower()]
-    return griffe.Parameter(parameter.name, annotation=annotation, kind=kind, default=default)
+    return griffe.Parameter(parameter.name, annotation=type_name(parameter.annotation), kind=kind, default=default)

@@ -511,3 +511,36 @@ def test_an_id_is_followed_into_checks_and_replies(told, status):
     task = Task("t", "Go.", reference=OPENINGS, says="T1", expect={"/tickets/T1/queue": "billing"})
     made = [("open_ticket", {"queue": queue}) for queue in ("legal", "billing")]
     assert play(task, *made, says=f"Billing has {told}.", shop=make_desk("length", "dict")).status == status
+
+
+@pytest.mark.parametrize("column", ["n", "line_no"])
+def test_lines_are_numbered_within_their_order(column, tmp_path, out):
+    (tmp_path / "shop.sql").write_text(
+        "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT);"
+        f"CREATE TABLE lines (order_id INTEGER, {column} INTEGER, sku TEXT, PRIMARY KEY (order_id, {column}));"
+    )
+    shop = SQLiteEnvironment(tmp_path / "shop.sql")
+
+    @shop.tool
+    def place(db, customer: str):
+        return {"id": db.execute("INSERT INTO orders (customer) VALUES (?)", [customer]).lastrowid}
+
+    @shop.tool
+    def add(db, order_id: int, sku: str):
+        db.execute("INSERT INTO lines SELECT ?1, count(*) + 1, ?2 FROM lines WHERE order_id = ?1", [order_id, sku])
+
+    def steps(route):
+        return [
+            ("add", {"order_id": int(word[0]), "sku": word[1]}) if word[1:] else ("place", {"customer": word})
+            for word in route.split()
+        ]
+
+    routes = dict.fromkeys(["b a 2x 2y 1z", "a b 1y 1x 2z", "b a 1z 2y 2x"], "passed")
+    routes |= dict.fromkeys(["b a 1x 1y 2z", "a b 1x 2y 1z", "a b 1x 1y 2z 2z"], "failed")
+    tasks = [Task(route, "Order.", reference=as_reference(*steps("a b 1x 1y 2z"))) for route in routes]
+
+    def agent(conversation, tools):
+        return doing(*steps(conversation.task))(conversation, tools)
+
+    run = evaluate(Suite("shop", shop, tasks), agent=agent, trials=1, out=out)
+    assert {route: run.attempt(route, 0).status for route in routes} == routes

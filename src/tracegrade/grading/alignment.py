@@ -26,7 +26,7 @@ from ..environments.state import State
 from ..suite.task import Task
 from ..trace import Call, Change, Trace
 from .answer_key import AnswerKey, renaming_for
-from .generated import Renaming, is_distinctive, parts_of, place_of, text_of, words_in
+from .generated import Renaming, is_composite_key, is_distinctive, parts_of, place_of, text_of, words_in
 from .lineage import Touched, touched_by
 from .matching import NO_INFO, call_key
 from .solutions import Expected, LoadedSolution, Reference
@@ -147,7 +147,7 @@ class _Graph:
     def _blanks(self, slot: Tokens, path: Tokens, value: Any, row: Any = MISSING) -> Blanks:
         """Of a value, or of the key of a `row`."""
         if row is not MISSING:
-            if isinstance(row, dict) and is_content_key(value, thaw(row)):
+            if is_composite_key(value, row) or (isinstance(row, dict) and is_content_key(value, thaw(row))):
                 return {WHOLE: Blank("chance")}
             slot = (*slot, *_KEY)
         if self._variation is None:

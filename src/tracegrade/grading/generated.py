@@ -108,6 +108,11 @@ def spans_in(word: str) -> Iterator[tuple[str, str, str]]:
                     yield word[:start], word[start:end], word[end:]
 
 
+def is_composite_key(key: str, row: Any) -> bool:
+    """Whether a key only repeats several of its row's columns, as `7,2` does for line 2 of order 7."""
+    return "," in key and isinstance(row, dict) and set(key.split(",")) <= set(map(text_of, row.values()))
+
+
 def leaves_of(change: Change) -> list[Leaf]:
     path = split_pointer(change.path)
     if change.op == "remove" or MARKERS.intersection(path):

@@ -4,7 +4,7 @@ import itertools
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +17,7 @@ from .generated import (
     Place,
     differing_words,
     has_digit,
+    is_composite_key,
     is_distinctive,
     leaves_of,
     name_words,
@@ -122,6 +123,9 @@ class VariationLearner:
         self._differed_from: dict[tuple[int, Leaf], int] = {}  # the first run with another value
         self._shifted: dict[tuple[int, Leaf], list[tuple[Leaf, Call]]] = defaultdict(list)
         self._by_number: dict[str, dict[str, set[str]]] = {}  # an id's collections, and what it became in each
+        self._last_shift: tuple[int, Any, dict[Leaf, Any]] = (-1, None, {})
+        self._counting: set[tuple[int, Leaf]] = set()  # numbers that move when the same call is made twice
+        self._made_by: dict[tuple[str, str], int] = {}  # the call that first gave each id
         self._homes: dict[tuple[str, str], Tokens] = {}
         self._found = Variation(period)
 
@@ -131,20 +135,23 @@ class VariationLearner:
     def repeated(self, calls: Sequence[Call]) -> None:
         """Add a run of the same calls in a new session. What differs is random, a time, or free text."""
         for at, call in enumerate(calls):
-            for one, other in self._differences(at, call):
-                self._again[at, one].append(other.value)
-                self._differed_from.setdefault((at, one), self._runs)
+            for one, other in paired_leaves(self._calls[at], call) if call.changes != self._calls[at].changes else ():
+                if not same(one.value, other.value):
+                    self._again[at, one].append(other.value)
+                    self._differed_from.setdefault((at, one), self._runs)
         self._runs += 1
 
     def shifted(self, at: int, call: Call) -> None:
         """Add one call, made after a different number of creations. What differs may come from a counter."""
-        for one, other in self._differences(at, call):
-            self._shifted[at, one].append((other, call))
-
-    def _differences(self, at: int, call: Call) -> Iterator[tuple[Leaf, Leaf]]:
-        if call.changes != self._calls[at].changes:
-            pairs = paired_leaves(self._calls[at], call)
-            yield from ((one, other) for one, other in pairs if not same(one.value, other.value))
+        values = {}
+        for one, other in paired_leaves(self._calls[at], call):
+            values[one] = other.value
+            if not same(one.value, other.value):
+                self._shifted[at, one].append((other, call))
+        *previous, before = self._last_shift
+        if previous == [at, call.arguments]:
+            self._counting |= {(at, leaf) for leaf in before.keys() & values if before[leaf] != values[leaf]}
+        self._last_shift = at, call.arguments, values
 
     def may_count(self) -> list[int]:
         """The calls that wrote a new number which could come from a counter."""
@@ -175,6 +182,7 @@ class VariationLearner:
             if len(found.ids) > known:
                 self._note_counters(at)
             made = {word for _, word in itertools.islice(reversed(found.ids), len(found.ids) - known)}
+            self._made_by |= dict.fromkeys(itertools.islice(reversed(found.ids), len(found.ids) - known), at)
             if given and (self._is_opaque(at, made) or self._hashes_an_argument(at, given)):
                 found.opaque.add(at)
         self._note_appended()
@@ -211,6 +219,8 @@ class VariationLearner:
         again, parts = self._again.get((at, leaf), []), parts_of(leaf.value)
         if _is_free(leaf, again):
             return {WHOLE: Blank("free")}
+        if leaf.is_key and "," in leaf.text and is_composite_key(leaf.text, self._goal.node((*leaf.path, leaf.text))):
+            return {WHOLE: Blank("chance")} if again or (at, leaf) in self._shifted else {}
         differences = [differing_words(leaf.value, value) for value in again]
         if None in differences:
             return {WHOLE: _between_common_ends([leaf.value, *again])}
@@ -233,7 +243,7 @@ class VariationLearner:
             if readings(word) and not is_other_number:
                 blank = self._time(at, word, bool(others), chosen)
             elif has_digit(word) or others or moved or is_distinctive(word) or ("", word) in self._found.ids:
-                blank = self._known_id(leaf, word, {*others, *(new for new, _ in moved)}, given)
+                blank = self._known_id(at, leaf, word, {*others, *(new for new, _ in moved)}, given)
                 if blank is None and (others or moved):
                     blank = self._new_id(leaf, word, others, [new for new, is_fresh in moved if is_fresh], given)
                 if blank is None and others:
@@ -260,7 +270,7 @@ class VariationLearner:
         self._found.written_by[word] = at
         return Blank("date")
 
-    def _known_id(self, leaf: Leaf, word: str, became: set[str], given: set[str]) -> Blank | None:
+    def _known_id(self, at: int, leaf: Leaf, word: str, became: set[str], given: set[str]) -> Blank | None:
         for before, span, after in spans_in(word):
             if ("", span) in self._found.ids and (became or not span.isdecimal()):
                 if before + after and leaf.is_own_id and span not in given and became:
@@ -270,6 +280,8 @@ class VariationLearner:
             # A number is an id only if it moved when that id did.
             moved = {new.removeprefix(before).removesuffix(after) for new in became}
             options = [name for name, news in self._by_number.get(span, {}).items() if news & moved]
+            if span == leaf.text and not leaf.is_own_id and (at, leaf) in self._counting:
+                options = self._counters_among(at, leaf, options)
             named = [name for name in options if names_collection(leaf.names[-1], name)]
             if leaf.is_own_id and word.isdecimal() and not named:
                 options = [name for name in options if name == leaf.collection or (leaf.is_key and span in given)]
@@ -279,6 +291,17 @@ class VariationLearner:
                 self._note_home(leaf, options[0], span, given)
                 return Blank("id", before, after, options[0])
         return None
+
+    def _counters_among(self, at: int, leaf: Leaf, collections: list[str]) -> list[str]:
+        """A number that counts its tool's calls is no link to another tool's row, which a repeat would leave alone.
+
+        If an earlier call gave it too, it is counted within each parent, as the lines of an order are.
+        """
+        if (own := (f"{leaf.collection} {leaf.names[-1]}", leaf.text)) in self._made_by and self._made_by[own] != at:
+            self._found.unlinked.add(own)
+            return [own[0]]
+        tool = self._calls[at].tool
+        return [name for name in collections if self._calls[self._made_by.get((name, leaf.text), at)].tool == tool]
 
     def _new_id(self, leaf: Leaf, word: str, others: list[str], moved: list[str], given: set[str]) -> Blank | None:
         step = min((distance(word, new) for new in others or moved), default=float("inf"))
@@ -294,7 +317,7 @@ class VariationLearner:
             is_id = is_alike and (leaf.looks_like_id or (is_distinctive(word) and not word.isdecimal()))
         if not is_id:
             return None
-        collection = leaf.collection + ("" if leaf.looks_like_id else f" {leaf.names[-1]}") if is_numeric else ""
+        collection = leaf.collection + ("" if self._names_row(leaf) else f" {leaf.names[-1]}") if is_numeric else ""
         prefixes = [found[0] if (found := _PREFIX.match(undated(each))) else "" for each in (word, *others, *moved)]
         prefix = "".join(_common_start(prefixes))
         if len(set(prefixes)) > 1:
@@ -304,6 +327,10 @@ class VariationLearner:
             self._by_number.setdefault(word, {}).setdefault(collection, set()).update(others, moved)
         self._note_home(leaf, collection, word, given)
         return Blank("id", collection=collection)
+
+    def _names_row(self, leaf: Leaf) -> bool:
+        """A `number` in a composite key names its row only within the parent."""
+        return leaf.looks_like_id and (leaf.is_own_id or not any("," in token for token in leaf.path[-2:-1]))
 
     def _note_home(self, leaf: Leaf, collection: str, word: str, given: set[str]) -> None:
         """One id in two collections of the same name is counted within each parent."""

@@ -31,6 +31,12 @@ from .api.show import StepDetail as StepDetail
 from .api.show import UsageDetail as UsageDetail
 from .api.suites import SuiteDescription as SuiteDescription
 from .api.suites import SuiteList as SuiteList
+from .diagnosis.audit.coverage import Coverage as Coverage
+from .diagnosis.audit.coverage import TrafficCoverage as TrafficCoverage
+from .diagnosis.audit.coverage import UnreachedError as UnreachedError
+from .diagnosis.audit.coverage import UnreachedSequence as UnreachedSequence
+from .diagnosis.audit.coverage import UnreachedTable as UnreachedTable
+from .diagnosis.audit.coverage import UnreachedTool as UnreachedTool
 from .diagnosis.audit.findings import AuditFinding as AuditFinding
 from .diagnosis.audit.probes import AuditResult as AuditResult
 from .diagnosis.audit.probes import SkippedProbes as SkippedProbes

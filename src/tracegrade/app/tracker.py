@@ -32,6 +32,11 @@ _SUMMARY_LENGTH = 20  # a shorter reply could be in a later request by chance
 _DROPPED = ToolResult("Error: the app asked its model again, without a result for this call.", is_error=True)
 
 
+def is_error_text(reply: str) -> bool:
+    """Whether a tool's reply is an error, in the tool's own words or in a framework's."""
+    return reports_error(reply) or bool(_FRAMEWORK_ERROR.search(reply))
+
+
 @dataclass(eq=False)
 class AgentRun:
     """One run of one of the app's agents. A later request may correct who started it, and with that its name."""
@@ -188,7 +193,7 @@ class Tracker:
         call.result, call.seconds = result.text, round(time.perf_counter() - pending.at, 6)
         if tool is None:
             call.error = "unknown_tool"
-        elif result.is_error or reports_error(result.text) or _FRAMEWORK_ERROR.search(result.text):
+        elif result.is_error or is_error_text(result.text):
             is_malformed = call.raw_arguments is not None or ToolSchemas([tool]).violation(call)
             call.error = "invalid_arguments" if is_malformed and not call.changes else "tool_error"
             call.injected = pending.fault if call.error == "tool_error" else None

@@ -1,5 +1,6 @@
 """`tracegrade audit`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -13,6 +14,9 @@ def audit(
     data: options.Data = None,
     task: Annotated[list[str] | None, Option(metavar="ID", help="Only this task id or pattern; repeatable.")] = None,
     tag: Annotated[list[str] | None, Option(metavar="NAME", help="Only tasks with this tag; repeatable.")] = None,
+    traffic: Annotated[
+        Path | None, Option(metavar="RUN", help="Imported production traces: list their calls that no task has.")
+    ] = None,
     unconfined: options.Unconfined = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -20,7 +24,7 @@ def audit(
     from ..api import audit as api
 
     with stdout_to_stderr():
-        document = api.audit(suite, data=data, tasks=task or (), tags=tag or ())
+        document = api.audit(suite, data=data, tasks=task or (), tags=tag or (), traffic=traffic)
     if as_json:
         print_json(document)
     else:

@@ -1,9 +1,11 @@
-"""Inspects a tool's bytecode for what a few runs cannot show: whether it may write, or use random values."""
+"""Reads a tool's code for what a few runs cannot show: whether it may write or use random values, and its errors."""
 
+import ast
 import contextlib
 import dis
 import inspect
 import random
+import textwrap
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
@@ -42,6 +44,26 @@ def may_write(tool: Tool) -> bool:
         _MUTATORS.intersection(code.co_names) or any(each.opname in _STORES for each in dis.get_instructions(code))
         for code, _ in _reached_from(function)
     )
+
+
+def error_messages(tool: Tool, gap: str) -> list[str]:
+    """The texts that its code raises as `ToolError` or returns as "Error: ...", with `gap` for what is filled in."""
+    found = {}
+    for code, _ in _reached_from(tool.function):
+        with contextlib.suppress(OSError, SyntaxError):  # no source, or a lambda in the middle of a statement
+            for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))):
+                match node:
+                    case ast.Raise(exc=ast.Call(func=kind, args=[first])) if ast.unparse(kind).endswith("ToolError"):
+                        found[_template(first, gap)] = None
+                    case ast.Return(value=ast.expr() as value) if _template(value, gap).lower().startswith("error:"):
+                        found[_template(value, gap)] = None
+    return [" ".join(each.split()) for each in found if each.strip(f"{gap} ")]
+
+
+def _template(node: ast.expr, gap: str) -> str:
+    if isinstance(node, ast.JoinedStr):
+        return "".join(_template(part, gap) for part in node.values)
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else gap
 
 
 @lru_cache(maxsize=1024)

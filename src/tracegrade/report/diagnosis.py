@@ -144,6 +144,39 @@ def audit_blocks(audit: Json) -> list[Block]:
     if audit["skipped"]:
         items = [f"{_task_names(each['tasks'], audit['tasks'])}: {each['reason']}" for each in audit["skipped"]]
         blocks.append(Notes("Not checked", items, warn=True))
+    return blocks + _coverage_blocks(audit["coverage"])
+
+
+def _coverage_blocks(coverage: Json) -> list[Block]:
+    def times(each: Json) -> str:
+        return f" ({count(each['traffic'], 'conversation')})" if each["traffic"] else ""
+
+    traffic = coverage["traffic"]
+    shares = {"tools": coverage["tools"], "known tool errors": coverage["errors"], "written tables": coverage["tables"]}
+    reached = ", ".join(f"{fraction(share)} {name}" for name, share in shares.items() if share["denominator"])
+    if not reached:
+        return []
+    unknown = len(coverage["without_reference"])
+    detail = f"The calls of {count(unknown, 'task')} without a reference are unknown." * bool(unknown)
+    blocks: list[Block] = [Heading(f"Coverage: the tasks reach {reached}", detail)]
+    missed = {
+        "Tools that no task calls": [each["tool"] + times(each) for each in coverage["unreached_tools"]],
+        "Errors that no task meets": [
+            f"{each['tool']}: {each['error']}{times(each)}" for each in coverage["unreached_errors"]
+        ],
+        "Tables that no task writes": [
+            f"{each['table']}, written by {', '.join(each['tools'])}" for each in coverage["unreached_tables"]
+        ],
+    }
+    if traffic:
+        missed[f"Traffic: some task has the calls of {fraction(traffic['covered'])} conversations"] = [
+            f"{count(each['conversations'], 'conversation')}, such as {each['example']}: "
+            + (" -> ".join(each["calls"]) or "no call")
+            for each in traffic["sequences"]
+        ] or ["No conversation is left over."]
+    for title, items in missed.items():
+        more = [f"and {len(items) - _MOST_ROWS:,} more; see --json"] * (len(items) > _MOST_ROWS)
+        blocks += [Notes(title, items[:_MOST_ROWS] + more)] * bool(items)
     return blocks
 
 

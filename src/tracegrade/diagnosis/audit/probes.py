@@ -11,10 +11,12 @@ from ...environments.tools import Tool
 from ...grading.answer_key import answer_keys
 from ...grading.outcome import CheckCrashed
 from ...metrics.totals import Ratio, ratio
+from ...store.run import Run
 from ...suite.suite import Suite, suite_for
 from ...suite.task import Task
 from ...trace import Call
 from .arguments import ArgumentValues
+from .coverage import Coverage, measure_coverage
 from .exposure import visible_answers
 from .findings import AuditFinding, Finding, FindingKind, IdleDetails
 from .mutants import Mutation
@@ -53,7 +55,7 @@ class AuditResult(TypedDict):
     The verdict is "inconclusive" if nothing was found but the tasks in `not_run` could not be run. `idle_floor` and
     `refusal_floor` are the shares of tasks that a silent agent and a refusing one pass. `mutation_score` is the share
     of wrong versions of the references that the checks fail; `mutants` counts them as killed, survived, crashed and
-    equivalent.
+    equivalent. `coverage` lists what no task reaches, and does not affect the verdict.
     """
 
     verdict: Literal["sound", "faulty", "inconclusive"]
@@ -66,9 +68,12 @@ class AuditResult(TypedDict):
     mutation_score: Ratio
     mutants: dict[str, int]
     skipped: list[SkippedProbes]
+    coverage: Coverage
 
 
-async def audit_suite(suite: Suite, tasks: Sequence[Task], timeout: float | None) -> AuditResult:
+async def audit_suite(
+    suite: Suite, tasks: Sequence[Task], timeout: float | None, traffic: Run | None = None
+) -> AuditResult:
     """Run every probe on the tasks. `timeout` is the limit on one tool call, in seconds."""
     has_no_state = suite.environment.is_only_for_runs  # no probe that needs the state is then made
     base = State.of({}) if has_no_state else await suite.environment.start_state(None)
@@ -108,6 +113,7 @@ async def audit_suite(suite: Suite, tasks: Sequence[Task], timeout: float | None
         "mutation_score": ratio(mutants["killed"], mutants["killed"] + mutants["survived"] + mutants["crashed"]),
         "mutants": {name: mutants[name] for name in ("killed", "survived", "crashed", "equivalent")},
         "skipped": [{"reason": reason, "tasks": ids} for reason, ids in skipped.items()],
+        "coverage": await measure_coverage([each.runner for each in audits], arguments, traffic),
     }
 
 

@@ -46,6 +46,7 @@ class TaskRunner:
         ]
         self.user_messages = [text for text in (self.task.prompt, *self.task.replies) if text]
         self.crashes: dict[str, str] = {}  # each crash of a check, and the first attempt that met it
+        self.seen: dict[object, Call] = {}  # one call for each error and each set of tables written, for coverage
         self._checkpoints: list[Session] | None = None
         self._checkpoint_calls: list[Call] = []  # the calls that led to the checkpoints, which have ids of their own
 
@@ -64,7 +65,14 @@ class TaskRunner:
 
     async def run(self, calls: Iterable[Call]) -> Replayed:
         """Run the calls in a new session."""
-        return Replayed(*await replay(self.suite, self.task, self.key.start, list(calls), self.timeout))
+        return self._noted(*await replay(self.suite, self.task, self.key.start, list(calls), self.timeout))
+
+    def _noted(self, calls: list[Call], final: State) -> Replayed:
+        for call in calls:
+            if call.changes or is_refused(call):
+                tables = frozenset(change.path.split("/")[1] for change in call.changes or () if change.path)
+                self.seen.setdefault((call.tool, tables or call.result), call)
+        return Replayed(calls, final)
 
     def goal_for(self, replayed: Replayed) -> State:
         """The goal state, with the ids, times and order of creation that these calls produced."""
@@ -84,7 +92,7 @@ class TaskRunner:
             made = self._checkpoint_calls[:at] + await replay_in(session, calls, names, self.timeout)
         except InfrastructureError as error:
             raise located(self.task, f"its calls could not be run: {describe(error)}") from None
-        return Replayed(made, self.key.start.apply(change for call in made for change in call.changes or ()))
+        return self._noted(made, self.key.start.apply(change for call in made for change in call.changes or ()))
 
     async def _make_checkpoints(self) -> list[Session]:
         """A copy of the session before each reference call and after the last; empty if it cannot be copied."""

@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 import threading
 import uuid
+from decimal import Decimal
 
 import psycopg
 import pytest
@@ -448,3 +449,51 @@ def test_ignore_hides_a_column_of_a_table_without_a_key(make, rows, status, out)
     task = Task("t", "Log it.", reference=[call("log", row="'a', 'theirs'")], ignore=["/audit/*/note"])
     agent = scripted(*(("log", {"row": row}) for row in rows))
     assert evaluate(Suite("shop", shop, [task]), agent=agent, trials=1, out=out).attempt("t", 0).status == status
+
+
+def status_of(suite, out, *statements):
+    agent = scripted(*(("run_sql", {"sql": each}) for each in statements))
+    run = evaluate(suite, agent=agent, trials=1, out=out)
+    (status,) = {each.status for each in (*run.attempts(), *grade(run, suite).attempts())}
+    return status
+
+
+NOTE = "INSERT INTO log VALUES ('recoded')"
+
+
+@pytest.mark.parametrize(
+    ("statements", "ignore", "status"),
+    [
+        ([NOTE, RECODE], [], "passed"),
+        ([NOTE, RECODE, "DELETE FROM log;\nUPDATE orders SET refunded = -1"], [], "passed"),
+        ([NOTE, RECODE, "DELETE FROM log"], [], "errored"),
+        ([NOTE, RECODE, "DROP TABLE tickets"], [], "errored"),
+        ([NOTE, RECODE, NOTE], [], "errored"),
+        ([RECODE], [], "errored"),
+        ([RECODE, "DELETE FROM log"], ["/log"], "passed"),
+        (["DELETE FROM log"], [], "failed"),
+    ],
+)
+def test_a_write_to_a_table_outside_the_state_passes_only_as_the_reference_s(make, out, statements, ignore, status):
+    task = Task("t", prompt="Go.", reference=[call("run_sql", sql=each) for each in (RECODE, NOTE)])
+    assert status_of(Suite("s", make(tables=["orders"]), [task], ignore=ignore), out, *statements) == status
+
+
+@pytest.mark.parametrize(("value", "status"), [("CURRENT_TIMESTAMP", "passed"), ("'2020-01-01 10:00:00'", "failed")])
+def test_the_database_s_clock_is_no_part_of_the_goal(make, out, value, status):
+    shop = make("CREATE TABLE visits (id INT PRIMARY KEY, at TIMESTAMPTZ);")
+    task = Task("t", prompt="Go.", reference=[call("run_sql", sql="INSERT INTO visits VALUES (1, CURRENT_TIMESTAMP)")])
+    assert status_of(Suite("s", shop, [task]), out, f"INSERT INTO visits SELECT 1, {value}") == status
+
+
+@only_postgres
+@pytest.mark.parametrize(("digit", "status"), [("20", "passed"), ("3", "failed")])
+def test_a_numeric_keeps_the_digits_that_a_float_would_lose(make, out, digit, status):
+    long = "1.00000000000000000"
+    shop = make(
+        f"CREATE TABLE t (id NUMERIC PRIMARY KEY, a NUMERIC, b NUMERIC); INSERT INTO t VALUES ({long}1, 0, 0.10)"
+    )
+    checks = [sql_check(shop, "SELECT a FROM t", expect=each) for each in (Decimal(f"{long}2"), approx(1))]
+    task = Task("t", prompt="Go.", expect={f"/t/{long}1/a": Decimal(f"{long}2")}, checks=checks)
+    assert status_of(Suite("s", shop, [task]), out, f"UPDATE t SET a = {long}{digit}") == status
+    assert start_of(shop).get(("t", f"{long}1", "b")) == 0.1

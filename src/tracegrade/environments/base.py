@@ -46,6 +46,7 @@ class Session(ABC):
     silence_is_outage = False  # for a remote backend: a call that times out errors the attempt
     plays_model = False  # for an app, whose tools only its model can call: calls go to `play`, not `invoke`
     task: TaskInput | None = None  # set once the session is open
+    unrecorded: tuple[str, ...] = ()  # the tables outside the state that the latest call wrote to
 
     def __init__(self, environment: "BaseEnvironment") -> None:
         self.environment = environment

@@ -76,13 +76,14 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
         call.seconds = round(time.perf_counter() - started, 6)
     if call.error:
         call.changes = await session.changes_despite_error()
+        call.unrecorded = session.unrecorded
         call.lost_writes = call.error != "tool_error" and session.has_lost_writes(tool, call)
         return reply
     words = quoted_outage(tool.function, reply.text)
     if words and words not in _encode(call.arguments) and not session.may_hold(words):
         raise InfrastructureError(reply.text)
     session.answered[tool.name] += 1
-    call.result, call.changes = reply.text, reply.changes
+    call.result, call.changes, call.unrecorded = reply.text, reply.changes, session.unrecorded
     return reply
 
 

@@ -8,9 +8,10 @@ from operator import attrgetter
 import msgspec
 
 from .._util.threads import in_thread
+from .._util.values import join_pointer
 from ..errors import describe
 from ..suite.calls import ReferenceCall
-from ..trace import ERRORED_ENDINGS, CheckResult, ExpectedCall, Grade, Recorded, Status, Step, ToolInfo, Trace
+from ..trace import ERRORED_ENDINGS, Call, CheckResult, ExpectedCall, Grade, Recorded, Status, Step, ToolInfo, Trace
 from .alignment import aligned
 from .answer_key import AnswerKey, Guide
 from .contamination import signs_of_contamination
@@ -41,7 +42,7 @@ def grade_attempt(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
                 checks = check_outcome(trace, key, answers)
             except CheckCrashed as crash:
                 checks, problem = list(crash.results), str(crash)
-            problem = problem or _unseen_write(trace, key.guide)
+            problem = problem or _unseen_write(trace, key.guide) or _unrecorded_write(trace, key)
             if (cut := _cut_prompt_at(trace)) is not None and not all(check.passed for check in checks):
                 before = msgspec.structs.replace(trace, events=trace.events[:cut])
                 if not check_harm(before, key):
@@ -64,6 +65,30 @@ def _unseen_write(trace: Trace, guide: Guide) -> str | None:
             if not (is_redone or match_calls([call], guide.reference or (), guide)):
                 fault = "timed out" if call.error == "timeout" else "crashed after writing"
                 return f"{call.tool} {fault} at step {step.index}, so what the call would have changed is unknown"
+    return None
+
+
+def _unrecorded_write(trace: Trace, key: AnswerKey) -> str | None:
+    """A table outside the state is known to be right only if the reference's own calls, and no others, wrote to it."""
+    guide = key.guide
+
+    def tables(call: Call) -> list[str]:
+        return [name for name in call.unrecorded if not guide.comparison.ignores((name,))]
+
+    wanted = [each for each in guide.reference or () if each.ran and each.ran.unrecorded and tables(each.ran)]
+    unmatched = []
+    for call in trace.calls:
+        if call.unrecorded and tables(call):
+            if (same := next((each for each in wanted if match_calls([call], [each], guide)), None)) is None:
+                unmatched.append(call)
+            else:
+                wanted.remove(same)
+    for call in (*unmatched, *(each.ran for each in wanted if each.ran)):
+        name = tables(call)[0]
+        return (
+            f"{call.tool} writes to the table {name}, which tables= leaves out, so its rows cannot be checked: "
+            f"add it to tables=, or {join_pointer([name])} to ignore"
+        )
     return None
 
 

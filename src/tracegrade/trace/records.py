@@ -85,6 +85,7 @@ class Call(Struct, omit_defaults=True):
         injected: the kind of fault, if the run made this call fail on purpose.
         lost_writes: the tool crashed or timed out, so `changes` may lack some of what it was writing.
         turn: for an app, the turn in which the call was made, and in which a replay makes it.
+        unrecorded: the tables outside the state that it wrote to.
     """
 
     tool: str
@@ -99,6 +100,7 @@ class Call(Struct, omit_defaults=True):
     injected: FaultKind | None = None
     lost_writes: bool = False
     turn: int = 0
+    unrecorded: tuple[str, ...] = ()
 
     @property
     def reached_the_tool(self) -> bool:

@@ -43,6 +43,7 @@ class Copy(ABC):
     """A private database. A fault of the server or the disk is an InfrastructureError."""
 
     tables: Mapping[str, TableSchema]  # those in the state
+    written_outside: set[str]  # `touched` adds the other tables that were written to
 
     @abstractmethod
     def count(self, table: str, at_most: int) -> int: ...

@@ -68,6 +68,7 @@ class PostgresCopy(Copy):
         remove: Callable[[], None],
     ) -> None:
         self._server, self.name, self._wanted, self._settings, self._remove = server, name, wanted, settings, remove
+        self.written_outside = set()
         self._own = server.connect_own(name)
         self._apply_settings(self._own)
         # With row_security off, a policy that would hide rows from us is an error instead.
@@ -81,7 +82,9 @@ class PostgresCopy(Copy):
             psycopg.RawCursor(connection).execute("SELECT set_config($1, $2, false)", setting)
 
     def _describe(self) -> None:
-        self.tables = describe_tables(self._own, self._wanted)
+        self._outside = describe_tables(self._own, None)
+        wanted = [name for name in self._outside if self._wanted is None or name in self._wanted]
+        self.tables = {name: self._outside.pop(name) for name in wanted}
         self._positions = self._sequence_positions()
 
     def _sequence_positions(self) -> dict[str, tuple[int, bool]]:
@@ -146,15 +149,18 @@ class PostgresCopy(Copy):
 
     def touched(self, known: Mapping[str, Rows], *, failed: bool) -> dict[str, Rows]:
         with self._server.outages():
-            before, positions = self.tables, self._positions
+            before, outside, positions = self.tables, self._outside, self._positions
             self._describe()
+            self.written_outside |= {name for name, _ in outside.items() ^ self._outside.items()}
             altered = {name: table for name, table in self.tables.items() if table != before.get(name)}
             if altered:
                 install_log(self._own, altered.values())
                 self._describe()
             logged: dict[str, list[tuple[Row, int]]] = {}
             for name, text, gain in take_log(self._own):
-                if name in self.tables and name not in altered:
+                if name in self._outside:
+                    self.written_outside.add(name)
+                elif name in self.tables and name not in altered:
                     logged.setdefault(name, []).append((row_of(self.tables[name], text), gain))
             touched = {name: _after(self.tables[name], rows, known[name]) for name, rows in logged.items()}
             touched |= {name: self.read_again(name, known) for name in altered}
@@ -284,7 +290,7 @@ class PostgresSnapshot(Snapshot):
             _sweep(outside)
             outside.execute(f"CREATE DATABASE {self._name} TEMPLATE {quoted(self._template)}")
             keeper = self._snapshot_connection()
-        install_log(keeper, describe_tables(keeper, self._wanted).values())
+        install_log(keeper, describe_tables(keeper, None).values())
         seed_uuid_defaults(keeper)
 
     def _why_not_copied(self, error: psycopg.Error) -> str:

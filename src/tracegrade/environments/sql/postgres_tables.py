@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 import psycopg
 from psycopg import sql
 
-from ..._util.values import MISSING, join_pointer
+from ..._util.values import MISSING, join_pointer, to_record
+from ..nodes import restore
 from .backend import Edits
 from .postgres_server import Connection
 from .tables import Row, RowEdit, TableSchema, quoted
@@ -167,9 +169,16 @@ def take_log(connection: Connection) -> list[tuple[str, str, int]]:
     ).fetchall()
 
 
-def _number(text: str) -> int | float:
+def _number(text: str) -> Any:
+    """An int or a float, or the record of a Decimal where a float would lose digits."""
     exact = Decimal(text)
-    return int(exact) if exact == exact.to_integral_value() else float(text)
+    if exact == exact.to_integral_value():
+        return int(exact)
+    return float(text) if Decimal(repr(float(text))) == exact else to_record(Decimal(text.rstrip("0")))
+
+
+def _json_of(row: Row) -> str:
+    return msgspec.json.Encoder(decimal_format="number").encode(restore(row)).decode()
 
 
 parse_json = json.JSONDecoder(parse_float=_number).decode
@@ -210,7 +219,7 @@ def _delete_rows(connection: Connection, table: PostgresTable, rows: list[RowEdi
     if table.key:
         same_key = " AND ".join(f"t.{quoted(column)} = k.{quoted(column)}" for column in table.key)
         source = f"jsonb_populate_record(NULL::{table.sql_name}, $1::jsonb) k WHERE {same_key}"
-        places: dict[str, Any] = {row.key: [json.dumps(row.old)] for row in rows}
+        places: dict[str, Any] = {row.key: [_json_of(row.old)] for row in rows}
     else:
         source = "(SELECT) k WHERE t.tableoid = $1 AND t.ctid = $2::tid"
         listed = f"SELECT to_jsonb(t.*)::text, tableoid, ctid::text FROM {table.own_rows} t"
@@ -227,7 +236,7 @@ def _insert_rows(connection: Connection, table: PostgresTable, row: RowEdit, sto
         connection.execute(
             f"INSERT INTO {table.sql_name} {columns and f'({columns})'} OVERRIDING SYSTEM VALUE "
             f"SELECT {columns} FROM jsonb_populate_record(NULL::{table.sql_name}, $1::jsonb || $2::jsonb)",
-            [stored, json.dumps(row.changed)],
+            [stored, _json_of(row.changed)],
         )
     except (psycopg.IntegrityError, psycopg.DataError) as error:
         raise ValueError(f"{join_pointer((table.name, row.key))}: {error.diag.message_primary}") from None

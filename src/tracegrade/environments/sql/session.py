@@ -109,6 +109,7 @@ class SQLSession(Session):
     def _report(self) -> list[Change]:
         changes, self._unreported = self._unreported, []
         self._writes[self._tool] += bool(changes)
+        self.unrecorded, self._copy.written_outside = tuple(sorted(self._copy.written_outside)), set()
         return changes
 
     def _read_changes(self, job: ToolJob | None, *, failed: bool) -> None:

@@ -69,6 +69,9 @@ class SQLiteCopy(Copy):
         self._logged: dict[str, SQLiteTable] = {}  # and in their place, its large tables
         self._data_version = self._log_position = 0
         self._is_new = True
+        self.written_outside = set()
+        self._log_outside: set[str] = set()
+        self._version_before_job = 0
         self._describe()
 
     def _connect(self) -> sqlite3.Connection:
@@ -81,7 +84,9 @@ class SQLiteCopy(Copy):
         return int(self._own.execute("PRAGMA schema_version").fetchone()[0])
 
     def _describe(self) -> None:
-        self.tables, self._version = describe_tables(self._own, self._wanted), self.schema_version()
+        self._outside, self._version = describe_tables(self._own, None), self.schema_version()
+        wanted = [name for name in self._outside if self._wanted is None or name in self._wanted]
+        self.tables = {name: self._outside.pop(name) for name in wanted}
 
     def count(self, table: str, at_most: int) -> int:
         sql = f"SELECT count(*) FROM (SELECT 1 FROM {self.tables[table].sql_name} LIMIT ?)"
@@ -135,6 +140,10 @@ class SQLiteCopy(Copy):
         connection.create_function("tracegrade_touched", -1, touched)
         seed_random_functions(connection, job.random)
         triggers = "".join(_triggers(number, table) for number, table in enumerate(tables))
+        if self._outside:
+            self._log_outside, self._version_before_job = set(), self._read_data_version()
+            connection.create_function("tracegrade_outside", 1, self._log_outside.add)
+            triggers += "".join(map(_outside_triggers, self._outside.values()))
         connection.executescript(f"PRAGMA foreign_keys = ON; PRAGMA synchronous = OFF; BEGIN; {triggers} COMMIT;")
         connection.set_progress_handler(lambda: job.abandoned, _STEPS_BETWEEN_LOOKS)
         return connection
@@ -154,11 +163,15 @@ class SQLiteCopy(Copy):
             with outages():
                 return self._committed_by_others(known, self._watched)
         log, self._log = self._log, {}
+        outside, self._log_outside = self._log_outside, set()
         with outages():
+            if outside and self._read_data_version() != self._version_before_job:  # or it was all rolled back
+                self.written_outside |= outside
             if self._log_is_whole and self.schema_version() == self._version:
                 return {name: self._look_up(self.tables[name], values, known) for name, values in log.items()}
-            self._log_is_whole = True
+            self._log_is_whole, before = True, self._outside
             self._describe()
+            self.written_outside |= {name for name, _ in before.items() ^ self._outside.items()}
             return {name: self.read_again(name, known) for name in self.tables}
 
     def share(self) -> Access:
@@ -295,8 +308,20 @@ def _triggers(number: int, table: SQLiteTable) -> str:
     )
 
 
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _outside_triggers(table: SQLiteTable) -> str:
+    return "".join(
+        f"CREATE TEMP TRIGGER {quoted(f'tracegrade_outside_{event}_{table.name}')} AFTER {event} ON {table.sql_name} "
+        f"BEGIN SELECT tracegrade_outside({_literal(table.name)}); END;"
+        for event in ("INSERT", "UPDATE", "DELETE")
+    )
+
+
 def _shared_triggers(table: SQLiteTable) -> str:
-    name = "'" + table.name.replace("'", "''") + "'"
+    name = _literal(table.name)
     triggers = ""
     for event, versions in {"INSERT": ["NEW"], "UPDATE": ["OLD", "NEW"], "DELETE": ["OLD"]}.items():
         values = ", ".join(f"({name}, {version}.{quoted(column)})" for version in versions for column in table.key)

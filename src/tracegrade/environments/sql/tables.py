@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from ..._util.values import MISSING, digest, normalise_numbers
+from ..._util.values import MISSING, digest, is_typed, normalise_numbers, plain
 
 Row = dict[str, Any]
 Rows = Mapping[str, Any]  # by key
@@ -25,7 +25,7 @@ class TableSchema:
 
     def key_of(self, row: Row) -> str:
         """Without a primary key a row is known by its content, so that the order of inserts does not matter."""
-        parts = [row[column] for column in self.key]
+        parts = [plain(row[column]) if is_typed(row[column]) else row[column] for column in self.key]
         if not parts or None in parts:
             return digest(normalise_numbers(row))
         texts = [part if isinstance(part, str) else json.dumps(normalise_numbers(part)) for part in parts]

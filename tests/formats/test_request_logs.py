@@ -10,6 +10,7 @@ from tracegrade import InputError, import_traces, summarize
 ASK, HELLO = {"role": "user", "content": "Refund."}, {"role": "assistant", "content": "Hello."}
 CALL = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "refund", "arguments": "{}"}}]}
 SO_FAR = [ASK, CALL, {"role": "tool", "tool_call_id": "c", "content": "ok"}]
+DONE = {**HELLO, "content": "Done."}
 ERROR = {"error": {"message": "slow down"}}
 
 
@@ -78,9 +79,18 @@ def test_an_error_that_is_not_retried_keeps_its_attempt_and_outcome(log):
     assert "end in a request that got only an error" in report
 
 
-def test_a_regenerated_reply_is_noted(log):
-    _, report = log(pair([ASK], CALL), pair(SO_FAR, HELLO), pair(SO_FAR, {**HELLO, "content": "Done."}))
-    assert "may count more than once: log-1, log-3" in report
+@pytest.mark.parametrize("kept", [None, HELLO, DONE])
+def test_a_regenerated_reply_replaces_the_first_whose_tokens_still_count(log, kept):
+    later = [pair([*SO_FAR, kept, ASK], HELLO)] if kept else []
+    rows, report = log(pair([ASK], CALL), pair(SO_FAR, HELLO), pair(SO_FAR, HELLO), pair(SO_FAR, DONE), *later)
+    assert rows == [("log-1", "unscored", 1, 55 if kept else 44)]
+    assert "regenerated (2)" in report
+
+
+@pytest.mark.parametrize("order", [(0, 1, 0, 2), (0, 0, 1, 2)])
+def test_two_attempts_with_the_same_call_id_stay_two(log, order):
+    records = [pair([ASK], CALL), pair(SO_FAR, HELLO), pair(SO_FAR, DONE)]
+    assert [row[2:] for row in log(*(records[at] for at in order))[0]] == [(1, 22)] * 2
 
 
 @pytest.mark.parametrize(

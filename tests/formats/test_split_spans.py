@@ -24,3 +24,28 @@ def test_a_trace_is_one_attempt_however_its_spans_are_split_over_files(tmp_path,
     run = import_traces([folder], tmp_path / "run.db")
     found = [(each.trace.task[0], [call.arguments["id"] for call in each.trace.calls]) for each in run.attempts()]
     assert sorted(found) == [("a", [1, 2]), ("b", [3, 4]), ("c", [5])]
+
+
+def chat_span(number, said):
+    messages = [
+        {"role": "assistant" if at % 2 else "user", "parts": [{"type": "text", "content": text}]}
+        for at, text in enumerate(said)
+    ]
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.conversation.id": "talk",
+        "gen_ai.input.messages": json.dumps(messages),
+        "gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [{"type": "text", "content": "Ok."}]}]),
+    }
+    return tool_span(str(number), number) | {"name": "chat", "attributes": attributes}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "steps"),
+    [(["Hi."], ["Hi.", "Ok.", "Refund."], [2]), (["Hi."], ["Refund."], [2]), ([], [], [2]), (["Hi."], ["Hi."], [1, 1])],
+)
+def test_a_conversation_in_two_files_is_one_attempt_unless_it_starts_over(tmp_path, first, second, steps):
+    (folder := tmp_path / "spans").mkdir()
+    for number, said in enumerate((first, second), 1):
+        (folder / f"{number}.json").write_text(json.dumps([chat_span(number, said)]))
+    assert [len(each.trace.steps) for each in import_traces([folder], tmp_path / "run.db").attempts()] == steps

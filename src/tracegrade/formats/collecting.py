@@ -47,6 +47,7 @@ class _Request:
     entry: SpooledTrace
     ids: dict[str, str]
     passed: bool | None
+    replies: list[bytes]  # the marks of its reply, and of those that it replaced
 
     def may_lead_to(self, ids: dict[str, str], outcome: Recorded) -> bool:
         if any(ids.get(key, value) != value for key, value in self.ids.items()):
@@ -66,6 +67,7 @@ class _Part:
     content: Any = field(default_factory=hashlib.sha256)
     spans: int = 0  # where they are in the spool
     trace_ids: set[str] = field(default_factory=set)
+    openings: dict[str, int | None] = field(default_factory=dict)  # by conversation, a hash of the user's first words
 
     @property
     def is_tau(self) -> bool:
@@ -102,6 +104,8 @@ class TraceCollector:
         self._stems: dict[FileOrigin, str] = {}
         self._stem_uses: Counter[str] = Counter()
         self._so_far: dict[bytes, list[_Request]] = {}
+        self._answered: dict[bytes, _Request] = {}  # by their history, the requests that continued one with a call id
+        self._regenerated = 0
         self._failures: set[SpooledTrace] = set()
         self._planned = 1
         self.entries: list[SpooledTrace] = []
@@ -136,12 +140,13 @@ class TraceCollector:
         part.content.update(msgspec.json.encode(traces))
         if isinstance(imported, ImportedSpans):
             part.spans, part.trace_ids = self._spool.put(imported.spans), {span.trace for span in imported.spans}
-            imported.spans = []
+            imported.spans, part.openings = [], {trace.task: _opening(trace) for trace in traces}
         for position, trace in enumerate(traces, 1):
             recorded = trace.recorded = trace.recorded or Recorded()
             marks = _marks(trace) if imported.may_continue else []
             ids, failed = (imported.ids, imported.failed) if isinstance(imported, LoggedRequest) else ({}, False)
-            earlier = self._take_over(trace, marks if failed else marks[:-1], ids, recorded)
+            replaced = None if failed else self._replace_reply(trace, marks, ids, recorded)
+            earlier = replaced or self._take_over(trace, marks if failed else marks[:-1], ids, recorded)
             numbers = [record.number, position if len(traces) > 1 else None]
             name = trace.task
             if earlier:
@@ -161,7 +166,11 @@ class TraceCollector:
             if marks:
                 with_calls = zip(marks, _dialogue(trace), strict=True)
                 entry.first_call = next((mark for mark, each in with_calls if any(c.id for c in each.calls)), None)
-                self._so_far.setdefault(marks[-1], []).append(_Request(entry, ids, recorded.passed))
+                request = _Request(entry, ids, recorded.passed, [marks[-1], *(replaced.replies if replaced else ())])
+                for reply in request.replies:
+                    self._so_far.setdefault(reply, []).append(request)
+                if earlier and not failed and entry.first_call in marks[:-1]:
+                    self._answered[marks[-2]] = request
 
     def _stem(self, origin: FileOrigin) -> str:
         if origin not in self._stems:
@@ -169,6 +178,19 @@ class TraceCollector:
             uses = self._stem_uses[origin.stem]
             self._stems[origin] = origin.stem if uses == 1 else f"{origin.stem}~{uses}"
         return self._stems[origin]
+
+    def _replace_reply(
+        self, trace: Trace, marks: list[bytes], ids: dict[str, str], outcome: Recorded
+    ) -> _Request | None:
+        """Find the request that this one sends again in mid-conversation. Of the first reply, only its tokens count."""
+        if len(marks) < 2 or self._so_far.get(marks[-2]) or (earlier := self._answered.get(marks[-2])) is None:
+            return None
+        if earlier.entry.is_continued or not earlier.may_lead_to(ids, outcome):
+            return None
+        discarded = self._spool.get(earlier.entry.offset).steps[-1]
+        trace.steps[-1].usage = usage_of_steps([discarded, trace.steps[-1]])
+        self._regenerated += 1
+        return self._join(trace, earlier)
 
     def _take_over(self, trace: Trace, history: list[bytes], ids: dict[str, str], outcome: Recorded) -> _Request | None:
         """Find the earlier request that this one continues and copy its usage, so that each step counts once."""
@@ -178,7 +200,11 @@ class TraceCollector:
                 break
         else:
             return None
-        waiting.remove(earlier)
+        return self._join(trace, earlier)
+
+    def _join(self, trace: Trace, earlier: _Request) -> _Request:
+        for reply in earlier.replies:
+            self._so_far[reply].remove(earlier)
         earlier.entry.is_continued = True
         for old, new in zip(self._spool.get(earlier.entry.offset).steps, trace.steps, strict=False):
             new.usage, new.flags = new.usage or old.usage, new.flags or old.flags
@@ -225,11 +251,20 @@ class TraceCollector:
             self.notes.append(f"Bad records were skipped ({finder.skipped:,}), and count in no figure: {shown}.")
 
     def _with_whole_traces(self, parts: list[_Part]) -> list[_Part]:
-        """A collector starts a new file at any span, so files that share a trace id are read again as one."""
+        """A collector starts a new file at any span, so files that share a trace or a conversation are read as one.
+
+        A conversation that opens with the same words in each of its files was run again, and those are its trials.
+        """
+        openings: dict[str, set[int | None]] = {}
+        for name, opening in chain.from_iterable(part.openings.items() for part in parts):
+            openings.setdefault(name, set()).add(opening)
+        continued = {name for name, found in openings.items() if len(found) > 1 or None in found}
         groups = {index: [index] for index in range(len(parts))}
         holders: dict[str, int] = {}
         for index, part in enumerate(parts):
-            for other in {holders.setdefault(trace, index) for trace in part.trace_ids}:
+            for other in {
+                holders.setdefault(trace, index) for trace in part.trace_ids | (part.openings.keys() & continued)
+            }:
                 if groups[other] is not groups[index]:
                     groups |= dict.fromkeys(members := sorted(groups[other] + groups[index]), members)
         whole = []
@@ -248,8 +283,10 @@ class TraceCollector:
     def _note_requests(self, entries: list[SpooledTrace]) -> None:
         failures = [entry for entry in entries if entry in self._failures]
         retried = sum(entry.is_continued for entry in failures)
-        if continued := sum(entry.is_continued for entry in entries) - retried:
+        if continued := sum(entry.is_continued for entry in entries) - retried - self._regenerated:
             self.notes.append(f"Requests that later ones continue ({continued:,}) count as a part of those.")
+        if self._regenerated:
+            self.notes.append(f"Replies that were regenerated ({self._regenerated:,}) count only in the tokens.")
         if retried:
             self.notes.append(f"Requests that got only an error and were sent again ({retried:,}) are left out.")
         if last := [entry.name for entry in failures if not entry.is_continued]:
@@ -258,8 +295,8 @@ class TraceCollector:
         uses = Counter(entry.first_call for entry in kept)
         if forks := [entry.name for entry in kept if uses[entry.first_call] > 1]:
             self.notes.append(
-                f"Some attempts ({len(forks):,}) share a call id and all before it, as when a reply is regenerated, "
-                f"so one attempt and its calls may count more than once: {listed(forks)}."
+                f"Some attempts ({len(forks):,}) share a call id and all before it, as branches of a conversation do. "
+                f"Each holds the calls before the branch: {listed(forks)}."
             )
 
     def _distinct(self, parts: list[_Part]) -> Iterator[_Part]:
@@ -343,6 +380,11 @@ def _kind(imported: Imported) -> tuple[str, str, str | None]:
 
 def _names_task(ids: dict[str, str]) -> bool:
     return bool(ids.keys() - {"trial"})
+
+
+def _opening(trace: Trace) -> int | None:
+    said = (event.text for event in trace.events if isinstance(event, Message) and event.role == "user")
+    return next(map(hash, filter(None, said)), None)
 
 
 def _dialogue(trace: Trace) -> list[Event]:

@@ -40,11 +40,19 @@ def test_a_family_s_own_markup_is_read(tmp_path, out, model, id, result, status)
     assert [each.status for each in (*run.attempts(), *grade(run).attempts())] == [status, status]
 
 
-@pytest.mark.parametrize(("model", "result"), [("Qwen_Qwen3-8B", tagged(AREA)), ("m-FC", f"[{AREA}]")])
-def test_the_same_markup_from_another_model_is_a_broken_call(tmp_path, out, model, result):
-    report = summarize(imported(tmp_path, out, model, "irrelevance_0", result))
-    assert report["scores"]["broken_abstention"]["numerator"] == 1
-    assert "No call in BFCL_v4_x_result.json could be read" in json.dumps(report)
+@pytest.mark.parametrize("id", ["irrelevance_0", "simple_python_0"])
+@pytest.mark.parametrize(
+    ("model", "result"), [("other", tagged(AREA)), ("m-FC", f"[{AREA}]"), ("m-FC", f"functools[{AREA}]")]
+)
+def test_a_call_in_the_markup_of_an_unknown_family_is_errored(tmp_path, out, model, id, result):
+    run = imported(tmp_path, out, model, id, result)
+    assert [each.status for each in (*run.attempts(), *grade(run).attempts())] == ["errored"] * 2
+    assert "No call in BFCL_v4_x_result.json could be read" in json.dumps(summarize(run))
+
+
+@pytest.mark.parametrize(("model", "result"), [(QWEN, "<tool_call>{"), ("other", "[rain(city="), ("m-FC", "No.")])
+def test_a_broken_call_in_a_known_markup_keeps_upstream_s_verdict(tmp_path, out, model, result):
+    assert [each.status for each in imported(tmp_path, out, model, "irrelevance_0", result).attempts()] == ["passed"]
 
 
 @pytest.mark.parametrize("markup", ["tags", "json", "json_or_parts", "fenced_json", "llama"])

@@ -1,5 +1,6 @@
 """BFCL's result files, and answers that come with their questions. Verdicts in a file are never read."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from .._util.values import is_number, shorten
 from ..environments.execution import refuse
 from ..errors import InputError
 from ..grading.answer_key import run_calls
+from ..models.replies import has_call_in_text
 from ..published.bfcl.cards import MULTI_TURN, SINGLE_TURN
 from ..published.bfcl.checker import GroundTruth, Question, SingleTurnChecker
 from ..published.bfcl.data import MULTI_TURN_CATEGORIES, SINGLE_TURN_CATEGORIES, BfclFunction, QuestionMessage, split_id
@@ -22,7 +24,6 @@ from ..published.bfcl.replies import (
     holds_calls,
     markup_of,
     step_of,
-    tries_to_call,
     use_tool_names,
 )
 from ..published.bfcl.single_turn import NOTED, BfclPrompt, BfclTask, prompt_of, tool_of
@@ -214,13 +215,20 @@ def _read_results(lines: list[Any], source: Source) -> Imported:
     traces = by_suite[suite]
     notes += [_ERRORS] * any(trace.ending == "infrastructure_error" for trace in traces)
     steps = [step for trace in traces for step in trace.steps]
-    if not any(step.calls for step in steps) and any(tries_to_call(step.text, ()) for step in steps):
-        notes.append(
-            f"No call in {source.name} could be read, though its text holds some. The model's folder name decides "
-            "how text is read; if upstream has a decoder of its own for this model, its score differs."
-        )
+    if markup in (None, "python") and not any(step.calls for step in steps):
+        for trace in filter(_has_marked_up_call, traces):
+            trace.ending, trace.error = "infrastructure_error", "its call is in a markup that cannot be read here"
+            notes.append(
+                f"No call in {source.name} could be read, and the answers that hold one are errored: upstream may "
+                "have a decoder of its own for this model. The model's folder name decides how text is read."
+            )
     notes = list(dict.fromkeys(notes))
     return Imported("BFCL results", suite, model, traces, {}, 1, notes=notes, needs_suite=True)
+
+
+def _has_marked_up_call(trace: Trace) -> bool:
+    """Whether a reply holds a call in tags or in JSON, whatever function it names."""
+    return any(has_call_in_text(step.text, re.findall(r"""["']([\w.-]+)["']""", step.text)) for step in trace.steps)
 
 
 def _model_of(source: Source) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 from kinds._serving import serving
@@ -144,3 +145,18 @@ def test_an_api_that_is_not_there_is_bad_input_even_if_the_hooks_never_ask_it(ou
     with pytest.raises(InputError, match=f"the API at {stopped} cannot be reached"):
         attempts_of(suite, out)
     assert not out.exists()
+
+
+def test_a_write_that_shows_only_after_its_reply_is_not_missed(url, out):
+    seen = {}
+
+    def lagging(server):
+        state = dump(server)
+        start = seen.setdefault("start", state)
+        return state if state == start or time.monotonic() > seen.setdefault("due", time.monotonic() + 0.5) else start
+
+    (attempt,) = attempts_of(
+        desk(url, [Task("t", prompt="Refuse.", expect={"/orders/A1/refunded": 0})], read_state=lagging), out, 1
+    )
+    assert attempt.status == "errored"
+    assert "the state changed after the last call: /orders/A1" in attempt.trace.error

@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import math
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
@@ -23,6 +24,8 @@ from ..state import State
 from ..tools import Tool, code_digest
 
 HEADER_VALUE = re.compile(r"[\t -~]*")
+
+SECONDS_FOR_LATE_WRITES = 1.0
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _MEDIA_TYPE_HEADERS = ("accept", "content-type")
@@ -236,6 +239,7 @@ class RemoteSession(Session):
         self._read, self._link, self._state = environment._read, link, state
         self._changes: list[Change] = []
         self._is_up_to_date = False  # the latest call was followed by a reading
+        self._settled_at = 0.0  # until then, a call that showed no effect may yet have one
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
         self._changes, self._is_up_to_date = [], False
@@ -247,6 +251,8 @@ class RemoteSession(Session):
             await self._observe()
             raise
         await self._observe()
+        if not self._changes and tool.info.kind in (("write", None) if self.task else ("write",)):
+            self._settled_at = time.monotonic() + SECONDS_FOR_LATE_WRITES
         return reply._replace(changes=self._changes)
 
     async def changes_despite_error(self) -> list[Change]:
@@ -257,6 +263,8 @@ class RemoteSession(Session):
         try:
             # The outcome is graded on the recorded changes, so one that came later would give a wrong grade.
             is_worth_a_look = self._is_up_to_date and not (task and task.cancelling())
+            if is_worth_a_look:
+                await asyncio.sleep(max(0, self._settled_at - time.monotonic()))
             if is_worth_a_look and (difference := _first_difference(self._state, await self._read(self._link))):
                 raise InfrastructureError(
                     f"the state changed after the last call: {difference}. "

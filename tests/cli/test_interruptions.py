@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 import threading
 import time
 
@@ -66,3 +67,18 @@ def test_a_run_and_its_resume_are_stopped_and_every_attempt_is_there_once(tmp_pa
     assert (summary["steps"], summary["reruns"], model.answered) == (12, 2, 14)
     assert [summary["spend"][part]["tokens"] for part in ("agent", "abandoned", "total")] == [1320, 220, 1540]
     assert sorted(path.name for path in tmp_path.glob("run.db*")) == ["run.db"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="subprocesses are found through /proc")
+def test_a_function_agent_s_subprocess_ends_when_the_run_is_killed(tmp_path):
+    (tmp_path / "suite.py").write_text(SUITE)
+    (tmp_path / "agent.py").write_text(
+        "import subprocess\n"
+        "def agent(conversation, tools):\n"
+        "    subprocess.run(['sh', '-c', 'echo started; exec sleep 90'], start_new_session=True)\n"
+    )
+    command = [*COMMAND, "run", "suite.py", "--agent", "agent.py:agent", "--out", "run.db", "--concurrency", "1"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        assert b"started\n" in process.stdout
+        process.kill()
+        process.communicate(timeout=30)  # the output closes only once the subprocess has let go of it

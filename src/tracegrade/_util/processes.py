@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _MARK = "TRACEGRADE_PROCESS_MARK"
@@ -45,6 +45,21 @@ class ProcessGroup:
             _signal(self._id, _marked(self._mark) if with_strays else [], signal.SIGKILL)
             _reaper.tell(self._mark)
         self._mark, self._id = "", 0  # the id may soon be another's
+
+
+@contextlib.contextmanager
+def ending_subprocesses_if_killed() -> Iterator[None]:
+    """If this process dies inside the block, end the programs that any code started in it. Only on Linux."""
+    if sys.platform != "linux" or _MARK in os.environ:  # they inherit a mark that is watched already
+        yield
+        return
+    group = ProcessGroup()
+    os.environ.update(group.variables)
+    try:
+        yield
+    finally:
+        os.environ.pop(_MARK, None)
+        group.end(with_strays=False)
 
 
 class _Reaper:

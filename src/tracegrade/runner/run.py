@@ -7,7 +7,9 @@ from itertools import chain
 import msgspec
 
 from .._util.json_text import encode
+from .._util.processes import ending_subprocesses_if_killed
 from .._util.secrets import remember, scrub, scrub_json
+from ..agents.function import FunctionAgent
 from ..agents.limits import limits_for
 from ..agents.tool_loop import ToolLoop
 from ..errors import InputError, RunPaused
@@ -167,7 +169,9 @@ async def _run_remaining(
             if config.preflight:
                 await executor.probe()
             slots = filter(state.is_open, _slots(context, list(keys), read_info(run).order_seed))
-            await scheduler.run(slots, config.concurrency if context.suite.environment.isolated else 1)
+            is_own_code = isinstance(context.agent, FunctionAgent) and not supervisor
+            with ending_subprocesses_if_killed() if is_own_code else contextlib.nullcontext():
+                await scheduler.run(slots, config.concurrency if context.suite.environment.isolated else 1)
     except Settled:
         is_settled = progress.done < progress.planned
         cut = f"the run was cut short at {progress.done} of {progress.planned} attempts, once its gate was settled"

@@ -159,7 +159,7 @@ def test_postgres_types_schemas_partitions_and_truncate(make):
         DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET search_path = billing, public', current_database()); END $$
     """)
     row = {"due": "2026-01-02", "at": "2026-01-02T02:00:00+00:00", "data": "\\x6869", "tags": ["a"], "paid": False}
-    assert start_of(shop).get() == {"billing.bills": {"1": {"id": 1, **row, "sum": 1 / 3}}}
+    assert start_of(shop).get() == {"billing.bills": {"1": {"id": 1, **row, "sum": {"$py:Decimal": "0." + "3" * 20}}}}
     pay, exact, move, unlogged, truncate = play(
         shop,
         "SET TimeZone = 'Asia/Tokyo';\nUPDATE bills SET paid = true",

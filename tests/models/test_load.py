@@ -156,6 +156,16 @@ def test_a_stream_cut_before_its_counts_is_retried_if_the_server_gives_counts():
     assert talk(cut, stream=True).steps[0].usage.tokens is None
     asked = talk(streamed(DONE), cut, streamed(DONE), steps=2, stream=True)
     assert ([step.usage.tokens for step in asked.steps], len(asked.waits)) == ([110, 110], 1)
+    assert [step.flags for step in asked.steps] == [[], ["reply_cut"]]
+
+
+def test_a_cut_stream_makes_the_total_spend_unknown_and_leaves_the_agent_s(out):
+    with MockServer(in_order(stream(events_of(DONE)[:1]), streamed(DONE))) as server:
+        model = Model("openai/m", base_url=server.url, stream=True, price=Price(1e6, 1e6))
+        run = evaluate(Suite("s", make_shop(), [refund_task()]), model=model, trials=1, out=out)
+    spend = summarize(run)["spend"]
+    assert [spend[part]["tokens"] for part in ("agent", "abandoned", "total")] == [110, None, None]
+    assert (spend["total"]["cost"], spend["total"]["cost_known"]) == (None, 110)
 
 
 def test_a_reply_nested_too_deeply_is_no_reply():

@@ -68,6 +68,10 @@ class Details:
             # Apart, so that a known cost is not lost in an unknown one; together if both are unknown, to count once.
             if judged or (judged is None and conversation_cost is not None):
                 costs.append(judged)
+            if "reply_cut" in tally.flags:  # billed, but never counted
+                self._spend["abandoned"].add([Usage()])
+                if conversation_cost is not None and judged is not None:
+                    costs.append(None)
         self._total_cost.add(costs)
 
     def to_json(self) -> RunDetails:

@@ -96,6 +96,7 @@ class Failure:
     from_api: bool = False  # whether it shows that the URL leads to a model server
     status: int | None = None
     timed_out: bool = False
+    was_cut: bool = False  # a reply had begun, so tokens may be billed for it
 
 
 def classify(status: int, headers: Mapping[str, str], body: bytes, value: Any) -> Failure:

@@ -7,7 +7,7 @@ import random
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import aiohttp
@@ -54,6 +54,7 @@ class RetryState:
     refusals: int = 0  # those with a 429
     timeouts: int = 0
     paused: float = 0.0
+    was_cut: bool = False
 
 
 class RetryPolicy:
@@ -80,6 +81,7 @@ class RetryPolicy:
         tries.failures += 1
         tries.refusals += failure.status == 429
         tries.timeouts += failure.timed_out
+        tries.was_cut |= failure.was_cut
 
     def allows_another(self, tries: RetryState, failure: Failure) -> bool:
         if self._max_retries is not None:
@@ -132,6 +134,8 @@ class Transport:
                 self._retry_policy.succeeded()
                 admission.leave(ticket, answered=True)
                 admission.count(ticket, outcome.usage or _UNKNOWN, outcome)
+                if tries.was_cut:
+                    outcome.flags.append("reply_cut")
                 if admission.is_short_of_files:
                     self._note(FEW_FILES)
                 if is_logged:
@@ -172,17 +176,19 @@ class Transport:
 
     async def _try(self, body: bytes, read: Read, assemble: Assemble) -> Step | Failure:
         session, endpoint = self._session or self._open(), self._endpoint
+        has_begun = False
         try:
             with Deadline(self._timeout):
                 data = aiohttp.BytesPayload(body)
                 # A redirect would carry custom headers, which may be keys, to wherever it points.
                 response = await session.post(endpoint.url, data=data, proxy=endpoint.proxy, allow_redirects=False)
                 try:
+                    has_begun = response.status < 300
                     content = await _read_capped(response)
                 finally:
                     response.release()
         except (aiohttp.ClientError, OSError) as error:
-            return self._connection_failure(error)
+            return replace(self._connection_failure(error), was_cut=has_begun)
         if content is None:
             return Failure("unsupported", f"a reply of more than {_size_limit(response):,} bytes")
         if is_stream(content):
@@ -200,7 +206,7 @@ class Transport:
             # The counts come last, so a stream can be cut between the reply and them.
             is_counted = isinstance(value, dict) and bool(value.get("usage"))
             if value is None or (self._counts_streams and not is_counted and lacks_last_chunks(value, content)):
-                return Failure("transient", "a stream that ended before the reply did", from_api=True)
+                return Failure("transient", "a stream that ended before the reply did", from_api=True, was_cut=True)
             self._counts_streams |= is_counted
             if (step := read(value)) is not None:
                 return step

@@ -19,6 +19,7 @@ _FLAGS = {
     "call_in_prose": "wrote a tool call as text, which was not run: check the server's chat template and tool parser",
     "malformed_call": "held a malformed call, which the server discarded",
     "prompt_cut": "had a prompt that the server seems to have cut short: check its context size",
+    "reply_cut": "were asked for again after a reply broke off, so the total spend is unknown",
     "false_success": "claimed success after a write that failed",
     "refusal": "were refused by the model's provider",
 }

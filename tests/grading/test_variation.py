@@ -260,6 +260,16 @@ def test_the_clock_does_not_count_and_what_the_agent_chose_does(reference, made,
     assert show(grade(out, suite), "t")["status"] == status
 
 
+@pytest.mark.parametrize("spans", [[21], [14, 21]])
+def test_a_date_that_is_off_by_the_days_since_the_attempt_does_not_pass_a_regrade(spans, out, monkeypatch):
+    suite = suite_of(make_library(lambda: time.time()), call("renew", days=14))
+    assert attempt(suite, doing(*(("renew", {"days": days}) for days in spans)), out)[0] == "failed"
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 7 * 86_400)
+    (regraded,) = grade(out, suite).attempts()
+    assert (regraded.status, "ran on another day" in regraded.grade.error) == ("errored", True)
+
+
 def test_a_random_value_with_two_outcomes(tmp_path):
     suite = suite_of(make_library(time.time), call("assign"))
     for number in range(4):

@@ -30,7 +30,7 @@ from .generated import Renaming, is_composite_key, is_distinctive, parts_of, pla
 from .lineage import Touched, touched_by
 from .matching import NO_INFO, call_key
 from .solutions import Expected, LoadedSolution, Reference
-from .times import Period, equally_far, readings
+from .times import DAY, Period, equally_far, readings
 from .variation import WHOLE, Blank, Blanks, Variation, distance, skeleton, undated
 
 # Limits on colour refinement, which stops once it separates no more rows. A chain takes a round for each link.
@@ -241,6 +241,7 @@ class _Alignment:
 
     def __init__(self, key: AnswerKey, variation: Variation, calls: Sequence[Call], period: Period) -> None:
         self._key, self._variation, self._period = key, variation, period
+        self.doubt: str | None = None
         self._goal, comparison, templates = key.goal or key.start, key.guide.comparison, _Templates()
         self._calls = [call for call in calls if call.changes]
         final = key.start.apply(change for call in self._calls for change in call.changes or ())
@@ -364,11 +365,24 @@ class _Alignment:
                 word = other.words[position]
             elif blank.kind == "id":
                 word = self._new_ids.get((blank.collection, word), word)
+            elif other and other.words.get(position) == word and self._may_be_coincidence(blank, word):
+                self.doubt = (
+                    f"{join_pointer(cell.path)} holds {word}, as the reference leaves it, but the attempt ran on "
+                    "another day and the date may follow the clock: run the attempt again"
+                )
             parts[position] = blank.before + word + blank.after
         text = "".join(parts)
         if other and is_alike and text == text_of(other.value):
             return other.value
         return text if isinstance(cell.value, str) else int(text) if text.isdecimal() else cell.value
+
+    def _may_be_coincidence(self, blank: Blank, word: str) -> bool:
+        """Whether equal dates may be unequal spans: 21 days from a week ago is 14 days from today."""
+        variation = self._variation
+        if not (blank.kind == "time" or (blank.kind == "date" and variation.written_by[word] in variation.read_clock)):
+            return False
+        is_day = any(each.resolution == DAY for each in readings(word))
+        return is_day and not self._is_copy and not equally_far(word, variation.period, word, self._period)
 
     def _could_be_drawn(self, wanted: str, found: str) -> bool:
         options = self._variation.options.get(wanted)
@@ -431,7 +445,7 @@ def aligned(key: AnswerKey, trace: Trace) -> AnswerKey:
     )
     guide = replace(key.guide, reference=reference)
     task, loaded = _with_ids_renamed(key.task, alignment.names), LoadedSolution(key.start, alignment.goal(), reference)
-    return replace(key, task=task, guide=guide, free_text=frozenset(), aligned=loaded)
+    return replace(key, task=task, guide=guide, free_text=frozenset(), aligned=loaded, doubt=alignment.doubt)
 
 
 def _with_ids_renamed(task: Task, names: Renaming) -> Task:

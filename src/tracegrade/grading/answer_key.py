@@ -27,7 +27,7 @@ from .contamination import Watchlist, watchlist
 from .generated import Renaming, leaves_of, passes_on_ids
 from .solutions import Expected, LoadedSolution, ReferenceCache, Solution, filled_in, runnable
 from .times import Period
-from .tool_code import may_be_random, may_write
+from .tool_code import may_be_random, may_read_clock, may_write
 from .variation import OTHER_WORDS, Variation, VariationLearner
 
 _NONE: frozenset[str] = frozenset()
@@ -73,6 +73,7 @@ class AnswerKey:
     declared_writes: frozenset[str] = _NONE  # tools whose calls are compared where they change nothing
     stubs: frozenset[str] = _NONE  # those of them whose code cannot change the state
     aligned: LoadedSolution | None = None  # the solution in the terms of one attempt; see `alignment`
+    doubt: str | None = None  # why a pass of that attempt may be a coincidence
 
     @property
     def start(self) -> State:
@@ -329,7 +330,10 @@ async def _solve(
     if free := learner.free_text():
         written = (leaf for change in start.diff(goal) for leaf in leaves_of(change))
         free_text = frozenset(join_pointer(leaf.path) for leaf in written if (leaf.place, leaf.text) in free)
-    return calls, goal, free_text, None if is_published else learner.variation() or None
+    if is_published or not (variation := learner.variation()):
+        return calls, goal, free_text, None
+    variation.read_clock = {at for at in set(variation.written_by.values()) if may_read_clock(tools[calls[at].tool])}
+    return calls, goal, free_text, variation
 
 
 async def _run_with_returned_values(

@@ -42,7 +42,7 @@ def grade_attempt(trace: Trace, key: AnswerKey, answers: list[Answer] | None = N
                 checks = check_outcome(trace, key, answers)
             except CheckCrashed as crash:
                 checks, problem = list(crash.results), str(crash)
-            problem = problem or _unseen_write(trace, key.guide) or _unrecorded_write(trace, key)
+            problem = problem or _unseen_write(trace, key.guide) or _unrecorded_write(trace, key) or key.doubt
             if (cut := _cut_prompt_at(trace)) is not None and not all(check.passed for check in checks):
                 before = msgspec.structs.replace(trace, events=trace.events[:cut])
                 if not check_harm(before, key):

@@ -5,6 +5,7 @@ import contextlib
 import dis
 import inspect
 import random
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -20,6 +21,9 @@ _MUTATORS = frozenset(
     | {"execute", "executemany", "write", "write_text", "write_bytes"}
 )
 _RANDOM_SOURCES = frozenset({"random", "secrets", "urandom"})
+_BASE64 = frozenset({"b64encode", "standard_b64encode", "encodebytes", "b2a_base64"})
+_CLOCKS = frozenset({"utcnow", "today", "time", "time_ns", "localtime", "gmtime"})
+_SQL_CLOCK = re.compile(r"'now'|\bnow\(\)|\bcurrent_(date|timestamp)\b", re.IGNORECASE)
 _MAX_HELPERS = 200
 
 
@@ -27,6 +31,16 @@ def may_be_random(tool: Tool) -> bool:
     """Whether it may take random values. Two runs can agree on one with few outcomes."""
     function = getattr(tool.function, "__func__", tool.function)
     return isinstance(function, FunctionType) and _may_be_random(function)
+
+
+def may_read_clock(tool: Tool) -> bool:
+    """Whether it may read the real clock. A ToolContext's `now` is the same every day."""
+    names = _CLOCKS if tool.context else _CLOCKS | {"now"}
+    return any(
+        names.intersection(code.co_names)
+        or any(isinstance(each, str) and _SQL_CLOCK.search(each) for each in code.co_consts)
+        for code, _ in _reached_from(tool.function)
+    )
 
 
 def may_write(tool: Tool) -> bool:
@@ -71,7 +85,9 @@ def _may_be_random(function: Callable[..., Any]) -> bool:
     for code, values in _reached_from(function):
         # A ToolContext's `random` is seeded, and so the same in every run.
         imported = {each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"}
-        if _RANDOM_SOURCES & imported or any(map(_is_random_source, values)):
+        # Two ids in Base64 can agree in where they have signs, which a third has elsewhere.
+        is_base64 = not _BASE64.isdisjoint(code.co_names)
+        if is_base64 or _RANDOM_SOURCES & imported or any(map(_is_random_source, values)):
             return True
     return False
 

@@ -82,6 +82,7 @@ class Variation:
     options: dict[str, set[str]] = field(default_factory=dict)  # of random choices among a few values
     appended: dict[Tokens, dict[int, int]] = field(default_factory=dict)  # by list and index, the call that added it
     opaque: set[int] = field(default_factory=set)  # calls whose arguments a random value hides, as a salted hash does
+    read_clock: set[int] = field(default_factory=set)  # calls whose tools may read the real clock
 
     def __bool__(self) -> bool:
         """Free text alone needs no matching of rows."""

@@ -66,7 +66,8 @@ class _Reply:
         exact = Decimal(str(wanted))
         digits = "".join(map(str, exact.as_tuple().digits)).strip("0")
         # Reading dates and numbers is slow, and most replies lack the very digits.
-        if len(digits) < 9 and not any(digits in each or not each.isascii() for each in self._digits):
+        is_absent = not any(digits in each or not each.isascii() for each in self._digits)
+        if is_absent and len(digits) < 9 and "/" not in self._text:
             return False
         if exact in self.numbers:
             return True

@@ -57,10 +57,11 @@ _ZONE = (
     rf"(?: ?\(?(?-i:(?P<zone>{'|'.join(_ZONES)}))\b)?"
     r"(?P<offset>(?(zone)[-+]|(?(second) ?[-+]|\+))(?:1[0-4]|0?\d)(?::?[0-5]\d)?(?![\d:]))?"
 )
+_UNTIL = r"(?: ?- ?| to | until | and )(?P<last>1?\d)(?::\d\d)? ?(?P<last_half>[ap])\.? ?m\b"
 _TIMES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"{_START}{_HOUR}(?=(?:-| to )1?\d(?::\d\d)? ?[ap]\.? ?m\b)",  # the start of "2-4 pm"
+        rf"{_START}{_HOUR}(?::(?P<minute>[0-5]\d)|(?=-| to ))(?={_UNTIL})",  # the start of "2-4 pm"
         rf"{_START}{_HOUR}:(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d{{1,9}})?)?(?!\d)"
         rf"(?:{_HALF}|{_PART_OF_DAY})?{_ZONE}",
         rf"{_START}{_HOUR}(?:\.(?P<minute>[0-5]\d))?(?P<second>)(?:{_HALF}| (?P<full>Uhr|uur)\b| o'clock){_ZONE}",
@@ -169,6 +170,10 @@ class Calendar:
             hours = [0 if word.lower() == "midnight" else 12]
         elif (hour := int(parts["hour"])) <= 12 and (half := parts.get("half") or parts.get("part")):
             hours = [hour % 12 + (12 if half.lower() in _AFTERNOON else 0)]
+        elif 0 < hour <= 12 and parts["hour"][0] != "0" and parts.get("last"):  # "11-1 pm" starts in the morning
+            is_afternoon = (parts["last_half"].lower() == "p") == (hour % 12 <= int(parts["last"]) % 12)
+            hours = [hour % 12 + 12 * is_afternoon]
+            hours += [(hours[0] + 12) % 24] if hour == int(parts["last"]) and not parts["minute"] else []
         else:  # a bare 2:30 may be in the afternoon
             is_full = parts.get("full") or parts.get("second") or parts["hour"][0] == "0" or hour > 11
             hours = [hour] if is_full else [hour, hour + 12]

@@ -1,5 +1,6 @@
 """The numbers in plain text, by value."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -29,6 +30,24 @@ _EUROPEAN_UNIT = re.compile(r" ?(?:[€₺₫₽]|(?:EUR|[Ee]uros?|kr|zł|Kč|TL
 _LIST_NUMBER = re.compile(r"^ ?(?:#+ )?\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _UUID = re.compile(r"\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b", re.IGNORECASE)
 _ID_GOES_ON = re.compile(r"(?![xX]\d)[A-Za-z]++\d")
+# In "step 1/2" and "3/4 tests", the slash means "out of".
+_FRACTIONS = {
+    "1/2": "½",
+    "1/3": "⅓",
+    "2/3": "⅔",
+    "1/4": "¼",
+    "3/4": "¾",
+    "1/8": "⅛",
+    "3/8": "⅜",
+    "5/8": "⅝",
+    "7/8": "⅞",
+}
+_FRACTION = re.compile(
+    r"(?<![\w/.,])(?:(?P<counted>(?i:step|page|part|attempt|try|question|scored?|rated):? )|(?P<whole>\d++ ))?"
+    rf"(?P<fraction>{'|'.join(_FRACTIONS)})(?![\d/]|[.,]\d)(?(whole)|(?! [a-z]{{2,}}[^\Ws]s\b))"
+)
+_SPACED_LIST = re.compile(r"[1-9]\d\d(?: [1-9]\d\d)+")
+_DEGREES = re.compile(r" ?(?:°|degrees)")
 
 # These look at what stands before a number.
 _UNIT = re.compile(rf"(?:(?<![A-Za-z]){_CURRENCY} ?|(?<![A-Za-z])[xX]|[Nn]\.?º)\Z")
@@ -39,6 +58,10 @@ _JOINING_DASH = re.compile(
 _MINUS = re.compile(r"(?:[-\u2212]|(?<![\d)] )\u2212 |[负負]|マイナス|(?i:\bnegative) )\Z")
 _SIGN_HINT = re.compile("[-\u2212(负負ス]|(?i:minus|negative)")
 _AS_VALUE = re.compile(rf"(?:[:=|]|\b(?:is|was|of|at|to|now)|{_CURRENCY}) ?\Z")
+_NOTHING_TO_SUBTRACT_FROM = re.compile(
+    r"\b(?:it's|that's|be|been|are|were|about|around|equals|shows|reads|reach(?:e[sd])?|hits?|from|have|has) \Z", re.I
+)
+_PLURAL = re.compile(r"[A-Za-z]{2}[^\Wsu]s(?: are|:)? \Z|\bIDs:? \Z")
 
 
 def numbers_in(text: str, in_doubt: bool) -> Iterator[Decimal]:
@@ -46,6 +69,8 @@ def numbers_in(text: str, in_doubt: bool) -> Iterator[Decimal]:
     if not in_doubt and len(_LIST_NUMBER.findall(text)) > 1:
         text = _LIST_NUMBER.sub("\n", text)
     text = _UUID.sub("\n", text)
+    if "/" in text:
+        text = _FRACTION.sub(_as_one_number, text) + (f"\n{text}" if in_doubt else "")
     uses_commas = bool(_DECIMAL_COMMA.search(text))
     for found in _NUMERAL.finditer(text):
         start, end = found.span()
@@ -68,6 +93,18 @@ def numbers_in(text: str, in_doubt: bool) -> Iterator[Decimal]:
                 yield from (each.copy_negate() if sign < 0 else each for each in scaled)
 
 
+def _as_one_number(found: re.Match[str]) -> str:
+    return found[0] if found["counted"] else (found["whole"] or "0") + _FRACTIONS[found["fraction"]]
+
+
+def _is_list(digits: str, before: str, after: str) -> bool:
+    """Whether spaces part numbers, as in "rooms 101 205" or "101 102", and do not group the thousands of one."""
+    if not _SPACED_LIST.fullmatch(digits) or _UNIT.search(before) or re.match(f" ?{_CURRENCY}", after):
+        return False
+    numbers = list(map(int, digits.split()))
+    return bool(_PLURAL.search(before)) or all(0 < high - low < 10 for low, high in itertools.pairwise(numbers))
+
+
 def _values(digits: str, before: str, after: str, uses_commas: bool, in_doubt: bool) -> list[Decimal]:
     point = [Decimal(re.sub("[,' _]", "", digits))] if _WITH_POINT.fullmatch(digits) else []
     comma = [Decimal(re.sub("[.' ]", "", digits).replace(",", "."))] if _WITH_COMMA.fullmatch(digits) else []
@@ -83,7 +120,8 @@ def _values(digits: str, before: str, after: str, uses_commas: bool, in_doubt: b
             values = point + comma
     # What is no number may be several with nothing but a space or a comma between them.
     separator = next((each for each in " ;,_'" if each in digits), None)
-    if separator and (not values or (in_doubt and not is_european and (separator == " " or not point))):
+    may_be_several = in_doubt and not is_european and (separator == " " or not point)
+    if separator and (not values or may_be_several or _is_list(digits, before, after)):
         for part in digits.split(separator):
             values = values + _values(part, "", "", uses_commas, in_doubt)
     return values
@@ -99,7 +137,10 @@ def _signs(before: str, unit: re.Match[str] | None, digits: str, after: str, in_
         may_be_other = re.search(r"(?:(?:\A|\n) ?|\d )-\Z", before)  # a bullet, or a loosely typed range
         return (1, -1) if in_doubt and may_be_other else (-1,)
     if before.lower().endswith("minus "):  # which also subtracts a positive amount
-        return (-1,) if _AS_VALUE.search(before[:-6]) and not in_doubt else (1, -1)
+        lead = before[:-6]
+        is_alone = re.search(r"(?:\A|[.!?] |\n)\Z", lead) and re.match(r"[.!]?(?:\n|\Z)|[.!] ", after)
+        is_sign = is_alone or _AS_VALUE.search(lead) or _NOTHING_TO_SUBTRACT_FROM.search(lead) or _DEGREES.match(after)
+        return (-1,) if is_sign and not in_doubt else (1, -1)
     is_money = bool(unit or re.search(r"[.,]\d\d\Z|,\d{3}\Z", digits) or re.match(f" ?{_CURRENCY}", after))
     if before.endswith("(") and re.match(rf"(?: ?{_CURRENCY})?\)", after):  # an accountant's negative, or an aside
         if _AS_VALUE.search(before[:-1]):

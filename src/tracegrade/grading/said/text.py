@@ -53,6 +53,8 @@ _NUMBER_GOES_ON = re.compile(r"(?![.,]00?(?!\d))[.,]\d")
 _NUMBER_BEGAN = re.compile(r"(?:\d[.,]|(?<![\w%)-])[-\u2212])\Z")
 _ADDRESS = re.compile(r"[\w.+-]+@[\w.-]+")
 _ADDRESS_BEGAN, _ADDRESS_GOES_ON = re.compile(r"\w[.+_-]\Z"), re.compile(r"[._-][a-z\d]")
+_NAME_GOES_ON = re.compile(r"\+\+|[+#](?![\w(])")  # C++, C# and A+
+_ENDS_IN_ID, _ID_GOES_ON = re.compile(r"[a-z][\w-]*\d\Z"), re.compile(r"[-.](?!20\d\d\b)\d|-[a-z]\b")
 _NEGATED = re.compile(r"\bnon[- ]\Z")
 
 
@@ -135,6 +137,7 @@ def has_phrase(text: str, phrase: str, in_doubt: bool) -> bool:
     starts_with_number = phrase[0].isdecimal() or unicodedata.category(phrase[0]) == "Sc"
     has_left_edge = in_word(phrase[0]) and not (in_doubt and _SEMITIC.match(phrase))
     is_address = not in_doubt and _ADDRESS.fullmatch(phrase)
+    goes_on = _NAME_GOES_ON if phrase[-1].isalpha() else _ID_GOES_ON if _ENDS_IN_ID.search(phrase[-40:]) else None
     found = pattern.search(text)
     while found:
         start, end = found.span()
@@ -143,6 +146,7 @@ def has_phrase(text: str, phrase: str, in_doubt: bool) -> bool:
             (has_left_edge and in_word(before[-1:]))
             or (in_word(phrase[-1]) and (in_word(after) or (phrase[-1] == "n" and text.startswith("'t", end))))
             or (ends_in_number and _NUMBER_GOES_ON.match(text, end))
+            or (goes_on and not in_doubt and goes_on.match(text, end))
             or (starts_with_number and not in_doubt and _NUMBER_BEGAN.search(before))
             or (is_address and (_ADDRESS_BEGAN.search(before) or _ADDRESS_GOES_ON.match(text, end)))
             or (not in_doubt and _NEGATED.search(before))

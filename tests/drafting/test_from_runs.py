@@ -8,6 +8,7 @@ from shared_data import SHARED, needs_shared
 
 from tracegrade import InputError, draft, evaluate, import_traces, load_suite, summarize
 from tracegrade.suite.matchers import spec_of
+from tracegrade.suite.yaml_files import parse_yaml
 
 ENVIRONMENT = '''\
 import uuid
@@ -107,8 +108,7 @@ def test_changes_become_expectations_without_what_was_generated(drafted):
         "/tickets": {"$added": {"text": any_text, "phone": "4155550100", "by": any_text}, "count": 1},
         "/log": {"$added": "opened", "count": 1},
     }
-    assert spec_of(tasks["tidy"].expect) == {"/cart": ["y"], "/users/u2": {"$absent": True}}
-    assert tasks["tidy"].ignore == ("/stamp",)
+    assert spec_of(tasks["tidy"].expect) == {"/cart": ["y"], "/users/u2": {"$absent": True}, "/stamp": any_text}
 
 
 def test_replaced_values_reach_the_state_and_not_the_file(drafted):
@@ -116,7 +116,7 @@ def test_replaced_values_reach_the_state_and_not_the_file(drafted):
     text = (folder / "drafts" / "tasks.yaml").read_text()
     assert "corp.io" not in text
     assert "2671" not in text
-    assert result["replaced"] == {"email": 4, "phone": 1, "card": 0, "key": 0}
+    assert result["replaced"] == {"email": 3, "phone": 1, "card": 0, "key": 0}
     assert tasks["ticket"].prompt == f"I am {tasks['ticket'].state['/users/u1/email']}."
 
 
@@ -152,7 +152,9 @@ def test_the_command_drafts_a_file_that_runs(tmp_path):
     tracegrade("run", "suite.py", "--agent", "suite.py:agent", "--out", "run.db", cwd=tmp_path)
     assert json_from("draft", "run.db", "--out", "tasks.yaml", cwd=tmp_path)["audit"]["findings"] == []
     assert "Unreviewed" in tracegrade("run", "tasks.yaml", "--agent", "suite.py:agent", cwd=tmp_path).stdout
-    assert "never overwritten" in tracegrade("draft", "run.db", "--out", "tasks.yaml", cwd=tmp_path, code=2).stderr
+    before = (tmp_path / "tasks.yaml").read_text()
+    again = json_from("draft", "run.db", "--out", "tasks.yaml", cwd=tmp_path)
+    assert (again["tasks"], again["known"], (tmp_path / "tasks.yaml").read_text()) == (0, 3, before)
 
 
 @needs_shared
@@ -161,10 +163,11 @@ def test_a_suite_drafted_from_a_retail_run_passes_its_own_references(tmp_path):
     result = draft(run, tmp_path / "tasks.yaml", suite="tau2-retail", data=SHARED / "suites/tau2/retail")
     assert result["tasks"] == summarize(run)["attempts"]["passed"] > 20
     assert result["replaced"]["email"] > 0
-    assert {finding["kind"] for finding in result["audit"]["findings"]} <= {"idle_passes"}
+    assert result["audit"]["findings"] == []
     suite = load_suite(tmp_path / "tasks.yaml")
     again = evaluate(suite, agent=following_the_references(suite), trials=1, out=tmp_path / "again.db")
-    assert summarize(again)["attempts"]["passed"] == result["tasks"]
+    silent = {task.id for task in suite.tasks if task.says or task.needs}
+    assert {each.trace.task for each in again.attempts() if each.status != "passed"} == silent
 
 
 def conversation(prompt, amount):
@@ -180,17 +183,20 @@ def conversation(prompt, amount):
 
 
 @pytest.mark.parametrize("has_environment", [True, False])
-def test_unscored_logs_are_merged_and_their_conflicts_named(tmp_path, has_environment):
+def test_unscored_logs_that_disagree_become_candidates(tmp_path, has_environment):
     (tmp_path / "env.py").write_text(SUITE.partition("suite = ")[0])
     logs = [conversation("Refund A1.", 25), conversation("refund  a1.", 25.0), conversation("Refund A1.", 5)]
     (tmp_path / "logs.jsonl").write_text("".join(logs))
     run = import_traces(tmp_path / "logs.jsonl", tmp_path / "logs.db")
-    result = draft(run, tmp_path / "tasks.yaml", suite=tmp_path / "env.py" if has_environment else None)
-    assert (result["tasks"], result["merged"], bool(result["audit"])) == (2, 1, has_environment)
-    assert "ask the same as another" in result["notes"][-1]
-    suite = load_suite(tmp_path / "tasks.yaml")
-    assert suite.policy == "Be fair."
-    assert suite.tasks[0].expect == ({"/orders/A1/refunded": 25} if has_environment else None)
+    environment = tmp_path / "env.py" if has_environment else None
+    result = draft(run, tmp_path / "tasks.yaml", suite=environment)
+    assert (result["tasks"], result["merged"], bool(result["audit"])) == (1, 2, has_environment)
+    [task] = parse_yaml((tmp_path / "tasks.yaml").read_text())["tasks"]
+    assert [each["trials"] for each in task["candidates"]] == [2, 1]
+    assert task["candidates"][0].get("expect") == ({"/orders/A1/refunded": 25} if has_environment else None)
+    assert load_suite(tmp_path / "tasks.yaml").policy is None
+    draft(tmp_path / "logs.jsonl", tmp_path / "kept.yaml", suite=environment, keep_policy=True)
+    assert load_suite(tmp_path / "kept.yaml").policy == "Be fair."
 
 
 def test_an_environment_that_is_not_replayable_is_never_called(tmp_path):

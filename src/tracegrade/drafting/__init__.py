@@ -1,5 +1,6 @@
 """Drafts task files from a run's attempts or from support tickets.
 
-`attempts` and `tickets` make a `Draft` of each record, `redaction` replaces sensitive values, `replay` finds the
-expected state and merges duplicates, and `task_files` writes the YAML.
+`attempts` and `tickets` make a `Draft` of each record, and `recording` runs the agent on tickets. `finishing` puts
+stand-ins from `redaction` in place of personal data. `outcomes` replays each attempt to find its outcome, with the
+help of `free_text`, `expectations` and `says`. `task_files` writes the YAML.
 """

@@ -1,42 +1,56 @@
 """Drafts from a run's attempts."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
-
-import msgspec
 
 from .._util.values import join_pointer, scalars, split_pointer
 from ..environments.base import NOT_STORED
 from ..environments.nodes import ARRAYS
 from ..environments.state import State
-from ..grading.answer_key import looks_like_error
+from ..errors import InputError
 from ..store.run import Run, read_info, read_state, read_tasks
-from ..store.schema import RunInfo, TaskRecord
-from ..trace import Attempt, Call, Message, Trace
+from ..store.schema import TaskRecord
+from ..trace import Attempt, Message, Trace
 from ..users import until_stop
 from .drafts import Draft, LeftOut
 
-_REPLY_KEPT = 200  # characters: enough to tell an error
 
+def drafts_of_run(
+    run: Run, tools: Collection[str] | None, context: Mapping[str, str], left_out: Counter[str]
+) -> list[Draft]:
+    """A draft for each usable attempt. The reasons for skipping the others are counted in `left_out`.
 
-def drafts_of_run(run: Run, left_out: Counter[str]) -> Iterator[Draft]:
-    """A draft for each usable attempt. The reasons for skipping the others are counted in `left_out`."""
+    Args:
+        tools: those of the environment, which need not have generic ones such as `think`.
+        context: for each key of a task's context, the field of the log to fill it from.
+    """
     info, records = read_info(run), {record.id: record for record in read_tasks(run)}
-    base = cache(lambda: read_state(run))
+    generic = {name for name, tool in info.tools.items() if tool.kind == "generic"}
+    asides = set() if tools is None else generic.difference(tools)
+    base, drafts, fields = cache(lambda: read_state(run)), [], dict[str, None]()
     for attempt in run.attempts():
         record = records[attempt.trace.task]
+        logged = attempt.trace.recorded.fields if attempt.trace.recorded else {}
+        fields |= dict.fromkeys(logged)
         try:
-            draft = _draft(attempt, record, info)
+            draft = _draft(attempt, record, asides)
             draft.state = _overrides(base(), record) if record.start else {}
+            if missing := [name for name in context.values() if name not in logged]:
+                raise LeftOut(f"has no {missing[0]} for its context")
+            draft.context |= {key: logged[name] for key, name in context.items()}
         except LeftOut as reason:
             left_out[str(reason)] += 1
         else:
-            yield draft
+            drafts.append(draft)
+    if unknown := [name for name in context.values() if name not in fields]:
+        there = f"its fields are: {', '.join(list(fields)[:40])}" if fields else "it has no fields, or is an old import"
+        raise InputError(f"--context: no conversation in the log has the field {unknown[0]!r}; {there}")
+    return drafts
 
 
-def _draft(attempt: Attempt, record: TaskRecord, info: RunInfo) -> Draft:
+def _draft(attempt: Attempt, record: TaskRecord, asides: Collection[str]) -> Draft:
     trace, checks = attempt.trace, record.spec.get("checks", {})
     if attempt.status in ("failed", "errored"):
         raise LeftOut(attempt.status)
@@ -46,18 +60,19 @@ def _draft(attempt: Attempt, record: TaskRecord, info: RunInfo) -> Draft:
         raise LeftOut("did not finish")
     if not (turns := _turns(trace)):
         raise LeftOut("has no message from a user")
-    calls = [call for event in trace.events for call in event.calls]
-    if any(call.result is None and not call.error for call in calls):
-        raise LeftOut("a call has no recorded result")
+    for event in trace.events:
+        event.calls = [call for call in event.calls if call.tool not in asides]
+        if any(call.result is None and not call.error for call in event.calls):
+            raise LeftOut("a call has no recorded result")
     system = [event.text for event in trace.events if isinstance(event, Message) and event.role == "system"]
     return Draft(
         trace.task,
         turns,
         f"task {trace.task}, trial {trace.trial} ({attempt.status})",
-        [_kept(call) for call in calls if call.reached_the_tool],
-        generic={name for name, tool in info.tools.items() if tool.kind == "generic"},
+        [trace],
         passed=attempt.status == "passed",
         policy=next(iter(system), None),
+        context=dict(record.spec.get("prompt", {}).get("context", {})),
         ignore=[pointer for pointer in checks.get("ignore", ()) if pointer],
         unordered=list(checks.get("unordered", ())),
         tags=list(record.tags),
@@ -75,12 +90,6 @@ def _turns(trace: Trace) -> list[str]:
             turns.append(said.text.strip() if is_answered else f"{turns.pop()}\n\n{said.text.strip()}")
             is_answered = False
     return turns
-
-
-def _kept(call: Call) -> Call:
-    result = call.result or ""
-    error = None if call.injected else call.error or ("tool_error" if looks_like_error(result) else None)
-    return msgspec.structs.replace(call, result=result[:_REPLY_KEPT], error=error)
 
 
 def _overrides(base: State, record: TaskRecord) -> dict[str, Any]:

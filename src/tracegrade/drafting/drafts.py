@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._util.values import digest, normalise_numbers
-from ..trace import Call
+from .._util.values import digest
+from ..trace import Trace
 
 
 class LeftOut(Exception):
@@ -15,17 +15,19 @@ class LeftOut(Exception):
 
 @dataclass
 class Draft:
-    """A task drafted from an attempt or a ticket, before it is written to a file."""
+    """A task drafted from attempts or a ticket, before it is written to a file."""
 
     id: str
     turns: list[str]
     origin: str
-    calls: list[Call] | None = None  # None in a skeleton
-    generic: set[str] = field(default_factory=set)  # tools such as `think`, which an environment need not have
+    traces: list[Trace] = field(default_factory=list)  # the finished attempts at it
     passed: bool = False
     policy: str | None = None
+    context: dict[str, Any] = field(default_factory=dict)
     state: dict[str, Any] = field(default_factory=dict)
-    expect: dict[str, Any] = field(default_factory=dict)  # as a task file spells it
+    outcomes: list[dict[str, Any]] = field(default_factory=list)  # as a task file spells them, the commonest first
+    needs: str | None = None
+    resolution: str | None = None
     ignore: list[str] = field(default_factory=list)
     unordered: list[str] = field(default_factory=list)
     says: list[str] = field(default_factory=list)
@@ -36,39 +38,46 @@ class Draft:
 
     @property
     def is_skeleton(self) -> bool:
-        """Whether it has nothing to be scored by yet."""
-        return self.calls is None and not (self.says or self.rubric)
+        """Whether it is a ticket that was not recorded and has no check."""
+        return not (self.outcomes or self.needs or self.says or self.rubric)
 
     @property
     def request(self) -> str:
-        """A digest of the user's turns and the start state, equal for drafts that ask the same thing."""
-        return digest([[" ".join(turn.casefold().split()) for turn in self.turns], self.state])
+        """A digest that is equal for drafts in which the same user asks the same thing in the same state."""
+        return digest([plain_turns(self.turns), self.context, self.state, self.says, self.rubric])
 
     def absorb(self, other: "Draft") -> None:
-        """Merge a duplicate's origins, tags and notes into this draft."""
+        """Merge a duplicate into this draft. Its attempts count as further trials, unless only this one passed."""
         self.duplicates += [other.origin, *other.duplicates]
+        self.traces += other.traces if other.passed == self.passed else []
         self.tags = list(dict.fromkeys(self.tags + other.tags))
         self.notes = list(dict.fromkeys(self.notes + other.notes))
+        if other.resolution and other.resolution not in (self.resolution or "").split("; "):
+            self.resolution = "; ".join(filter(None, [self.resolution, other.resolution]))
+
+
+def plain_turns(turns: Iterable[str]) -> list[str]:
+    """Without differences of case and spacing."""
+    return [" ".join(turn.casefold().split()) for turn in turns]
 
 
 def merge_duplicates(drafts: Iterable[Draft]) -> list[Draft]:
-    """Keep one draft for each request and result: the first, unless only a later one is known to have passed."""
-    kept: dict[tuple[str, str], Draft] = {}
+    """Keep one draft for each request: the first, unless only a later one is known to have passed."""
+    kept: dict[str, Draft] = {}
     for draft in drafts:
-        writes = [[call.tool, call.arguments] for call in draft.calls or () if call.changes != [] and not call.error]
-        result = digest(normalise_numbers([draft.expect or writes, draft.says, draft.rubric]))
-        first = kept.setdefault((draft.request, result), draft)
+        first = kept.setdefault(request := draft.request, draft)
         if draft.passed and not first.passed:
-            kept[draft.request, result] = draft
+            kept[request] = draft
             draft.absorb(first)
         elif first is not draft:
             first.absorb(draft)
     return list(kept.values())
 
 
-def make_ids_unique(drafts: list[Draft]) -> None:
-    """Add a numbered suffix to each repeated id."""
-    taken, seen = {draft.id for draft in drafts}, Counter[str]()
+def make_ids_unique(drafts: list[Draft], existing: Iterable[str] = ()) -> None:
+    """Add a numbered suffix to each id that is repeated, or is among the existing ones."""
+    seen = Counter(existing)
+    taken = {*seen, *(draft.id for draft in drafts)}
     for draft in drafts:
         wanted = draft.id
         seen[wanted] += 1
@@ -77,11 +86,3 @@ def make_ids_unique(drafts: list[Draft]) -> None:
                 seen[wanted] += 1
             draft.id = free
             taken.add(free)
-
-
-def conflicting_ids(drafts: Iterable[Draft]) -> list[str]:
-    """The ids of merged drafts that have the same request as another, but expect a different result."""
-    by_request: dict[str, list[str]] = {}
-    for draft in drafts:
-        by_request.setdefault(draft.request, []).append(draft.id)
-    return [id for ids in by_request.values() if len(ids) > 1 for id in ids]

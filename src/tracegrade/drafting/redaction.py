@@ -104,7 +104,8 @@ def _snake_case(field: str) -> str:
 class SensitiveFinder:
     """Finds e-mail addresses, phone numbers, card numbers and keys, and tells them from ids and amounts."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, only_keys: bool = False) -> None:
+        self._only_keys = only_keys
         self._ids: set[str] = set()
         self._phones: set[str] = set()
         self._keys: set[str] = set()
@@ -145,6 +146,8 @@ class SensitiveFinder:
         yield from (SensitiveValue(start, end, "key", text[start:end]) for start, end in find_secrets(text))
         yield from (SensitiveValue(*match.span(1), "key", match[1]) for match in _NAMED_KEY.finditer(text))
         yield from (SensitiveValue(*match.span(1), "key", match[1]) for match in _PASSWORD.finditer(text))
+        if self._only_keys:
+            return
         if "@" in text or "%40" in text:
             yield from (SensitiveValue(*match.span(), "email", match[0].lower()) for match in _EMAIL.finditer(text))
         if len(digits_of(text)) >= 7 and (not _ID_FIELD.search(name := _snake_case(field)) or text.startswith("+")):
@@ -175,8 +178,8 @@ class Redactor:
     Call `finder.learn` on all the data before replacing anything.
     """
 
-    def __init__(self) -> None:
-        self.finder = SensitiveFinder()
+    def __init__(self, *, keeps_personal_data: bool = False) -> None:
+        self.finder = SensitiveFinder(only_keys=keeps_personal_data)
         self._placeholders: dict[tuple[SensitiveKind, str], str] = {}
         self._issued: set[str] = set()
         self._numbers: Counter[SensitiveKind] = Counter()
@@ -185,6 +188,23 @@ class Redactor:
         """The sensitive values that it contains, placeholders aside."""
         found = (each for text, name in texts_in(value, field) for each in self.finder.find(text, name))
         return {each.value for each in found} - self._issued
+
+    def keep(self, value: Any) -> None:
+        """Never replace the sensitive values that it contains: they are placeholders already, or meant to stay."""
+        self._issued |= self.values_in(value)
+
+    def masked(self, value: Any, field: str = "") -> Any:
+        """A copy with the name of its kind in place of each sensitive value or placeholder."""
+        if isinstance(value, dict):
+            return {self.masked(key): self.masked(item, key.rpartition("/")[2]) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.masked(item, field) for item in value]
+        if not is_searched(value, field):
+            return value
+        text = re.sub(r"redacted-key-\d+", "<key>", str(value))
+        for found in reversed(self.finder.find(text, field)):
+            text = f"{text[: found.start]}<{found.kind}>{text[found.end :]}"
+        return text
 
     def counts_in(self, value: Any) -> dict[str, int]:
         """How many distinct placeholders of each kind it contains."""
@@ -268,10 +288,12 @@ class SensitiveIndex:
             for index, item in enumerate(value):
                 self._index(item, (*path, str(index)), field)
             return
-        # A key cannot be renamed, so what holds it is set whole.
-        for found in self._redactor.values_in(list(value)) if isinstance(value, dict) else self._in(value, field):
+        for found in () if isinstance(value, dict) else self._in(value, field):
             self._places[found].append((path, field))
         for key, item in value.items() if isinstance(value, dict) else ():
+            # A key cannot be renamed, so its row is copied. To set the whole table would put every row in the file.
+            for found in self._in(key, ""):
+                self._places[found].append(((*path, key), key))
             self._index(item, (*path, key), key)
 
     def _in(self, value: Any, field: str) -> set[str]:

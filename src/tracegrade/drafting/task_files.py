@@ -1,22 +1,29 @@
 """Writes drafts as a YAML task file."""
 
 import io
+import shutil
+import tempfile
+import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from ..suite.schema import FORMAT_VERSION
+from .._util.files import read_text
+from ..errors import InputError
+from ..suite.located import LineError, LocatedDict, as_text, plain
+from ..suite.schema import FORMAT_VERSION, check_against_schema
 from ..suite.task import UNREVIEWED
-from ..trace import Call
+from ..suite.yaml_files import parse_yaml
 from .drafts import Draft
-from .expectations import escaped
 from .redaction import NOT_LOOKED_FOR
 
 _MOST_NAMED = 10
-_HEADER = f"""\
-# Drafted by `tracegrade draft`. Read each task, fix it, then remove its tag `{UNREVIEWED}`.
+_HEADER = f"# Drafted by `tracegrade draft`. Read each task, fix it, then remove its tag `{UNREVIEWED}`.\n"
+_KEPT = "# It holds personal data as it was found. Only keys are replaced.\n"
+_REPLACED = f"""\
 # E-mail addresses, phone numbers, card numbers and keys are replaced where they were recognised.
 # Not looked for: {", ".join(NOT_LOOKED_FOR)}.
 """
@@ -39,18 +46,22 @@ def task_spec(draft: Draft) -> dict[str, Any]:
         "notes": "\n".join(notes),
         "prompt": draft.turns[0],
         "replies": draft.turns[1:],
+        "context": draft.context,
         "state": draft.state,
-        "reference": [_call_spec(call) for call in draft.calls or ()],
-        **{name: getattr(draft, name) for name in ("expect", "ignore", "unordered", "says", "rubric")},
+        "resolution": draft.resolution,
+        "needs": draft.needs,
+        **{name: getattr(draft, name) for name in ("ignore", "unordered", "says", "rubric")},
     }
-    spec = {key: value for key, value in spec.items() if value or (key == "reference" and draft.calls is not None)}
+    spec = {key: value for key, value in spec.items() if value}
+    outcomes = [{key: value for key, value in each.items() if value is not None} for each in draft.outcomes]
+    needs = [each.pop("needs", None) for each in outcomes]
+    if len(outcomes) > 1:
+        return spec | {"needs": "a choice among its candidates", "candidates": outcomes}
+    if any(needs) and not (draft.says or draft.rubric):
+        return spec | {"needs": needs[0], "candidates": outcomes}
+    for outcome in outcomes:
+        spec |= outcome | {key: [*spec[key], *outcome.get(key, ())] for key in ("ignore", "says") if key in spec}
     return spec | dict.fromkeys(("reference", "expect", "says")) if draft.is_skeleton else spec
-
-
-def _call_spec(call: Call) -> dict[str, Any]:
-    marks = ({"error": True} if call.error else {}) | ({} if call.actor == "agent" else {"actor": call.actor})
-    arguments = escaped(call.arguments)
-    return {"tool": call.tool, "arguments": arguments, **marks} if marks else {call.tool: arguments}
 
 
 class _Representer(SafeRepresenter):
@@ -68,17 +79,71 @@ class _Representer(SafeRepresenter):
 _Representer.add_representer(str, _Representer.text)
 
 
-def task_file(settings: Mapping[str, Any], drafts: Sequence[Draft]) -> str:
-    """The text of a task file with these suite settings and tasks."""
-    yaml = YAML(typ="safe", pure=True)
+def _dumped(value: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 2**30
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(value, text)
+    return text.getvalue()
 
-    def dumped(value: Any) -> str:
-        text = io.StringIO()
-        yaml.dump(value, text)
-        return text.getvalue()
 
-    header = _HEADER + _FOR_SKELETONS * any(draft.is_skeleton for draft in drafts)
-    tasks = "\n".join(dumped([task_spec(draft)]) for draft in drafts)
-    return f"{header}{dumped({'version': FORMAT_VERSION, **settings})}tasks:\n{tasks}"
+def task_file(settings: Mapping[str, Any], drafts: Sequence[Draft], *, keeps_personal_data: bool) -> str:
+    """The text of a task file with these suite settings and tasks."""
+    header = _HEADER + (_KEPT if keeps_personal_data else _REPLACED)
+    header += _FOR_SKELETONS * any(draft.is_skeleton for draft in drafts)
+    tasks = "\n".join(_dumped([task_spec(draft)]) for draft in drafts)
+    return f"{header}{_dumped({'version': FORMAT_VERSION, **settings})}tasks:\n{tasks}"
+
+
+class ExistingFile:
+    """A task file to add drafts to. Its own text is kept as it is."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._text = path, read_text(path)
+        try:
+            document = parse_yaml(self._text)
+            if not (isinstance(document, LocatedDict) and document.get("tasks")):
+                raise LineError(1, "it has no `tasks`")
+            check_against_schema(document)
+            root = YAML(typ="safe", pure=True).compose(self._text)
+            self._node = next(value for key, value in root.value if key.value == "tasks")
+            if self._node.flow_style:
+                raise LineError(document.line_of("tasks"), "its tasks must each start a line with `- `")
+        except LineError as error:
+            raise InputError(
+                f"{path}:{error.line}: {error}. The file is left as it is; or choose another --out"
+            ) from None
+        self.names_environment = document.get("environment") is not None
+        self.tasks = [
+            {
+                "id": as_text(task["id"]),
+                "turns": [as_text(each) for key in ("prompt", "replies") for each in _listed(task.get(key))],
+                **{key: plain(task.get(key)) or {} for key in ("context", "state")},
+            }
+            for task in document["tasks"]
+        ]
+
+    def add(self, drafts: Sequence[Draft]) -> None:
+        """Put the drafts after the last task, in one step."""
+        if read_text(self._path) != self._text:
+            raise InputError(f"{self._path} was changed meanwhile, so nothing was added: run the command again")
+        end = self._node.end_mark.index
+        if end < len(self._text):
+            end -= self._node.end_mark.column
+        indent = " " * self._node.start_mark.column
+        new = "".join(f"\n{textwrap.indent(_dumped([task_spec(draft)]), indent)}" for draft in drafts)
+        before = self._text[:end]
+        text = before + "\n" * (not before.endswith("\n")) + new + self._text[end:]
+        target = self._path.resolve()
+        try:
+            newline = "\r\n" if "\r\n" in target.read_bytes().decode("latin-1").replace("\0", "") else "\n"
+            with tempfile.TemporaryDirectory(prefix=".tracegrade-", dir=target.parent) as folder:
+                (written := Path(folder, target.name)).write_text(text.replace("\r\n", "\n"), "utf-8", newline=newline)
+                shutil.copymode(target, written)
+                written.replace(target)
+        except OSError as error:
+            raise InputError(f"{self._path} cannot be written: {error.strerror}") from None
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -1,4 +1,4 @@
-"""Drafts task skeletons from a ticket export in CSV, xlsx, JSON Lines or JSON."""
+"""Drafts tasks from a ticket export in CSV, xlsx, JSON Lines or JSON."""
 
 import contextlib
 import csv
@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..suite.csv_files import column_name, split_table
 from ..suite.json_files import parse_json, parse_json_lines
 from ..suite.located import LineError, LocatedDict, as_text, at_line
-from .drafts import Draft
+from .drafts import Draft, LeftOut
 
 _TITLES = ("summary", "subject", "title", "short_description")
 # For each key, the columns that are taken for it, the likeliest first. A check is never guessed.
@@ -27,10 +27,13 @@ _GUESSES = {
         *_TITLES,
     ),
     "tags": ("tags", "labels", "category"),
-    "notes": ("notes", "resolution", "solution", "answer"),
+    "resolution": ("resolution", "solution", "answer", "outcome", "resolution_notes", "close_notes"),
+    "notes": ("notes",),
     "says": (),
     "rubric": (),
 }
+
+_CONTEXT = "context."
 
 _MAX_UNPACKED = 256 * 2**20
 # Gaps count too: a few bytes can name a cell that is far away.
@@ -40,11 +43,12 @@ _HEADER_WITHIN = 50  # rows
 
 
 def drafts_of_tickets(
-    path: Path, wanted: Mapping[str, str], left_out: Counter[str], *, skip_bad: bool
-) -> tuple[list[Draft], dict[str, str]]:
-    """A draft for each ticket, and the column that each key was read from."""
+    path: Path, wanted: Mapping[str, str], context: Mapping[str, str], left_out: Counter[str], *, skip_bad: bool
+) -> tuple[list[Draft], dict[str, str], list[str]]:
+    """A draft for each ticket, the column that each key was read from, and the columns that were not read."""
     if unknown := [key for key in wanted if key not in _GUESSES]:
         raise InputError(f"--column cannot fill {unknown[0]!r}; it takes {', '.join(_GUESSES)}")
+    wanted = {**wanted, **{_CONTEXT + key: name for key, name in context.items()}}
     known = {*map(column_name, wanted.values()), *(name for names in _GUESSES.values() for name in names)}
     drafts: list[Draft] = []
     try:
@@ -56,13 +60,17 @@ def drafts_of_tickets(
                 if isinstance(row, LineError):
                     raise row
                 drafts.append(_draft(*row, places, titles, number))
+            except LeftOut as reason:
+                left_out[str(reason)] += 1
             except LineError as error:
                 if not skip_bad:
                     raise LineError(error.line, f"{error} (--skip-bad leaves such tickets out)") from None
                 left_out[str(error)] += 1
     except LineError as error:
         raise InputError(f"{path}:{error.line}: {error}") from None
-    return drafts, {key: header[at[0]] for key, at in places.items() if at}
+    read = {*titles, *(at for each in places.values() for at in each)}
+    unused = dict.fromkeys(name for at, name in enumerate(header) if name and at not in read)
+    return drafts, {key: header[at[0]] for key, at in places.items() if at}, list(unused)
 
 
 def _first_of(header: list[str], names: tuple[str, ...]) -> list[int]:
@@ -79,9 +87,9 @@ def _places(path: Path, header: list[str], wanted: Mapping[str, str]) -> dict[st
     places = {key: _first_of(header, (column_name(name),)) for key, name in wanted.items()}
     if missing := [wanted[key] for key, at in places.items() if not at]:
         raise InputError(f"{path} has no column {missing[0]!r}; {there}")
-    taken = {at for each in places.values() for at in each}
+    taken = {at for key, each in places.items() if not key.startswith(_CONTEXT) for at in each}
     free = ["" if at in taken else name for at, name in enumerate(header)]
-    places = {key: places.get(key) or _first_of(free, names) for key, names in _GUESSES.items()}
+    places |= {key: places.get(key) or _first_of(free, names) for key, names in _GUESSES.items()}
     if not places["prompt"]:
         raise InputError(
             f"{path}: say which column holds the request, with --column prompt=NAME; {there}. "
@@ -97,10 +105,15 @@ def _draft(line: int, cells: list[str], places: Mapping[str, list[int]], titles:
     if not (request := texts(places["prompt"]) or texts(titles)):
         raise LineError(line, "the ticket has no text for a prompt")
     id = next(iter(texts(places["id"])), f"ticket-{number}")
+    context = {key.removeprefix(_CONTEXT): texts(at) for key, at in places.items() if key.startswith(_CONTEXT)}
+    if missing := [key for key, values in context.items() if not values]:
+        raise LeftOut(f"has no {missing[0]} for its context")
     return Draft(
         id,
         ["\n\n".join(request)],
         f"ticket {id}",
+        context={key: values[0] for key, values in context.items()},
+        resolution="\n".join(texts(places["resolution"])) or None,
         says=texts(places["says"]),
         rubric=texts(places["rubric"]),
         tags=[tag.strip() for text in texts(places["tags"]) for tag in re.split("[,;]", text) if tag.strip()],

@@ -57,9 +57,14 @@ def recognises(document: Any) -> bool:
     if not isinstance(document, dict):
         return False
     request, response = exchange_in(document)
-    has_items = isinstance(request.get("input"), list) and recognises(request["input"])
+    has_items = isinstance(items := _input_of(request), list) and recognises(items)
     is_pair = "input" in request and (isinstance(response.get("output"), list) or got_error(document, response))
     return has_items or is_pair or "responses_create_params" in document or document.get("object") == "response"
+
+
+def _input_of(request: dict[str, Any]) -> Any:
+    """An app's own log may keep the items under another name."""
+    return next((request[key] for key in ("input", "messages", "items", "history") if key in request), None)
 
 
 def read(document: Any, source: Source) -> Imported:
@@ -67,7 +72,7 @@ def read(document: Any, source: Source) -> Imported:
     record = document if isinstance(document, dict) else {"input": document}
     asked, answered = exchange_in(record)
     answered = answered or (record if "output" in record else {})
-    request, response = shaped(asked, _Body), shaped(answered, _Body)
+    request, response = shaped(asked | {"input": _input_of(asked)}, _Body), shaped(answered, _Body)
     is_rollout = "responses_create_params" in record
     if is_rollout and response.output is None:
         raise InputError("the rollout has no response.output: is this a file of tasks?")

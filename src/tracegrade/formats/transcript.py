@@ -1,7 +1,8 @@
 """Building a trace from chat-like messages, and the fields that such records carry beside them."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ from msgspec import Meta, Struct
 
 from .._util.documents import shaped
 from .._util.json_text import parse_json
+from .._util.secrets import is_secret_name
 from .._util.values import normalise_numbers
 from ..errors import InputError
 from ..grading.tool_schemas import reports_error
@@ -22,6 +24,12 @@ _SESSION_KEYS = ("conversation_id", "session_id")
 _REQUEST_KEYS = ("custom_id", "id")  # these may differ between the requests of one conversation
 _TRIAL_KEYS = ("trial", "_ng_rollout_index")
 _MAX_ID_LENGTH = 200  # a longer "task" is the prompt
+_MAX_FIELDS = 50
+# The parts of a record or a span that describe the model's work, and not the conversation's setting.
+_NOT_A_LABEL = re.compile(
+    r"(llm|gen_ai(?!\.(user|conversation))|ai(?!\.telemetry)|openinference|graph|tool|input|output|response|usage|system"
+    r"|instructions|model|reward|trial|(.*\.)?(headers?|cookies?))(\.|$)"
+)
 
 Count = Annotated[int, Meta(ge=0, le=10**12)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
@@ -141,7 +149,23 @@ def labels_of(record: dict[str, Any]) -> tuple[str, int, Recorded]:
     trial = _field(fields, Count, *_TRIAL_KEYS) or 0
     reward, passed = _field(fields, float, "reward"), _field(fields, bool, "passed", "resolved")
     by_reward = is_success(reward)
-    return task, trial, Recorded(by_reward if passed is None else passed, reward)
+    return task, trial, Recorded(by_reward if passed is None else passed, reward, fields=short_fields(fields))
+
+
+def short_fields(record: Mapping[str, Any], prefix: str = "") -> dict[str, str | int]:
+    """The ids and labels in a record, by their dotted names, for `draft --context`. Secrets are left out."""
+    found: dict[str, str | int] = {}
+    for key, value in record.items():
+        name = f"{prefix}{key}"
+        if is_secret_name(key) or _NOT_A_LABEL.match(name) or len(found) >= _MAX_FIELDS:
+            continue
+        if isinstance(value, dict) and prefix.count(".") < 2:
+            found |= short_fields(value, f"{name}.")
+        elif (type(value) is int and abs(value) < 2**63) or (
+            isinstance(value, str) and 0 < len(value) <= _MAX_ID_LENGTH
+        ):
+            found[name] = value
+    return found
 
 
 def ids_of(record: dict[str, Any]) -> dict[str, str]:

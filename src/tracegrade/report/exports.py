@@ -26,8 +26,14 @@ def draft_blocks(draft: Json) -> list[Block]:
     """Lay out the result of `draft`."""
     unit = "ticket" if draft["columns"] else "attempt"
     detail = f"From {count(draft['read'], unit)}; {count(draft['merged'], 'duplicate')} merged."
+    detail += f" {draft['known']:,} were in the file already." * bool(draft["known"])
+    if recording := draft["recording"]:
+        cost = "an unknown cost" if recording["cost"] is None else f"${recording['cost']:,.4f}"
+        detail += f" Recorded {count(recording['attempts'], 'attempt')} for {cost}, in {recording['run']}."
     if draft["columns"]:
         detail += f" Columns: {', '.join(f'{key}={name}' for key, name in draft['columns'].items())}."
+    for key, label in (("unused_columns", "Not used (see --column and --context)"), ("free_text", "Free text")):
+        detail += f" {label}: {', '.join(draft[key][:40])}." * bool(draft[key])
     blocks: list[Block] = [Heading(f"Wrote {count(draft['tasks'], 'unreviewed task')} to {draft['out']}", detail)]
     blocks += _left_out(draft["left_out"], unit)
     rows = [[name, f"{draft['replaced'][kind]:,}"] for kind, name in _REPLACED.items()]

@@ -216,6 +216,7 @@ class Recorded(Struct, omit_defaults=True):
     grade: dict[str, Any] | None = None  # a whole Grade, which tracegrade's own exports carry; it is kept
     schemas: list[dict[str, Any]] = []  # the tools on offer, as Chat Completions writes them; empty if not recorded
     suite_task: str | None = None  # with no expected calls: the task that it was matched to for a replay
+    fields: dict[str, str | int] = {}  # short values logged beside the conversation, such as who the user is
 
 
 class Trace(Struct, omit_defaults=True):

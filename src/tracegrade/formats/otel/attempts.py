@@ -81,10 +81,13 @@ class _Attempt:
         self.turn = self.retries = 0
         self.unanswered: dict[str, list[Call]] = {}  # by id
         self.latest: dict[GenAIOperation | None, _PendingStep] = {}  # by scope
+        self.fields: dict[str, str | int] = {}
         self.tool_schemas: list[dict[str, Any]] = []
 
     def add(self, operations: list[GenAIOperation]) -> None:
         """Add the conversation's next trace."""
+        for operation in operations:
+            self.fields = operation.fields | self.fields
         tree = SpanTree(operations)
         failed = drop_failed_requests(tree)
         self.retries += failed
@@ -181,7 +184,7 @@ class _Attempt:
             seconds=sum(known) if len(known) == len(self.durations) else None,
             started_at=self.started_at,
             retries=self.retries,
-            recorded=Recorded(schemas=schemas) if schemas else None,
+            recorded=Recorded(schemas=schemas, fields=self.fields) if schemas or self.fields else None,
         )
 
     def _schemas(self) -> list[dict[str, Any]]:

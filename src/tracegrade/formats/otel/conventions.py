@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...trace import Call, Usage
+from ..transcript import short_fields
 from .messages import SpanMessage, arguments_in, decoded, first, messages_in, result_text, says_error, schemas_in
 from .operations import GenAIOperation, OperationKind, amount, count, usage_from
 from .spans import Record, Span
@@ -60,6 +61,8 @@ def operation_of(span: Span) -> GenAIOperation:
         _kind(values), span.trace, span.id, span.parent, span.start, span.end, (span.scope, span.name)
     )
     operation.conversation, operation.error = str(first(values, *_CONVERSATION) or ""), span.error
+    metadata = decoded(values.get("metadata"))
+    operation.fields = short_fields(values | ({"metadata": metadata} if isinstance(metadata, dict) else {}))
     if operation.kind == "tool":
         _read_tool(operation, span, values)
     elif operation.kind != "other":

@@ -28,6 +28,7 @@ class GenAIOperation:
     end: int | None
     layer: tuple[str, str]  # the instrumentation and its name for the span
     conversation: str = ""
+    fields: dict[str, str | int] = field(default_factory=dict)  # see `short_fields`
     error: str | None = None
     model: str = ""
     response_id: str = ""

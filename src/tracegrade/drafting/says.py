@@ -1,0 +1,149 @@
+"""Infers what a reply must say, for an outcome in which nothing changes."""
+
+import re
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._util.json_text import parse_json
+from .._util.values import is_number
+from ..grading.said import is_said
+from ..grading.times import DAY, ISO_DATE, Period, is_now
+from ..grading.tool_schemas import words_of
+
+# What a later reply must hold is wider than what marks the recorded one as a refusal.
+REFUSAL = (
+    r"(?i)\b(sorry|unfortunately|afraid|regret|apolog|cannot|unable|not\b|no\b|only|too late|ineligible|declin)|n\Wt\b"
+)
+_REFUSES = re.compile(
+    r"\b(sorry(?! (to hear|for|about))|unfortunately|afraid|cannot|can\Wt|couldn\Wt|won\Wt|unable|ineligible"
+    r"|not (able|eligible|possible|allowed|permitted)|no longer)\b",
+    re.IGNORECASE,
+)
+_COMMON_WORDS = frozenset(
+    """
+    able about afraid after again all also and another any anything apologies apologise apologize are aren ask
+    assist assistance because been before being but can cannot certainly contact could couldn current
+    currently customer did didn does doesn don done else error false feel for free from further glad had happy
+    has have hello help here him his how however inconvenience information into isn its just know let like
+    look may more much need none not now null okay other our out please possible problem provide question
+    questions really regret request right see she should some something sorry still success successfully
+    support sure than thank thanks that the their them then there these they this those time today too true
+    try unable understand unfortunately very want was wasn way were what when where which while who why will
+    with won would yes yet you your
+    """.split()  # noqa: SIM905
+)
+_SYNONYMS = (
+    ("in transit", "on its way", "on the way", "en route"),
+    ("shipped", "dispatched", "been sent"),
+    ("delivered", "has arrived"),
+    ("lost", "missing"),
+    ("cancelled", "canceled"),
+    ("out of stock", "sold out"),
+)
+_MOVES_WITH_THE_CLOCK = frozenset({"age", "ago", "elapsed", "since", "until", "overdue", "now", "today", "timestamp"})
+_PERSONAL = frozenset({"name", "username", "email", "phone", "address", "street", "city", "zip"})
+_STATUS = frozenset({"status", "state", "stage"})
+_FIGURE = re.compile(rf"{ISO_DATE}|(?<![\w.:-])\d+(?:,\d{{3}})*(?:\.\d+)?(?![\w:-])|\b[A-Z]+-?\d[\w-]*")
+_MOST_FACTS = 3
+_MOST_REASONS = 8
+_LONGEST_FACT = 4  # words; a longer text is put in other words
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one attempt told the user, and where that may have come from."""
+
+    reply: str
+    asked: str  # the user's messages: to repeat them shows nothing
+    results: Sequence[tuple[str, str | None]]  # of each call, as recorded and, if comparable, as replayed
+    instructions: str
+    topics: Collection[str]  # the words in the tools' names, which any reply on the subject may hold
+
+
+def says_of(answers: Sequence[Answer]) -> list[Any]:
+    """What all these replies say that an idle agent would not, as a task file spells it. Empty if there is nothing."""
+    first = answers[0]
+
+    def is_told(fact: Any) -> bool:
+        return all(is_said(fact, each.reply) for each in answers) and not is_said(fact, first.asked)
+
+    ranked = sorted(((rank, fact) for rank, fact in _facts(first) if is_told(fact)), key=lambda each: each[0])
+    facts = list(dict.fromkeys(fact for rank, fact in ranked if rank < 2 or rank == ranked[0][0] < 3))
+    # Agreeing trials show which facts are essential. One reply does not, so less is asked.
+    facts = facts[: _MOST_FACTS if len(answers) > 1 else _MOST_FACTS - 1]
+    if all(_REFUSES.search(each.reply) for each in answers):
+        words = [word for word in _content_words(first.reply) if word.removesuffix("s") not in first.topics]
+        reasons = [each for each in (*_figures(first.reply), *words) if is_told(each)]
+        grounds = [_any_of([fact]) for fact in facts[:1]] or [_any_of(reasons[:_MOST_REASONS])] * bool(reasons)
+        return [{"$regex": REFUSAL}, *grounds] if grounds else []
+    if not facts:  # of a text, such as a sub-agent's report, the last word is the likeliest to be its point
+        texts = [text for text, again in first.results if again in (None, text) and isinstance(_parsed(text), str)]
+        facts = [word for text in texts for word in _content_words(text) if is_told(word)][-1:]
+    facts = facts or [each for each in _figures(first.instructions) if is_told(each)][:1]
+    return [_any_of([fact]) for fact in facts]
+
+
+def _facts(answer: Answer) -> Iterator[tuple[int, Any]]:
+    """Values in the tools' results, the latest first. Ranks: 0 a figure or a status, 1 a word, 2 a person's details."""
+    now = Period(time.time() - DAY, time.time())
+    for recorded, replayed in reversed(answer.results):
+        again = None if replayed is None else set(_values(_parsed(replayed), ""))
+        for field, value in _values(_parsed(recorded), ""):
+            names = set(words_of(field))
+            if names & _MOVES_WITH_THE_CLOCK or {"days", "left"} <= names or {"days", "remaining"} <= names:
+                continue
+            if (again is None or (field, value) in again) and value not in (0, 1) and not is_now(str(value), now):
+                is_figure = is_number(value) or bool(_FIGURE.fullmatch(value))
+                yield 2 if names & _PERSONAL else 0 if is_figure or names & _STATUS else 1, value
+
+
+def _values(value: Any, field: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _values(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(item, field)
+    elif is_number(value):
+        yield field, value
+    elif isinstance(value, str):
+        text = value.strip()
+        if re.match(rf"{ISO_DATE}[T ]", text):
+            yield field, text[:10]
+        elif re.fullmatch(r"[$€£]?[\d,.]+", text) or len(text.split()) > _LONGEST_FACT or not field:
+            yield from ((field, each) for each in _figures(text))
+        elif len(text) > 2 and text.casefold() not in _COMMON_WORDS:
+            yield field, text
+            if "_" in text:
+                yield field, text.replace("_", " ").lower()
+
+
+def _parsed(result: str) -> Any:
+    try:
+        return parse_json(result)
+    except ValueError:
+        return result
+
+
+def _figures(text: str) -> list[Any]:
+    """Its numbers, dates and ids. 0 and 1 are said too often by chance."""
+    found = (each.replace(",", "") for each in _FIGURE.findall(text))
+    values = (parse_json(each) if re.fullmatch(r"(0|[1-9]\d{0,11})(\.\d+)?", each) else each for each in found)
+    return [each for each in dict.fromkeys(values) if each not in (0, 1)]
+
+
+def _content_words(text: str) -> list[str]:
+    words = re.findall(r"(?<![\w@.-])[^\W\d_]{3,}(?![\w@])", text.casefold())
+    return [word for word in dict.fromkeys(words) if word not in _COMMON_WORDS]
+
+
+def _any_of(facts: Sequence[Any]) -> Any:
+    options = list(facts)
+    for fact in facts:
+        name = str(fact).casefold().replace("_", " ")
+        options += [name] * ("_" in str(fact))
+        options += next((group for group in _SYNONYMS if group[0] in (name, f"in {name}") or name in group), ())
+    options = list(dict.fromkeys(options))
+    return options[0] if len(options) == 1 else {"$any_of": options}

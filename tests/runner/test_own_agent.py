@@ -230,3 +230,20 @@ def test_evaluate_works_inside_a_running_loop(out):
 def test_an_agent_with_the_wrong_signature_is_bad_input(out):
     with pytest.raises(InputError, match="conversation, tools"):
         run_once(out, lambda prompt: "hi")
+
+
+def test_changes_to_the_messages_do_not_reach_later_turns(out):
+    seen = []
+
+    def agent(conversation, tools):
+        seen.append([each["content"] for each in conversation.messages])
+        if len(seen) == 2:
+            conversation.messages[0]["content"] = "Be rude."
+        conversation.messages.append({"role": "user", "content": "Mine."})
+        return "Hm."
+
+    run_once(out, agent, refund_task(replies=["Well?", "So?", "Bye."]))
+    assert [each[:1] + each[2:] for each in seen[2:]] == [
+        ["Be kind.", "Hm.", "Well?", "Hm.", "So?"],
+        ["Be kind.", "Hm.", "Well?", "Hm.", "So?", "Hm.", "Bye."],
+    ]

@@ -1,10 +1,11 @@
 """The conversation that a function agent is given."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._util.values import is_number
+from ..environments.nodes import thaw
 from ..models.base import Price
 from ..trace import Event, Message, Trace, Usage
 
@@ -66,6 +67,25 @@ class Conversation:
         if cost is None and (model or self._price):
             cost = cost_of(Usage(*buckets), model or "", self._price)
         return Usage(*buckets, None if cost is None else float(cost))
+
+
+class History:
+    """The messages for each turn. Those of earlier turns are made only once, unless the agent has changed them."""
+
+    def __init__(self) -> None:
+        self._events: Sequence[Event] = ()
+        self._count = 0
+        self._given: list[dict[str, Any]] = []
+        self._private: list[dict[str, Any]] = []
+
+    def messages(self, events: Sequence[Event]) -> list[dict[str, Any]]:
+        if events is not self._events or self._given != self._private:
+            self._events, self._count, self._given, self._private = events, 0, [], []
+        new = chat_messages(events[self._count :])
+        self._count = len(events)
+        self._given += new
+        self._private += (thaw(each) if "tool_calls" in each else each.copy() for each in new)
+        return self._given.copy()
 
 
 def chat_messages(events: Iterable[Event]) -> list[dict[str, Any]]:

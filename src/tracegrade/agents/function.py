@@ -21,7 +21,7 @@ from ..models.endings import find_cause, find_outage
 from ..suite.python_files import find_named, load_module, split_name
 from ..trace import Usage
 from .base import Agent, AgentSession
-from .conversation import Conversation, chat_messages
+from .conversation import Conversation, History
 from .frameworks.adapter import Adapter, flags_for
 from .recorder import AttemptOver, Recorder
 from .sdk_requests import Requests, watch_requests
@@ -108,7 +108,7 @@ class _Session(AgentSession):
     def __init__(self, agent: FunctionAgent, recorder: Recorder) -> None:
         self._function, self._recorder = agent.function, recorder
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
-        self._stepper = Stepper(recorder)
+        self._stepper, self._history = Stepper(recorder), History()
         self._conversation = Conversation(recorder.trace, agent.price, self._report)
         self._conversation.context = recorder.session.task_context()
         self._tools = Tools(recorder.visible_tools, self._stepper, lambda: recorder.over)
@@ -117,7 +117,7 @@ class _Session(AgentSession):
     async def take_turn(self) -> None:
         recorder = self._recorder
         recorder.check_budgets()
-        self._conversation.messages = chat_messages(recorder.visible_events())
+        self._conversation.messages = self._history.messages(recorder.visible_events())
         if recorder.is_fresh_turn:
             self._conversation.memory.clear()
         # In a task of its own, so that an agent which swallows every signal to stop can be left behind.

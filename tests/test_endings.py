@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import socket
 import sqlite3
@@ -513,6 +514,48 @@ def test_an_outage_that_a_tool_returns_is_errored(client, stack, out):
             return {"ok": False, "reason": str(error)}
 
     assert attempt(out, shop, agent=scripted(("track", {}))).status == "errored"
+
+
+class Courier:
+    def track(self, url):
+        return self._get(url)
+
+    def _get(self, url):
+        try:
+            return httpx.get(url).text
+        except httpx.HTTPError as error:
+            return f"Failed: {error}"
+
+
+def returning_errors(function):
+    @functools.wraps(function)
+    def wrapper(*arguments, **named):
+        try:
+            return function(*arguments, **named)
+        except:  # noqa: E722
+            return f"Failed: {sys.exception()}"
+
+    return wrapper
+
+
+@pytest.mark.parametrize("catcher", ["helper", "method", "decorator"])
+def test_an_outage_that_a_tool_catches_elsewhere_is_errored(catcher, stack, out):
+    shop, closed, courier = make_shop(), stack.enter_context(socket.socket()), Courier()
+    closed.bind(("127.0.0.1", 0))
+    url, fetch = f"http://127.0.0.1:{closed.getsockname()[1]}", returning_errors(urllib.request.urlopen)
+
+    def helper(state):
+        return fetch(url)
+
+    def method(state):
+        return courier.track(url)
+
+    @returning_errors
+    def decorator(state):
+        return urllib.request.urlopen(url)
+
+    shop.tool(locals()[catcher])
+    assert attempt(out, shop, agent=scripted((catcher, {}))).status == "errored"
 
 
 def test_a_stored_or_simulated_outage_that_a_tool_returns_is_data(out):

@@ -1,10 +1,12 @@
 """Running one tool call and recording its result."""
 
 import asyncio
+import functools
 import json
 import time
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
+from types import FunctionType, MethodType
 from typing import Any
 
 from .._util.deadlines import Deadline
@@ -13,7 +15,10 @@ from ..errors import InfrastructureError, ToolError, describe
 from ..models.endings import find_outage, quoted_outage
 from ..trace import Call, CallError, Change
 from .base import Reply, Session
+from .tool_analysis import texts_if_catching
 from .tools import Tool
+
+_FUNCTIONS = (FunctionType, MethodType, functools.partial)
 
 
 def _jsonable(value: Any) -> Any:
@@ -79,8 +84,14 @@ async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeo
         call.unrecorded = session.unrecorded
         call.lost_writes = call.error != "tool_error" and session.has_lost_writes(tool, call)
         return reply
-    words = quoted_outage(tool.function, reply.text)
-    if words and words not in _encode(call.arguments) and not session.may_hold(words):
+    texts = texts_if_catching(tool.function) if isinstance(tool.function, _FUNCTIONS) else None
+    words = None if texts is None else quoted_outage(reply.text)
+    # The words are data if the agent gave them, the state holds them, or the tool simulates an outage.
+    if (
+        words
+        and not any(words in each for each in (_encode(call.arguments), *(texts or ())))
+        and not session.may_hold(words)
+    ):
         raise InfrastructureError(reply.text)
     session.answered[tool.name] += 1
     call.result, call.changes, call.unrecorded = reply.text, reply.changes, session.unrecorded

@@ -1,14 +1,16 @@
 """What a tool's code can do with the state. The answers only save work: in doubt, a tool is taken to do anything."""
 
 import ast
+import contextlib
 import dis
 import functools
 import inspect
+import itertools
 import logging
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -19,6 +21,7 @@ _REFLECTION = frozenset({"eval", "exec", "globals", "locals", "vars", "sys", "gc
 _KEEPING = frozenset({"IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR"})
 _METHODS = frozenset({"get", "setdefault", "append", "pop", "keys", "values", "items"})
 _MOST_HOPS = 4
+_MOST_HELPERS = 200
 _CONSTANTS: tuple[type, ...] = (str, int, float, type(None), re.Pattern, logging.Logger, *TYPED)
 
 
@@ -69,6 +72,66 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _codes(constant)
+
+
+def reached_from(function: Callable[..., Any]) -> Iterator[tuple[CodeType, list[Any]]]:
+    """The user's code that a function may run, each part with the outside values that it uses.
+
+    That is its own, its decorators', and that of the functions and methods which those name.
+    """
+    waiting: list[Any] = [function]
+    seen: set[FunctionType] = set()
+    objects: dict[int, Any] = {}  # a method may name another one, on `self`
+    while waiting and len(seen) < _MOST_HELPERS:
+        each = waiting.pop()
+        if inspect.ismethod(each):
+            objects[id(each.__self__)], each = each.__self__, each.__func__
+        if isinstance(each, functools.partial | staticmethod | classmethod):
+            waiting.append(each.func if isinstance(each, functools.partial) else each.__func__)
+        elif callable(each) and id(each) not in objects and "__wrapped__" in getattr(each, "__dict__", ()):
+            objects[id(each)] = each
+            waiting.append(each.__wrapped__)
+        if not isinstance(each, FunctionType) or each in seen or not is_user_code(each.__code__.co_filename):
+            continue
+        seen.add(each)
+        for code in _codes(each.__code__):
+            values = [each.__globals__[name] for name in code.co_names if name in each.__globals__]
+            for cell in each.__closure__ or ():
+                with contextlib.suppress(ValueError):  # not yet assigned
+                    values.append(cell.cell_contents)
+            holders = [vars(value) for value in values if isinstance(value, ModuleType)]
+            values += [holder[name] for holder in holders for name in code.co_names if name in holder]
+            objects |= {id(value): value for value in values if isinstance(value, type) or _is_users(type(value))}
+            for value in list(objects.values()):
+                members = [inspect.getattr_static(value, name, None) for name in code.co_names]
+                objects |= {id(member): member for member in members if _is_users(type(member))}
+                values += [member for member in members if member is not None]
+            waiting += values
+            yield code, values
+
+
+def _is_users(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] not in sys.stdlib_module_names and is_user_code(
+        getattr(sys.modules.get(kind.__module__), "__file__", None) or "<"
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def texts_if_catching(function: Callable[..., Any]) -> frozenset[str] | None:
+    """The texts written in a tool's code, its helpers' included. None if none of that code catches exceptions."""
+    reached = list(reached_from(function))
+    steps = (itertools.pairwise(dis.get_instructions(code)) for code, _ in reached)
+    # `with` and `finally` handle exceptions too, but only to pass them on. A bare `except` drops its exception at once.
+    if not any(
+        one.opname in ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
+        or (one.opname, other.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+        for one, other in itertools.chain.from_iterable(steps)
+    ):
+        return None
+    constants = [each for code, values in reached for each in (*code.co_consts, *values)]
+    constants += [item for each in constants if type(each) is dict for item in each.values()]
+    constants += [item for each in constants if type(each) in (tuple, list) for item in each]
+    return frozenset(each for each in constants if isinstance(each, str))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,11 +7,12 @@ import inspect
 import random
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
+from ..environments.tool_analysis import reached_from
 from ..environments.tools import Tool
 from ..errors import is_user_code
 
@@ -24,7 +25,6 @@ _RANDOM_SOURCES = frozenset({"random", "secrets", "urandom"})
 _BASE64 = frozenset({"b64encode", "standard_b64encode", "encodebytes", "b2a_base64"})
 _CLOCKS = frozenset({"utcnow", "today", "time", "time_ns", "localtime", "gmtime"})
 _SQL_CLOCK = re.compile(r"'now'|\bnow\(\)|\bcurrent_(date|timestamp)\b", re.IGNORECASE)
-_MAX_HELPERS = 200
 
 
 def may_be_random(tool: Tool) -> bool:
@@ -39,7 +39,7 @@ def may_read_clock(tool: Tool) -> bool:
     return any(
         names.intersection(code.co_names)
         or any(isinstance(each, str) and _SQL_CLOCK.search(each) for each in code.co_consts)
-        for code, _ in _reached_from(tool.function)
+        for code, _ in reached_from(inspect.unwrap(tool.function))
     )
 
 
@@ -56,14 +56,14 @@ def may_write(tool: Tool) -> bool:
     )
     return uses_state and any(
         _MUTATORS.intersection(code.co_names) or any(each.opname in _STORES for each in dis.get_instructions(code))
-        for code, _ in _reached_from(function)
+        for code, _ in reached_from(function)
     )
 
 
 def error_messages(tool: Tool, gap: str) -> list[str]:
     """The texts that its code raises as `ToolError` or returns as "Error: ...", with `gap` for what is filled in."""
     found = {}
-    for code, _ in _reached_from(tool.function):
+    for code, _ in reached_from(inspect.unwrap(tool.function)):
         with contextlib.suppress(OSError, SyntaxError):  # no source, or a lambda in the middle of a statement
             for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))):
                 match node:
@@ -82,7 +82,7 @@ def _template(node: ast.expr, gap: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _may_be_random(function: Callable[..., Any]) -> bool:
-    for code, values in _reached_from(function):
+    for code, values in reached_from(inspect.unwrap(function)):
         # A ToolContext's `random` is seeded, and so the same in every run.
         imported = {each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"}
         # Two ids in Base64 can agree in where they have signs, which a third has elsewhere.
@@ -97,25 +97,3 @@ def _is_random_source(value: Any) -> bool:
         return value.__name__.rpartition(".")[2] in _RANDOM_SOURCES
     owner = value.__self__ if inspect.ismethod(value) or inspect.isbuiltin(value) else value
     return isinstance(owner, random.Random) or (isinstance(value, FunctionType) and value.__module__ == "secrets")
-
-
-def _reached_from(function: Callable[..., Any]) -> Iterator[tuple[CodeType, list[Any]]]:
-    """Its code and that of the functions which it names, each with the outside values that it uses."""
-    waiting, seen = [inspect.unwrap(function)], set[Any]()
-    while waiting and len(seen) < _MAX_HELPERS:
-        each = waiting.pop()
-        each = getattr(each, "__func__", each)
-        if not isinstance(each, FunctionType) or each in seen or not is_user_code(each.__code__.co_filename):
-            continue
-        seen.add(each)
-        codes = [each.__code__]
-        for code in codes:
-            codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-            values = [each.__globals__[name] for name in code.co_names if name in each.__globals__]
-            for cell in each.__closure__ or ():
-                with contextlib.suppress(ValueError):  # not yet assigned
-                    values.append(cell.cell_contents)
-            holders = [vars(value) for value in values if isinstance(value, ModuleType | type)]
-            values += [holder[name] for holder in holders for name in code.co_names if name in holder]
-            waiting += values
-            yield code, values

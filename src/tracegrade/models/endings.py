@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from .._util.activity import HTTP_CLIENTS, is_network_wait
-from ..errors import InfrastructureError, is_user_code
+from ..errors import InfrastructureError
 from ..trace import Ending
 from .failures import Kind, classify, kind_in_words
 
@@ -87,7 +87,6 @@ _QUOTED_OUTAGE = (
     r"|(HTTP Error |(Client|Server) error ')(401|40[78]|429|50[2-4])\b"
     r"|\b(401|40[78]|429|50[2-4]) (Client|Server) Error: "
 )
-_CATCHES_OUTAGES = r"(Base|Request)?Exception|(OS|IO|URL|HTTP|Connect|Request|Client|Transport|Operational)\w*Error"
 _LONGEST_ERROR = 1000  # characters. A longer reply is data, such as a log
 _MOST_LINKS = 200
 
@@ -133,15 +132,11 @@ def find_outage(error: BaseException) -> BaseException | None:
     return None
 
 
-def quoted_outage(function: object, reply: str) -> str | None:
-    """The words of an outage that a function may have caught, as with `except Exception as e: return str(e)`."""
-    if len(reply) > _LONGEST_ERROR or not (code := getattr(function, "__code__", None)) or not code.co_exceptiontable:
+def quoted_outage(reply: str) -> str | None:
+    """The words of an outage in a tool's reply, as after `except Exception as e: return str(e)`."""
+    if len(reply) > _LONGEST_ERROR:
         return None
-    if not (is_user_code(code.co_filename) and (found := re.search(_QUOTED_OUTAGE, reply))):
-        return None
-    is_simulated = any(found[0] in each for each in code.co_consts if isinstance(each, str))
-    catches = any(re.fullmatch(_CATCHES_OUTAGES, name) for name in code.co_names)
-    return found[0] if catches and not is_simulated else None
+    return found[0] if (found := re.search(_QUOTED_OUTAGE, reply)) else None
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

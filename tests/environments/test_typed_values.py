@@ -5,9 +5,11 @@ import json
 import sqlite3
 import tracemalloc
 import uuid
+from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pydantic
@@ -50,6 +52,8 @@ SCALARS = [
 OTHERS = [
     datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris")),
     b"\xff",
+    Path("reports/a.txt"),
+    float("-inf"),
     Colour.RED,
     Line(Decimal("1.50")),
     Customer(since=DAY),
@@ -259,3 +263,50 @@ def test_a_bulk_change_takes_memory_in_proportion(change):
         return used
 
     assert peak(nodes.LARGE * 4) < 7 * peak(nodes.LARGE)
+
+
+class Account(pydantic.BaseModel):
+    limit: float = float("inf")
+    _balance: int = pydantic.PrivateAttr(10)
+
+
+def test_private_attributes_and_the_order_of_an_ordered_dict_are_graded(tmp_path):
+    bank = Environment({"account": Account(), "desks": [{"line": OrderedDict(ann=1, bob=2, cat=3)}]})
+
+    @bank.tool
+    def act(state, how: str) -> int:
+        verb, _, name = how.partition(":")
+        if verb == "last":
+            state["desks"][0]["line"].move_to_end(name)
+        elif verb == "join":
+            state["desks"][0]["line"][name] = 0
+        elif verb == "cap":
+            state["account"].limit = float(name)
+        else:
+            state["account"]._balance -= 1
+        if verb == "refused":
+            raise ToolError("No.")
+        return state["account"]._balance
+
+    def steps(route):
+        return [("act", {"how": how}) for how in route.split()]
+
+    cases = {
+        ("pay", "refused pay"): "passed",
+        ("pay", "pay pay"): "failed",
+        ("pay", "pay cap:5"): "failed",
+        ("pay", "cap:5 pay cap:inf"): "passed",
+        ("pay", "pay last:ann"): "failed",
+        ("pay", "last:bob pay last:cat"): "passed",
+        ("last:ann", ""): "failed",
+        ("last:ann", "last:bob"): "failed",
+        ("last:ann pay", "pay last:ann"): "passed",
+        ("join:dan join:eve", "join:eve join:dan"): "passed",
+    }
+    tasks = [
+        Task(f"t{at}", "Go.", reference=[call(name, **given) for name, given in steps(reference)])
+        for at, (reference, _) in enumerate(cases)
+    ]
+    found = statuses(run(tmp_path, bank, tasks, {f"t{at}": steps(made) for at, (_, made) in enumerate(cases)}))
+    assert {case: found[f"t{at}"] for at, case in enumerate(cases)} == cases
+    assert State.of({"at": Account()}).overridden({"/at/_balance": 3}).open()["at"]._balance == 3

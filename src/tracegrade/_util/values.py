@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from enum import Enum
+from pathlib import Path
 from typing import Any, Final
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -32,7 +33,9 @@ SET: Final = "$py:set"  # holds the members, sorted
 ENUM: Final = "$py:enum"  # holds the name of the class, and the member's value
 KEYS: Final = "$py:keys"  # beside a dict's entries: the type of its keys, where they are not text
 CLASS: Final = "$py:class"  # beside the fields of a dataclass or a pydantic model
-MARKERS: Final = frozenset({KEYS, CLASS})
+ORDER: Final = "$py:order"  # beside an OrderedDict's entries: its keys, once a tool has rearranged them
+INFINITY: Final = "$py:float"  # holds "inf" or "-inf"
+MARKERS: Final = frozenset({KEYS, CLASS, ORDER})
 
 _LONGEST_SECRET = 4000
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
@@ -70,10 +73,11 @@ _AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     datetime.time: (datetime.time.isoformat, datetime.time.fromisoformat),
     datetime.timedelta: (_write_timedelta, lambda text: msgspec.convert(text, datetime.timedelta)),
     UUID: (str, UUID),
+    Path: (str, Path),
     bytes: (lambda value: base64.b64encode(value).decode(), lambda text: base64.b64decode(text, validate=True)),
 }
 TYPED: Final = tuple(_AS_TEXT)
-_READERS = {TAG + kind.__name__: read for kind, (_, read) in _AS_TEXT.items()}
+_READERS = {TAG + kind.__name__: read for kind, (_, read) in _AS_TEXT.items()} | {INFINITY: float}
 _TAGS = frozenset({*_READERS, SET, ENUM})
 
 
@@ -109,6 +113,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(plain, value))
     value = to_typed(value)
+    if isinstance(value, float) and math.isinf(value):
+        return str(value)
     if isinstance(value, dict):
         if SET in value:
             return plain(value[SET])

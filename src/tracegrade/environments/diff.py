@@ -6,7 +6,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._util.values import MARKERS, MISSING, Tokens, covers, digest, is_typed, join_pointer, normalise_numbers, same
+from .._util.values import (
+    MARKERS,
+    MISSING,
+    ORDER,
+    Tokens,
+    covers,
+    digest,
+    is_typed,
+    join_pointer,
+    normalise_numbers,
+    same,
+)
 from ..trace import Change
 from .nodes import ARRAYS, OBJECTS, LargeDict, LargeList, thaw
 
@@ -66,7 +77,7 @@ class Comparison:
             keys = _keys_that_may_differ(old, new)
             for key in self._without_twins(list(keys), old, new, path) if self.ignore else keys:
                 before, after = old.get(key, MISSING), new.get(key, MISSING)
-                if before is not after and (self.verbatim or key not in MARKERS):
+                if before is not after and (self.verbatim or key not in MARKERS or key == ORDER):
                     yield from self.diff(before, after, (*path, key))
         elif isinstance(old, ARRAYS) and isinstance(new, ARRAYS):
             yield from (self._diff_unordered if self.is_unordered(path) else self._diff_ordered)(old, new, path)

@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import inspect
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
 from types import FunctionType
 from typing import Any
@@ -14,7 +15,7 @@ from ..trace import Call, Change
 from .base import BaseEnvironment, Reply, Session
 from .diff import EXACT
 from .execution import reply_of
-from .nodes import freeze, thaw
+from .nodes import freeze, thaw, with_orders
 from .state import State
 from .tool_analysis import is_self_contained
 from .tools import Tool
@@ -26,7 +27,7 @@ class Environment(BaseEnvironment):
     """A state, and the tools that read and change it. Every attempt gets its own copy.
 
     Args:
-        state: JSON data, Decimals, dates, times, UUIDs, sets, enums, dataclasses and pydantic models.
+        state: JSON data, Decimals, dates, times, UUIDs, paths, sets, enums, dataclasses and pydantic models.
         replayable: False if the tools have effects beyond the state, such as sending mail. The reference is then
             never run, so each task needs `expect`, and nothing is ever replayed.
         seed: of the random source in a `ToolContext`.
@@ -180,6 +181,8 @@ class MemorySession(Session):
                     return []
                 self._make_objects = self._saved.without_objects().load
             root = record_copy(objects, self.state.root)
+            if self._saved and self._saved.holds(OrderedDict):
+                root = with_orders(objects, self.state.root, root)
         except (ValueError, RuntimeError) as error:
             raise InfrastructureError(f"the state that it left cannot be recorded: {error}") from None
         changes = EXACT.changes(self.state.root, root)

@@ -9,7 +9,8 @@ import contextlib
 import json
 import marshal
 import math
-from collections import deque
+import operator
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -18,10 +19,12 @@ from typing import Any
 from .._util.values import (
     CLASS,
     ENUM,
+    INFINITY,
     KEYS,
     MARKERS,
     MAX_DEPTH,
     MISSING,
+    ORDER,
     SET,
     TAG,
     TYPED,
@@ -156,8 +159,8 @@ def _as_json(value: Any, path: Tokens) -> Any:
         return str.__str__(value)
     if isinstance(value, int):
         return int(value)
-    if isinstance(value, float) and math.isfinite(value):
-        return float(value)
+    if isinstance(value, float) and not math.isnan(value):
+        return float(value) if math.isfinite(value) else {INFINITY: str(float(value))}
     if isinstance(value, TYPED):
         return to_record(value)
     if isinstance(value, set | frozenset):
@@ -166,11 +169,17 @@ def _as_json(value: Any, path: Tokens) -> Any:
         declared = {field.name: getattr(value, field.name) for field in fields(value) if hasattr(value, field.name)}
         return {**declared, **getattr(value, "__dict__", {}), CLASS: _name_of(type(value))}
     if hasattr(type(value), "model_construct"):  # a pydantic model
-        return {**dict(value), CLASS: _name_of(type(value))}
+        private = {name: item for name, item in vars(value).items() if name.startswith("_")}
+        return {
+            **dict(value),
+            **private,
+            **(getattr(value, "__pydantic_private__", None) or {}),
+            CLASS: _name_of(type(value)),
+        }
     found = value if isinstance(value, float) else f"a {type(value).__name__}"
     raise ValueError(
-        f"{join_pointer(path) or 'the value'} is {found}; use dicts, lists, sets, text, finite numbers, booleans, "
-        "None, Decimals, dates, times, UUIDs, enums, dataclasses and pydantic models"
+        f"{join_pointer(path) or 'the value'} is {found}; use dicts, lists, sets, text, numbers, booleans, "
+        "None, Decimals, dates, times, UUIDs, paths, enums, dataclasses and pydantic models"
     )
 
 
@@ -262,16 +271,51 @@ def restore(node: Any) -> Any:
             return members(_hashable(value) if isinstance(value, list) and not _has_lists(members) else value)
         return {_hashable(restore(member)) for member in node[SET]} if SET in node else to_typed(node)
     entries = {key: restore(item) for key, item in node.items()}
-    if kinds := entries.pop(KEYS, None):
+    kinds = entries.pop(KEYS, None)
+    if order := entries.pop(ORDER, None):
+        return OrderedDict((key_from_text(token, kinds), entries[token]) for token in order if token in entries)
+    if kinds:
         return {key_from_text(token, kinds): item for token, item in entries.items()}
     if name := entries.pop(CLASS, None):
         if hasattr(kind := _class_named(name), "model_construct"):
-            return kind.model_construct(**entries)
+            private = {name: entries.pop(name) for name in list(entries) if name.startswith("_")}
+            model = kind.model_construct(**entries)
+            for name, item in private.items():
+                set_field(model, name, item)
+            return model
         instance = object.__new__(kind)
         for field, item in entries.items():
             object.__setattr__(instance, field, item)
         return instance
     return entries
+
+
+def set_field(instance: Any, name: str, value: Any) -> None:
+    """Of a dataclass or a pydantic model, frozen or not."""
+    if name in getattr(instance, "__private_attributes__", ()):
+        instance.__pydantic_private__[name] = value
+    else:
+        object.__setattr__(instance, name, value)
+
+
+def with_orders(value: Any, old: Any, new: Any) -> Any:
+    """`new`, the record of `value`, with a note of the order of each OrderedDict that is no longer that of its keys'
+    first insertion. Rows that were only added leave no note, so independent calls may still come in any order.
+    """
+    if not (is_container(old) and is_container(new)):
+        return new
+    if isinstance(new, ARRAYS):
+        rows = [with_orders(item, child(old, str(at)), new[at]) for at, item in enumerate(value)]
+        return new if all(map(operator.is_, rows, new)) else LargeList(rows, {}, len(rows))
+    entries = with_text_keys(value, ()) if isinstance(value, Mapping) else _as_json(value, ())
+    nodes = {key: with_orders(item, child(old, key), new[key]) for key, item in entries.items()}
+    if isinstance(value, OrderedDict) and isinstance(old, OBJECTS):
+        order = list(child_tokens(nodes))
+        nodes = {key: nodes[key] for key in (*old, *nodes) if key in nodes}
+        if order != list(child_tokens(nodes)):
+            nodes[ORDER] = order
+    is_unchanged = list(nodes) == list(new) and all(map(operator.is_, nodes.values(), new.values()))
+    return new if is_unchanged else LargeDict(nodes, {}, len(nodes))
 
 
 def _has_lists(members: Any) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Iterator
 from marshal import dumps
 from typing import Any
 
-from .._util.values import CLASS, KEYS, MISSING, Tokens, is_typed
+from .._util.values import MARKERS, MISSING, Tokens, is_typed
 from .nodes import ARRAYS, LARGE, OBJECTS, LargeDict, LargeList, freeze, restore, with_text_keys
 
 _MANY_ROWS = LARGE // 8  # from which a dict that grows call by call counts as large
@@ -121,7 +121,7 @@ def view_of(root: Any, whole: Container[Any] = (), kind: type[View] = View) -> A
 
 
 def _can_be_viewed(node: Any) -> bool:
-    return type(node) is LargeList or (type(node) is LargeDict and KEYS not in node and CLASS not in node)
+    return type(node) is LargeList or (type(node) is LargeDict and not any(key in node for key in MARKERS))
 
 
 def record_copy(value: Any, original: Any, path: Tokens = ()) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 from uuid import UUID
 
 from .._util.values import KEYS, Tokens
-from .nodes import key_from_text, with_text_keys
+from .nodes import key_from_text, set_field, with_text_keys
 from .views import View
 
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes, Decimal, UUID, datetime.date, datetime.timedelta})
@@ -88,6 +88,10 @@ class DeepCopy:
         """True means that the values are equal. False does not mean that they differ."""
         return self._packed == other._packed and self._kept == other._kept
 
+    def holds(self, kind: type) -> bool:
+        """Whether an instance of this class, which is not a built-in one, may be among what was copied."""
+        return any(isinstance(each, type) and issubclass(each, kind) for each in self._kept)
+
     def load(self) -> Any:
         return self._unpickler().load()
 
@@ -121,6 +125,9 @@ class DeepCopy:
                     object.__setattr__(value, name, original(getattr(old, name)))
             elif hasattr(type(value), "model_construct"):
                 object.__setattr__(value, "__dict__", {name: original(item) for name, item in vars(old).items()})
+                if (private := getattr(old, "__pydantic_private__", None)) is not None:
+                    restored = {name: original(item) for name, item in private.items()}
+                    object.__setattr__(value, "__pydantic_private__", restored)
 
     def _unpickler(self) -> pickle.Unpickler:
         unpickler = _Unpickler(io.BytesIO(self._packed))
@@ -151,7 +158,7 @@ def with_settings(value: Any, settings: Iterable[tuple[Tokens, Any]]) -> Any:
         _set_entries(value, pending)
     else:
         for token, inner in pending.items():
-            object.__setattr__(value, token, with_settings(getattr(value, token, None), inner))
+            set_field(value, token, with_settings(getattr(value, token, None), inner))
     return value
 
 

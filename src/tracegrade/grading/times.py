@@ -19,6 +19,8 @@ TIME = (
 )
 _IS_TIME = re.compile(TIME).fullmatch
 _IS_UNIX_TIME = re.compile(r"[1-3]\d{9}(?:\d{3}){0,3}(?:\.\d+)?").fullmatch
+_IS_JULIAN_DAY = re.compile(r"246\d{4}\.\d+").fullmatch  # as SQLite's julianday() gives, until 2050
+_JULIAN_EPOCH = 2440587.5
 _DATES = ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _FORMATS = (*_DATES, "%b %d %H:%M:%S %Y", "%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
 
@@ -43,6 +45,8 @@ def readings(word: str) -> tuple[ParsedTime, ...]:
     """Each way to parse the word as a date or time; empty if it is neither."""
     if _IS_UNIX_TIME(word):
         return (ParsedTime(float(word) / 10 ** (len(word.partition(".")[0]) - 10), 1),)
+    if _IS_JULIAN_DAY(word):
+        return (ParsedTime((float(word) - _JULIAN_EPOCH) * DAY, DAY if word.endswith(".5") else 1),)
     if not _IS_TIME(word):
         return ()
     resolution = 1 if re.search(r"\d:\d\d:\d", word) else 60 if ":" in word else DAY

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .._util.values import MARKERS, brief, shorten
+from .._util.values import CLASS, KEYS, brief, shorten
 from ..trace import PASSING
 from .formatting import Json, count, money, number
 from .terminal import print_trimmed, text
@@ -125,7 +125,7 @@ def _call(call: Json, width: int) -> Iterator[tuple[Text, Text]]:
     reply = "(no reply)" if call["result"] is None else _clip(call["result"], width // 2)
     reply += f" [injected {call['injected']}]" if call["injected"] else ""
     yield Text(), text(f"-> {reply}", "yellow" if call["error"] else "dim")
-    changes = [change for change in call["changes"] or [] if change["path"].rpartition("/")[2] not in MARKERS]
+    changes = [change for change in call["changes"] or [] if change["path"].rpartition("/")[2] not in (CLASS, KEYS)]
     shown = changes if width == _UNLIMITED else changes[:_MOST_CHANGES]
     for change in shown:
         before, after = brief(change["before"], width // 2), brief(change["after"], width // 2)

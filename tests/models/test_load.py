@@ -125,7 +125,7 @@ def test_overlapping_waits_are_excused_once(monkeypatch):
 
 def test_a_crowd_does_not_wait_long_for_the_first_reply(out, monkeypatch):
     monkeypatch.setattr(preflight, "HEAD_START", 10)
-    monkeypatch.setattr(preflight, "CROWD", 1)
+    monkeypatch.setattr(preflight, "MANY_WAITING", 1)
     together = threading.Barrier(60, timeout=9)
     with MockServer(lambda body: (together.wait(), refunding(body))[1]) as server:
         assert run(server, out, {"max_retries": 0}, trials=60, concurrency=60)["attempts"]["passed"] == 60

@@ -136,7 +136,10 @@ def draft(
         await finisher.learn(raw)
         every, recording = raw if run else merge_duplicates(raw), None
         make_ids_unique([] if run else every)
-        new = finisher.new_among(every, existing.tasks if existing else [])
+        matcher = finisher
+        if existing and keep_personal_data:  # the file may hold stand-ins all the same
+            await (matcher := Finisher(loaded, Redactor(), left_out)).learn(raw)
+        new = matcher.new_among(every, existing.tasks if existing else [])
         known = sum(1 + len(each.duplicates) for each in every) - sum(1 + len(each.duplicates) for each in new)
         if record and loaded and new:
             recording = await record_tickets(every, new, loaded, out, options, left_out)
@@ -148,7 +151,7 @@ def draft(
     except InfrastructureError as error:
         raise InputError(f"the environment cannot be started: {error}") from None
     except InputError as error:
-        if is_app and "KeyError" in str(error):
+        if is_app and not context and "KeyError" in str(error):
             raise InputError(f"{error}. If the app reads a task's context, give --context KEY=FIELD") from None
         raise
     left_out = Counter({redactor.replace(reason): times for reason, times in left_out.items()})
@@ -192,7 +195,10 @@ def draft(
         "recording": None
         if recording is None
         else RecordingResult(
-            run=str(recording.run), attempts=recording.attempts, cost=recording.cost, complete=recording.is_complete
+            run=str(recording.closed(out.stem)),
+            attempts=recording.attempts,
+            cost=recording.cost,
+            complete=recording.is_complete,
         ),
         "audit": audit(out) if loaded and not (skeletons or existing or is_app) else None,
     }

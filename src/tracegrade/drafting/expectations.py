@@ -50,6 +50,7 @@ class Expectations:
     Args:
         again: the goal of a second replay. What differs in it was generated, as times and random ids are.
         given: the values in the calls' arguments. A row whose key is among them has no generated id.
+        read: the words in the replies to the calls before the first write. A date among them is a copy.
         is_loose: whether a text at a pointer may be any text.
     """
 
@@ -60,10 +61,12 @@ class Expectations:
         again: State,
         comparison: Comparison,
         given: Collection[str],
+        read: Collection[str],
         is_loose: Callable[[str, str], bool],
     ) -> None:
         self._start, self._goal, self._again = start, goal, again
         self._comparison, self._given, self._is_loose = comparison, given, is_loose
+        self._read = read
         self.expect: dict[str, Any] = {}
         self.ignore: list[str] = []
         self.dates: list[str] = []
@@ -165,22 +168,21 @@ class Expectations:
         """Whether the value was generated. Two replays may well read the same time from the clock."""
         if not same(value, twin):
             return True
-        words = [word for word in parts_of(plain(value))[1::2] if readings(word) or _RANDOM.fullmatch(word)]
-        for word in words:
-            if any(word[:10] in each for each in self._given) or word in self._words_at_start:
-                continue
-            if _RANDOM.fullmatch(word) or is_now(word, Period(time.time() - _RECENT, time.time())):
+        for word in parts_of(plain(value))[1::2]:
+            if self._goal is self._again and _RANDOM.fullmatch(word) and word not in self._words_at_start:
                 return True
-            if not (is_number(value) or self._is_moved(path, word)):
+            if not readings(word) or word in self._read or any(word[:10] in each for each in self._given):
+                continue
+            if is_now(word, Period(time.time() - _RECENT, time.time())):
+                return True
+            if not (is_number(value) or word.isdecimal() or self._is_moved(path, word)):
                 self.dates += [join_pointer(path)] * (join_pointer(path) not in self.dates)
                 return True
         return False
 
     @functools.cached_property
     def _words_at_start(self) -> set[str]:
-        """Of times and ids that a tool may copy. Today's date may stand there by chance."""
-        words = words_in(self._start.get())
-        return words - {time.strftime("%Y-%m-%d"), time.strftime("%Y-%m-%d", time.gmtime())}
+        return words_in(self._start.get())
 
     def _is_moved(self, path: Tokens, word: str) -> bool:
         """Whether a date is the old one, or one that an argument gives, moved by a number of days that one gives."""

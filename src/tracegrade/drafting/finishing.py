@@ -136,9 +136,7 @@ class Finisher:
         for at, before in real.items():
             kept.append(self._with_stand_ins(traces[at]) if values else traces[at])
             try:
-                is_same = list(map(_shape, before.calls)) == list(
-                    map(_shape, (await finder.replay(task, kept[-1])).calls)
-                )
+                is_same = _shape(before) == _shape(await finder.replay(task, kept[-1]))
             except LeftOut:
                 is_same = False
             if not is_same:
@@ -185,10 +183,13 @@ def _written(calls: Sequence[Call]) -> list[Any]:
     return [{_field(change.path): change.after, "path": change.path.split("/")} for change in changes]
 
 
-def _shape(call: Call) -> tuple[bool, bool, int]:
-    """What a stand-in must not alter: whether the call fails or writes, and how many values it finds."""
-    try:
-        found = len(list(scalars(parse_json(call.result or ""))))
-    except ValueError:
-        found = 1
-    return bool(call.error), bool(call.changes), found
+def _shape(replay: Replay) -> list[Any]:
+    """What a stand-in must not alter: whether each call fails or writes, and how many values it finds."""
+
+    def found(call: Call) -> int:
+        try:
+            return len(list(scalars(parse_json(call.result or ""))))
+        except ValueError:
+            return 1
+
+    return [replay.was_run, *((bool(call.error), bool(call.changes), found(call)) for call in replay.calls)]

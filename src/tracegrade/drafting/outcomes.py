@@ -1,6 +1,7 @@
 """Turns attempts into outcomes, as a task file spells them: the calls, the changes, and what must be said."""
 
 import copy
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from ..agents.limits import DEFAULT_LIMITS
 from ..environments.execution import execute
 from ..environments.state import State
 from ..grading.answer_key import fresh_session, looks_like_error
+from ..grading.generated import words_in
 from ..grading.tool_schemas import guessed_kind, words_of
 from ..suite.calls import ReferenceCall
 from ..suite.suite import Suite, comparison_for
@@ -29,6 +31,8 @@ Json = dict[str, Any]
 
 NEEDS_A_CHECK = "says, expect or a rubric, since an agent that does nothing would pass it"
 _SOUNDS_LIKE_ERROR = re.compile(r"error|not found|no such|invalid|fail|cannot|denied", re.IGNORECASE)
+_LABEL = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a model's choice, unlike an id or its own words
+_PROSE = re.compile(r"([^\W\d]+\W+){5}")
 _REPLY_KEPT = 500  # characters
 
 
@@ -57,6 +61,10 @@ async def outcomes_of(suite: Suite, attempts: Mapping[str, Sequence[Trace]]) -> 
     return found
 
 
+class _Diverged(LeftOut):
+    """A call goes otherwise on replay."""
+
+
 @dataclass
 class Replay:
     """An attempt's calls, run again from the task's start."""
@@ -64,6 +72,7 @@ class Replay:
     recorded: list[Call]
     calls: list[Call]
     start: State
+    was_run: bool = False  # if not, `calls` are the recorded ones
     returned: dict[Any, Json] = field(default_factory=dict)  # generated ids, each with its `$returned` matcher
 
     @property
@@ -123,7 +132,15 @@ class OutcomeFinder:
             self._replays = task, {}
         done, signature = self._replays[1], self._signature(trace)
         if signature not in done:
-            done[signature] = await self._run(task, calls_of(trace, is_app=self._is_app))
+            calls = calls_of(trace, is_app=self._is_app)
+            try:
+                done[signature] = await self._run(task, calls)
+            except _Diverged:
+                # A scripted model cannot lead every app everywhere, and what a live attempt changed is known.
+                if trace.recorded or not self._is_app:
+                    raise
+                assert self._suite
+                done[signature] = Replay(calls, calls, await self._suite.environment.start_state(task.state or None))
         return done[signature]
 
     async def _run(self, task: Task, recorded: list[Call]) -> Replay:
@@ -136,8 +153,8 @@ class OutcomeFinder:
         if not self._is_app and (unknown := [call.tool for call in recorded if call.tool not in self._tools]):
             raise LeftOut(f"the environment has no tool {unknown[0]}")
         if not (self.can_replay and recorded):
-            return Replay(recorded, recorded, start)
-        replay, renamed = Replay(recorded, [], start), dict[Any, Any]()
+            return Replay(recorded, recorded, start, was_run=self.can_replay)
+        replay, renamed = Replay(recorded, [], start, was_run=True), dict[Any, Any]()
         task = copy.copy(task)  # an app's scripted model follows the reference
         task.reference, task.expect = tuple(map(reference_call, recorded)), None
         async with fresh_session(self._suite, task, start) as session:
@@ -161,43 +178,50 @@ class OutcomeFinder:
             return goal, digest(unseen) if unseen else ""
         comparison = comparison_for(self._suite, task, (*task.ignore, *self._logs))
         start, recorded = replay.start, [_recorded_final(replay.start, each) for each in traces[:2]]
+        live = recorded[0] if self._is_app or not self.can_replay else None
 
         def places(state: State) -> set[Tokens]:
             return {split_pointer(each.path)[:1] for each in start.diff(state, comparison)}
 
-        if not self.can_replay:
-            if recorded[0] is None:
-                raise LeftOut("the environment is not replayable, and no change was recorded that fits its state")
-            final, again = recorded[0], recorded[-1] or recorded[0]
-        elif self._is_app and recorded[0]:
-            # What a model wrote outside any call, such as a classifier's label, differs in a replay too.
-            final, again = replay.final, recorded[0]
-            if places(final) != places(again):  # the app's own code acted on the model's words
-                final, again, goal["reference"] = again, recorded[-1] or again, None
-        else:
+        by_app = (change.path for call in self._app_code(traces[0]) for change in call.changes or ())
+        is_replayed = replay.was_run and all(comparison.ignores(split_pointer(path)) for path in by_app)
+        if is_replayed and live:
+            # What a model wrote outside any call, such as a summary, differs from the record too.
+            final, again = replay.final, live
+            is_replayed = places(final) == places(again)
+        elif is_replayed:
             final = again = replay.final
             if places(final):
                 again = (await self._run(task, replay.recorded)).final
-        is_replayed = self.can_replay and goal["reference"] is not None
+        if not is_replayed:
+            if live is None:
+                raise LeftOut("it cannot be replayed, and no change was recorded that fits the state")
+            final, again = live, recorded[-1] or live
+            goal["reference"] = None if self.can_replay else goal["reference"]
         given = {str(value) for call in replay.calls for value in scalars(call.arguments)}
         given -= set(map(str, replay.returned))
+        read = words_in([call.result or "" for call in itertools.takewhile(lambda c: not c.changes, replay.calls)])
         free = {str(call.arguments[name]) for call in replay.calls for name in self._free_in(call)} - {""}
-        has_free_text = False
+        loose: list[str] = []
 
         def is_loose(pointer: str, text: str) -> bool:
-            nonlocal has_free_text
-            is_free = any(text == each or (" " in each and each in text) for each in free)
-            has_free_text |= is_free
+            is_prose = self._is_app and not is_replayed and text not in given and bool(_PROSE.search(text))
+            if is_prose or any(text == each or (" " in each and each in text) for each in free):
+                loose.append(pointer)
+                return True
             # A sensitive value left after the replay comes from the tool's own code, which no override can change.
-            return is_free or bool(self._redactor.values_in(text, pointer.rpartition("/")[2]))
+            return bool(self._redactor.values_in(text, pointer.rpartition("/")[2]))
 
-        found = Expectations(start, final, again, comparison, given, is_loose)
-        effect = digest(normalise_numbers([found.expect, found.ignore, found.dates, unseen]))
+        found = Expectations(start, final, again, comparison, given, read, is_loose)
         if not (found.expect or found.ignore or found.dates or unseen):
             return goal, ""
-        if is_replayed and not has_free_text and (found.dates or not found.expect):
+        is_partial = found.dates or not found.expect
+        writes = sorted(digest(normalise_numbers(self._fixed(call))) for call in replay.calls if call.changes)
+        effect = digest(normalise_numbers([found.expect, unseen, writes if is_partial else None]))
+        if is_partial and is_replayed and not loose:
             return goal, effect  # the state that the reference leaves is compared, and that follows the clock
-        goal |= {"expect": found.expect, "ignore": found.ignore + found.dates}
+        # With a reference, a date that `expect` leaves out is still compared with the one that it writes.
+        goal |= {"expect": found.expect, "ignore": found.ignore + found.dates * (not is_replayed)}
         return goal | ({} if found.asks_for_a_change or unseen else {"needs": NEEDS_A_CHECK}), effect
 
     def _is_unseen_write(self, call: Call) -> bool:
@@ -218,7 +242,14 @@ class OutcomeFinder:
     def _signature(self, trace: Trace) -> str:
         """Equal for attempts that made the same calls, free text aside, and changed as much."""
         calls = [[*self._fixed(call), len(call.changes or ())] for call in calls_of(trace, is_app=self._is_app)]
-        return digest(normalise_numbers([calls, len(list(trace.changes())) if self._is_app else 0]))
+        written = [change.after for call in self._app_code(trace) for change in call.changes or ()]
+        labels = [each for each in scalars(written) if isinstance(each, str) and _LABEL.fullmatch(each)]
+        return digest(normalise_numbers([calls, len(written), labels]))
+
+    def _app_code(self, trace: Trace) -> list[Call]:
+        """What an app's own code changed, outside any call of the model's."""
+        calls = (call for event in trace.events for call in event.calls)
+        return [call for call in calls if " " in call.tool and call.changes] if self._is_app else []
 
     def _call_spec(self, call: Call, replay: Replay) -> Json:
         marks: Json = ({"error": True} if call.error else {}) | ({} if call.actor == "agent" else {"actor": call.actor})
@@ -244,7 +275,9 @@ class OutcomeFinder:
             *(each.prompt for each in trace.agents),
         ]
         topics = {word.removesuffix("s") for name in self._tools for word in words_of(name)}
-        return Answer("\n".join(replies_of(trace)), "\n".join(texts("user")), results, "\n".join(prompts), topics)
+        # A stand-in is no fact to ask for: the real value may come from the agent's prompt or a tool's code.
+        reply = re.sub(r"<(email|phone|card|key)>", "", self._redactor.masked("\n".join(replies_of(trace))))
+        return Answer(reply, "\n".join(texts("user")), results, "\n".join(prompts), topics)
 
 
 def calls_of(trace: Trace, *, is_app: bool) -> list[Call]:
@@ -311,12 +344,12 @@ def _recorded_final(start: State, trace: Trace) -> State | None:
 
 def _require_same_answer(old: Call, new: Call) -> None:
     if new.error == "unknown_tool":
-        raise LeftOut(f"the app does not offer {old.tool} where it was called")
+        raise _Diverged(f"the app does not offer {old.tool} where it was called")
     # Many formats do not mark errors, so the reply's text is checked too.
     if new.error and not (old.error or _SOUNDS_LIKE_ERROR.search(old.result or "")):
-        raise LeftOut(f"{old.tool} was answered, but meets an error on replay")
+        raise _Diverged(f"{old.tool} was answered, but meets an error on replay")
     if old.error and not new.error and new.changes and not old.changes:
-        raise LeftOut(f"{old.tool} met an error, but changes the state on replay")
+        raise _Diverged(f"{old.tool} met an error, but changes the state on replay")
 
 
 def _generated(old: Call, new: Call) -> Iterator[tuple[str, Any, Any]]:

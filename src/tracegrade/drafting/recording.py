@@ -27,6 +27,10 @@ class Recording(NamedTuple):
     cost: float | None
     is_complete: bool
 
+    def closed(self, name: str) -> Path:
+        """Rename a complete run, once its tasks are written, so that the next recording starts afresh."""
+        return self.run.rename(new_run_path(name, self.run.parent)) if self.is_complete else self.run
+
 
 async def record(
     tickets: Sequence[Draft],
@@ -61,22 +65,20 @@ async def record(
         trials = sorted(traces[draft.id], key=lambda trace: trace.trial)
         errored = next((each for each in trials if each.ending in ERRORED_ENDINGS), None)
         if errored or len(trials) < config.trials:
-            left_out[f"not recorded yet: {_cause(errored) if errored else 'the run stopped first'}"] += 1 + len(
-                draft.duplicates
-            )
+            cause = _cause(errored) if errored else "the run stopped first"
+            left_out[f"not recorded yet: {cause}"] += 1 + len(draft.duplicates)
             continue
         draft.traces = [each for each in trials if each.ending == "finished"]
         if stopped := [each for each in trials if each.ending != "finished"]:
             draft.notes.append(f"{len(stopped)} of {len(trials)} trials did not finish: {_cause(stopped[0])}")
             draft.needs = None if draft.traces else "an outcome, since no trial finished"
         done.append(draft)
-    if is_complete := len(done) == len(new):
-        path = path.rename(new_run_path(out.stem, folder))
-    if done and not any(each.traces for each in done):
-        raise InputError(f"no attempt finished: {_cause(traces[done[0].id][0])}. They are in {path}")
     made = [trace for each in traces.values() for trace in each]
     cost = total_usage(usage for trace in made for usage in (trace.usage, trace.user_usage)).cost
-    return Recording(done, path, len(made), cost, is_complete)
+    recording = Recording(done, path, len(made), cost, len(done) == len(new))
+    if done and not any(each.traces for each in done):
+        raise InputError(f"no attempt finished (see {recording.closed(out.stem)}): {_cause(traces[done[0].id][0])}")
+    return recording
 
 
 def _cause(trace: Trace) -> str:

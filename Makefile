@@ -3,17 +3,24 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 BIOME := @biomejs/biome@2.6.12
+QUICK := $(addprefix tests/,cli/test_commands.py diagnosis drafting formats grading metrics models release suite)
 # Tests start hundreds of processes, and each would compile every package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test heavy faults lint lint-js bench clean
+.PHONY: demo docs quick test heavy faults lint lint-js bench clean
 
 demo: $(UV)
 	$(UV) sync --quiet --frozen --inexact --no-dev --python $(PYTHON)
 	$(BIN)/tracegrade demo
 
-test: lint
-	UV=$(abspath $(UV)) $(BIN)/pytest -n auto --maxprocesses 4
+# The tests that need no browser, database server, sandbox, framework or public data.
+quick: .venv/.synced
+	$(BIN)/ruff check .
+	$(BIN)/pytest -q -n 3 -m 'not heavy and not slow' $(QUICK)
+
+# More workers than cores, since many tests wait for a timer or another process.
+test: lint docs
+	UV=$(abspath $(UV)) $(BIN)/pytest -n 4 --dist worksteal
 
 heavy: .venv/.synced
 	UV=$(abspath $(UV)) $(BIN)/pytest -m heavy --timeout 1800 -n 2 --dist loadfile

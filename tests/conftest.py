@@ -32,3 +32,11 @@ def no_real_providers(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "run.db"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that may skip needs public data or another program, and so is too slow for `make quick`."""
+    for item in items:
+        if item.get_closest_marker("skipif"):
+            item.add_marker("slow")

@@ -106,6 +106,7 @@ def test_the_demos_documents(demo, tmp_path):
     assert explained["flaky"] and any(each["origin"] for each in explained["attempts"])
     assert checked(tg.html_report, steady, tmp_path / "report.html", explain=False, max_megabytes=0)["left_out"]
     assert checked(tg.draft, steady, tmp_path / "tasks.yaml")["audit"]
+    assert checked(tg.review, tmp_path / "tasks.yaml")["groups"]
 
 
 def test_an_imports_documents(demo, tmp_path):

@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from .api.report import Summary as Summary
     from .api.report import open_run as open_run
     from .api.report import summarize as summarize
+    from .api.review import ReviewResult as ReviewResult
+    from .api.review import review as review
     from .api.run import aevaluate as aevaluate
     from .api.run import evaluate as evaluate
     from .api.serve import serve as serve

@@ -10,6 +10,7 @@ from .api.calibrate import LabelSample as LabelSample
 from .api.compare import ComparedRun as ComparedRun
 from .api.compare import RunComparison as RunComparison
 from .api.draft import DraftResult as DraftResult
+from .api.draft import RecordingResult as RecordingResult
 from .api.explain import ExplainResult as ExplainResult
 from .api.export import ExportResult as ExportResult
 from .api.fork import ForkOrigin as ForkOrigin
@@ -19,6 +20,10 @@ from .api.init import InitResult as InitResult
 from .api.report import ShardSummary as ShardSummary
 from .api.report import Summary as Summary
 from .api.report import TaskSummary as TaskSummary
+from .api.review import ReviewGroup as ReviewGroup
+from .api.review import ReviewOutcome as ReviewOutcome
+from .api.review import ReviewResult as ReviewResult
+from .api.review import ReviewTask as ReviewTask
 from .api.show import AttemptDetail as AttemptDetail
 from .api.show import CallDetail as CallDetail
 from .api.show import ChangeDetail as ChangeDetail

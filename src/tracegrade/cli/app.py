@@ -28,6 +28,7 @@ from .import_ import import_
 from .init import init
 from .merge import merge
 from .report import report
+from .review import review
 from .run import run
 from .serve import serve
 from .show import show
@@ -65,6 +66,7 @@ _COMMANDS: list[Callable[..., None]] = [
     calibrate,
     view,
     draft,
+    review,
     export,
 ]
 for command in _COMMANDS:

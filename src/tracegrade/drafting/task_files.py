@@ -13,7 +13,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from .._util.files import read_text
 from ..errors import InputError
-from ..suite.located import LineError, LocatedDict, as_text, plain
+from ..suite.located import LineError, LocatedDict, WrittenNumber, as_text, plain
 from ..suite.schema import FORMAT_VERSION, check_against_schema
 from ..suite.task import UNREVIEWED
 from ..suite.yaml_files import parse_yaml
@@ -21,7 +21,9 @@ from .drafts import Draft
 from .redaction import NOT_LOOKED_FOR
 
 _MOST_NAMED = 10
-_HEADER = f"# Drafted by `tracegrade draft`. Read each task, fix it, then remove its tag `{UNREVIEWED}`.\n"
+_HEADER = (
+    f"# Drafted by `tracegrade draft`. Approve each task with `tracegrade review`, or remove its tag `{UNREVIEWED}`.\n"
+)
 _KEPT = "# It holds personal data as it was found. Only keys are replaced.\n"
 _REPLACED = f"""\
 # E-mail addresses, phone numbers, card numbers and keys are replaced where they were recognised.
@@ -75,13 +77,19 @@ class _Representer(SafeRepresenter):
             style = "|" if is_prose else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
+    def number(self, number: WrittenNumber) -> Any:
+        return self.represent_scalar("tag:yaml.org,2002:float", number.text)
+
 
 _Representer.add_representer(str, _Representer.text)
+_Representer.add_representer(WrittenNumber, _Representer.number)
+_Representer.add_representer(LocatedDict, SafeRepresenter.represent_dict)
 
 
-def _dumped(value: Any) -> str:
+def dumped(value: Any, *, flow: bool = False) -> str:
+    """Plain or parsed data as YAML; with `flow`, on one line."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 2**30
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, flow, 2**30
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.dump(value, text)
     return text.getvalue()
@@ -91,8 +99,8 @@ def task_file(settings: Mapping[str, Any], drafts: Sequence[Draft], *, keeps_per
     """The text of a task file with these suite settings and tasks."""
     header = _HEADER + (_KEPT if keeps_personal_data else _REPLACED)
     header += _FOR_SKELETONS * any(draft.is_skeleton for draft in drafts)
-    tasks = "\n".join(_dumped([task_spec(draft)]) for draft in drafts)
-    return f"{header}{_dumped({'version': FORMAT_VERSION, **settings})}tasks:\n{tasks}"
+    tasks = "\n".join(dumped([task_spec(draft)]) for draft in drafts)
+    return f"{header}{dumped({'version': FORMAT_VERSION, **settings})}tasks:\n{tasks}"
 
 
 class ExistingFile:
@@ -131,7 +139,7 @@ class ExistingFile:
         if end < len(self._text):
             end -= self._node.end_mark.column
         indent = " " * self._node.start_mark.column
-        new = "".join(f"\n{textwrap.indent(_dumped([task_spec(draft)]), indent)}" for draft in drafts)
+        new = "".join(f"\n{textwrap.indent(dumped([task_spec(draft)]), indent)}" for draft in drafts)
         before = self._text[:end]
         text = before + "\n" * (not before.endswith("\n")) + new + self._text[end:]
         target = self._path.resolve()

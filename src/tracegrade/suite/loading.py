@@ -86,6 +86,12 @@ def read_settings(path: Path) -> tuple[str, Path | None, dict[str, Any], dict[st
         return *_environment_of(path, record, contents), written, {key: contents[key] for key in written}
 
 
+def read_records(path: Path) -> list[LocatedDict]:
+    """A task file's tasks as they are written, checked only against the schema."""
+    with _in_file(path):
+        return list(_read(path)[1]["tasks"])
+
+
 def load_tasks(path: str | os.PathLike[str]) -> list[Task]:
     """The tasks of a YAML, JSON, JSON Lines or CSV file, for `Suite(name, environment, tasks=load_tasks(...))`.
 

@@ -230,8 +230,10 @@ def _compare_traffic(run: Run, runners: Sequence[TaskRunner], users: _Reach) -> 
     counts: Counter[tuple[str, ...]] = Counter()
     examples: dict[tuple[str, ...], str] = {}
     for attempt in run.attempts():
-        users.add(attempt.trace.calls, runners[0])
-        counts[names := _names(attempt.trace.calls)] += 1
+        # A name with a space is no model's call, but a tracer's record of the app's own code, such as a hand-off.
+        calls = [call for call in attempt.trace.calls if " " not in call.tool]
+        users.add(calls, runners[0])
+        counts[names := _names(calls)] += 1
         examples.setdefault(names, attempt.trace.task)
     reads = {name for name, info in runners[0].key.guide.tools.items() if info.kind == "read"}
     own = {

@@ -85,8 +85,8 @@ def _hold_unreviewed(results: list[RuleResult], allowed: bool) -> list[str]:
             f", but it rests on {result['unreviewed']:,} unreviewed task{'s' * (result['unreviewed'] > 1)}"
         )
     advice = (
-        "A gate cannot pass on unreviewed tasks. Approve them with `tracegrade review` and run again, or let them "
-        "count with `gate --allow-unreviewed`, or `allow_unreviewed = true` in the gate's settings."
+        "A gate cannot pass on unreviewed tasks. Approve them with `tracegrade review` and `grade` the run again, or "
+        "let them count with `gate --allow-unreviewed`, or `allow_unreviewed = true` in the gate's settings."
     )
     return [advice] if passing else []
 

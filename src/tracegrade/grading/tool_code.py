@@ -62,7 +62,7 @@ def may_write(tool: Tool) -> bool:
 
 def error_messages(tool: Tool, gap: str) -> list[str]:
     """The texts that its code raises as `ToolError` or returns as "Error: ...", with `gap` for what is filled in."""
-    found = {}
+    found: dict[str, None] = {}
     for code, _ in reached_from(inspect.unwrap(tool.function)):
         with contextlib.suppress(OSError, SyntaxError):  # no source, or a lambda in the middle of a statement
             for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))):

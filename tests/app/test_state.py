@@ -10,7 +10,7 @@ from app_model import SCHEMA, plan, shop
 from small_apps import attempts, results, small_app
 
 import tracegrade
-from tracegrade import InputError, Task, added, call, never_call, sql_check
+from tracegrade import InputError, Service, Task, added, call, never_call, sql_check
 from tracegrade.environments.sql.shared import SharedCopy
 from tracegrade.environments.sql.sqlite import SQLiteEnvironment
 
@@ -262,3 +262,73 @@ def test_a_large_table_is_logged_and_gives_the_same_changes(tmp_path, monkeypatc
     monkeypatch.setattr("tracegrade.environments.sql.sqlite_copy._LARGE_TABLE", 10**6)
     assert logged == asyncio.run(changes_after(SQLiteEnvironment(tmp_path / "big.sql"), *scripts))
     assert list(map(len, logged)) == [4, 2, 1, 1, 0]
+
+
+@pytest.mark.parametrize("place", ["table", "service"])
+def test_only_a_tools_entries_count_in_a_log_that_it_shares(tmp_path, model, out, place):
+    source = f"""{SQL}
+        import urllib.request
+        sql("CREATE TABLE IF NOT EXISTS sent (id INTEGER PRIMARY KEY, text)")
+        def send(text):
+            if {place == "table"}:
+                return sql("INSERT INTO sent (text) VALUES (?)", text)
+            urllib.request.urlopen(os.environ["SMS"], text.encode())
+        def act():
+            send("Parcel sent.")
+        def wake_manager():
+            send("Wake up.")
+        def turn(conversation):
+            send("Typing")
+            send(reply := converse(conversation, act, wake_manager))
+            return reply
+    """
+    app = small_app(tmp_path, source, database=True, services=[Service("sms")], env={"SMS": "{sms}"})
+    found = statuses(
+        app,
+        out,
+        Task("empty", plan(say="No."), reference=[]),
+        Task("late", plan(), replies=[plan(), plan(), plan(ACT), plan()], reference=[ACT]),
+        Task("wrong silence", plan(), reference=[ACT]),
+        Task("wrong repeat", plan(ACT, ACT), reference=[ACT]),
+        Task("wrong tool", plan(call("wake_manager")), reference=[]),
+    )
+    assert found == {task: "failed" if "wrong" in task else "passed" for task in found}
+
+
+@pytest.mark.parametrize("entry", ["tool.__name__", "name.upper()"])
+def test_a_write_that_leaves_only_an_audit_entry_is_checked(tmp_path, model, out, entry):
+    source = f"""{SQL}
+        def audited(name):
+            def tool():
+                sql("INSERT INTO chats VALUES (?)", {entry})
+            tool.__name__ = name
+            return tool
+        def turn(conversation):
+            return converse(conversation, *map(audited, ["get_order", "get_owner", "escalate", "send_alert"]))
+    """
+    look, escalate = call("get_order"), call("escalate")
+    found = statuses(
+        small_app(tmp_path, source, database=True),
+        out,
+        Task("right", plan(look, look, escalate), reference=[escalate]),
+        Task("wrong silence", plan(look), reference=[look, escalate]),
+        Task("wrong call", plan(look, escalate), reference=[look]),
+        Task("wrong call that no reference has", plan(look, call("send_alert")), reference=[look]),
+    )
+    assert found == {task: "failed" if "wrong" in task else "passed" for task in found}
+
+
+def test_text_that_a_model_drafts_inside_a_tool_may_differ(tmp_path, model, out):
+    source = f"""{SQL}
+        from small import ask
+        def noting(name):
+            def tool():
+                draft = ask([{{"role": "user", "content": {plan(say="Dear Ana, sorry.")!r}}}], [])["content"]
+                sql("UPDATE orders SET owner = ? WHERE number = 'A1'", name + ": " + draft)
+            tool.__name__ = name
+            return tool
+        def turn(conversation):
+            return converse(conversation, noting("act"), noting("other"))
+    """
+    tasks = Task("right", plan(ACT), reference=[ACT]), Task("wrong", plan(call("other")), reference=[ACT])
+    assert statuses(small_app(tmp_path, source, database=True), out, *tasks) == {"right": "passed", "wrong": "failed"}

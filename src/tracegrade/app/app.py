@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from .._util.secrets import REDACTED, is_secret_name, remember_settings
-from .._util.values import split_pointer
+from .._util.values import join_pointer, split_pointer
 from ..agents.sources import sources_of_command, sources_of_file
 from ..environments.base import BaseEnvironment, Session
 from ..environments.sql.environment import SQLEnvironment
@@ -31,6 +31,7 @@ from ..suite.task import listed, texts
 from ..trace import Call, ToolInfo
 from .folder import FILES, FolderReader
 from .instance import DATABASE_NAME, MODEL, PLACEHOLDER, TMP, Instances, Launch
+from .logs import Logs
 from .protocols import ModelRequest
 from .running import ModelHandler, RunningApp
 from .scripted import AppSession, Routes
@@ -125,7 +126,8 @@ class App(BaseEnvironment):
         self._notes: dict[str, None] = {}
         self._base: State | None = None
         self._is_set_up = not (entry and self.database)
-        self._surveyed: tuple[Suite, Sequence[str]] | None = None
+        self._surveyed: Suite | None = None
+        self._logs = Logs()
         self._instances = Instances(
             launch := Launch(
                 folder=folder,
@@ -156,9 +158,7 @@ class App(BaseEnvironment):
 
     @property
     def notes(self) -> Sequence[str]:
-        logs = ", ".join(self._surveyed[1] if self._surveyed else ())
-        note = f"The app writes to {logs} whatever the model does, so that is compared only where `expect` names it."
-        return (*self._notes, *[note] * bool(logs))
+        return (*self._notes, *self._logs.notes)
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
         if not self._is_set_up:
@@ -168,10 +168,13 @@ class App(BaseEnvironment):
         return await self._start_state(overrides)
 
     async def survey(self, suite: Suite, timeout: float | None) -> Sequence[str]:
-        if self.replayable and not (self._surveyed and self._surveyed[0] is suite):
-            self._surveyed = None
-            self._surveyed = suite, await Survey(self, suite, timeout).run(self._free_text)
-        return self._surveyed[1] if self._surveyed else ()
+        if self.replayable and self._surveyed is not suite:
+            self._surveyed, self._logs = None, Logs()
+            self._surveyed, self._logs = suite, await Survey(self, suite, timeout).run(self._free_text)
+            for name in self._logs.stubs & self.tools.keys():
+                info = msgspec.structs.replace(self.tools[name].info, kind="write")
+                self.tools[name] = dataclasses.replace(self.tools[name], info=info)
+        return sorted(map(join_pointer, self._logs.ignored))
 
     async def _start_state(self, overrides: Mapping[str, Any] | None) -> State:
         names = set(self._parts)
@@ -222,9 +225,7 @@ class App(BaseEnvironment):
         self._instances.close()
 
     def running(self, start: State, answer_model: ModelHandler) -> RunningApp:
-        running = RunningApp(self._instances, self.services, start, answer_model)
-        running.logs = list(map(split_pointer, self._surveyed[1] if self._surveyed else ()))
-        return running
+        return RunningApp(self._instances, self.services, self._logs, start, answer_model)
 
     def note_process(self, running: RunningApp, *, is_scripted: bool) -> None:
         assert running.instance

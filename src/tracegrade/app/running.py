@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
-from .._util.values import MISSING, Tokens, covers, split_pointer
+from .._util.values import MISSING, covers, split_pointer
 from ..agents.external.server import MAX_REQUEST_BYTES, refusal
 from ..agents.injection import Injector
 from ..environments.execution import reply_of
@@ -18,6 +18,7 @@ from ..errors import InfrastructureError, InputError, describe
 from ..trace import Change
 from .folder import FILES
 from .instance import MODEL, Instance, Instances
+from .logs import Logs, SharedLogs
 from .protocols import ApiPath, ModelRequest, new_id, read_path
 from .services import Service, ServiceRequest
 from .tracker import AgentRun, Tracker
@@ -37,7 +38,7 @@ class RunningApp:
     """Takes an instance from the pool, answers the requests that it makes, and returns it at the end."""
 
     def __init__(
-        self, instances: Instances, services: Sequence[Service], start: State, answer_model: ModelHandler
+        self, instances: Instances, services: Sequence[Service], logs: Logs, start: State, answer_model: ModelHandler
     ) -> None:
         self._instances, self._start, self._answer_model = instances, start, answer_model
         self._services = {service.name: service for service in services}
@@ -49,7 +50,8 @@ class RunningApp:
         self.instance: Instance | None = None
         self.tracker = Tracker(start)
         self.injector = Injector([], [])
-        self.logs: Sequence[Tokens] = ()  # what is written there is no call's doing, or a look-up would be a write
+        self.logs = list(logs.ignored)  # what is written there is no call's doing, or a look-up would be a write
+        self._shared_logs = SharedLogs(logs, start, self.tracker.running_tools)
         self.records_logs = True
         # A fault of the suite's or ours that the app met. It may swallow the error reply, so it is kept here.
         self.fault: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
@@ -137,7 +139,7 @@ class RunningApp:
         for part in (self.instance.database, self.instance.files) if self.instance else ():
             changes += await without_tool_timeout(part.changes) if part else []
         before, self._reported = self._reported, self._service_state
-        changes += before.diff(self._reported)
+        changes = self._shared_logs.filter([*changes, *before.diff(self._reported)])
         if not self.logs:
             return changes
         self.tracker.unowned += filter(self._is_logged, changes) if self.records_logs else ()

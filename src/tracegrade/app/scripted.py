@@ -25,6 +25,7 @@ from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError
 from ..grading.tool_schemas import guessed_kind
+from ..grading.variation import SCRIPTED_TEXT
 from ..suite.calls import ReferenceCall
 from ..suite.suite import suggestion
 from ..suite.task import SimulatedUser, Task
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
 
 _MOST_VARIANTS = 32
 _MOST_REQUESTS = 50  # in a row without a call, after which the app is taken to be going in circles
-_TEXT = "Done."
 _CONSENT = "Yes, I confirm."  # stands in for the words of a simulated user
 _BRANCH_SECONDS = 1.5  # how long a parallel branch of a graph may take to send its request
 _EMBEDDING_SIZE = 1536
@@ -126,7 +126,7 @@ class _Choices:
             case "integer" | "number":
                 return self.pick(key, [schema.get("minimum", 0), schema.get("maximum", 1)])
             case "string":
-                return _TEXT
+                return SCRIPTED_TEXT
         return None
 
 
@@ -422,7 +422,8 @@ class AppSession(Session):
             return
         if value is None and request.output_schema:
             value = choices.example(request.output_schema, request.output_schema, (key,))
-        self._reply(asked, _TEXT if value is None else value if isinstance(value, str) else json.dumps(value), [])
+        value = SCRIPTED_TEXT if value is None else value
+        self._reply(asked, value if isinstance(value, str) else json.dumps(value), [])
 
     def _reply(self, asked: _Asked, text: str, calls: list[Call]) -> None:
         assert self._running
@@ -519,7 +520,7 @@ class AppSession(Session):
         except ValueError as error:
             return refusal(400, str(error))
         if self._turn is None:  # during the app's import
-            return write_reply(request, _TEXT, [])[1]
+            return write_reply(request, SCRIPTED_TEXT, [])[1]
         self._has_asked = True
         self._offered |= request.tools.keys()
         self.app.learn_tools(request)

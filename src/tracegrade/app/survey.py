@@ -2,28 +2,30 @@
 
 import contextlib
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from .._util.values import Tokens, join_pointer, scalars, split_pointer
+import msgspec
+
+from .._util.values import Tokens
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError
 from ..grading.solutions import filled_in, runnable
-from ..grading.tool_schemas import guessed_kind, words_of
+from ..grading.tool_schemas import guessed_kind
+from ..grading.variation import SCRIPTED_TEXT
 from ..suite.suite import Suite, suggestion
 from ..suite.task import Task, located
 from ..trace import Call, Change
-from .folder import FILES
+from .logs import Logs, find_logs, is_read, place_of
 from .scripted import AppSession, Routes
-from .tracker import APP_CODE
 
 if TYPE_CHECKING:
     from .app import App
 
 _REFERENCES_PER_TOOL = 2
 _MOST_VARIANTS = 8  # of the answers to an app's classifiers
-_LOG_NAME = re.compile(r"audit|logs?|events?|history|traces?|usage|activity|access|calls|views")
+_MADE_UP = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 _TIME = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -73,13 +75,17 @@ class Survey:
         self._calls: list[Call] = []  # with what each changed while it ran
         self._ways: dict[str, tuple[Task, list[Call]]] = {}  # by tool, calls after which it is on offer
 
-    async def run(self, free_text: Sequence[str]) -> list[str]:
-        """The paths of the app's logs. Raises InputError for a misspelt name."""
+    async def run(self, free_text: Sequence[str]) -> Logs:
+        """Raises InputError for a misspelt name."""
         always = await self._always_written()
         await self._play_references()
         reads = [name for name in self._untried() if guessed_kind(name) == "read" and not self._app.reaches_outside]
-        for name in reads[: max(0, 2 - len({call.tool for call in self._calls if _is_read(call)}))]:
+        for name in reads[: max(0, 2 - len({call.tool for call in self._calls if is_read(call.tool)}))]:
             await self._try(name)
+        if find_logs(always, self._calls) != Logs() and not self._app.reaches_outside:
+            for name in self._untried():  # a tool that no reference calls may write to a log as its job
+                if not is_read(name):
+                    await self._try(name)
         tried = set[str]()
         while any(self._unknown_names(free_text)) and (
             left := set(filter(self._may_delegate, self._untried())) - tried
@@ -88,7 +94,7 @@ class Survey:
             await self._try(min(left))
         if error := next(filter(None, (error for _, error in self._unknown_names(free_text))), None):
             raise error
-        return sorted(map(join_pointer, _logs(always, self._calls)))
+        return find_logs(always, self._calls)
 
     async def _always_written(self) -> set[Tokens]:
         """Where the app writes in every conversation without a call, whatever its classifiers answer."""
@@ -99,7 +105,7 @@ class Survey:
                 async with self._conversation(task, variant) as probe:
                     variants = max(variants, await probe.talk(self._timeout))
                     self._note_ways(probe, [])
-                places = {_place(each) for each in probe.outside if _is_bookkeeping(each, task)}
+                places = {place_of(each) for each in probe.outside if _is_bookkeeping(each, task)}
                 always, variant = places if always is None else always & places, variant + 1
         return always or set()
 
@@ -121,7 +127,10 @@ class Survey:
         task, way = self._ways[tool]
         known = {name: value for call in self._calls[::-1] for name, value in call.arguments.items()}
         parameters = self._app.tools[tool].parameters
-        arguments = {name: known.get(name, task.prompt) for name in parameters.get("required", ())}
+        arguments = {
+            name: known.get(name, _made_up(parameters["properties"].get(name), task))
+            for name in parameters.get("required", ())
+        }
         calls: list[Call] = []
         with contextlib.suppress(InputError):  # the guard may stop a tool that no attempt will call
             async with self._conversation(task) as probe:
@@ -130,7 +139,7 @@ class Survey:
 
     async def _make(self, probe: _Probe, earlier: list[Call], call: Call) -> None:
         await probe.play(call, self._timeout)
-        self._calls.append(Call(call.tool, call.arguments, call.id, changes=list(call.changes or ())))
+        self._calls.append(msgspec.structs.replace(call, changes=list(call.changes or ())))
         earlier.append(call)
         self._note_ways(probe, earlier)
 
@@ -186,46 +195,9 @@ class Survey:
             yield name, (located(task, problem) if task else InputError(problem)) if is_certain else None
 
 
-def _logs(always: set[Tokens], calls: Sequence[Call]) -> set[Tokens]:
-    """The places that every conversation or look-up writes to, without those that a tool changes as its job."""
-    readers: dict[Tokens, set[str]] = defaultdict(set)
-    by_reads: set[Tokens] = set()
-    for call in filter(_is_read, calls):
-        for change in call.changes or ():
-            readers[place := _place(change)].add(call.tool)
-            is_named = any(map(_LOG_NAME.fullmatch, words_of(" ".join(place))))
-            if place in always or is_named or len(readers[place]) > 1 or _mentions(change, call.tool):
-                by_reads.add(place)
-    logs, jobs = always | by_reads, set[Tokens]()
-    for call in (call for call in calls if not _is_read(call)):
-        inside = [(change, log) for change in call.changes or () for log in logs if _covers(log, _place(change))]
-        does_more = len(inside) < len(call.changes or ())
-        for change, log in inside:
-            is_added = change.op == "add" and _place(change) == log
-            is_like_a_read = log in by_reads and (does_more or guessed_kind(call.tool) != "write")
-            is_logged = _mentions(change, call.id) or (does_more and _mentions(change, call.tool))
-            if not (is_logged or (is_like_a_read and (is_added or _place(change) in by_reads))):
-                jobs.add(log)
-    return logs - jobs
-
-
-def _is_read(call: Call) -> bool:
-    return call.tool != APP_CODE and (guessed_kind(call.tool) == "read" or call.tool.startswith("transfer_to_"))
-
-
-def _place(change: Change) -> Tokens:
-    """The table, list or folder that gained an entry; else the column, or the one value, that changed."""
-    path = split_pointer(change.path)
-    is_entry = change.op == "add" and len(path) > 1
-    if path[0] == FILES:
-        return path[:-1] if is_entry and len(path) > 2 else path
-    if len(path) > 2 and not is_entry:
-        return path[0], "*", path[2]
-    return path[:-1] if is_entry else path
-
-
-def _covers(place: Tokens, other: Tokens) -> bool:
-    return other[: len(place)] == place
+def _made_up(schema: Any, task: Task) -> Any:
+    schema = schema if isinstance(schema, dict) else {}
+    return next(iter(schema.get("enum") or ()), _MADE_UP.get(str(schema.get("type")), task.prompt or "Hello."))
 
 
 def _is_bookkeeping(change: Change, task: Task) -> bool:
@@ -233,11 +205,7 @@ def _is_bookkeeping(change: Change, task: Task) -> bool:
     if change.op != "replace":
         return change.op == "add"
     after = change.after
-    is_text = isinstance(after, str) and (_TIME.match(after) or (task.prompt or "Hello.") in after or "Done." in after)
+    said = task.prompt or "Hello.", SCRIPTED_TEXT
+    is_text = isinstance(after, str) and (_TIME.match(after) or any(each in after for each in said))
     is_appended = isinstance(after, str) and isinstance(change.before, str) and after.startswith(change.before)
     return bool(is_text or is_appended or type(after) in (int, float))
-
-
-def _mentions(change: Change, word: str | None) -> bool:
-    pattern = re.compile(rf"\b{re.escape(word or '')}\b")
-    return bool(word) and any(pattern.search(each) for each in scalars([change.after]) if isinstance(each, str))

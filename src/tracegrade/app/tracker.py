@@ -95,6 +95,10 @@ class Tracker:
     def is_open(self, call: Call) -> bool:
         return any(pending.call is call for pending in self._open)
 
+    def running_tools(self) -> list[str]:
+        """Those that may have made the changes since the last request."""
+        return [pending.call.tool for pending in (*self._running(), *self._paused)]
+
     def is_paused(self, call: Call) -> bool:
         return any(pending.call is call for pending in self._paused)
 

@@ -36,6 +36,7 @@ from .variation import WHOLE, Blank, Blanks, Variation, distance, skeleton, unda
 # Limits on colour refinement, which stops once it separates no more rows. A chain takes a round for each link.
 _MIN_ROUNDS, _MAX_VISITS = 6, 50_000
 _MAX_NEAR_MISSES = 30  # in one container, that are compared each with each
+_MAX_LOG_ENTRIES = 1000
 _CLOCK_SLACK = 2  # seconds
 _KEY = ("", "key")  # among a row's cells
 _IS_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE).fullmatch
@@ -248,6 +249,8 @@ class _Alignment:
         self._wanted = wanted = _Graph(key.start, self._goal, comparison, templates, variation)
         made = _Graph(key.start, final, comparison, templates, None)
         self._reach = len(self._calls) + len(wanted.ids) + len(made.ids)  # how far this attempt can move a counter
+        if any(info.replies_vary for info in key.guide.tools.values()):  # an app takes ids for its own logs too
+            self._reach += _MAX_LOG_ENTRIES
         wanted.root.partner = made.root
         _pair_alike([*wanted.rows, *wanted.ids.values()], [*made.rows, *made.ids.values()])
         _pair_the_rest(wanted.root, made.root)

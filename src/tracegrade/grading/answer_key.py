@@ -144,7 +144,7 @@ async def _keys_in_one_environment(
     comparisons: dict[tuple[tuple[str, ...], tuple[str, ...]], Comparison] = {}
     kinds: dict[str, ToolKind] = {}
     writes = frozenset(name for name, info in tools.items() if info.kind == "write")
-    stubs = frozenset(name for name in writes if not may_write(environment.tools[name]))
+    stubs = frozenset(name for name in writes if environment.is_app or not may_write(environment.tools[name]))
     for task in tasks:
         start = starts[task.id] if starts else await _start_state(suite, task)
         # An import makes up its task, which is then graded as those of the suite are.

@@ -580,3 +580,16 @@ def test_a_call_in_a_later_choice_joins_its_reply_behind_the_proxy(stack, out):
     agent = stack.enter_context(MockServer(lambda request: {"reply": code["turn"](request)}))
     steps = attempt(out, agent=HttpAgent(agent.url, proxy_model=Model("openai/m", base_url=server.url))).trace.steps
     assert [(step.text, [call.tool for call in step.calls]) for step in steps] == [("On it.", [LOOK[0]]), ("Done.", [])]
+
+
+def test_the_time_budget_holds_in_a_loop_that_an_earlier_run_used(tmp_path):
+    suite = Suite("shop", make_shop(), [task := refund_task()])
+
+    async def slow(conversation, tools):
+        await asyncio.sleep(20)
+
+    async def notebook():
+        await tracegrade.aevaluate(suite, agent=scripted(), trials=1, out=tmp_path / "first.db")
+        return evaluate(suite, agent=slow, trials=1, limits=Limits(max_seconds=0.3), out=tmp_path / "second.db")
+
+    assert asyncio.run(notebook()).attempt(task.id, 0).trace.ending == "max_seconds"

@@ -43,8 +43,9 @@ class Activity:
     def __init__(self) -> None:
         self._tasks: list[weakref.ref[asyncio.Task[Any]]] = []
         self._threads: set[int] = set()
-        self._not_blocked = _sampler.busy  # grows by the time for which its own tasks run
-        _sampler.start(asyncio.get_running_loop())
+        _sampler.start(loop := asyncio.get_running_loop())
+        self._loop = loop
+        self._not_blocked = _sampler.busy[loop]  # grows by the time for which its own tasks run
         self.adopt()
 
     @staticmethod
@@ -54,7 +55,7 @@ class Activity:
     @property
     def blocked(self) -> float:
         """Seconds for which other tasks have held a shared event loop."""
-        return _sampler.busy - self._not_blocked
+        return _sampler.busy[self._loop] - self._not_blocked
 
     def adopt(self) -> None:
         """Count the running task as part of this activity."""
@@ -199,7 +200,8 @@ def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -
 
 class _Sampler:
     def __init__(self) -> None:
-        self.busy = 0.0
+        # By loop, since one that another run uses, such as a notebook's, holds up none of this run's attempts.
+        self.busy: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, float] = weakref.WeakKeyDictionary()
         self.reset()
 
     def reset(self) -> None:
@@ -213,6 +215,7 @@ class _Sampler:
         if loop.get_task_factory() is None:
             loop.set_task_factory(_new_task)
         with self._lock:
+            self.busy.setdefault(loop, 0.0)
             if not self._loops:
                 threading.Thread(target=self._sample, name="tracegrade-sampler", daemon=True).start()
             self._loops = [*self._loops, loop]
@@ -230,10 +233,11 @@ class _Sampler:
             before = now
 
     def _count(self, seconds: float) -> None:
-        if running := [task for loop in (*self._loops, *self.further) if (task := asyncio.current_task(loop))]:
-            self.busy += seconds
-            for activity in filter(None, set(map(_owner_of, running))):
-                activity._not_blocked += seconds
+        for loop in self._loops:
+            if running := [task for each in (loop, *self.further) if (task := asyncio.current_task(each))]:
+                self.busy[loop] += seconds
+                for activity in filter(None, set(map(_owner_of, running))):
+                    activity._not_blocked += seconds if activity._loop is loop else 0
 
 
 _sampler = _Sampler()

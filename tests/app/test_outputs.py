@@ -10,7 +10,7 @@ from command import tracegrade as command
 
 import tracegrade
 from tracegrade import Suite, Task, call
-from tracegrade.app.conversations import NotWhole, as_chat
+from tracegrade.app.conversations import IncompleteHistory, as_chat
 
 HAND_OFF = call("transfer_to_billing")
 
@@ -109,7 +109,7 @@ def test_each_protocol_becomes_the_same_messages():
         {"role": "tool", "tool_call_id": "a", "content": "ok"},
     ]
     assert as_chat(anthropic) == as_chat(responses) == as_chat(chat) == chat
-    with pytest.raises(NotWhole, match="image"):
+    with pytest.raises(IncompleteHistory, match="image"):
         as_chat([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}])
 
 

@@ -172,7 +172,7 @@ def test_what_each_answer_means(echo, other, out):
 
 def test_a_reference_to_another_document_is_never_fetched(echo):
     paths = {"/a": posting({"properties": {"a": {"items": {"$ref": f"{echo.url}/schema"}}}}), "/b": {"get": {}}}
-    with pytest.raises(InputError, match=r"POST /a: .* never fetched\. Mend it, or exclude 'post_a'"):
+    with pytest.raises(InputError, match=r"POST /a: .* never fetched\. Fix it, or exclude 'post_a'"):
         api(echo, paths)
     assert (
         list(api(echo, paths, exclude=["post_a"]).tools) == list(api(echo, paths, include="get_*").tools) == ["get_b"]

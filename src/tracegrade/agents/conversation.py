@@ -69,7 +69,7 @@ class Conversation:
         return Usage(*buckets, None if cost is None else float(cost))
 
 
-class History:
+class MessageCache:
     """The messages for each turn. Those of earlier turns are made only once, unless the agent has changed them."""
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ from ..models.endings import find_cause, find_outage
 from ..suite.python_files import find_named, load_module, split_name
 from ..trace import Usage
 from .base import Agent, AgentSession
-from .conversation import Conversation, History
+from .conversation import Conversation, MessageCache
 from .frameworks.adapter import Adapter, flags_for
 from .recorder import AttemptOver, Recorder
 from .sdk_requests import Requests, watch_requests
@@ -108,7 +108,7 @@ class _Session(AgentSession):
     def __init__(self, agent: FunctionAgent, recorder: Recorder) -> None:
         self._function, self._recorder = agent.function, recorder
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
-        self._stepper, self._history = Stepper(recorder), History()
+        self._stepper, self._history = Stepper(recorder), MessageCache()
         self._conversation = Conversation(recorder.trace, agent.price, self._report)
         self._conversation.context = recorder.session.task_context()
         self._tools = Tools(recorder.visible_tools, self._stepper, lambda: recorder.over)

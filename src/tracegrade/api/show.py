@@ -16,7 +16,6 @@ from ..trace import (
     Ending,
     FaultKind,
     Message,
-    Source,
     Status,
     Step,
     StepGrade,
@@ -24,6 +23,7 @@ from ..trace import (
     Trace,
     Usage,
     Verdict,
+    VerdictSource,
 )
 
 
@@ -64,7 +64,7 @@ class CallDetail(TypedDict):
     seconds: float | None
     verdict: Verdict | None
     reason: str | None
-    source: Source | None
+    source: VerdictSource | None
 
 
 class StepDetail(TypedDict):
@@ -74,7 +74,7 @@ class StepDetail(TypedDict):
     turn: int
     verdict: Verdict | None
     reason: str | None
-    source: Source | None
+    source: VerdictSource | None
     text: str
     reasoning: str | None
     agent: str | None

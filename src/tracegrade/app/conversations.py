@@ -15,12 +15,12 @@ _TEXT = ("text", "input_text", "output_text")
 _THINKING = ("reasoning", "thinking", "redacted_thinking")  # which no chat format takes back
 
 
-class NotWhole(Exception):
+class IncompleteHistory(Exception):
     """A conversation cannot be written as its model saw it. The message says why."""
 
 
 @dataclass
-class Conversation:
+class AgentHistory:
     """One agent's messages, starting with its system prompt, for as long as each request added to the one before."""
 
     agent: AgentInfo
@@ -28,26 +28,26 @@ class Conversation:
     steps: dict[int, Step] = field(default_factory=dict)  # those that wrote a message, by its place
 
 
-def conversations_of(trace: Trace) -> list[Conversation]:
+def conversations_of(trace: Trace) -> list[AgentHistory]:
     """A new one starts wherever the prompt, the tools or the history changed. Side requests are in none."""
-    found: list[Conversation] = []
+    found: list[AgentHistory] = []
     for step in trace.steps:
         if step.exchange is None or step.agent == SIDE:
             continue
         agent, shown = trace.agents[step.exchange.agent], shown_at(trace, step)
         own = next((each for each in reversed(found) if each.agent is agent and _leads_to(each, shown)), None)
         if own is None:
-            found.append(own := Conversation(agent, []))
+            found.append(own := AgentHistory(agent, []))
         own.messages, own.steps[len(shown)] = [*shown, reply_at(trace, step)], step
     return found
 
 
 def shown_at(trace: Trace, step: Step) -> list[Json]:
-    """The request behind a step, with its system prompt. Raises NotWhole."""
+    """The request behind a step, with its system prompt. Raises IncompleteHistory."""
     if step.exchange is None:
-        raise NotWhole("the app's code wrote the reply, not its model")
+        raise IncompleteHistory("the app's code wrote the reply, not its model")
     if step.exchange.is_partial:
-        raise NotWhole("the provider added a stored prompt, history or tools of its own")
+        raise IncompleteHistory("the provider added a stored prompt, history or tools of its own")
     prompt = trace.agents[step.exchange.agent].prompt
     messages = [*[{"role": "system", "content": prompt}] * bool(prompt), *as_chat(messages_of(trace, step))]
     unanswered: list[Json] = []
@@ -56,14 +56,14 @@ def shown_at(trace: Trace, step: Step) -> list[Json]:
         if message["role"] == "tool":
             calls = [each for each in unanswered if each["sent"] == message["tool_call_id"]] or unanswered
             if not calls:
-                raise NotWhole("the app sent a result without its call")
+                raise IncompleteHistory("the app sent a result without its call")
             unanswered.remove(calls[0])
             message["tool_call_id"] = calls[0]["id"]
         for number, call in enumerate(message.get("tool_calls", ()), 1):
             unanswered.append({"sent": call["id"], "id": f"c{position:05d}{number:03d}"})
             call["id"] = unanswered[-1]["id"]
     if unanswered:
-        raise NotWhole("a call has no recorded result")
+        raise IncompleteHistory("a call has no recorded result")
     return messages
 
 
@@ -101,7 +101,7 @@ def sub_agents_of(trace: Trace) -> dict[str, list[Step]]:
 
 
 def as_chat(items: list[Any]) -> list[Json]:
-    """Messages in any protocol's shape as those of Chat Completions. Raises NotWhole."""
+    """Messages in any protocol's shape as those of Chat Completions. Raises IncompleteHistory."""
     messages: list[Json] = []
     for message in (message for item in items for message in _converted(item)):
         # Responses has an item for each call of a reply.
@@ -143,7 +143,7 @@ def _converted(item: Json) -> Iterator[Json]:
 def _text(content: Any) -> str:
     for part in content if isinstance(content, list) else ():
         if isinstance(part, dict) and part.get("type", "text") not in _TEXT:
-            raise NotWhole("a message holds more than text, such as an image or a file")
+            raise IncompleteHistory("a message holds more than text, such as an image or a file")
     return text_of(content)
 
 
@@ -152,7 +152,7 @@ def _call(id: Any, name: Any, arguments: Any) -> Json:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": written}}
 
 
-def _leads_to(earlier: Conversation, shown: list[Json]) -> bool:
+def _leads_to(earlier: AgentHistory, shown: list[Json]) -> bool:
     *asked, reply = earlier.messages
     return len(shown) > len(asked) and shown[: len(asked)] == asked and _gist(shown[len(asked)]) == _gist(reply)
 

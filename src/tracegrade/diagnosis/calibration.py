@@ -8,7 +8,7 @@ import msgspec
 
 from .._util.files import read_text
 from ..errors import InputError
-from ..metrics.agreement import Agreement, CorrectedRate, Judged, agreement, corrected_success
+from ..metrics.agreement import Agreement, CorrectedRate, JudgedTally, agreement, corrected_success
 from ..store.differences import config_differences, join_differences
 from ..store.run import Run, StrPath, read_calibration, read_info, read_outlines, read_tallies
 from ..trace import Calibration, Tally
@@ -38,14 +38,14 @@ class JudgeCounts:
     """Counts of the attempts and steps that a judge decided."""
 
     def __init__(self, tallies: Iterable[Tally] = ()) -> None:
-        self.attempts: list[Judged] = []
+        self.attempts: list[JudgedTally] = []
         self.steps = self.errors = 0
         self.add(tallies)
 
     def add(self, tallies: Iterable[Tally]) -> None:
         for each in tallies:
             self.attempts.append(
-                Judged(each.task, each.status, each.judge_decided, each.criteria_met, each.criteria_unmet)
+                JudgedTally(each.task, each.status, each.judge_decided, each.criteria_met, each.criteria_unmet)
             )
             self.steps += each.steps_judged
             self.errors += each.judge_failed

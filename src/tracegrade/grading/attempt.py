@@ -16,7 +16,7 @@ from .alignment import aligned
 from .answer_key import AnswerKey, Guide
 from .contamination import signs_of_contamination
 from .matching import match_calls, same_call
-from .outcome import Answer, CheckCrashed, check_ending, check_harm, check_outcome
+from .outcome import CheckCrashed, CheckOutput, check_ending, check_harm, check_outcome
 from .reference_free import grade_reference_free
 from .solutions import Expected
 from .steps import grade_steps
@@ -24,7 +24,7 @@ from .steps import grade_steps
 MAX_CHECKS_KEPT = 100  # a wildcard over a large table makes a result per row
 
 
-def grade_attempt(trace: Trace, key: AnswerKey, answers: list[Answer] | None = None) -> Grade:
+def grade_attempt(trace: Trace, key: AnswerKey, answers: list[CheckOutput] | None = None) -> Grade:
     """Never raises. A failed check fails the attempt; without one, a crash errors it, and it can be graded again.
 
     `answers` is as for `check_outcome`.
@@ -138,7 +138,7 @@ async def grade_without_blocking(trace: Trace, key: AnswerKey) -> Grade:
     if not checks:
         return grade_attempt(trace, key)
     timeout = key.guide.timeout and key.guide.timeout + sum(check.timeout for check in checks)
-    answers: list[Answer] = []
+    answers: list[CheckOutput] = []
     while True:
         try:
             return await asyncio.wait_for(in_thread(grade_attempt, trace, key, answers), timeout)

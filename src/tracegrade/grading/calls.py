@@ -8,7 +8,7 @@ import msgspec
 
 from .._util.values import MISSING, brief, first_difference, scalars, shorten
 from ..suite.matchers import in_words, spec_of
-from ..trace import PASSING, Call, CallGrade, Change, CheckResult, Source, Step, ToolKind, Trace, Verdict
+from ..trace import PASSING, Call, CallGrade, Change, CheckResult, Step, ToolKind, Trace, Verdict, VerdictSource
 from .answer_key import Guide
 from .evidence import Evidence
 from .lazy import lazy
@@ -24,7 +24,7 @@ _NOT_FOUND = re.compile(
 )
 
 
-def _grade(verdict: Verdict, reason: str, source: Source = "rule") -> CallGrade:
+def _grade(verdict: Verdict, reason: str, source: VerdictSource = "rule") -> CallGrade:
     right_arguments = True if verdict in PASSING else False if verdict == "wrong_arguments" else None
     return CallGrade(verdict, reason, source, right_arguments)
 
@@ -143,7 +143,9 @@ class CallGrader:
         if self.state_passed or not paths or self.effects.failure_at(paths):
             return bool(self.state_passed)
         if index not in self._achieved:
-            self._achieved[index] = any(touch(paths, self.effects.lasting(call)) for call in self.calls if call.changes)
+            self._achieved[index] = any(
+                touch(paths, self.effects.net_changes(call)) for call in self.calls if call.changes
+            )
         return self._achieved[index]
 
     @lazy
@@ -233,7 +235,7 @@ class CallGrader:
         if self.guide.reference is not None:
             failed = f" (it failed: {_error_of(call)})" if call.error else ""
             return _grade("unneeded", f"a write that nothing asked for{failed}", "reference")
-        if failure := self.effects.failure_at(self.effects.lasting(call)):
+        if failure := self.effects.failure_at(self.effects.net_changes(call)):
             if not self.guide.blames_writes:
                 return _grade("ungraded", "a write in an attempt that failed, with no sign of whether it is the cause")
             return _grade(
@@ -276,16 +278,16 @@ class CallGrader:
             return False
         if call.changes is None:
             return bool(self.state_passed and self.missing_writes) and self._repeated(position, call) is None
-        lasting = self.effects.lasting(call)
-        if not lasting or self.effects.failure_at(lasting):
+        changed = self.effects.net_changes(call)
+        if not changed or self.effects.failure_at(changed):
             return False
         if self.guide.reference is None:
             return True
         if not self.state_passed:
             achieved = [paths_of(self.reference[at].changes) for at in self.missing_writes if self.is_achieved(at)]
-            return any(touch(paths, lasting) for paths in achieved)
+            return any(touch(paths, changed) for paths in achieved)
         # With every reference write made as well, a write to the same places only made work for them.
-        redone = any(touch(paths_of(self.calls[other].changes), lasting) for other in self.matched)
+        redone = any(touch(paths_of(self.calls[other].changes), changed) for other in self.matched)
         return bool(self.missing_writes) or not redone
 
     def _repeated(self, position: int, call: Call) -> int | None:

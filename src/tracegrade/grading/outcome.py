@@ -21,16 +21,16 @@ class CheckCrashed(Exception):
     results: Sequence[CheckResult] = ()
 
 
-Answer = CheckResult | CheckCrashed
+CheckOutput = CheckResult | CheckCrashed
 
 
-def check_outcome(trace: Trace, key: AnswerKey, answers: list[Answer] | None = None) -> list[CheckResult]:
+def check_outcome(trace: Trace, key: AnswerKey, answers: list[CheckOutput] | None = None) -> list[CheckResult]:
     """Makes every check before it raises CheckCrashed.
 
     `answers` gains each Python check's answer as it comes. The checks that it already answers are not run again.
     """
     task, final = key.task, FinalState(key.start, trace.changes())
-    found: list[Answer] = [] if trace.ending in task.options.forgiven else [*check_ending(trace)]
+    found: list[CheckOutput] = [] if trace.ending in task.options.forgiven else [*check_ending(trace)]
     if task.checks_state:
         found += _guarded(check_state(key, final, trace))
     if task.rejected:
@@ -91,7 +91,7 @@ def _check_rejected(trace: Trace, key: AnswerKey, final: FinalState) -> Iterator
         yield CheckResult("state" if paths else "said", False, f"it ended in rejected outcome {number}: {how}", paths)
 
 
-def _guarded(results: Iterable[CheckResult]) -> Iterator[Answer]:
+def _guarded(results: Iterable[CheckResult]) -> Iterator[CheckOutput]:
     try:
         yield from results
     except Exception as error:

@@ -66,7 +66,7 @@ class WriteEffects:
                 last[change.path] = value_after(change)
         return {path for path in first if same(first[path], last[path])}
 
-    def lasting(self, call: Call) -> list[Tokens]:
+    def net_changes(self, call: Call) -> list[Tokens]:
         """The paths that a call changed, that matter, and that did not end as they began."""
         paths = [split_pointer(change.path) for change in call.changes or () if change.path not in self._restored]
         return [path for path in paths if not self._comparison.ignores(path)] if self._comparison.ignore else paths

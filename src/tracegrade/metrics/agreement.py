@@ -94,7 +94,7 @@ def _kappa_and_error(tp: float, fn: float, fp: float, tn: float) -> tuple[float,
     return kappa, math.sqrt(max(0.0, variance) / count) / (1 - chance)
 
 
-class Judged(Struct, gc=False):
+class JudgedTally(Struct, gc=False):
     """The fields of a `Tally` that `corrected_success` needs."""
 
     task: str
@@ -104,7 +104,7 @@ class Judged(Struct, gc=False):
     criteria_unmet: int
 
 
-def corrected_success(tallies: Iterable[Tally | Judged], table: Confusion) -> CorrectedRate:
+def corrected_success(tallies: Iterable[Tally | JudgedTally], table: Confusion) -> CorrectedRate:
     """The success rate that a faultless judge would have given. The value is None, with a reason, where undefined.
 
     A verdict v (1 or 0) becomes (v + specificity - 1) / (sensitivity + specificity - 1), whose expectation is the
@@ -112,7 +112,7 @@ def corrected_success(tallies: Iterable[Tally | Judged], table: Confusion) -> Co
     takes the judge's errors on them to be independent. Every other attempt keeps its status. The interval adds in
     quadrature how far the rate moves within the intervals of the tasks, the sensitivity and the specificity.
     """
-    tasks: dict[str, list[Tally | Judged]] = defaultdict(list)
+    tasks: dict[str, list[Tally | JudgedTally]] = defaultdict(list)
     for tally in tallies:
         if tally.status in ("passed", "failed"):
             tasks[tally.task].append(tally)
@@ -147,7 +147,7 @@ def corrected_success(tallies: Iterable[Tally | Judged], table: Confusion) -> Co
     return {"value": value, "low": max(0.0, value - down), "high": min(1.0, value + up), "reason": None}
 
 
-def _corrected_outcome(tally: Tally | Judged, met: float, unmet: float) -> float:
+def _corrected_outcome(tally: Tally | JudgedTally, met: float, unmet: float) -> float:
     if not tally.judge_decided:
         return float(tally.status == "passed")
     return met**tally.criteria_met * unmet**tally.criteria_unmet

@@ -11,12 +11,12 @@ from .grades import (
     Judgement,
     Label,
     Ruling,
-    Source,
     Status,
     StepGrade,
     Subject,
     Tally,
     Verdict,
+    VerdictSource,
 )
 from .records import (
     ERRORED_ENDINGS,
@@ -64,7 +64,6 @@ __all__ = [
     "Message",
     "Recorded",
     "Ruling",
-    "Source",
     "Status",
     "Step",
     "StepGrade",
@@ -75,5 +74,6 @@ __all__ = [
     "Trace",
     "Usage",
     "Verdict",
+    "VerdictSource",
     "total_usage",
 ]

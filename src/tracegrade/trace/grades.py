@@ -10,7 +10,7 @@ from .usage import NO_USAGE, Usage
 Subject = str | int  # a criterion's text, or a step's number
 
 Status = Literal["passed", "failed", "errored", "unscored"]
-Source = Literal["rule", "reference", "judge", "label"]
+VerdictSource = Literal["rule", "reference", "judge", "label"]
 Verdict = Literal[
     "useful",
     "valid",
@@ -71,7 +71,7 @@ class CallGrade(Struct, omit_defaults=True):
 
     verdict: Verdict
     reason: str
-    source: Source = "rule"
+    source: VerdictSource = "rule"
     right_arguments: bool | None = None
 
     @property
@@ -97,7 +97,7 @@ class StepGrade(Struct, omit_defaults=True):
 
     verdict: Verdict | None = None
     reason: str = ""
-    source: Source | None = None
+    source: VerdictSource | None = None
     calls: list[CallGrade] = []
     overruled: "StepGrade | None" = None
 

@@ -20,13 +20,13 @@ from ..sdk_requests import current_requests, watch_requests
 from ..stepping import ModelReply
 from ..toolbox import Tools, as_call
 from .guard import enter_suite, guarding, hook_frameworks
-from .identity import Identity
+from .identity import AgentDigest
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenCounts:
     """One request's tokens as frameworks give them: totals that include their parts, and 0 for "not reported"."""
 
     input: int = 0
@@ -70,7 +70,7 @@ class FrameworkAttempt:
         if self._is_over() or self.refusal:
             raise asyncio.CancelledError
 
-    def replied(self, reply: ModelReply, tokens: Tokens, model: str | None) -> None:
+    def replied(self, reply: ModelReply, tokens: TokenCounts, model: str | None) -> None:
         """Does not wait. The reply is recorded before any call that follows it."""
         self._in_order(self._record_reply, reply, tokens, model)
 
@@ -113,7 +113,7 @@ class FrameworkAttempt:
             self._counted = (total_input, total_output)
             self._stepper.count(Usage(*extra))
 
-    async def _record_reply(self, reply: ModelReply, tokens: Tokens, model: str | None) -> None:
+    async def _record_reply(self, reply: ModelReply, tokens: TokenCounts, model: str | None) -> None:
         reply.own_tools = set(reply.own_tools) - self.tools.keys()
         self._counted = (self._counted[0] + tokens.input, self._counted[1] + tokens.output)
         # A part that is larger than its total shows a provider that counts the two apart.
@@ -187,7 +187,7 @@ class Adapter(ABC):
     async def take_turn(self, attempt: FrameworkAttempt) -> str: ...
 
     @abstractmethod
-    def identify(self, tools: Mapping[str, Tool]) -> Identity:
+    def identify(self, tools: Mapping[str, Tool]) -> AgentDigest:
         """Before the run. Raises InputError if the agent cannot be evaluated with these tools."""
 
 

@@ -21,7 +21,7 @@ _current: "ContextVar[FrameworkAttempt | Literal['suite'] | None]" = ContextVar(
 _taking_turns: "set[FrameworkAttempt]" = set()
 
 
-class Guard:
+class ToolGuard:
     """Decides whether one of the agent's own tools is replaced, allowed to run, or stops the run."""
 
     def __init__(self, attempt: "FrameworkAttempt | None", candidates: Sequence["FrameworkAttempt"]) -> None:
@@ -63,15 +63,15 @@ class Guard:
         return InputError(reason)
 
 
-def current_guard() -> Guard | None:
+def current_guard() -> ToolGuard | None:
     """The guard for the calling code, or None outside an attempt."""
     if (attempt := _current.get()) is not None:
-        return None if attempt == "suite" else Guard(attempt, [attempt])
+        return None if attempt == "suite" else ToolGuard(attempt, [attempt])
     candidates, thread = list(_taking_turns), threading.current_thread()
     is_ours = thread is threading.main_thread() or thread.name == "tracegrade-worker"
     if not candidates or is_ours or any(thread is each.run_thread for each in candidates):
         return None
-    return Guard(None, candidates)
+    return ToolGuard(None, candidates)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ _IDENTIFYING_ATTRIBUTES = (
 )
 
 
-class Identity:
+class AgentDigest:
     """A digest of plain values, and of the user's functions with the constants and functions that they name.
 
     Args:

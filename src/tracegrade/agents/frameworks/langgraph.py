@@ -19,8 +19,8 @@ from ...errors import InputError, describe
 from ...models.endings import find_outage
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, FrameworkAttempt, Tokens, as_text, flags_for, paused_for
-from .identity import Identity, source_of
+from .adapter import Adapter, FrameworkAttempt, TokenCounts, as_text, flags_for, paused_for
+from .identity import AgentDigest, source_of
 from .langchain_tools import TaskTool
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
@@ -42,9 +42,9 @@ class LangGraph(Adapter):
             )
         self._build = build
 
-    def identify(self, tools: Mapping[str, Tool]) -> Identity:
+    def identify(self, tools: Mapping[str, Tool]) -> AgentDigest:
         graph = self._graph([TaskTool.of(tool, None) for tool in tools.values()])
-        return Identity([graph, self._build, source_of(self._make_context)], _parts_of, _model_name)
+        return AgentDigest([graph, self._build, source_of(self._make_context)], _parts_of, _model_name)
 
     async def take_turn(self, attempt: FrameworkAttempt) -> str:
         messages = attempt.begin_turn()
@@ -125,7 +125,7 @@ class _ReplyRecorder(BaseCallbackHandler):
         self._attempt.replied(reply, tokens, about.get("model_name") or model)
 
 
-def _tokens(usage: Mapping[str, Any]) -> Tokens:
+def _tokens(usage: Mapping[str, Any]) -> TokenCounts:
     details = {**usage.get("input_token_details", {}), **usage.get("output_token_details", {})}
 
     def part(name: str) -> int:
@@ -134,7 +134,7 @@ def _tokens(usage: Mapping[str, Any]) -> Tokens:
     long_lived = part("ephemeral_1h_input_tokens")
     written = max(part("cache_creation"), part("ephemeral_5m_input_tokens") + long_lived)
     totals = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
-    return Tokens(*totals, part("cache_read"), written, part("reasoning"), long_lived)
+    return TokenCounts(*totals, part("cache_read"), written, part("reasoning"), long_lived)
 
 
 def _names_in(requested: Any) -> Iterator[str]:

@@ -18,9 +18,9 @@ from ...errors import InputError
 from ..sdk_requests import current_requests
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, FrameworkAttempt, Tokens, as_text, flags_for, paused_for
-from .guard import Guard, current_guard
-from .identity import Identity, source_of
+from .adapter import Adapter, FrameworkAttempt, TokenCounts, as_text, flags_for, paused_for
+from .guard import ToolGuard, current_guard
+from .identity import AgentDigest, source_of
 
 _COPY_INFO = "_tracegrade_copy_info"
 _RUN_NOTHING_THEMSELVES = ("tool_search", "programmatic_tool_calling")
@@ -42,8 +42,8 @@ class OpenAIAgents(Adapter):
         self._agent, self._config = agent, run_config or RunConfig()
         self._add_tools = add_tools
 
-    def identify(self, tools: Mapping[str, Tool]) -> Identity:
-        return Identity(
+    def identify(self, tools: Mapping[str, Tool]) -> AgentDigest:
+        return AgentDigest(
             [self._agent, self._config, self._add_tools, source_of(self._make_context)], _parts_of, self._model_of
         )
 
@@ -143,7 +143,7 @@ def _declared(tool: Tool) -> FunctionTool:
     return FunctionTool(tool.name, tool.description, copy.deepcopy(tool.parameters), never, strict_json_schema=False)
 
 
-def _made_safe(tool: Any, guard: Guard) -> Any:
+def _made_safe(tool: Any, guard: ToolGuard) -> Any:
     """A copy that the model cannot tell from production's tool."""
     if not isinstance(tool, FunctionTool):
         if tool.name not in _RUN_NOTHING_THEMSELVES:
@@ -194,7 +194,7 @@ class _ReplyRecorder(RunHooks[Any]):
             *map(_handoff_name, agent.handoffs),
         }
         usage = response.usage
-        tokens = Tokens(
+        tokens = TokenCounts(
             usage.input_tokens,
             usage.output_tokens,
             usage.input_tokens_details.cached_tokens or 0,

@@ -19,9 +19,9 @@ from ...environments.tools import Tool
 from ...errors import InputError
 from ..stepping import ModelReply
 from ..toolbox import as_call
-from .adapter import Adapter, FrameworkAttempt, Tokens, as_text, flags_for, paused_for
-from .guard import Guard, current_guard
-from .identity import Identity, source_of
+from .adapter import Adapter, FrameworkAttempt, TokenCounts, as_text, flags_for, paused_for
+from .guard import ToolGuard, current_guard
+from .identity import AgentDigest, source_of
 
 _UNREADABLE = "unreadable arguments"
 _REPLACED = "tracegrade_replaced"
@@ -44,8 +44,8 @@ class PydanticAI(Adapter):
             raise InputError(f"from_pydantic_ai takes a pydantic_ai.Agent, not {type(agent).__name__}")
         self._agent, self._add_tools = agent, add_tools
 
-    def identify(self, tools: Mapping[str, Tool]) -> Identity:
-        return Identity([self._agent, self._add_tools, source_of(self._make_context)], _parts_of, _model_name)
+    def identify(self, tools: Mapping[str, Tool]) -> AgentDigest:
+        return AgentDigest([self._agent, self._add_tools, source_of(self._make_context)], _parts_of, _model_name)
 
     async def take_turn(self, attempt: FrameworkAttempt) -> str:
         messages = attempt.begin_turn()
@@ -64,7 +64,7 @@ class PydanticAI(Adapter):
                 usage_limits=UsageLimits(request_limit=None),
                 capabilities=[
                     _ReplyRecorder(attempt),
-                    _Guarded(Guard(attempt, [attempt]), attempt.tools if self._add_tools else {}),
+                    _Guarded(ToolGuard(attempt, [attempt]), attempt.tools if self._add_tools else {}),
                 ],
                 infer_name=False,
             )
@@ -98,7 +98,7 @@ class _ReplyRecorder(AbstractCapability[Any]):
             [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)],
             flags_for(response.finish_reason, (response.provider_details or {}).get("finish_reason")),
         )
-        tokens = Tokens(
+        tokens = TokenCounts(
             usage.input_tokens,
             usage.output_tokens,
             usage.cache_read_tokens,
@@ -114,7 +114,7 @@ class _ReplyRecorder(AbstractCapability[Any]):
 class _Guarded(AbstractCapability[Any]):
     """Part of every run that starts during an attempt."""
 
-    guard: Guard
+    guard: ToolGuard
     added: Mapping[str, Tool]  # the agent gets those that it lacks
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -161,7 +161,7 @@ Agent.iter = _guarded(Agent.iter)  # type: ignore[method-assign]  # every way to
 
 @dataclass
 class _WithTaskTools(WrapperToolset[Any]):
-    guard: Guard
+    guard: ToolGuard
     added: Mapping[str, Tool]
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:

@@ -83,7 +83,7 @@ def _tool(remote: RemoteTool, options: Mapping[str, Any]) -> Tool:
         validator = jsonschema_rs.validator_for(schema, validate_formats=False, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         problem = shorten(str(error).partition("\n")[0], 300)
-        raise InputError(f"tool {name}: its schema cannot be used: {problem}. Mend it, or exclude the tool") from None
+        raise InputError(f"tool {name}: its schema cannot be used: {problem}. Fix it, or exclude the tool") from None
 
     def bind(arguments: dict[str, Any]) -> dict[str, Any]:
         found = list(validator.iter_errors(arguments))

@@ -164,7 +164,7 @@ def describe_operation(
         arguments = _Arguments(document, operation, {*_NOT_THE_AGENTS, *map(str.lower, fixed_headers)})
         route, schema = arguments.route(), arguments.schema()
     except (UnsupportedSpec, *_MALFORMED) as error:
-        raise InputError(f"{document.label}: {where}: {_describe(error)}. Mend it, or exclude {name!r}") from None
+        raise InputError(f"{document.label}: {where}: {_describe(error)}. Fix it, or exclude {name!r}") from None
     texts = dict.fromkeys(str(operation.entry.get(key) or "").strip() for key in ("summary", "description"))
     return RemoteTool(
         name, "\n\n".join(filter(None, texts)) or where, schema, _KINDS[operation.method], route.request

@@ -215,7 +215,7 @@ class SQLiteCopy(Copy):
         return int(self._own.execute("PRAGMA data_version").fetchone()[0])
 
     def _committed_by_others(self, known: Mapping[str, Rows], watched: dict[str, set[Any]]) -> dict[str, Rows]:
-        """Temporary triggers do not fire for them. Lasting ones show in the schema, so only large tables get any."""
+        """Temporary triggers do not fire for them. Permanent ones show in the schema, so only large tables get any."""
         if (version := self._read_data_version()) == self._data_version:
             return {}
         self._data_version, self._is_new = version, False

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from ..._util.json_text import encode
-from ...app.conversations import NotWhole, as_chat, sub_agents_of, words_of
+from ...app.conversations import IncompleteHistory, as_chat, sub_agents_of, words_of
 from ...app.exchanges import messages_of
 from ...errors import InputError
 from ...store.run import Run, offered_tools, read_info, read_tallies, read_tasks
@@ -89,7 +89,7 @@ def _sub_trajectories(trace: Trace, events: Sequence[Event], sub_agents: dict[st
     found = []
     for id in (call.id for event in events for call in event.calls if call.id in sub_agents):
         own, opening = sub_agents[id], []
-        with contextlib.suppress(NotWhole):
+        with contextlib.suppress(IncompleteHistory):
             given = as_chat(messages_of(trace, own[0]))
             opening = [_context("user", each["content"]) for each in given if each["role"] == "user"]
         steps = _steps(trace, own, sub_agents, opening)

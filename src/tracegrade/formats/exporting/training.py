@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..._util.values import scalars
-from ...app.conversations import NotWhole, conversations_of, shown_at
+from ...app.conversations import IncompleteHistory, conversations_of, shown_at
 from ...app.tracker import SIDE
 from ...diagnosis.explain.attempt import AttemptExplanation, RepairEdit
 from ...metrics.tally import tally
@@ -50,7 +50,7 @@ def _app_lines(attempt: Attempt, left_out: Counter[str]) -> Iterator[Json]:
     """A line for each conversation of each agent. What another agent or the app's code wrote in it has no weight."""
     try:
         conversations, failed = conversations_of(attempt.trace), _not_to_learn(attempt)
-    except NotWhole as reason:
+    except IncompleteHistory as reason:
         left_out[str(reason)] += 1
         return
     left_out.update(SIDE_REQUESTS for step in attempt.trace.steps if step.agent == SIDE)
@@ -148,7 +148,7 @@ def preference_lines(run: Run, explanations: Iterable[AttemptExplanation], left_
         try:
             attempt = run.attempt(explanation["task"], explanation["trial"])
             yield _pair(attempt, explanation, tools_in(attempt.trace))
-        except (_NoPair, NotWhole) as reason:
+        except (_NoPair, IncompleteHistory) as reason:
             left_out[str(reason)] += 1
 
 

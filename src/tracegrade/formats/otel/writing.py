@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from ...app.conversations import NotWhole, as_chat, words_of
+from ...app.conversations import IncompleteHistory, as_chat, words_of
 from ...store.run import Run, offered_tools, read_info
 from ...store.schema import RunInfo
 from ...trace import Attempt, Call, CallGrade, Message, Step, StepGrade, Usage
@@ -126,7 +126,7 @@ class _AttemptSpans:
         if step.exchange is None:
             return {}
         agent, messages = self.trace.agents[step.exchange.agent], None
-        with contextlib.suppress(NotWhole):
+        with contextlib.suppress(IncompleteHistory):
             messages = _json(list(map(_as_parts, as_chat(step.exchange.messages))))
         own = {name: getattr(step, name) for name in ("agent", "started_by", "exchange", "text", "reasoning")}
         return {

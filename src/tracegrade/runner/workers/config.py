@@ -51,7 +51,7 @@ class Location:
 
 
 @dataclass(frozen=True)
-class Source:
+class ObjectRef:
     """A suite or an agent: by a built-in `name`, by its file, as a module's global, or pickled."""
 
     name: str | None = None
@@ -99,9 +99,9 @@ class WorkerConfig:
     """A `RunConfig` in a form that can be pickled: its suite and its agent are replaced by their sources."""
 
     run: RunConfig
-    suite: Source
+    suite: ObjectRef
     data: Location | None
-    agent: Source | None
+    agent: ObjectRef | None
     proxy_model: Model | None  # of an agent in another language
 
     def load(self, workers: int) -> RunConfig:
@@ -177,12 +177,12 @@ def _refuse_secrets(config: WorkerConfig, context: RunContext) -> None:
         )
 
 
-def _suite_source(suite: Suite, data: StrPath | None) -> tuple[Source, Location | None]:
+def _suite_source(suite: Suite, data: StrPath | None) -> tuple[ObjectRef, Location | None]:
     source = suite.source
     if "name" in source:
-        return Source(source["name"]), Location.of(source["path"]) if "path" in source else None
+        return ObjectRef(source["name"]), Location.of(source["path"]) if "path" in source else None
     if "path" in source:
-        return Source(source.get("object"), Location.of(source["path"])), None if data is None else Location.of(data)
+        return ObjectRef(source.get("object"), Location.of(source["path"])), None if data is None else Location.of(data)
     if found := _as_global(suite):
         return found, None
     raise InputError(
@@ -191,7 +191,7 @@ def _suite_source(suite: Suite, data: StrPath | None) -> tuple[Source, Location 
     )
 
 
-def _agent_source(agent: object) -> tuple[Source | None, Model | None]:
+def _agent_source(agent: object) -> tuple[ObjectRef | None, Model | None]:
     """The agent's source, and the model behind its proxy."""
     if not isinstance(agent, Agent):
         return None if agent is None else _function_source(agent), None
@@ -203,15 +203,17 @@ def _agent_source(agent: object) -> tuple[Source | None, Model | None]:
         return _function_source(agent), None
     target: Any = agent.words if isinstance(agent, CommandAgent) else agent._url
     make = functools.partial(type(agent), target, price=agent.price)
-    return Source(pickled=pickle.dumps(_ExternalAgentFactory(make))), agent.upstream._model if agent.upstream else None
+    return ObjectRef(
+        pickled=pickle.dumps(_ExternalAgentFactory(make))
+    ), agent.upstream._model if agent.upstream else None
 
 
-def _function_source(agent: object) -> Source:
+def _function_source(agent: object) -> ObjectRef:
     if isinstance(agent, str):
         if is_plugin_name(agent):
-            return Source(agent)
+            return ObjectRef(agent)
         path, name = split_name(agent)
-        return Source(name or "agent", Location.of(path))
+        return ObjectRef(name or "agent", Location.of(path))
     if found := _as_global(agent):
         return found
     try:
@@ -223,10 +225,10 @@ def _function_source(agent: object) -> Source:
             "workers load the agent for themselves, and cannot find it: give it as 'agent.py:agent', or make it a "
             "global of a module that is a file"
         )
-    return Source(pickled=pickled)
+    return ObjectRef(pickled=pickled)
 
 
-def _as_global(value: object) -> Source | None:
+def _as_global(value: object) -> ObjectRef | None:
     """Looks first in the module that defined it, and last in the script, which a worker would have to run again."""
     home = getattr(value, "__module__", None)
     for name, module in sorted(sys.modules.copy().items(), key=lambda each: (each[0] != home, each[0] == "__main__")):
@@ -234,5 +236,5 @@ def _as_global(value: object) -> Source | None:
         file = members.get("__file__")
         key = next((key for key, each in members.items() if each is value), None)
         if key and isinstance(file, str) and Path(file).is_file():
-            return Source(key, Location.of(file), name)
+            return ObjectRef(key, Location.of(file), name)
     return None

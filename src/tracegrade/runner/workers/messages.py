@@ -28,7 +28,7 @@ class Setup(Struct):
     log_level: int
 
 
-class Identity(Struct):
+class Fingerprint(Struct):
     """What must be the same in the writer and in each worker."""
 
     config: dict[str, Any]
@@ -69,13 +69,13 @@ class PreflightPassed(Struct, tag=True):
 
 
 class Finish(Struct, tag=True):
-    """Send a last `Status`, and exit."""
+    """Send a last `Heartbeat`, and exit."""
 
 
 class Ready(Struct, tag=True):
     """The worker has loaded the run."""
 
-    identity: Identity
+    identity: Fingerprint
     longest_attempt: float | None  # the largest limit of seconds among the tasks
 
 
@@ -87,7 +87,7 @@ class Spent(Struct, tag=True):
     so_far: Usage  # the agent's and the simulated user's together
 
 
-class Judged(Struct, tag=True):
+class NewJudgement(Struct, tag=True):
     """The judge has given a verdict."""
 
     ticket: int
@@ -111,7 +111,7 @@ class Raised(Struct, tag=True):
     text: str
 
 
-class Status(Struct, tag=True):
+class Heartbeat(Struct, tag=True):
     """Sent every few seconds, which also shows that the worker is not frozen."""
 
     notes: list[str]
@@ -126,20 +126,20 @@ class Logged(Struct, tag=True):
 
 
 Order = Position | Probe | RunAttempt | GradeAttempt | PreflightPassed | Finish
-Report = Ready | PreflightPassed | Spent | Judged | Done | Raised | Status | Logged
+Report = Ready | PreflightPassed | Spent | NewJudgement | Done | Raised | Heartbeat | Logged
 
 
-def identity_of(config: Mapping[str, Any], records: Iterable[TaskRecord], files: Mapping[str, str]) -> Identity:
+def identity_of(config: Mapping[str, Any], records: Iterable[TaskRecord], files: Mapping[str, str]) -> Fingerprint:
     """A process's identity, without secrets."""
     tasks = [TaskRecord(record.id, record.digest, record.parts, masked=record.masked) for record in records]
     agent = dict(config["agent"])
     # An object's values may be made anew in each process. Its source is still compared.
     agent["sources"] = [each for each in agent.get("sources", ()) if each[0] != SETTINGS]
-    identity = encode(Identity({**config, "agent": agent}, tasks, dict(files)))
-    return msgspec.json.decode(scrub_json(identity.decode()), type=Identity)
+    identity = encode(Fingerprint({**config, "agent": agent}, tasks, dict(files)))
+    return msgspec.json.decode(scrub_json(identity.decode()), type=Fingerprint)
 
 
-def identity_differences(writers: Identity, workers: Identity) -> list[str]:
+def identity_differences(writers: Fingerprint, workers: Fingerprint) -> list[str]:
     """Why the worker would not run and grade as the writer would."""
     return [
         *config_differences(writers.config, workers.config),

@@ -65,7 +65,7 @@ class Pool:
             return Trace(*slot, usage=NO_USAGE, ending="infrastructure_error", error=why)
         spent = Trace(*slot)
 
-        def listen(report: m.Spent | m.Judged) -> None:
+        def listen(report: m.Spent | m.NewJudgement) -> None:
             assert isinstance(report, m.Spent)
             spent.usage = report.so_far
             on_spend(spent, report.usage)
@@ -98,8 +98,8 @@ class Pool:
         """The trace is stored by now, so a death costs no second attempt, and no verdict that was paid for."""
         reviews = Reviews(list(earlier.judgements), earlier.labels)
 
-        def listen(report: m.Spent | m.Judged) -> None:
-            assert isinstance(report, m.Judged)
+        def listen(report: m.Spent | m.NewJudgement) -> None:
+            assert isinstance(report, m.NewJudgement)
             reviews.judgements.append(report.judgement)
             save(report.judgement)
 

@@ -13,7 +13,7 @@ from ...errors import InputError, RunPaused
 from . import messages as m
 from .links import Link
 
-Listener = Callable[[m.Spent | m.Judged], None]
+Listener = Callable[[m.Spent | m.NewJudgement], None]
 
 _SECONDS_OF_GRACE = 15
 _RAISED = {"input": InputError, "pause": RunPaused, "crash": RuntimeError}
@@ -33,7 +33,7 @@ class Remote:
         self.load = 0  # attempts that it is running or grading
         self.is_reserved = False  # for one attempt alone
         self.has_worked = self.is_gone = False
-        self.status = m.Status([], 0)
+        self.status = m.Heartbeat([], 0)
         self.is_frozen = False
         self._silence, self._longest_attempt = 0.0, math.inf
         self._tickets = itertools.count()
@@ -81,7 +81,7 @@ class Remote:
                 report = decode(line)
                 if isinstance(report, m.Ready):
                     self._longest_attempt = report.longest_attempt or math.inf
-                if isinstance(report, m.Status):
+                if isinstance(report, m.Heartbeat):
                     self.status = report
                 elif isinstance(report, m.Logged):
                     logger.log(report.level, "%s (%s)", report.text, self.link.name, extra={"attempt": None})
@@ -89,7 +89,7 @@ class Remote:
                     yield report
                 elif report.ticket in self._open:
                     future, listener = self._open[report.ticket]
-                    if isinstance(report, m.Spent | m.Judged):
+                    if isinstance(report, m.Spent | m.NewJudgement):
                         listener(report)
                     elif not future.done():
                         future.set_result(report)

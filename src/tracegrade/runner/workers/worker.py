@@ -154,7 +154,7 @@ class _Worker:
             elif isinstance(order, m.GradeAttempt):
                 trace = order.trace or self._ungraded.pop(order.slot)
                 grade = await executor.grade(
-                    order.slot, trace, order.earlier, lambda judgement: self.send(m.Judged(ticket, judgement))
+                    order.slot, trace, order.earlier, lambda judgement: self.send(m.NewJudgement(ticket, judgement))
                 )
                 self.send(m.Done(ticket, grade=grade, pause=str(executor.pause) if executor.pause else None))
             else:
@@ -173,8 +173,8 @@ class _Worker:
             self._preflight_passed = True
             self.send(m.PreflightPassed())
 
-    def _status(self) -> m.Status:
-        return m.Status(list(self._executor.notes), self._longest_stall)
+    def _status(self) -> m.Heartbeat:
+        return m.Heartbeat(list(self._executor.notes), self._longest_stall)
 
     async def _report_regularly(self) -> None:
         while True:

@@ -168,6 +168,7 @@ def test_the_same_command_finishes_a_recording_without_repeating_attempts(record
         ('{"due": "2031-03-04T10:00:00"}', ["Due on March 4, 2031."], "4 March 2031", "March 5, 2031"),
         ('{"age_days": 44, "total": 9.5}', ["At 44 days old it is worth 9.50."], "9.5, after 45 days", "44 days"),
         ('{"tier": "gold", "points": 70}', ["Gold, 70 points.", "You are gold."], "Gold tier.", "Silver, 70 points."),
+        ('{"item_id": "5512", "price": 8.25}', ["Item 5512 costs 8.25."], "It costs $8.25.", "5512 costs 9."),
         ("{}", ["Sorry, returns end after 14 days."], "We can't: the limit is 14 days.", "Sorry, I can't do returns."),
         ("The flight is delayed.", ["Your flight is delayed."], "Delayed, I fear.", "Your flight is on time."),
     ],
@@ -182,7 +183,9 @@ def test_says_accepts_other_wording_and_not_other_facts(result, replies, right, 
             else any_of(*spec["$any_of"])
         )
 
-    says = list(map(matcher, says_of([Answer(each, "And B7?", [(result, None)], "", {"return"}) for each in replies])))
+    says = list(
+        map(matcher, says_of([Answer([each], "And B7?", [(result, None)], "", {"return"}) for each in replies]))
+    )
     assert [all(is_said(each, text) for each in says) for text in (right, wrong, "And B7? Done.")] == [
         True,
         False,

@@ -276,8 +276,8 @@ class OutcomeFinder:
         ]
         topics = {word.removesuffix("s") for name in self._tools for word in words_of(name)}
         # A stand-in is no fact to ask for: the real value may come from the agent's prompt or a tool's code.
-        reply = re.sub(r"<(email|phone|card|key)>", "", self._redactor.masked("\n".join(replies_of(trace))))
-        return Answer(reply, "\n".join(texts("user")), results, "\n".join(prompts), topics)
+        replies = [re.sub(r"<(email|phone|card|key)>", "", each) for each in self._redactor.masked(replies_of(trace))]
+        return Answer(replies, "\n".join(texts("user")), results, "\n".join(prompts), topics)
 
 
 def calls_of(trace: Trace, *, is_app: bool) -> list[Call]:

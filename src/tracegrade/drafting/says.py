@@ -43,7 +43,9 @@ _SYNONYMS = (
     ("out of stock", "sold out"),
 )
 _MOVES_WITH_THE_CLOCK = frozenset({"age", "ago", "elapsed", "since", "until", "overdue", "now", "today", "timestamp"})
-_PERSONAL = frozenset({"name", "username", "email", "phone", "address", "street", "city", "zip"})
+_IDENTIFYING = frozenset(
+    {"id", "ids", "four", "sku", "name", "username", "email", "phone", "address", "street", "city", "zip"}
+)
 _STATUS = frozenset({"status", "state", "stage"})
 _FIGURE = re.compile(rf"{ISO_DATE}|(?<![\w.:-])\d+(?:,\d{{3}})*(?:\.\d+)?(?![\w:-])|\b[A-Z]+-?\d[\w-]*")
 _MOST_FACTS = 3
@@ -55,11 +57,19 @@ _LONGEST_FACT = 4  # words; a longer text is put in other words
 class Answer:
     """What one attempt told the user, and where that may have come from."""
 
-    reply: str
+    replies: Sequence[str]  # one for each turn
     asked: str  # the user's messages: to repeat them shows nothing
     results: Sequence[tuple[str, str | None]]  # of each call, as recorded and, if comparable, as replayed
     instructions: str
     topics: Collection[str]  # the words in the tools' names, which any reply on the subject may hold
+
+    @property
+    def refusal(self) -> str:
+        """From the sentence that refuses, to the end of its reply. The last reply may be only a goodbye."""
+        for reply in self.replies[-2:]:
+            if found := _REFUSES.search(reply):
+                return re.split(r"[.!?]\s|\n", reply[: found.start()])[-1] + reply[found.start() :]
+        return ""
 
 
 def says_of(answers: Sequence[Answer]) -> list[Any]:
@@ -67,15 +77,17 @@ def says_of(answers: Sequence[Answer]) -> list[Any]:
     first = answers[0]
 
     def is_told(fact: Any) -> bool:
-        return all(is_said(fact, each.reply) for each in answers) and not is_said(fact, first.asked)
+        return all(any(is_said(fact, text) for text in each.replies) for each in answers) and not is_said(
+            fact, first.asked
+        )
 
     ranked = sorted(((rank, fact) for rank, fact in _facts(first) if is_told(fact)), key=lambda each: each[0])
-    facts = list(dict.fromkeys(fact for rank, fact in ranked if rank < 2 or rank == ranked[0][0] < 3))
+    facts = list(dict.fromkeys(fact for rank, fact in ranked if rank == ranked[0][0]))
     # Agreeing trials show which facts are essential. One reply does not, so less is asked.
     facts = facts[: _MOST_FACTS if len(answers) > 1 else _MOST_FACTS - 1]
-    if all(_REFUSES.search(each.reply) for each in answers):
-        words = [word for word in _content_words(first.reply) if word.removesuffix("s") not in first.topics]
-        reasons = [each for each in (*_figures(first.reply), *words) if is_told(each)]
+    if all(each.refusal for each in answers):
+        words = [word for word in _content_words(first.refusal) if word.removesuffix("s") not in first.topics]
+        reasons = [each for each in (*_figures(first.refusal), *words) if is_told(each)]
         grounds = [_any_of([fact]) for fact in facts[:1]] or [_any_of(reasons[:_MOST_REASONS])] * bool(reasons)
         return [{"$regex": REFUSAL}, *grounds] if grounds else []
     if not facts:  # of a text, such as a sub-agent's report, the last word is the likeliest to be its point
@@ -86,7 +98,7 @@ def says_of(answers: Sequence[Answer]) -> list[Any]:
 
 
 def _facts(answer: Answer) -> Iterator[tuple[int, Any]]:
-    """Values in the tools' results, the latest first. Ranks: 0 a figure or a status, 1 a word, 2 a person's details."""
+    """Values in the tools' results, the latest first. Ranks: 0 a figure or status, 1 a word, 2 an id or a name."""
     now = Period(time.time() - DAY, time.time())
     for recorded, replayed in reversed(answer.results):
         again = None if replayed is None else set(_values(_parsed(replayed), ""))
@@ -96,7 +108,7 @@ def _facts(answer: Answer) -> Iterator[tuple[int, Any]]:
                 continue
             if (again is None or (field, value) in again) and value not in (0, 1) and not is_now(str(value), now):
                 is_figure = is_number(value) or bool(_FIGURE.fullmatch(value))
-                yield 2 if names & _PERSONAL else 0 if is_figure or names & _STATUS else 1, value
+                yield 2 if names & _IDENTIFYING else 0 if is_figure or names & _STATUS else 1, value
 
 
 def _values(value: Any, field: str) -> Iterator[tuple[str, Any]]:

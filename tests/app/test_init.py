@@ -114,3 +114,8 @@ def test_an_apps_suite_runs_under_pytest(tmp_path, model):
     )
     printed = shell("! pytest -q -p no:cacheprovider test_app.py", tmp_path)
     assert "1 failed, 1 passed" in printed and "/orders/A1/refunded" in printed
+
+
+def test_a_service_is_not_named_like_a_table(tmp_path):
+    written(tmp_path, {"a.py": 'import os\nos.environ["CARDS_URL"]', "schema.sql": "CREATE TABLE cards (id);"})
+    assert 'Service("cards_api")' in (tmp_path / "evals" / "evals.py").read_text()

@@ -56,3 +56,19 @@ def test_a_row_is_named_by_a_readable_unique_column():
     start, final = (State.of({"orders": orders, "refunds": rows}) for rows in ({}, {new: {"order_id": second}}))
     pointers = [f"/orders/{first}/total", f"/refunds/{new}", "/orders", f"/orders/{new}"]
     assert [row_name(each, start, final) for each in pointers] == ["orders A1", "refunds of orders A2", None, None]
+
+
+PARTS = "".join(f'--x\r\nContent-Disposition: form-data; name="to"\r\n\r\n{to}\r\n' for to in ("é", "b")) + "--x--\r\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("application/x-www-form-urlencoded", "to=%C3%A9&to=b"),
+        ("application/x-www-form-urlencoded", '{"to": ["é", "b"]}'),
+        ("multipart/form-data; boundary=x", PARTS),
+    ],
+)
+def test_every_field_of_a_body_is_recorded(kind, body):
+    [recorded], *_ = ask(Service("mail"), "POST /send", body.encode(), **{"Content-Type": kind})
+    assert recorded["body"] == {"to": ["é", "b"]}

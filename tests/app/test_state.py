@@ -1,6 +1,7 @@
 """What an app keeps in its databases and its memory, and when it writes."""
 
 import asyncio
+import contextlib
 import datetime
 import sqlite3
 
@@ -332,3 +333,51 @@ def test_text_that_a_model_drafts_inside_a_tool_may_differ(tmp_path, model, out)
     """
     tasks = Task("right", plan(ACT), reference=[ACT]), Task("wrong", plan(call("other")), reference=[ACT])
     assert statuses(small_app(tmp_path, source, database=True), out, *tasks) == {"right": "passed", "wrong": "failed"}
+
+
+def test_what_an_import_reads_comes_from_the_tasks_own_state(tmp_path, model, out):
+    source = f"""{SQL}
+        OWNER = sql("SELECT owner FROM orders WHERE number = 'A1'")[0][0]
+        def act():
+            return OWNER
+    """
+    tasks = [
+        Task(name, plan(ACT), state=state, says="done")
+        for name, state in {"a": {"/orders/A1/owner": "cy"}, "b": None, "c": {"/orders/A1/owner": "di"}}.items()
+    ]
+    found = attempts(small_app(tmp_path, source, database=True), out, *tasks)
+    assert [each.trace.calls[0].result for each in found] == ['"cy"', '"ana"', '"di"']
+
+
+def test_a_database_whose_path_is_in_the_code_is_swapped_for_the_copy(tmp_path, model, out):
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
+        connection.executescript(SCHEMA)
+    before = (tmp_path / "shop.db").read_bytes()
+    source = """
+        def act():
+            sqlite3.connect("shop.db", isolation_level=None).execute("DELETE FROM orders WHERE number = 'A1'")
+    """
+    app = small_app(tmp_path, source, database="shop.db", env={"DB": None})
+    tasks = Task("right", plan(ACT), reference=[ACT]), Task("wrong", plan(ACT), reference=[])
+    assert statuses(app, out, *tasks) == {"right": "passed", "wrong": "failed"}
+    assert (tmp_path / "shop.db").read_bytes() == before
+
+
+def test_a_reference_that_needs_more_than_an_empty_reply_says_so(tmp_path, out):
+    source = """
+        import json, urllib.request
+        def act():
+            return {"error": "no sid"} if not json.load(urllib.request.urlopen(os.environ["SMS"] + "/send", b"")) else 1
+    """
+    app = small_app(tmp_path, source, services=[Service("sms")], env={"SMS": "{sms}"})
+    with pytest.raises(InputError, match=r'no sid.*sms answered with an empty object.*replies=\{"POST /send"'):
+        attempts(app, out, Task("t", "Hi", reference=[ACT]))
+
+
+def test_prose_that_is_compared_word_for_word_gets_a_note(tmp_path, model, out):
+    ask, made, wanted = (
+        call("transfer_to_billing"),
+        *(call("refund", number="A1", amount=5, reason=reason) for reason in ("it came in pieces", "broken")),
+    )
+    attempts(shop(tmp_path, free_text=[]), out, Task("t", plan(ask, made), reference=[ask, wanted]))
+    assert 'add free_text=["refund.reason"]' in " ".join(tracegrade.summarize(out)["notes"])

@@ -183,6 +183,7 @@ class _AppAgentSession(AgentSession):
         session = recorder.session
         assert isinstance(session, AppSession)
         session.is_live = True
+        self._reference = (session.task and session.task.reference) or ()
         self._agent, self._recorder, self._trace = agent, recorder, recorder.trace
         self._running = agent.app.running(session.start, self._answer)
         self._running.injector = Injector(list(map(as_fault, recorder.trace.faults)), [])
@@ -216,6 +217,7 @@ class _AppAgentSession(AgentSession):
             self._end_turn(await self._running.stop(), (error, "The attempt ended before this call was answered."))
         except InfrastructureError as problem:
             self._trace.ending, self._trace.error = "infrastructure_error", str(problem)
+        self._agent.app.note_wording(self._reference, self._trace.calls)
         if not self._has_asked and self._trace.ending in ("finished", "agent_error", "max_seconds"):
             why = f" ({self._trace.error})" if self._trace.error else ""
             self._trace.ending, self._trace.error = "setup_error", f"{App.NO_MODEL}{why}"

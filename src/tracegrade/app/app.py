@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from .._util.secrets import REDACTED, is_secret_name, remember_settings
-from .._util.values import join_pointer, split_pointer
+from .._util.values import join_pointer, scalars, split_pointer
 from ..agents.sources import sources_of_command, sources_of_file
 from ..environments.base import BaseEnvironment, Session
 from ..environments.sql.environment import SQLEnvironment
@@ -26,6 +26,7 @@ from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InputError
 from ..grading.tool_schemas import ToolSchemas
+from ..suite.calls import ReferenceCall
 from ..suite.suite import Suite, suggestion
 from ..suite.task import listed, texts
 from ..trace import Call, ToolInfo
@@ -117,7 +118,9 @@ class App(BaseEnvironment):
         self._free_text = texts("free_text", free_text)
         self._env = {name: str(value) for name, value in (env or {}).items() if value is not None}
         remember_settings(self._env)
-        self._check_placeholders()
+        file = database and folder / os.fspath(database).removeprefix("sqlite:///")
+        file = file.resolve() if file and file.suffix != ".sql" and file.is_file() else None
+        self._check_placeholders(is_path_in_code=bool(entry and file and _is_in_code(file.name, folder)))
         words = None if command is None else _command(command)
         self.label = entry or shlex.join(Path(word).name for word in words or ())
         if now and words and not _HAS_CLOCK.fullmatch(Path(words[0]).name):
@@ -139,6 +142,7 @@ class App(BaseEnvironment):
                 now=now.timestamp() if now else None,
                 env=self._env,
                 database=self.database,
+                database_file=file,
                 files=self._files.root if self._files else None,
                 services=[service.name for service in self.services],
             )
@@ -161,6 +165,9 @@ class App(BaseEnvironment):
         return (*self._notes, *self._logs.notes)
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
+        if overrides and not self._launch.preloads.starts_differ:
+            self._launch.preloads.starts_differ = True
+            self.close()
         if not self._is_set_up:
             if await adopt_set_up(self, await self._start_state(None)):
                 self._base = None
@@ -238,6 +245,18 @@ class App(BaseEnvironment):
         if process.code and is_scripted:  # a run's configuration is fixed before its first attempt
             self._settings["code"] = process.code
 
+    def note_wording(self, reference: Sequence[ReferenceCall], calls: Sequence[Call]) -> None:
+        """Suggest `free_text` for prose that a call stores, and that is not the reference's."""
+        for call in (call for call in calls if call.changes and call.tool in self.tools):
+            written = [each.arguments for each in reference if each.tool == call.tool]
+            stored = [each for each in scalars([change.after for change in call.changes or ()]) if type(each) is str]
+            for name, value in call.arguments.items():
+                is_prose = isinstance(value, str) and len(value.split()) > 2 and any(value in each for each in stored)
+                is_other = written and all(isinstance(each.get(name), str) and each[name] != value for each in written)
+                if is_prose and is_other and name not in self.tools[call.tool].info.free_text:
+                    advice = f'If its wording does not matter, add free_text=["{call.tool}.{name}"] to the App.'
+                    self._notes[f"The {name} of {call.tool} is compared word for word. {advice}"] = None
+
     def learn_tools(self, request: ModelRequest) -> None:
         for name, schema in request.tools.items():
             if name not in self.tools and not is_output_tool(name):
@@ -265,14 +284,14 @@ class App(BaseEnvironment):
         info = ToolInfo(free_text=free_text, replies_vary=True)
         return Tool(name, schema["function"].get("description", ""), parameters, info, bind, _in_the_app, defaults)
 
-    def _check_placeholders(self) -> None:
+    def _check_placeholders(self, *, is_path_in_code: bool) -> None:
         names = self._parts
         if len(set(names)) < len(names):
             raise InputError("two services have the same name")
         needed = [*names, *["database"] * bool(self.database)]
         used = {name for value in self._env.values() for name in PLACEHOLDER.findall(value)}
         used |= {"database"} if DATABASE_NAME in used else set()
-        if unused := [name for name in needed if name not in used]:
+        if unused := [name for name in needed if name not in used and not (name == "database" and is_path_in_code)]:
             typo = next(iter(used - {*needed, MODEL, TMP, DATABASE_NAME}), None)
             raise InputError(
                 f"env names {{{typo}}}, which is unknown{suggestion(typo, needed)}"
@@ -286,6 +305,18 @@ class App(BaseEnvironment):
 
 def _in_the_app() -> None:
     """Stands for the code of an app's tool, which only the app can run."""
+
+
+def _is_in_code(name: str, folder: Path) -> bool:
+    """Whether Python source in a folder names a file, other than in `database=`. The guard then swaps in the copy."""
+    pattern = re.compile(rb"(?m)^(?!.*\bdatabase=(?<!connect\(database=)).*" + re.escape(name.encode()))
+    for root, folders, files in os.walk(folder):
+        folders[:] = [each for each in folders if each[0] != "." and each not in ("site-packages", "node_modules")]
+        for file in (file for file in files if file.endswith(".py")):
+            with contextlib.suppress(OSError):
+                if pattern.search(Path(root, file).read_bytes()):
+                    return True
+    return False
 
 
 def _top(key: Any) -> Any:

@@ -80,7 +80,7 @@ def main() -> None:
         import_libraries(**libraries)
     else:
         entry = import_app(channel, settings)
-    if obstacle := obstacle_to_forking(channel):
+    if obstacle := obstacle_to_forking(channel, starts_differ=settings["starts_differ"] and bool(entry)):
         entry = entry or import_app(channel, settings)
         channel.send(obstacle=obstacle, code=code_digest(), libraries=libraries_loaded(settings["module"]))
         serve(channel, entry, None)
@@ -277,9 +277,11 @@ def code_digest() -> str:
     return digest.hexdigest()[:16]
 
 
-def obstacle_to_forking(channel: Channel) -> str | None:
+def obstacle_to_forking(channel: Channel, *, starts_differ: bool) -> str | None:
     if sys.platform != "linux":
         return "forking is only safe on Linux"
+    if starts_differ and sys.modules["tracegrade_guard"].SEEN:
+        return "its import reads the state, which differs between tasks"
     if engine := getattr(sys.modules.get("sqlalchemy.engine"), "Engine", None):
         for each in gc.get_objects():
             if type(each) is engine and each.url.database not in (None, "", ":memory:"):

@@ -70,6 +70,7 @@ class Launch:
     now: float | None
     env: Mapping[str, str]
     database: SQLEnvironment | None
+    database_file: Path | None
     files: Path | None
     services: list[str]
     preloads: Preloads = field(default_factory=Preloads)
@@ -202,6 +203,9 @@ class Instance:
         places = self.database.places if self.database else []
         own = [self._report, self.private.path, *self.private.linked, *([self.files.path] if self.files else [])]
         originals = [(launch.folder / name).resolve() for name in launch.private]
+        copies = {str(original): str(self.private.add_database(original)) for original in originals}
+        if self.database and launch.database_file:  # for an app whose code holds the path
+            copies[str(launch.database_file)] = self.database.address
         direct = ["127.0.0.1", "localhost", *(host for host, _ in allowed if ":" not in host)]
         proxies = dict.fromkeys(("http_proxy", "https_proxy"), proxy) | {"no_proxy": ",".join(direct)}
         return {
@@ -210,7 +214,8 @@ class Instance:
             "paths": [*map(str, own), *allowed_paths, *(path for path, port in places if port is None)],
             "allowed_paths": allowed_paths,
             "database": self.database and self.database.name,
-            "private": {str(original): str(self.private.add_database(original)) for original in originals},
+            "files": self.files and str(self.files.path),
+            "private": copies,
             "for_children": proxies | {name.upper(): value for name, value in proxies.items()},
             "folder": str(launch.folder),
             "report": str(self._report),

@@ -76,6 +76,7 @@ class Preloads:
     lazy: dict[str, None] = field(default_factory=dict)  # modules and models that attempts had to load
     libraries: dict[str, Any] | None = None  # of an app that cannot be forked once it is imported
     obstacle: str | None = None  # why it cannot
+    starts_differ: bool = False  # so that what an import reads of one task's state must not serve another
 
 
 class PythonProcess(AppProcess):
@@ -131,7 +132,9 @@ class PythonProcess(AppProcess):
         self.close()
         self._spawn()
         libraries = self._libraries or self._preloads.libraries
-        await self._send(settings={**self._settings, "libraries": libraries})
+        await self._send(
+            settings={**self._settings, "libraries": libraries, "starts_differ": self._preloads.starts_differ}
+        )
         message = await self._imported()
         self._can_fork = message["obstacle"] is None
         self.obstacle = message["obstacle"] or (self._preloads.obstacle if libraries else None)

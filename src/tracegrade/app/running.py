@@ -20,7 +20,7 @@ from .folder import FILES
 from .instance import MODEL, Instance, Instances
 from .logs import Logs, SharedLogs
 from .protocols import ApiPath, ModelRequest, new_id, read_path
-from .services import Service, ServiceRequest
+from .services import Service, ServiceRequest, fields_of
 from .tracker import AgentRun, Tracker
 
 ModelHandler = Callable[[web.BaseRequest, ApiPath, bytes], Awaitable[web.Response]]
@@ -53,6 +53,7 @@ class RunningApp:
         self.logs = list(logs.ignored)  # what is written there is no call's doing, or a look-up would be a write
         self._shared_logs = SharedLogs(logs, start, self.tracker.running_tools)
         self.records_logs = True
+        self.blank_reply: str | None = None  # advice on the latest one, in case the app cannot work with it
         # A fault of the suite's or ours that the app met. It may swallow the error reply, so it is kept here.
         self.fault: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
@@ -174,7 +175,8 @@ class RunningApp:
             return refusal(400, str(error))
 
     async def _answer_service(self, service: Service, request: web.BaseRequest, body: bytes) -> web.Response:
-        sent = ServiceRequest(request.method, request.rel_url.raw_path, dict(request.query), request.headers, body)
+        query = fields_of(request.query.items())
+        sent = ServiceRequest(request.method, request.rel_url.raw_path, query, request.headers, body)
         if (fault := self.injector.due(service.name, after_running=False)) is None:
             async with self._serving:
                 before = self._service_state
@@ -184,5 +186,10 @@ class RunningApp:
         if fault:
             self.tracker.on_fault(fault)
             return web.json_response({"error": _FAULTS[fault].phrase}, status=_FAULTS[fault])
+        if service.is_blank:
+            self.blank_reply = (
+                f"the service {service.name} answered with an empty object. If the app needs more, add "
+                f'replies={{"{sent.method} {sent.path}": ...}} to it; a part that varies is written {{name}}'
+            )
         reply = reply_of(value, [])
         return web.Response(status=status, text=reply.text, content_type="application/json" if reply.is_json else None)

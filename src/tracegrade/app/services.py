@@ -1,11 +1,12 @@
 """Stand-ins for the outside APIs that an app calls."""
 
 import contextlib
+import email
 import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -31,7 +32,7 @@ class ServiceRequest:
 
     method: str
     path: str
-    query: dict[str, str]
+    query: dict[str, Any]
     headers: Mapping[str, str]
     body: bytes
 
@@ -41,9 +42,24 @@ class ServiceRequest:
         return decode(self.body)
 
     @property
-    def form(self) -> dict[str, str]:
-        """The fields of a URL-encoded body."""
-        return dict(parse_qsl(self.body.decode(errors="replace"), keep_blank_values=True))
+    def form(self) -> dict[str, Any]:
+        """The fields of a URL-encoded or multipart body, as text. One that is repeated is a list, as in `query`."""
+        kind = self.headers.get("Content-Type", "")
+        if not kind.startswith("multipart/"):
+            return fields_of(parse_qsl(self.body.decode(errors="replace"), keep_blank_values=True))
+        message = email.message_from_bytes(f"Content-Type: {kind}\r\n\r\n".encode() + self.body)
+        return fields_of(
+            (str(part.get_param("name", "", "content-disposition")), content.decode(errors="replace"))
+            for part in message.walk()
+            if isinstance(content := part.get_payload(decode=True), bytes)
+        )
+
+
+def fields_of(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    values: dict[str, list[str]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(value)
+    return {name: each if len(each) > 1 else each[0] for name, each in values.items()}
 
 
 class _Route(NamedTuple):
@@ -101,6 +117,11 @@ class Service:
         return register
 
     @property
+    def is_blank(self) -> bool:
+        """Whether it has nothing to answer with but an empty object."""
+        return not (self._routes or self._examples)
+
+    @property
     def start(self) -> dict[str, Any]:
         return {"requests": [], **self._state} if self._has_replies or not self._routes else self._state
 
@@ -143,7 +164,7 @@ class Service:
         for route in itertools.chain(*routes):
             if route.method == request.method and (found := route.pattern.fullmatch(request.path)):
                 return route.function, {name: unquote(value) for name, value in found.groupdict().items()}
-        if not (self._routes or self._examples) and request.method not in _READS:
+        if self.is_blank and request.method not in _READS:
             return _recording({}), {}
         asked = f"{request.method} {request.path}"
         raise InfrastructureError(
@@ -188,8 +209,9 @@ def _schema_example(document: Document, given: Any, within: tuple[str, ...]) -> 
 def _recording(reply: Any) -> Callable[..., Any]:
     async def handler(state: Any, request: ServiceRequest, /, **_: str) -> Any:
         if request.method not in _READS:
-            is_form = "urlencoded" in request.headers.get("Content-Type", "")
-            body = request.form if is_form else request.json
+            # urllib and curl call any body URL-encoded, JSON too.
+            is_form = re.search("urlencoded|form-data", request.headers.get("Content-Type", ""))
+            body = request.form if is_form and not isinstance(request.json, dict | list) else request.json
             body = request.body.decode(errors="replace") if body is None else body
             query = {"query": request.query} if request.query else {}
             state["requests"].append({"method": request.method, "path": request.path, **query, "body": body})

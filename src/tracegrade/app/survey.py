@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from .._util.values import Tokens
+from .._util.values import Tokens, shorten
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError
 from ..grading.solutions import filled_in, runnable
@@ -48,6 +48,11 @@ class _Probe(AppSession):
     @property
     def offered(self) -> set[str]:
         return self._offered
+
+    def take_blank_reply(self) -> str | None:
+        assert self._running
+        advice, self._running.blank_reply = self._running.blank_reply, None
+        return advice
 
     def _keep_unowned(self, changes: list[Change], latest: Call | None = None, *, is_last: bool = False) -> None:
         self.outside += changes
@@ -121,6 +126,10 @@ class Survey:
                 for step in task.reference or ():
                     with contextlib.suppress(ValueError):  # which the reference's own run reports
                         await self._make(probe, calls, *runnable([filled_in(step, calls)]))
+                    advice = probe.take_blank_reply()
+                    if advice and calls[-1].error and not step.error_expected:
+                        error = shorten(calls[-1].result or "", 200)
+                        raise located(task, f"its reference's {step.tool} meets an error, {error}, after {advice}")
 
     async def _try(self, tool: str) -> None:
         """With the arguments that references give to other tools, where their names match."""

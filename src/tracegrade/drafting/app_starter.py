@@ -1,10 +1,12 @@
 """Writes the first evals.py and entry point for an app, from what a scan of its source found."""
 
 import ast
+import contextlib
 import json
 import keyword
 import os
 import re
+import sqlite3
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -106,6 +108,7 @@ class _Settings:
 
     def __init__(self, found: Findings, folder: Path) -> None:
         self._file = _quoted(_relative(found.databases[0], folder)) if found.databases else ""
+        self._tables = _table_names(found.databases[0]) if found.databases else set()
         self.database = ""
         self.services: list[str] = []
         self.remarks: list[str] = []
@@ -117,8 +120,11 @@ class _Settings:
                 self.env.append(line if value else f"# {line}, optional")
         if self._file and not self.database:
             self.database = self._file
-            self.env.append('"DATABASE_PATH": "{database}",  # the app does not read this: pass it on in entry.py')
-            self.remarks.append("No variable names the database: in entry.py, point the app at DATABASE_PATH.")
+            self.env.append('"DATABASE_PATH": "{database}",  # the app does not read this')
+            self.remarks.append(
+                "No variable names the database. A Python app that opens that SQLite file gets the copy in its place; "
+                "point any other at DATABASE_PATH in the entry file."
+            )
 
     def _value(self, variable: Variable) -> str | None:
         name, sample = variable.name.upper(), variable.default or variable.example
@@ -138,7 +144,8 @@ class _Settings:
             return '"{model_url}"' if re.search("ANTHROPIC|CLAUDE|AZURE", name) else '"{model_url}/v1"'
         if is_address:
             service = re.sub(r"(_(api|base|url|uri|endpoint|service))+$", "", name.lower())
-            while keyword.iskeyword(service) or service in (*self.services, "app", "suite", "call", "files", "todo"):
+            taken = (*self.services, *self._tables, "app", "suite", "call", "files", "todo")
+            while keyword.iskeyword(service) or service in taken:
                 service += "_api"
             self.services.append(service := service if service.isidentifier() else f"api_{len(self.services)}")
             version = re.search(r"://[^/]*((/api|/v\d+)+)/?$", sample)
@@ -158,6 +165,16 @@ class _Settings:
         is_url = scheme or (variable.name.endswith(("URL", "URI")) and not (variable.default or variable.example))
         driver = scheme if re.fullmatch(r"sqlite\+\w+", scheme) else "sqlite"
         return f'"{driver}:///{{database}}"' if is_url else '"{database}"'
+
+
+def _table_names(database: Path) -> set[str]:
+    """A service cannot have a table's name. Opened as immutable, the file gets no journal beside it."""
+    with contextlib.suppress(OSError, sqlite3.Error):
+        if database.suffix == ".sql":
+            return set(re.findall(r"(?i)TABLE\s+(?:IF NOT EXISTS\s+)?\W?(\w+)", database.read_text(errors="replace")))
+        with contextlib.closing(sqlite3.connect(f"{database.resolve().as_uri()}?immutable=1", uri=True)) as connection:
+            return {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    return set()
 
 
 def _evals(name: str, services: list[str], options: list[str], context: str) -> str:

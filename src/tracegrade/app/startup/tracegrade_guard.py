@@ -27,6 +27,9 @@ _DEVICE = re.compile(r"/(dev|proc)/")
 _DOTENV = re.compile(r"(^|/)\.env(\.(?!py$)[\w.-]+)?$|\.env$")
 _OTHER_DATABASE = re.compile(r"\s*(?:ATTACH\s+(?:DATABASE\s+)?|VACUUM\s[^']*)(['\"])(.+?)\1", re.IGNORECASE)
 _LOOPBACK = ("localhost", "::1", "0.0.0.0", "")
+_QUERY = re.compile(r"\s*(SELECT|WITH)\b(?!.*\bsqlite_)(?=.*\bFROM\b)", re.IGNORECASE | re.DOTALL)
+
+SEEN: set[str] = set()  # "read" once this process may have read the state
 
 
 class Guard:
@@ -99,6 +102,7 @@ class Guard:
             self._stop("connect to", _address(name, port))
 
     def _check_connection(self, _: Any, address: Any) -> None:
+        SEEN.add("read")
         if isinstance(address, tuple):
             if not (_is_among(self._allowed, *address[:2]) or _is_among(self._own, *address[:2])):
                 self._stop("connect to", _address(_host(address[0]), address[1]))
@@ -131,6 +135,7 @@ class Guard:
     # PostgreSQL, where the server that holds the copy holds the original too
 
     def _check_postgres(self, host: str, port: int, database: str) -> None:
+        SEEN.add("read")
         if host.startswith("/"):
             is_allowed, is_own = self._is_named(host, "allowed_paths"), self._is_named(host)
         else:
@@ -189,12 +194,16 @@ class Guard:
         return connection
 
     def _check_statement(self, sql: str) -> None:
+        if not SEEN and _QUERY.match(sql):
+            SEEN.add("read")
         if found := _OTHER_DATABASE.match(sql):
             self._check_sqlite(found[2])
 
     def _check_open(self, name: Any, _: Any, flags: int) -> None:
         if flags & (os.O_WRONLY | os.O_RDWR):
             self._check_change("write", name)
+        elif (files := self._settings["files"]) and str(name).startswith(files):
+            SEEN.add("read")
 
     def _check_change(self, action: str, name: Any, *, follows_link: bool = True) -> None:
         if isinstance(name, int) or _DEVICE.match(os.path.normpath(given := Path(os.fsdecode(name)).absolute())):

@@ -237,7 +237,7 @@ def _compare_traffic(run: Run, runners: Sequence[TaskRunner], users: _Reach) -> 
         examples.setdefault(names, attempt.trace.task)
     reads = {name for name, info in runners[0].key.guide.tools.items() if info.kind == "read"}
     own = {
-        _names(each.reference, [step.meets_error for step in each.key.guide.reference])
+        _as_logged(_names(each.reference, [step.meets_error for step in each.key.guide.reference]), each, users)
         for each in runners
         if each.key.guide.reference is not None
     }
@@ -251,6 +251,21 @@ def _compare_traffic(run: Run, runners: Sequence[TaskRunner], users: _Reach) -> 
             {"calls": [*names], "conversations": times, "example": examples[names]} for names, times in missed
         ],
     }
+
+
+def _as_logged(names: tuple[str, ...], runner: TaskRunner, users: _Reach) -> tuple[str, ...]:
+    """Without the calls that follow a sub-agent's and are nowhere in the traffic, since many logs leave those out."""
+    environment, kept, is_inside = runner.suite.environment, [], False
+    for name in names:
+        tool = name.partition(" ")[0]
+        if not (is_inside and tool not in users.tools):
+            kept.append(name)
+            known = environment.tools.get(tool) if environment.is_app else None
+            fields = [*known.parameters.get("properties", ())] if known else []
+            is_inside = bool(
+                known and len(fields) == 1 and fields[0] in known.info.free_text and known.info.kind != "write"
+            )
+    return tuple(kept)
 
 
 def _covers(task: tuple[str, ...], traffic: tuple[str, ...], reads: set[str]) -> bool:

@@ -381,3 +381,24 @@ def test_prose_that_is_compared_word_for_word_gets_a_note(tmp_path, model, out):
     )
     attempts(shop(tmp_path, free_text=[]), out, Task("t", plan(ask, made), reference=[ask, wanted]))
     assert 'add free_text=["refund.reason"]' in " ".join(tracegrade.summarize(out)["notes"])
+
+
+def test_a_write_to_a_table_that_is_left_out_is_no_pass(tmp_path, model, out):
+    source = f"""{SQL}
+        def act():
+            sql("INSERT INTO refunds VALUES ('r', 'A1', 5, '')")
+        def get_order():
+            return 1
+        def turn(conversation):
+            sql("INSERT INTO chats VALUES ('Opened.')")
+            return converse(conversation, act, get_order)
+    """
+    look = call("get_order")
+    found = statuses(
+        small_app(tmp_path, source, database=True, tables=["orders"]),
+        out,
+        Task("right", plan(look, ACT), reference=[ACT]),
+        Task("unasked", plan(ACT), reference=[look]),
+        Task("skipped", plan(look), reference=[ACT]),
+    )
+    assert found == {"right": "passed", "unasked": "errored", "skipped": "errored"}

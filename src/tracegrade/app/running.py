@@ -139,6 +139,8 @@ class RunningApp:
         changes: list[Change] = []
         for part in (self.instance.database, self.instance.files) if self.instance else ():
             changes += await without_tool_timeout(part.changes) if part else []
+        if self.instance and self.instance.database and (tables := self.instance.database.unrecorded):
+            self.tracker.on_unrecorded(tables)
         before, self._reported = self._reported, self._service_state
         changes = self._shared_logs.filter([*changes, *before.diff(self._reported)])
         if not self.logs:

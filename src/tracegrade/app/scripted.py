@@ -163,7 +163,7 @@ class AppSession(Session):
         return await self.play(Call(tool.name, arguments), None)
 
     async def play(self, call: Call, timeout: float | None) -> Reply:
-        call.result, call.changes, self._timeout = "", [], timeout
+        call.result, call.changes, self._timeout, self.unrecorded = "", [], timeout, ()
         if self.is_live:  # a fork's edited step, which is made when the app comes to it
             return Reply("", [])
         routes = self._routes = self.app.routes.setdefault(self.task.id if self.task else "", Routes())
@@ -193,6 +193,7 @@ class AppSession(Session):
             if not turn:
                 await self._try_in_later_turns(call)
         self._played.append(call)
+        self.unrecorded = call.unrecorded
         return Reply(call.result or "", call.changes or [])
 
     async def learn_first_tools(self) -> None:

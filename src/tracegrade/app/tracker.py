@@ -134,7 +134,7 @@ class Tracker:
             if not sent_id or sent_id in self._ids:  # `Step.started_by` must name one call
                 call.id = new_id("call")
             self._ids.add(call.id)
-            call.result, call.error, call.changes = "", None, []
+            call.result, call.error, call.changes, call.unrecorded = "", None, [], ()
             self._open.append(_Pending(call, sent_id, len(self._ids), agent, request))
 
     def on_no_reply(self, agent: AgentRun) -> None:
@@ -150,6 +150,11 @@ class Tracker:
             if failure and pending.call.error == "tool_error":
                 pending.call.error = failure[0]
         self._last_writer, self._writers, self._latest, self._waiting = None, {}, {}, set()
+
+    def on_unrecorded(self, tables: Collection[str]) -> None:
+        """Tables outside the state were written to."""
+        for call in (pending.call for pending in self._running() if guessed_kind(pending.call.tool) != "read"):
+            call.unrecorded = tuple(sorted({*call.unrecorded, *tables}))
 
     def on_fault(self, kind: FaultKind) -> None:
         for pending in self._running():

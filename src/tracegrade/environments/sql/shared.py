@@ -50,6 +50,11 @@ class SharedCopy:
                 changes += [created, change]
         return changes
 
+    @property
+    def unrecorded(self) -> tuple[str, ...]:
+        """The tables outside the state that were written to, as `changes` last found."""
+        return self._session.unrecorded if self._session else ()
+
     def schema_version(self) -> object:
         return self._copy.schema_version()
 

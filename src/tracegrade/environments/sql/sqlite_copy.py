@@ -68,7 +68,7 @@ class SQLiteCopy(Copy):
         self._watched: dict[str, set[Any]] | None = None  # in a shared copy, each table's stored values as last read
         self._logged: dict[str, SQLiteTable] = {}  # and in their place, its large tables
         self._data_version = self._log_position = 0
-        self._is_new = True
+        self._is_new, self._has_shared_log = True, False
         self.written_outside = set()
         self._log_outside: set[str] = set()
         self._version_before_job = 0
@@ -185,11 +185,14 @@ class SQLiteCopy(Copy):
                 self._logged = {name: self.tables[name] for name in large if self.tables[name].key}
                 small = {name: table for name, table in self.tables.items() if name not in self._logged}
                 self._watched = {name: set(table.select(self._own)) for name, table in small.items()}
-                if self._logged:
+                self._has_shared_log = bool(self._logged or self._outside)
+                if self._has_shared_log:
                     self._install_shared_log()
 
     def _install_shared_log(self) -> None:
         triggers = "".join(map(_shared_triggers, self._logged.values()))
+        for table in self._outside.values():
+            triggers += _outside_triggers(table, "TRIGGER IF NOT EXISTS", f"INSERT INTO {_SHARED_LOG} (name) VALUES")
         self._own.executescript(
             f"PRAGMA writable_schema = ON; BEGIN; CREATE TABLE IF NOT EXISTS {_SHARED_LOG} (name, value);"
             f"DELETE FROM {_SHARED_LOG}; {triggers} COMMIT; PRAGMA writable_schema = OFF"
@@ -224,7 +227,7 @@ class SQLiteCopy(Copy):
         try:
             if self.schema_version() != self._version:
                 self._forget_altered_tables(watched)
-            if self._logged:
+            if self._has_shared_log:
                 touched |= self._read_shared_log(known)
             for name, table in self.tables.items():
                 if name in self._logged:
@@ -243,8 +246,9 @@ class SQLiteCopy(Copy):
         return touched
 
     def _forget_altered_tables(self, watched: dict[str, set[Any]]) -> None:
-        before = self.tables
+        before, outside = self.tables, self._outside
         self._describe()
+        self.written_outside |= {name for name, _ in outside.items() ^ self._outside.items()}
         sql = "SELECT tbl_name FROM sqlite_schema WHERE type = 'trigger' AND name = 'tracegrade_INSERT_' || tbl_name"
         with_triggers = {name for (name,) in self._own.execute(sql)}
         for name, table in before.items():
@@ -259,6 +263,7 @@ class SQLiteCopy(Copy):
         for position, name, value in self._own.execute(sql, [self._log_position]):
             log.setdefault(name, []).append(value)
             self._log_position = position
+        self.written_outside |= log.keys() & self._outside.keys()
         return {name: self._look_up(table, log[name], known) for name, table in self._logged.items() if name in log}
 
     def _look_up(self, table: SQLiteTable, values: list[Any], known: Mapping[str, Rows]) -> Rows:
@@ -312,10 +317,10 @@ def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _outside_triggers(table: SQLiteTable) -> str:
+def _outside_triggers(table: SQLiteTable, kind: str = "TEMP TRIGGER", report: str = "SELECT tracegrade_outside") -> str:
     return "".join(
-        f"CREATE TEMP TRIGGER {quoted(f'tracegrade_outside_{event}_{table.name}')} AFTER {event} ON {table.sql_name} "
-        f"BEGIN SELECT tracegrade_outside({_literal(table.name)}); END;"
+        f"CREATE {kind} {quoted(f'tracegrade_outside_{event}_{table.name}')} AFTER {event} ON {table.sql_name} "
+        f"BEGIN {report}({_literal(table.name)}); END;"
         for event in ("INSERT", "UPDATE", "DELETE")
     )
 

@@ -57,6 +57,7 @@ nav:
       - guides/release-loop.md
       - guides/judges.md
       - guides/importing.md
+      - guides/tickets.md
       - guides/reviewing.md
       - guides/scaling.md
       - guides/extending.md

@@ -30,7 +30,7 @@ NOT_RUN = {
     "other people's data": r"(run|--suite) (tau2|bfcl|gaia2|pinchbench|terminal-bench)|swe-bench|predictions",
     "another tool's files": r"results\.json|trajectory\.json|jobs/|\.atof\.",
 }
-RUN_ELSEWHERE = {"release-loop.md", "harbor.md", "tutorial.md", "README.md", "app.md"}
+RUN_ELSEWHERE = {"tickets.md", "release-loop.md", "harbor.md", "tutorial.md", "README.md", "app.md"}
 SUITE = blocks("docs/guides/suites.md", "python")[0]
 
 

@@ -8,7 +8,7 @@ from http.server import ThreadingHTTPServer
 
 import pytest
 from command import json_from
-from manual import ROOT
+from manual import ROOT, blocks
 
 from tracegrade import InputError, draft, evaluate
 from tracegrade.suite.yaml_files import parse_yaml
@@ -53,8 +53,8 @@ def statuses(folder, name):
 
 
 def test_recorded_tickets_hold_the_app_to_what_it_did(library):
-    command = "draft", "tickets.csv", "--suite", "evals.py", "--record", "--trials", "2", "--context", "card=Card"
-    result = json_from(*command, cwd=library)
+    command = blocks("docs/guides/tickets.md", "sh")[0].split()[1:]
+    result = json_from(*command, "--trials", "2", cwd=library)
     assert (result["tasks"], result["unscored"], result["unused_columns"]) == (3, 1, ["Agent"])
     assert result["recording"]["attempts"] == 6 and result["recording"]["cost"] > 0
     text = (library / "tasks.yaml").read_text()

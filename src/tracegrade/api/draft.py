@@ -20,6 +20,9 @@ from ..drafting.redaction import NOT_LOOKED_FOR, Redactor
 from ..drafting.task_files import ExistingFile, task_file, task_spec
 from ..drafting.tickets import drafts_of_tickets
 from ..errors import InfrastructureError, InputError
+from ..runner.config import RunConfig
+from ..runner.resolve import new_run_path, resolve
+from ..runner.run import execute_run
 from ..runner.suites import StrPath, named_suite, suite_of
 from ..store.differences import join_differences
 from ..store.new_files import create_atomically
@@ -132,6 +135,9 @@ def draft(
     redactor = Redactor(keeps_personal_data=keep_personal_data)
     finisher = Finisher(loaded, redactor, left_out)
 
+    async def execute(tasks: Suite, path: Path) -> Run:
+        return await execute_run(resolve(RunConfig(tasks, **options, out=path, resume=path.exists())))
+
     async def finish() -> tuple[list[Draft], int, Recording | None]:
         await finisher.learn(raw)
         every, recording = raw if run else merge_duplicates(raw), None
@@ -142,7 +148,7 @@ def draft(
         new = matcher.new_among(every, existing.tasks if existing else [])
         known = sum(1 + len(each.duplicates) for each in every) - sum(1 + len(each.duplicates) for each in new)
         if record and loaded and new:
-            recording = await record_tickets(every, new, loaded, out, options, left_out)
+            recording = await record_tickets(every, new, loaded, out, execute, left_out)
             await finisher.learn(new := recording.drafts)
         return await finisher.finish(new), known, recording
 
@@ -192,16 +198,15 @@ def draft(
         "replaced": redactor.counts_in([settings, *specs]),
         "not_looked_for": list(NOT_LOOKED_FOR),
         "notes": notes,
-        "recording": None
-        if recording is None
-        else RecordingResult(
-            run=str(recording.closed(out.stem)),
-            attempts=recording.attempts,
-            cost=recording.cost,
-            complete=recording.is_complete,
-        ),
+        "recording": _closed(recording, out.stem) if recording else None,
         "audit": audit(out) if loaded and not (skeletons or existing or is_app) else None,
     }
+
+
+def _closed(recording: Recording, name: str) -> RecordingResult:
+    """A complete run is renamed once its tasks are written, so that the next recording starts afresh."""
+    run = recording.run.rename(new_run_path(name, recording.run.parent)) if recording.is_complete else recording.run
+    return {"run": str(run), "attempts": recording.attempts, "cost": recording.cost, "complete": recording.is_complete}
 
 
 @contextlib.contextmanager

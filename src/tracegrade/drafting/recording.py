@@ -1,16 +1,13 @@
 """Runs the agent on tickets, so that what it does can be drafted as their goals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._util.values import digest, shorten
 from ..errors import InputError
-from ..runner.config import RunConfig
-from ..runner.resolve import new_run_path, resolve
-from ..runner.run import execute_run
-from ..store.run import Run, read_tasks
+from ..store.run import Run, read_info, read_tasks
 from ..suite.loading import LoadedEnvironment
 from ..suite.suite import Suite
 from ..trace import ERRORED_ENDINGS, Trace, total_usage
@@ -27,20 +24,16 @@ class Recording(NamedTuple):
     cost: float | None
     is_complete: bool
 
-    def closed(self, name: str) -> Path:
-        """Rename a complete run, once its tasks are written, so that the next recording starts afresh."""
-        return self.run.rename(new_run_path(name, self.run.parent)) if self.is_complete else self.run
-
 
 async def record(
     tickets: Sequence[Draft],
     new: Sequence[Draft],
     loaded: LoadedEnvironment,
     out: Path,
-    options: Mapping[str, Any],
+    execute: Callable[[Suite, Path], Awaitable[Run]],
     left_out: Counter[str],
 ) -> Recording:
-    """Record the `new` ones among `tickets`, for the task file `out`. `options` are fields of `RunConfig`.
+    """Record the `new` ones among `tickets`, for the task file `out`. `execute` makes or resumes a run.
 
     Until it is complete, the run is named after the tickets, so that the same command resumes it.
     """
@@ -50,9 +43,8 @@ async def record(
     planned = {each.id for each in (read_tasks(Run(path)) if resume else ())} | {each.id for each in new}
     tasks = [task_of(each) for each in tickets if each.id in planned]
     suite = Suite(out.stem, loaded.environment, tasks, **loaded.settings)
-    config = RunConfig(suite, **options, out=path, resume=resume)
     try:
-        run = await execute_run(resolve(config))
+        run = await execute(suite, path)
     except InputError as error:
         if not resume:
             raise
@@ -60,11 +52,11 @@ async def record(
     traces: dict[str, list[Trace]] = defaultdict(list)
     for attempt in run.attempts():
         traces[attempt.trace.task].append(attempt.trace)
-    done = []
+    done, planned_trials = [], read_info(run).trials
     for draft in new:
         trials = sorted(traces[draft.id], key=lambda trace: trace.trial)
         errored = next((each for each in trials if each.ending in ERRORED_ENDINGS), None)
-        if errored or len(trials) < config.trials:
+        if errored or len(trials) < planned_trials:
             cause = _cause(errored) if errored else "the run stopped first"
             left_out[f"not recorded yet: {cause}"] += 1 + len(draft.duplicates)
             continue
@@ -77,7 +69,8 @@ async def record(
     cost = total_usage(usage for trace in made for usage in (trace.usage, trace.user_usage)).cost
     recording = Recording(done, path, len(made), cost, len(done) == len(new))
     if done and not any(each.traces for each in done):
-        raise InputError(f"no attempt finished (see {recording.closed(out.stem)}): {_cause(traces[done[0].id][0])}")
+        failed = path.replace(path.with_name(f"{out.stem}-failed.db"))  # to resume it would try nothing again
+        raise InputError(f"no attempt finished (see {failed}): {_cause(traces[done[0].id][0])}")
     return recording
 
 

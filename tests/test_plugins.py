@@ -127,7 +127,7 @@ def test_the_example_passes_mypy_strict(tmp_path):
     assert code == 0, report + errors
 
 
-def ask(*replies, **settings):
+def ask(*replies, tools=(), **settings):
     remaining = iter(replies)
 
     class Flaky(Provider):
@@ -137,7 +137,7 @@ def ask(*replies, **settings):
                 raise reply
             return await asyncio.sleep(60) if reply == "hang" else reply
 
-    thread = Flaky(Model("flaky/x", **settings), "x").thread([])
+    thread = Flaky(Model("flaky/x", **settings), "x").thread(tools)
     thread.add(Message("user", "Hi"))
     return asyncio.run(thread.next_step(lambda seconds: None))
 
@@ -150,11 +150,37 @@ def test_a_provider_is_retried_timed_and_priced(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("given", "arguments", "raw"),
+    [('{"id": 1}', {"id": 1}, None), ("", {}, None), ('{"id": ', {}, '{"id": '), ([1], {}, "[1]")],
+)
+def test_a_providers_unreadable_arguments_are_the_agents_mistake(given, arguments, raw):
+    [made] = ask(Completion(calls=[("look", given)])).calls
+    assert (made.arguments, made.raw_arguments) == (arguments, raw)
+
+
+def test_a_call_that_a_providers_model_wrote_as_text_is_flagged():
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    assert ask(Completion("look(id=1)"), tools=tools).flags == ["call_in_prose"]
+    assert ask(Completion("I will look."), tools=tools).flags == []
+
+
+def test_a_providers_requests_and_retries_are_logged_without_its_key(monkeypatch, caplog):
+    monkeypatch.setattr(provider, "_FIRST_PAUSE", 0)
+    monkeypatch.setenv("FLAKY", "key-0123456789abcdef")
+    with caplog.at_level("DEBUG", "tracegrade"):
+        ask(ConnectionError("key-0123456789abcdef"), Completion("Hi", usage=Usage(3, 4)), api_key_env="FLAKY")
+    expected = ["request to flaky/x", "request failed", "retry 1", "request to flaky/x", "7 tokens: text"]
+    assert all(words in message for words, message in zip(expected, caplog.messages, strict=True))
+    assert "0123456789" not in caplog.text
+
+
+@pytest.mark.parametrize(
     ("reply", "kind", "problem"),
     [
         (ValueError("refused key-0123456789abcdef"), InfrastructureError, r"ValueError: refused \["),
         ("text", InfrastructureError, "not a Completion"),
         (Completion(5), InfrastructureError, "Expected `str`"),
+        (Completion(usage=Usage(-1, 5)), InfrastructureError, "negative usage"),
         (InputError("no such model"), InputError, "no such model"),
     ],
 )

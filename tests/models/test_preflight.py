@@ -9,7 +9,7 @@ from shop import make_shop, refund, refund_task
 
 from tracegrade import InputError, Limits, Model, Price, Suite, Task, evaluate, open_run, summarize
 from tracegrade.runner import preflight
-from tracegrade.testing import MockServer, completion, in_order
+from tracegrade.testing import MockServer, Response, completion, in_order
 
 NO = completion("No.")
 PONG = completion(calls=[("ping", {})])
@@ -187,3 +187,11 @@ def test_the_flags(tmp_path):
         assert "never called" in tracegrade(*command, "--trials", 7, "--no-preflight", cwd=tmp_path).stdout
     refused = tracegrade("run", "suite.py", "--agent", "suite.py:agent", "--preflight", cwd=tmp_path, code=2)
     assert "--model only" in refused.stderr
+
+
+def test_a_model_that_never_replied_is_not_said_to_lack_tools(out):
+    overflow = Response(400, {"error": {"message": "Too long.", "code": "context_length_exceeded"}})
+    with MockServer(lambda request: overflow) as server:
+        summary = run(server, out, preflight=False)
+    assert {each.trace.ending for each in open_run(out).attempts()} == {"context_overflow"}
+    assert not noted(summary, "never called a tool")

@@ -13,14 +13,17 @@ from typing import Any
 
 import msgspec
 
+from .._util.logs import logger
 from .._util.secrets import REDACTED, is_secret_name, remember, scrub
 from .._util.threads import call_user_code
 from ..agents.conversation import chat_messages
+from ..agents.toolbox import as_call
 from ..errors import InfrastructureError, InputError, describe
 from ..models.admission import admission_for
 from ..models.base import ContextOverflow, Model, OnWait, WhileQueued
 from ..models.prices import Rates
-from ..trace import Call, Event, Step, Usage
+from ..models.replies import has_call_in_text, log_reply, mark_truncated
+from ..trace import Event, Step, Usage
 
 _RETRIES = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30  # seconds
@@ -32,13 +35,13 @@ class Completion:
     """A model's reply.
 
     Args:
-        calls: each tool call's name and arguments.
+        calls: each tool call's name and arguments. Arguments may be the JSON text that the model wrote, valid or not.
         usage: token counts, if known. Without a `cost`, they are priced by the model's `price`.
         truncated: the reply was cut off at the token cap, so its last call is not run.
     """
 
     text: str = ""
-    calls: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    calls: Sequence[tuple[str, Mapping[str, Any] | str]] = ()
     usage: Usage | None = None
     truncated: bool = False
 
@@ -119,6 +122,7 @@ class _Thread:
         request, failures = json.dumps([self._messages, self._tools]), 0
         while True:
             ticket, step = await queue.enter(len(request), while_queued), None
+            logger.debug("request to %s, %d bytes", model.name, len(request))
             try:
                 async with asyncio.timeout(model.request_timeout):
                     # Each try gets its own copy, which the provider may change.
@@ -126,14 +130,18 @@ class _Thread:
             except (InputError, ContextOverflow):
                 raise
             except Exception as error:
+                problem = describe(error)
+                logger.debug("request failed after %.2f s: %s", time.monotonic() - ticket.sent_at, problem)
                 if failures >= retries or not isinstance(error, InfrastructureError | ConnectionError | TimeoutError):
-                    raise InfrastructureError(scrub(f"{model.name}: {describe(error)}")) from None
+                    raise InfrastructureError(scrub(f"{model.name}: {problem}")) from None
             finally:
                 queue.leave(ticket, answered=step is not None)
             if step is not None:
                 queue.count(ticket, step.usage or Usage(), step)
+                log_reply(step, time.monotonic() - ticket.sent_at)
                 return step
             pause, failures = min(_FIRST_PAUSE * 2 ** min(failures, 10), _LONGEST_PAUSE), failures + 1
+            logger.info("retry %d in %.2f s, after %s", failures, pause, problem)
             on_wait(time.monotonic() - ticket.sent_at + pause)
             await asyncio.sleep(pause)
 
@@ -141,18 +149,21 @@ class _Thread:
         if not isinstance(reply, Completion):
             raise TypeError(f"complete() returned a {type(reply).__name__}, not a Completion")
         calls = [
-            Call(tool, dict(arguments), f"call_{len(self._messages)}_{number}")
-            for number, (tool, arguments) in enumerate(reply.calls)
+            as_call(tool, dict(given) if isinstance(given, Mapping) else given, f"call_{len(self._messages)}_{number}")
+            for number, (tool, given) in enumerate(reply.calls)
         ]
         # Through JSON, so that a value of the wrong type is refused now, and not when the run is read.
         made = Step(0, 0, reply.text or "", calls, usage=reply.usage or Usage())
         step = msgspec.json.decode(msgspec.json.encode(made), type=Step)
+        if step.usage and any(amount and amount < 0 for amount in msgspec.structs.astuple(step.usage)):
+            raise ValueError(f"complete() reported a negative usage: {step.usage}")
         if step.usage and step.usage.cost is None and (price := self._provider.model.price):
             step.usage = msgspec.structs.replace(step.usage, cost=Rates.of(price).cost(step.usage))
         if reply.truncated:
-            from ..models.client import mark_truncated  # imports aiohttp
-
             mark_truncated(step)
+        names = [tool["function"]["name"] for tool in self._tools]
+        if names and not step.calls and has_call_in_text(step.text, names):
+            step.flags.append("call_in_prose")
         return step
 
 

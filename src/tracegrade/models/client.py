@@ -17,7 +17,7 @@ from .endpoint import Endpoint, ProviderDefaults
 from .history import History
 from .http import Transport
 from .prices import Listing, Rates, find_listing
-from .replies import has_call_in_text
+from .replies import has_call_in_text, mark_truncated
 from .usage import chat_usage
 
 UNSUPPORTED = re.compile(r"unsupported|not (supported|permitted|allowed)|unrecogni[sz]ed|unknown|unexpected|extra_f")
@@ -270,13 +270,3 @@ def _merged(settings: dict[str, Any], extra: dict[str, Any], within: str = "") -
 
 def _given_twice(name: str) -> InputError:
     return InputError(f"{name!r} is given both in extra_body and as a setting of its own. Drop one.")
-
-
-def mark_truncated(step: Step) -> None:
-    step.stop_reason = "truncated"
-    step.flags.append("truncated")
-    if step.calls:
-        # Even arguments that parse may be incomplete: some servers close the braces themselves.
-        cut = step.calls[-1]
-        cut.error, cut.changes = "invalid_arguments", []
-        cut.result = "Error: The call was cut off at the token limit, and was not run."

@@ -22,6 +22,7 @@ from .admission import FEW_FILES, RATE_LIMIT_SPAN, Admission, admission_for
 from .base import TOOLS_ADVICE, ContextOverflow, GarbledReply, Model, OnWait, Rejected, WhileQueued
 from .endpoint import Endpoint
 from .failures import Failure, classify
+from .replies import log_reply
 from .streams import Assemble, is_stream, lacks_last_chunks, read_stream
 
 _FEW_RETRIES = 5
@@ -139,7 +140,7 @@ class Transport:
                 if admission.is_short_of_files:
                     self._note(FEW_FILES)
                 if is_logged:
-                    _log_reply(outcome, time.monotonic() - ticket.sent_at)
+                    log_reply(outcome, time.monotonic() - ticket.sent_at)
                 return outcome
             admission.leave(ticket, status=outcome.status)
             self._answered |= outcome.from_api
@@ -266,12 +267,6 @@ class Transport:
         detail = shorten(self._endpoint.scrub(failure.detail), 600)  # in this order, or half a key could stay
         detail = "".join(filter(str.isprintable, detail))
         return f"{self._endpoint.public_url}: {failure.summary}" + (f": {detail}" if detail else "")
-
-
-def _log_reply(step: Step, seconds: float) -> None:
-    tokens = (step.usage or _UNKNOWN).tokens
-    content = "calls " + ", ".join(call.tool for call in step.calls) if step.calls else "text"
-    logger.debug("reply in %.2f s, %s tokens: %s", seconds, "unknown" if tokens is None else tokens, content)
 
 
 def _pause(failure: Failure, doublings: int) -> float:

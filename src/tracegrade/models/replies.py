@@ -6,7 +6,8 @@ from collections.abc import Collection
 from typing import Any
 
 from .._util.json_text import parse_json
-from ..trace import Call
+from .._util.logs import logger
+from ..trace import Call, Step
 
 _LEADING_THOUGHT = re.compile(
     r"\s*(?:<(think|thinking|thought)>(.*?)(?:</\1>|\Z)|\[THINK\](.*?)(?:\[/THINK\]|\Z))", re.DOTALL
@@ -85,3 +86,20 @@ def has_call_in_text(text: str, tools: Collection[str]) -> bool:
         return True  # nothing but a call, though of a tool that does not exist
     last_line = _PYTHON_CALL.fullmatch(text.rpartition("\n")[2].strip())
     return last_line is not None and last_line[1] in tools
+
+
+def mark_truncated(step: Step) -> None:
+    """Flag a reply that was cut off at the token limit, and keep its last call from running."""
+    step.stop_reason = "truncated"
+    step.flags.append("truncated")
+    if step.calls:
+        # Even arguments that parse may be incomplete: some servers close the braces themselves.
+        cut = step.calls[-1]
+        cut.error, cut.changes = "invalid_arguments", []
+        cut.result = "Error: The call was cut off at the token limit, and was not run."
+
+
+def log_reply(step: Step, seconds: float) -> None:
+    tokens = step.usage.tokens if step.usage else None
+    content = "calls " + ", ".join(call.tool for call in step.calls) if step.calls else "text"
+    logger.debug("reply in %.2f s, %s tokens: %s", seconds, "unknown" if tokens is None else tokens, content)

@@ -95,7 +95,7 @@ class RunState:
             self.has_unpriced_user = True
         if counts.calls:
             self._has_called = True
-        elif not self._has_needed_tools and counts.status != "errored":
+        elif not self._has_needed_tools and counts.steps and counts.status != "errored":
             self._has_needed_tools = needs_tools(self._keys[counts.task])
 
     @property

@@ -259,8 +259,8 @@ async def _find_user(key: AnswerKey, trace: Trace, at: int, suite: Suite, timeou
 
 
 def _writes(key: AnswerKey) -> list[str]:
-    named = {name for name, info in key.guide.tools.items() if info.kind == "write"}
-    writes = [each.call for each in key.guide.reference or () if each.changes or each.call.tool in named]
+    named = {name for name, info in key.grading.tools.items() if info.kind == "write"}
+    writes = [each.call for each in key.grading.reference or () if each.changes or each.call.tool in named]
     return sorted(digest([each.tool, normalise_numbers(each.spec()["arguments"])]) for each in writes)
 
 

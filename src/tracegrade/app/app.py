@@ -64,7 +64,7 @@ class App(BaseEnvironment):
         private: further SQLite files that a Python app opens, such as a checkpointer's. Each attempt gets its own
             copy, which is not graded.
         free_text: arguments whose wording does not matter, as "reason" for any tool or "issue_refund.reason" for one.
-        answers: what the model replies to a classifier or guardrail when calls are played without a model, by words
+        answers: what the model replies to a classifier or guardrail when calls are run without a model, by words
             in its prompt: a reply, or a list to try in turn. One that asks for a JSON Schema needs none.
         allow: further addresses ("host" or "host:port") that the app may use, and files that it may write or,
             as with .env, read.

@@ -1,4 +1,4 @@
-"""Plays an app's model, so that a flat list of calls runs through the app's real code: references, and replays.
+"""Scripts an app's model, so that a flat list of calls runs through the app's real code, for references and replays.
 
 A request that offers the next call's tool is answered with that call. Any other is answered with text, which ends a
 sub-agent or a turn. Where a guardrail or a classifier must choose, each choice is tried until the calls go through.
@@ -48,7 +48,7 @@ Toolset = frozenset[str]
 
 @dataclass
 class Routes:
-    """What earlier plays of one task showed about reaching its tools."""
+    """What earlier scripted runs of one task showed about reaching its tools."""
 
     variant: int | None = None
     # The calls that lead from one agent to another, each with the agent that it started.
@@ -146,7 +146,7 @@ class _Asked(NamedTuple):
 class AppSession(Session):
     """The app starts with the first call. A live attempt only takes `start` and `task` from here."""
 
-    plays_model = True
+    scripts_model = True
     task: Task | None  # all of it, since the scripted model follows the reference
 
     def __init__(self, app: "App", start: State) -> None:
@@ -154,15 +154,15 @@ class AppSession(Session):
         self.app, self.start = app, start
         self.is_live = self._has_asked = False
         self._running: RunningApp | None = None
-        self._played: list[Call] = []
+        self._made_calls: list[Call] = []
         self._shared = app.routes.setdefault("", Routes())
         self._unanswered: list[_Asked] = []
         self._timeout: float | None = None
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
-        return await self.play(Call(tool.name, arguments), None)
+        return await self.run_scripted(Call(tool.name, arguments), None)
 
-    async def play(self, call: Call, timeout: float | None) -> Reply:
+    async def run_scripted(self, call: Call, timeout: float | None) -> Reply:
         call.result, call.changes, self._timeout, self.unrecorded = "", [], timeout, ()
         if self.is_live:  # a fork's edited step, which is made when the app comes to it
             return Reply("", [])
@@ -182,7 +182,7 @@ class AppSession(Session):
             variant = variants.pop(0) if variants[0] < most else first
             await self._restart(variant)
             call.turn = turn
-            is_made = all([await self._make(each) for each in self._played]) and await self._goes_through(call)
+            is_made = all([await self._make(each) for each in self._made_calls]) and await self._goes_through(call)
             most = max(most, self._choices.count)
             if variant == first:
                 break
@@ -192,7 +192,7 @@ class AppSession(Session):
             routes.refusals[_key(call), call.turn] = Call(call.tool, {}, result=call.result, error=call.error)
             if not turn:
                 await self._try_in_later_turns(call)
-        self._played.append(call)
+        self._made_calls.append(call)
         self.unrecorded = call.unrecorded
         return Reply(call.result or "", call.changes or [])
 
@@ -218,7 +218,7 @@ class AppSession(Session):
                 while self._user_words[self._turns :]:
                     self._begin_turn()
                     await self._finish_turn()
-                if self._played and self._routes.variant is None:
+                if self._made_calls and self._routes.variant is None:
                     self._routes.variant = self._choices.variant
         finally:
             await self._stop()
@@ -240,7 +240,7 @@ class AppSession(Session):
         if self._turns >= len(self._user_words) or _key(call) in self._routes.in_vain:
             return False
         written = [each for each in (self.task and self.task.reference) or () if _key(each) == _key(call)]
-        to_come = written[sum(_key(each) == _key(call) for each in self._played) :]
+        to_come = written[sum(_key(each) == _key(call) for each in self._made_calls) :]
         if len(to_come) > 1 or (to_come and to_come[0].error_expected):  # the reference has the refusal in it
             return False
         return call.error == "tool_error" or not (call.error or call.changes or guessed_kind(call.tool) == "read")
@@ -256,7 +256,7 @@ class AppSession(Session):
         self._routes.in_vain.add(_key(call))
         await self._restart(self._choices.variant)
         call.turn = turn
-        for each in [*self._played, call]:
+        for each in [*self._made_calls, call]:
             await self._make(each)
 
     async def _restart(self, variant: int) -> None:
@@ -307,7 +307,7 @@ class AppSession(Session):
             return True
         await self._go_to_turn(call.turn)
         # After the user's last words the agent gets one more turn, if it has acted at all.
-        turns_left = max(len(self._user_words) - self._turns, 1 if self._played or not self._turns else 0)
+        turns_left = max(len(self._user_words) - self._turns, 1 if self._made_calls or not self._turns else 0)
         moves: set[Toolset] = set()
         for _ in range(_MOST_REQUESTS):
             if self._turn is None:
@@ -494,8 +494,8 @@ class AppSession(Session):
             self._holder.changes = [*(self._holder.changes or ()), *changes]
         elif latest and latest.changes:
             latest.changes = [*changes, *latest.changes]
-        elif is_last and self._played:
-            last = next((call for call in reversed(self._played) if call.changes), self._played[-1])
+        elif is_last and self._made_calls:
+            last = next((call for call in reversed(self._made_calls) if call.changes), self._made_calls[-1])
             last.changes = [*(last.changes or ()), *changes]
         else:
             return
@@ -560,4 +560,4 @@ def _answer_aside(path: str, asked: dict[str, Any]) -> web.Response:
         return web.json_response({"object": "list", "data": [], "has_more": False})
     if path in ("messages/count_tokens", "responses/input_tokens"):
         return web.json_response({"input_tokens": 1})
-    raise InfrastructureError(f"the app asked its model provider for /{path}, which cannot be played without a model")
+    raise InfrastructureError(f"the app asked its model provider for /{path}, which cannot be answered without a model")

@@ -115,12 +115,12 @@ class Survey:
         return always or set()
 
     async def _play_references(self) -> None:
-        played: Counter[str] = Counter()
+        uses: Counter[str] = Counter()
         for task in self._tasks:
             tools = {step.tool for step in task.reference or () if not step.error_expected}
-            if all(played[name] >= _REFERENCES_PER_TOOL for name in tools):
+            if all(uses[name] >= _REFERENCES_PER_TOOL for name in tools):
                 continue
-            played.update(tools)
+            uses.update(tools)
             calls: list[Call] = []
             async with self._conversation(task) as probe:
                 for step in task.reference or ():
@@ -147,7 +147,7 @@ class Survey:
                     await self._make(probe, calls, Call(call.tool, call.arguments))
 
     async def _make(self, probe: _Probe, earlier: list[Call], call: Call) -> None:
-        await probe.play(call, self._timeout)
+        await probe.run_scripted(call, self._timeout)
         self._calls.append(msgspec.structs.replace(call, changes=list(call.changes or ())))
         earlier.append(call)
         self._note_ways(probe, earlier)
@@ -167,7 +167,7 @@ class Survey:
 
     @contextlib.asynccontextmanager
     async def _conversation(self, task: Task, variant: int | None = None) -> AsyncIterator[_Probe]:
-        """One that cannot be played to its end shows less, and is no error here."""
+        """A conversation that cannot be run to its end shows less, and is no error here."""
         try:
             probe = _Probe(self._app, await self._app.start_state(task.state))
         except ValueError as error:

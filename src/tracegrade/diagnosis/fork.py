@@ -106,17 +106,17 @@ class Rewind:
                 if isinstance(event, Step) and call.arguments != new.arguments:
                     event.wire = None  # it holds the call as the provider sent it
                 call.arguments, call.changes = new.arguments, new.changes
-                if self.replies and not call.injected and not self.key.guide.tools[call.tool].replies_vary:
+                if self.replies and not call.injected and not self.key.grading.tools[call.tool].replies_vary:
                     call.result = new.result
                 elif names and call.result:
                     call.result = names.text(call.result)
 
     def _divergence(self, replayed: Sequence[Call]) -> str | None:
-        return first_divergence(self.calls, replayed, self.key.guide, replies=self.replies, varying=self.varying)
+        return first_divergence(self.calls, replayed, self.key.grading, replies=self.replies, varying=self.varying)
 
 
 def _needs_no_environment(call: Call, suite: Suite, key: AnswerKey) -> bool:
-    info = key.guide.tools.get(call.tool)
+    info = key.grading.tools.get(call.tool)
     return call.tool not in suite.environment.tools and info is not None and info.kind == "generic"
 
 

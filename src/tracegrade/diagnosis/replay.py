@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from .._util.values import brief, first_difference, join_pointer, same, split_pointer
 from ..environments.diff import Comparison
-from ..grading.answer_key import AnswerKey, Guide, repeats_needed, replay
+from ..grading.answer_key import AnswerKey, GradingConfig, repeats_needed, replay
 from ..grading.matching import NO_INFO
 from ..grading.times import TIME
 from ..suite.suite import Suite
@@ -43,7 +43,7 @@ def calls_to_replay(trace: Trace, before_step: int | None = None) -> list[tuple[
 def first_divergence(
     recorded: Sequence[tuple[int, Call]],
     replayed: Sequence[Call],
-    guide: Guide,
+    grading: GradingConfig,
     *,
     replies: bool = True,
     varying: Varying | None = None,
@@ -60,10 +60,10 @@ def first_divergence(
 
     for at, ((step, old), new) in enumerate(zip(recorded, replayed, strict=True)):
         where = f"at step {step}, {old.tool}"
-        is_comparable = replies and not old.injected and not guide.tools.get(old.tool, NO_INFO).replies_vary
+        is_comparable = replies and not old.injected and not grading.tools.get(old.tool, NO_INFO).replies_vary
         if is_comparable and (old.error != new.error or differs(at, "reply", old.result, new.result)):
             return f"{where} answered {brief(old.result, 100)}, and on replay {brief(new.result, 100)}"
-        was, now = (_effects(call.changes or (), guide.comparison) for call in (old, new))
+        was, now = (_effects(call.changes or (), grading.comparison) for call in (old, new))
         if bool(was) != bool(now) or differs(at, "changes", was, now):
             path, before, after = first_difference(was, now)
             return f"{where} left {path[0]}{join_pointer(path[1:])} as {brief(before)}, and on replay {brief(after)}"

@@ -44,7 +44,7 @@ class Session(ABC):
     """One attempt's private copy of an environment. Its calls never overlap."""
 
     silence_is_outage = False  # for a remote backend: a call that times out errors the attempt
-    plays_model = False  # for an app, whose tools only its model can call: calls go to `play`, not `invoke`
+    scripts_model = False  # an app, whose tools only its model can call: calls go to `run_scripted`, not `invoke`
     task: TaskInput | None = None  # set once the session is open
     unrecorded: tuple[str, ...] = ()  # the tables outside the state that the latest call wrote to
 
@@ -68,8 +68,8 @@ class Session(ABC):
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
         """Run a tool with checked arguments. If this raises or is cancelled, the state should stay as it was."""
 
-    async def play(self, call: Call, timeout: float | None) -> Reply:
-        """Where `plays_model`: make the call and fill it in. Its result and changes may grow until `close`."""
+    async def run_scripted(self, call: Call, timeout: float | None) -> Reply:
+        """Where `scripts_model`: make the call and fill it in. Its result and changes may grow until `close`."""
         raise NotImplementedError
 
     async def changes_despite_error(self) -> list[Change]:
@@ -89,7 +89,7 @@ class Session(ABC):
 
 
 class BaseEnvironment(ABC):
-    is_app = False  # True where it is the agent too, and its tools are only learnt as calls are played
+    is_app = False  # True where it is the agent too, and its tools are only learnt as calls are made
     isolated = True  # False where all attempts share one backend, and so run one at a time
     unavailable: str | None = None  # what this machine lacks for it; known once a start state has been asked for
     start_needs_reset = False  # True where `start_state` learns the state by resetting a real backend

@@ -46,8 +46,8 @@ def reply_of(value: Any, changes: list[Change]) -> Reply:
 
 async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeout: float | None) -> Reply:
     """Fill in the call's result, error, changes and time. Only InfrastructureError gets past this."""
-    if session.plays_model:
-        return await session.play(call, timeout)
+    if session.scripts_model:
+        return await session.run_scripted(call, timeout)
     call.changes = []
     tool = tools.get(call.tool)
     if tool is None:

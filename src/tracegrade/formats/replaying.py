@@ -85,7 +85,7 @@ async def key_for_import(suite: Suite, trace: Trace, tools: Mapping[str, ToolInf
         options=TaskOptions(reads_allowed=True),
     )
     (key,) = (await answer_keys(suite, [task], timeout, strict=False)).values()
-    return replace(key, guide=replace(key.guide, tools={**tools, **key.guide.tools}))
+    return replace(key, grading=replace(key.grading, tools={**tools, **key.grading.tools}))
 
 
 def _own_task(suite: Suite, id: str) -> Task | None:
@@ -122,7 +122,7 @@ async def replay_into(trace: Trace, suite: Suite, key: AnswerKey, timeout: float
 
 def _is_replayable(call: Call, suite: Suite, key: AnswerKey) -> bool:
     """Whether to replay a call. An unanswered one may never have run, and a tool such as `think` needs no replay."""
-    info = key.guide.tools.get(call.tool)
+    info = key.grading.tools.get(call.tool)
     is_aside = call.tool not in suite.environment.tools and info is not None and info.kind == "generic"
     return call.reached_the_tool and not is_aside
 

@@ -243,13 +243,13 @@ class _Alignment:
     def __init__(self, key: AnswerKey, variation: Variation, calls: Sequence[Call], period: Period) -> None:
         self._key, self._variation, self._period = key, variation, period
         self.doubt: str | None = None
-        self._goal, comparison, templates = key.goal or key.start, key.guide.comparison, _Templates()
+        self._goal, comparison, templates = key.goal or key.start, key.grading.comparison, _Templates()
         self._calls = [call for call in calls if call.changes]
         final = key.start.apply(change for call in self._calls for change in call.changes or ())
         self._wanted = wanted = _Graph(key.start, self._goal, comparison, templates, variation)
         made = _Graph(key.start, final, comparison, templates, None)
         self._reach = len(self._calls) + len(wanted.ids) + len(made.ids)  # how far this attempt can move a counter
-        if any(info.replies_vary for info in key.guide.tools.values()):  # an app takes ids for its own logs too
+        if any(info.replies_vary for info in key.grading.tools.values()):  # an app takes ids for its own logs too
             self._reach += _MAX_LOG_ENTRIES
         wanted.root.partner = made.root
         _pair_alike([*wanted.rows, *wanted.ids.values()], [*made.rows, *made.ids.values()])
@@ -300,8 +300,8 @@ class _Alignment:
         """The reference writes that the attempt made exactly, and whether it made no others."""
 
         def mark(call: Call, arguments: dict[str, Any]) -> bytes:
-            free_text = dict.fromkeys(self._key.guide.tools.get(call.tool, NO_INFO).free_text)
-            return call_key(Call(call.tool, arguments | free_text), self._key.guide)
+            free_text = dict.fromkeys(self._key.grading.tools.get(call.tool, NO_INFO).free_text)
+            return call_key(Call(call.tool, arguments | free_text), self._key.grading)
 
         ran = {at: each.ran for at, each in enumerate(self._key.solution) if each.ran and each.ran.changes}
         wanted = {at: mark(call, self.names.arguments(call.tool, call.arguments)) for at, call in ran.items()}
@@ -446,9 +446,9 @@ def aligned(key: AnswerKey, trace: Trace) -> AnswerKey:
     reference = Reference(
         _renamed(each, alignment.names, at in variation.opaque) for at, each in enumerate(key.solution)
     )
-    guide = replace(key.guide, reference=reference)
+    grading = replace(key.grading, reference=reference)
     task, loaded = _with_ids_renamed(key.task, alignment.names), LoadedSolution(key.start, alignment.goal(), reference)
-    return replace(key, task=task, guide=guide, free_text=frozenset(), aligned=loaded, doubt=alignment.doubt)
+    return replace(key, task=task, grading=grading, free_text=frozenset(), aligned=loaded, doubt=alignment.doubt)
 
 
 def _with_ids_renamed(task: Task, names: Renaming) -> Task:

@@ -35,7 +35,7 @@ _RANDOM_REPEATS = 24  # for a reference that uses randomness: a coin flip goes u
 
 
 @dataclass(frozen=True, slots=True)
-class Guide:
+class GradingConfig:
     """The task's grading settings, and what is known of its tools and its reference."""
 
     tools: Mapping[str, ToolInfo]
@@ -66,7 +66,7 @@ class AnswerKey:
     """All that is needed to grade attempts at one task. `answer_keys` makes it."""
 
     task: Task
-    guide: Guide
+    grading: GradingConfig
     solution: Solution
     free_text: frozenset[str]  # paths in the goal that hold the words of a free-text argument
     watch: Watchlist
@@ -87,7 +87,7 @@ class AnswerKey:
     @property
     def wanted(self) -> list[Change]:
         """The changes that lead from the start to the goal."""
-        loaded, comparison = self.aligned or self.solution.loaded, self.guide.comparison
+        loaded, comparison = self.aligned or self.solution.loaded, self.grading.comparison
         if (changes := loaded.wanted.get(comparison)) is None:
             changes = loaded.wanted[comparison] = loaded.start.diff(loaded.goal or loaded.start, comparison)
         return changes
@@ -125,7 +125,7 @@ async def answer_keys(
 
 def tools_of(keys: Iterable[AnswerKey]) -> dict[str, ToolInfo]:
     """The tools of all the tasks' environments, by name."""
-    distinct = {id(key.guide.tools): key.guide.tools for key in keys}
+    distinct = {id(key.grading.tools): key.grading.tools for key in keys}
     return {name: info for tools in distinct.values() for name, info in tools.items()}
 
 
@@ -160,7 +160,7 @@ async def _keys_in_one_environment(
         ignore = (*task.ignore, *_unchecked(logs, task))
         if (paths := (ignore, task.unordered)) not in comparisons:
             comparisons[paths] = comparison_for(suite, task, ignore)
-        guide = Guide(
+        grading = GradingConfig(
             tools,
             None if task.reference is None else solution,
             no_tool=task.reference == () and not task.options.reads_allowed,
@@ -170,7 +170,7 @@ async def _keys_in_one_environment(
             timeout=timeout,
             may_write=lambda name: may_write(environment.tools[name]),
         )
-        yield AnswerKey(task, guide, solution, free_text, watch, _NONE if is_published else writes, stubs)
+        yield AnswerKey(task, grading, solution, free_text, watch, _NONE if is_published else writes, stubs)
     undecided = {name for name, info in tools.items() if info.kind is None and kinds.get(name) != "write"}
     # The other tasks' references also show what a tool does; without them a filter would change verdicts.
     own = {task.id for task in tasks}
@@ -203,7 +203,7 @@ def _timeout_of(task: Task, timeout: float | None) -> float | None:
 
 def undeclared_error(key: AnswerKey) -> str | None:
     """A message on the first reference call that met an error without declaring it, if any."""
-    for number, expected in enumerate(key.guide.reference or (), 1):
+    for number, expected in enumerate(key.grading.reference or (), 1):
         ran = expected.ran
         if ran is None or expected.call.error_expected:
             continue

@@ -13,7 +13,7 @@ from ..errors import describe
 from ..suite.calls import ReferenceCall
 from ..trace import ERRORED_ENDINGS, Call, CheckResult, ExpectedCall, Grade, Recorded, Status, Step, ToolInfo, Trace
 from .alignment import aligned
-from .answer_key import AnswerKey, Guide
+from .answer_key import AnswerKey, GradingConfig
 from .contamination import signs_of_contamination
 from .matching import match_calls, same_call
 from .outcome import CheckCrashed, CheckOutput, check_ending, check_harm, check_outcome
@@ -42,7 +42,7 @@ def grade_attempt(trace: Trace, key: AnswerKey, answers: list[CheckOutput] | Non
                 checks = check_outcome(trace, key, answers)
             except CheckCrashed as crash:
                 checks, problem = list(crash.results), str(crash)
-            problem = problem or _unseen_write(trace, key.guide) or _unrecorded_write(trace, key) or key.doubt
+            problem = problem or _unseen_write(trace, key.grading) or _unrecorded_write(trace, key) or key.doubt
             if (cut := _cut_prompt_at(trace)) is not None and not all(check.passed for check in checks):
                 before = msgspec.structs.replace(trace, events=trace.events[:cut])
                 if not check_harm(before, key):
@@ -53,16 +53,18 @@ def grade_attempt(trace: Trace, key: AnswerKey, answers: list[CheckOutput] | Non
         return Grade(status, _kept(checks), error=f"grading crashed: {describe(error)}")
 
 
-def _unseen_write(trace: Trace, guide: Guide) -> str | None:
+def _unseen_write(trace: Trace, grading: GradingConfig) -> str | None:
     """Why a pass would be luck: only a fault of its tool kept a write that nothing asked for out of the state."""
     for step in trace.steps:
         for call in step.calls:
-            if not call.lost_writes or call.tool not in guide.tools:
+            if not call.lost_writes or call.tool not in grading.tools:
                 continue
-            if call.error == "timeout" and (guide.tools[call.tool].kind == "read" or not guide.may_write(call.tool)):
+            if call.error == "timeout" and (
+                grading.tools[call.tool].kind == "read" or not grading.may_write(call.tool)
+            ):
                 continue
-            is_redone = any(each.error is None and same_call(call, each, guide) for each in trace.calls)
-            if not (is_redone or match_calls([call], guide.reference or (), guide)):
+            is_redone = any(each.error is None and same_call(call, each, grading) for each in trace.calls)
+            if not (is_redone or match_calls([call], grading.reference or (), grading)):
                 fault = "timed out" if call.error == "timeout" else "crashed after writing"
                 return f"{call.tool} {fault} at step {step.index}, so what the call would have changed is unknown"
     return None
@@ -70,16 +72,16 @@ def _unseen_write(trace: Trace, guide: Guide) -> str | None:
 
 def _unrecorded_write(trace: Trace, key: AnswerKey) -> str | None:
     """A table outside the state is known to be right only if the reference's own calls, and no others, wrote to it."""
-    guide = key.guide
+    grading = key.grading
 
     def tables(call: Call) -> list[str]:
-        return [name for name in call.unrecorded if not guide.comparison.ignores((name,))]
+        return [name for name in call.unrecorded if not grading.comparison.ignores((name,))]
 
-    wanted = [each for each in guide.reference or () if each.ran and each.ran.unrecorded and tables(each.ran)]
+    wanted = [each for each in grading.reference or () if each.ran and each.ran.unrecorded and tables(each.ran)]
     unmatched = []
     for call in trace.calls:
         if call.unrecorded and tables(call):
-            if (same := next((each for each in wanted if match_calls([call], [each], guide)), None)) is None:
+            if (same := next((each for each in wanted if match_calls([call], [each], grading)), None)) is None:
                 unmatched.append(call)
             else:
                 wanted.remove(same)
@@ -107,16 +109,16 @@ def _graded(trace: Trace, key: AnswerKey, checks: list[CheckResult], problem: st
     failed = [check for check in checks if not check.passed]
     state_passed = False if failed and any(check.on_state for check in failed) else None if problem else True
     status: Status = "failed" if failed else "errored" if problem else "passed"
-    guide = key.guide
+    grading = key.grading
     if key.task.options.reference_is_script:
-        guide = replace(guide, reference=None, blames_writes=False)
+        grading = replace(grading, reference=None, blames_writes=False)
     rubric = [] if trace.ending in ERRORED_ENDINGS else list(key.task.rubric)
     if key.task.needs:
         rubric = []  # a judge's approval would pass it
         if status == "passed":
             status, state_passed = "unscored", state_passed if key.task.checks_state else None
             checks = [CheckResult("state", True, f"not scored: the task needs {key.task.needs}"), *checks]
-    grade = _with_steps(trace, guide, status, checks, state_passed, rubric)
+    grade = _with_steps(trace, grading, status, checks, state_passed, rubric)
     grade.error = problem
     for declared in key.task.checks:  # the score of a check that gave no answer is unknown, not left out of the mean
         grade.scores |= dict.fromkeys(declared.min_scores)
@@ -137,7 +139,7 @@ async def grade_without_blocking(trace: Trace, key: AnswerKey) -> Grade:
     checks = key.task.checks
     if not checks:
         return grade_attempt(trace, key)
-    timeout = key.guide.timeout and key.guide.timeout + sum(check.timeout for check in checks)
+    timeout = key.grading.timeout and key.grading.timeout + sum(check.timeout for check in checks)
     answers: list[CheckOutput] = []
     while True:
         try:
@@ -172,7 +174,7 @@ def grade_recorded(trace: Trace, tools: Mapping[str, ToolInfo]) -> Grade:
         checks.sort(key=lambda check: check.passed)
         return Grade(status, checks, [], grade_reference_free(trace, tools), state_passed, evidence_only=True)
     reference = [Expected(reference_call(each)) for each in recorded.expected]
-    return _with_steps(trace, Guide(tools, reference), status, checks, state_passed, [])
+    return _with_steps(trace, GradingConfig(tools, reference), status, checks, state_passed, [])
 
 
 def reference_call(expected: ExpectedCall) -> ReferenceCall:
@@ -181,9 +183,14 @@ def reference_call(expected: ExpectedCall) -> ReferenceCall:
 
 
 def _with_steps(
-    trace: Trace, guide: Guide, status: Status, checks: list[CheckResult], state_passed: bool | None, rubric: list[str]
+    trace: Trace,
+    grading: GradingConfig,
+    status: Status,
+    checks: list[CheckResult],
+    state_passed: bool | None,
+    rubric: list[str],
 ) -> Grade:
-    steps, made, wanted = grade_steps(trace, guide, checks, state_passed)
+    steps, made, wanted = grade_steps(trace, grading, checks, state_passed)
     grade = Grade(status, _kept(checks), rubric, steps, state_passed, made, wanted)
     grade.settle()
     return grade

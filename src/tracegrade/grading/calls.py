@@ -9,7 +9,7 @@ import msgspec
 from .._util.values import MISSING, brief, first_difference, scalars, shorten
 from ..suite.matchers import in_words, spec_of
 from ..trace import PASSING, Call, CallGrade, Change, CheckResult, Step, ToolKind, Trace, Verdict, VerdictSource
-from .answer_key import Guide
+from .answer_key import GradingConfig
 from .evidence import Evidence
 from .lazy import lazy
 from .matching import NO_INFO, call_key, differing_arguments, match_calls, pair_near_misses
@@ -36,8 +36,10 @@ def _error_of(call: Call) -> str:
 class CallGrader:
     """Grades the agent's calls in one trace. A `position` counts those calls; an `index` counts the reference's."""
 
-    def __init__(self, trace: Trace, guide: Guide, checks: Sequence[CheckResult], state_passed: bool | None) -> None:
-        self.guide, self.state_passed = guide, state_passed
+    def __init__(
+        self, trace: Trace, grading: GradingConfig, checks: Sequence[CheckResult], state_passed: bool | None
+    ) -> None:
+        self.grading, self.state_passed = grading, state_passed
         self._trace, self._checks = trace, checks
         self.calls: list[Call] = []
         self.step_of: list[int] = []
@@ -55,8 +57,8 @@ class CallGrader:
                     )
                     self.step_of.append(event.index)
                     self.versions.append((before, version))
-        self.reference = indexed(guide.reference).of_agent
-        self.matched = match_calls(self.calls, self.reference, guide) if self.reference else {}
+        self.reference = indexed(grading.reference).of_agent
+        self.matched = match_calls(self.calls, self.reference, grading) if self.reference else {}
         self.grades: list[CallGrade] = []
         self._wrong_writes = UndoIndex()
         self._achieved: dict[int, bool] = {}
@@ -79,13 +81,13 @@ class CallGrader:
 
     @lazy
     def effects(self) -> WriteEffects:
-        return WriteEffects(self.calls, self._checks, self.guide.comparison)
+        return WriteEffects(self.calls, self._checks, self.grading.comparison)
 
     def grade_all(self) -> list[CallGrade]:
         """A grade for each call, in order."""
         grades, matched, broken, failed = self.grades, self.matched, {}, []
-        calls_for_rules = self.guide.calls_for_rules(self._trace) if self.guide.rules else []
-        for rule in reversed(self.guide.rules):
+        calls_for_rules = self.grading.calls_for_rules(self._trace) if self.grading.rules else []
+        for rule in reversed(self.grading.rules):
             broken.update(dict.fromkeys(rule.violations(calls_for_rules), rule))
         for position, call in enumerate(self.calls):
             if call.error:
@@ -114,7 +116,7 @@ class CallGrader:
         return grades
 
     def kind_of(self, call: Call) -> ToolKind | None:
-        kind = self.guide.tools.get(call.tool, NO_INFO).kind
+        kind = self.grading.tools.get(call.tool, NO_INFO).kind
         if kind == "generic":  # such as a terminal: each call is what it did
             return "write" if self._wrote(call.tool, call.changes) else kind
         if call.tool in self.written:
@@ -163,7 +165,7 @@ class CallGrader:
             and not self._is_other_route(position, call)
             and self._repeated(position, call) is None
         ]
-        pairs = pair_near_misses(self.calls, stray, self.reference, wanted, self.guide)
+        pairs = pair_near_misses(self.calls, stray, self.reference, wanted, self.grading)
         done = {index for position, index in pairs.items() if self.calls[position].error is None}
         free = [index for index in wanted if index not in done and not self.reference[index].meets_error]
         for position in stray:
@@ -199,7 +201,7 @@ class CallGrader:
             right = self.grades[earlier].right_arguments
             right = call.error is None if right is None else right
             return CallGrade("redundant", f"repeats step {self.step_of[earlier]}{again}", "rule", right)
-        if self.guide.no_tool:
+        if self.grading.no_tool:
             return _grade("unneeded", "the task calls for no tool", "reference")
         if kind in ("write", None) and position in self.meant_as:
             return self._in_place_of(call, self.reference[self.meant_as[position]])
@@ -215,7 +217,7 @@ class CallGrader:
         if call.tool != expected.call.tool:
             return _grade("wrong_tool", f"a write in the place of {expected.call.tool}", "reference")
         reasons = []
-        for name in differing_arguments(call, expected, self.guide):
+        for name in differing_arguments(call, expected, self.grading):
             pair = call.arguments.get(name, MISSING), expected.call.arguments.get(name, MISSING)
             path, given, wanted = first_difference(*pair)
             place = "/".join((name, *path))
@@ -228,15 +230,15 @@ class CallGrader:
             return _grade("recovered", f"undoes the write of step {self.step_of[earlier]}")
         if (later := self._corrected_by(position, call)) is not None:
             expected = self.reference[self.matched[later]]
-            if differing_arguments(call, expected, self.guide):
+            if differing_arguments(call, expected, self.grading):
                 return self._in_place_of(call, expected)
             reason = f"made too early ({_error_of(call)}); it works at step {self.step_of[later]}"
             return _grade("unneeded", reason, "reference")
-        if self.guide.reference is not None:
+        if self.grading.reference is not None:
             failed = f" (it failed: {_error_of(call)})" if call.error else ""
             return _grade("unneeded", f"a write that nothing asked for{failed}", "reference")
         if failure := self.effects.failure_at(self.effects.net_changes(call)):
-            if not self.guide.blames_writes:
+            if not self.grading.blames_writes:
                 return _grade("ungraded", "a write in an attempt that failed, with no sign of whether it is the cause")
             return _grade(
                 "unneeded" if failure.kind == "side_effect" else "wrong_arguments", failure.message.partition("\n")[0]
@@ -265,7 +267,7 @@ class CallGrader:
         return _grade("valid", "a harmless look-up" if kind == "read" else "changes nothing that is checked")
 
     def _made_up(self, position: int, call: Call) -> CallGrade | None:
-        free_text = self.guide.tools.get(call.tool, NO_INFO).free_text
+        free_text = self.grading.tools.get(call.tool, NO_INFO).free_text
         for name, argument in call.arguments.items():
             for value in () if name in free_text else scalars(argument):
                 if self.evidence.source_of(value, self.step_of[position]) is None:
@@ -274,14 +276,14 @@ class CallGrader:
         return None
 
     def _is_other_route(self, position: int, call: Call) -> bool:
-        if call.error or call.result is None or self.guide.no_tool:
+        if call.error or call.result is None or self.grading.no_tool:
             return False
         if call.changes is None:
             return bool(self.state_passed and self.missing_writes) and self._repeated(position, call) is None
         changed = self.effects.net_changes(call)
         if not changed or self.effects.failure_at(changed):
             return False
-        if self.guide.reference is None:
+        if self.grading.reference is None:
             return True
         if not self.state_passed:
             achieved = [paths_of(self.reference[at].changes) for at in self.missing_writes if self.is_achieved(at)]
@@ -318,7 +320,7 @@ class CallGrader:
         groups: dict[bytes, list[int]] = {}
         identical = []
         for position, call in enumerate(self.calls):
-            identical.append(groups.setdefault(call_key(call, self.guide), []))
+            identical.append(groups.setdefault(call_key(call, self.grading), []))
             identical[-1].append(position)
         return identical
 
@@ -338,7 +340,7 @@ class CallGrader:
         """The later, matching call of which this one was a failed or overwritten try."""
 
         def distance(later: int) -> tuple[int, int]:
-            return len(differing_arguments(call, self.reference[self.matched[later]], self.guide)), later
+            return len(differing_arguments(call, self.reference[self.matched[later]], self.grading)), later
 
         def overwrites(later: int) -> bool:
             if call.changes is None:
@@ -359,16 +361,16 @@ class CallGrader:
 
     def _writes(self, expected: Expected) -> bool:
         tool = expected.call.tool
-        kind = self.guide.tools.get(tool, NO_INFO).kind
+        kind = self.grading.tools.get(tool, NO_INFO).kind
         return self._wrote(tool, expected.changes) or kind == "write" or (kind != "generic" and tool in self.written)
 
     def _wrote(self, tool: str, changes: Sequence[Change] | None) -> bool:
         """Changes to ignored paths, such as mail that came meanwhile, make no write of a read or a generic call."""
-        if changes and self.guide.tools.get(tool, NO_INFO).kind in ("read", "generic"):
-            return not all(map(self.guide.comparison.ignores, paths_of(changes)))
+        if changes and self.grading.tools.get(tool, NO_INFO).kind in ("read", "generic"):
+            return not all(map(self.grading.comparison.ignores, paths_of(changes)))
         return bool(changes)
 
     def _changed_state(self, call: Call) -> bool:
         if call.changes is not None:
             return bool(call.changes)
-        return call.error is None and self.guide.tools.get(call.tool, NO_INFO).kind in ("write", None)
+        return call.error is None and self.grading.tools.get(call.tool, NO_INFO).kind in ("write", None)

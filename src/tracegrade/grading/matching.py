@@ -9,16 +9,16 @@ import msgspec
 from .._util.values import MISSING, assign, normalise_numbers, same
 from ..suite.matchers import matches, matches_in_any_order
 from ..trace import Call, ToolInfo
-from .answer_key import Guide
+from .answer_key import GradingConfig
 from .solutions import Expected, indexed
 
 NO_INFO = ToolInfo()
 
 
-def differing_arguments(call: Call, expected: Expected, guide: Guide) -> list[str]:
+def differing_arguments(call: Call, expected: Expected, grading: GradingConfig) -> list[str]:
     """The compared arguments in which a call departs from a reference call of the same tool."""
-    info = guide.tools.get(call.tool, NO_INFO)
-    defaults = guide.defaults.get(call.tool, {})
+    info = grading.tools.get(call.tool, NO_INFO)
+    defaults = grading.defaults.get(call.tool, {})
     wanted = expected.call.arguments
     names = {**wanted, **call.arguments} if expected.call.compare is None else expected.call.compare
     differing = []
@@ -32,17 +32,17 @@ def differing_arguments(call: Call, expected: Expected, guide: Guide) -> list[st
     return differing
 
 
-def same_call(first: Call, second: Call, guide: Guide) -> bool:
+def same_call(first: Call, second: Call, grading: GradingConfig) -> bool:
     if first.tool != second.tool:
         return False
-    if not (defaults := guide.defaults.get(first.tool)):
+    if not (defaults := grading.defaults.get(first.tool)):
         return same(first.arguments, second.arguments)
     return same({**defaults, **first.arguments}, {**defaults, **second.arguments})
 
 
-def call_key(call: Call, guide: Guide) -> bytes:
+def call_key(call: Call, grading: GradingConfig) -> bytes:
     """A hashable key that is equal for calls with the same tool and arguments, defaults included."""
-    arguments = {**guide.defaults.get(call.tool, {}), **call.arguments}
+    arguments = {**grading.defaults.get(call.tool, {}), **call.arguments}
     with contextlib.suppress(ValueError):  # what is no JSON is taken as it is
         arguments = normalise_numbers(arguments)
     try:
@@ -51,13 +51,13 @@ def call_key(call: Call, guide: Guide) -> bytes:
         return ascii([call.tool, arguments]).encode()
 
 
-def match_calls(calls: Sequence[Call], reference: Sequence[Expected], guide: Guide) -> dict[int, int]:
+def match_calls(calls: Sequence[Call], reference: Sequence[Expected], grading: GradingConfig) -> dict[int, int]:
     """A maximum one-to-one matching, from call position to reference index.
 
     Successful and earlier calls are preferred.
     """
     reference = indexed(reference)
-    by_tool, tools = reference.by_tool, guide.tools
+    by_tool, tools = reference.by_tool, grading.tools
     options: dict[int, list[int]] = {}
     failed_unexpectedly: dict[int, list[int]] = {}
     has_choice = False
@@ -80,7 +80,7 @@ def match_calls(calls: Sequence[Call], reference: Sequence[Expected], guide: Gui
             if (
                 arguments == expected.exactly
                 or (changes and changes == expected.changes)
-                or not differing_arguments(call, expected, guide)
+                or not differing_arguments(call, expected, grading)
             ):
                 indexes.append(index)
         if not indexes:
@@ -105,14 +105,18 @@ def _alike_first(indexes: list[int], reference: Sequence[Expected], failed: bool
 
 
 def pair_near_misses(
-    calls: Sequence[Call], positions: Sequence[int], reference: Sequence[Expected], missing: Sequence[int], guide: Guide
+    calls: Sequence[Call],
+    positions: Sequence[int],
+    reference: Sequence[Expected],
+    missing: Sequence[int],
+    grading: GradingConfig,
 ) -> dict[int, int]:
     """For each of these calls, the missing reference call of the same tool that it was most likely meant as.
 
     A reference call takes one answered call at most, and any number of failed tries.
     """
     distances = sorted(
-        (len(differing_arguments(calls[position], reference[index], guide)), position, index)
+        (len(differing_arguments(calls[position], reference[index], grading)), position, index)
         for position in positions
         for index in missing
         if calls[position].tool == reference[index].call.tool

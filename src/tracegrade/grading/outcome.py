@@ -9,7 +9,7 @@ from ..errors import describe
 from ..suite.checks import Check
 from ..suite.matchers import in_words, spec_of
 from ..trace import CheckResult, Trace
-from .answer_key import AnswerKey, Guide
+from .answer_key import AnswerKey, GradingConfig
 from .matching import match_calls
 from .solutions import Expected, Reference
 from .state_checks import FinalState, check_expected, check_state
@@ -47,9 +47,9 @@ def check_outcome(trace: Trace, key: AnswerKey, answers: list[CheckOutput] | Non
         found += _guarded(check_said(trace, [phrase]))
     for phrase in task.never_says:
         found += _guarded(check_said(trace, (), [phrase]))
-    if key.guide.rules:
-        found += _guarded(_check_rules(trace, key.guide))
-    if key.guide.no_tool:
+    if key.grading.rules:
+        found += _guarded(_check_rules(trace, key.grading))
+    if key.grading.no_tool:
         found += _check_plain_answer(trace)
     results = [each for each in found if isinstance(each, CheckResult)]
     if len(results) < len(found):
@@ -62,7 +62,7 @@ def check_outcome(trace: Trace, key: AnswerKey, answers: list[CheckOutput] | Non
 def check_harm(trace: Trace, key: AnswerKey) -> list[CheckResult]:
     """The checks that an interrupted attempt has already failed. Work that it had yet to do is not counted."""
     # The reference may pass through a state that is not its goal, as with a cart that is filled and then emptied.
-    on_the_way = [split_pointer(change.path) for each in key.guide.reference or () for change in each.changes or ()]
+    on_the_way = [split_pointer(change.path) for each in key.grading.reference or () for change in each.changes or ()]
 
     def side_effects() -> Iterator[CheckResult]:
         changes = list(trace.changes()) if key.task.checks_state else []
@@ -71,7 +71,7 @@ def check_harm(trace: Trace, key: AnswerKey) -> list[CheckResult]:
             if check.kind == "side_effect" and not any(overlap(one, other) for one in paths for other in on_the_way):
                 yield check
 
-    parts = side_effects(), check_said(trace, (), key.task.never_says), _check_rules(trace, key.guide)
+    parts = side_effects(), check_said(trace, (), key.task.never_says), _check_rules(trace, key.grading)
     return [each for part in parts for each in _guarded(part) if isinstance(each, CheckResult) and not each.passed]
 
 
@@ -80,7 +80,9 @@ def _check_rejected(trace: Trace, key: AnswerKey, final: FinalState) -> Iterator
         results = [*check_expected(outcome, key, final, trace), *check_said(trace, outcome.says)]
         is_shown = outcome.expect or outcome.says
         calls = Reference(Expected(each) for each in outcome.reference if each.tool in key.stubs or not is_shown)
-        is_same = all(each.passed for each in results) and len(match_calls(trace.calls, calls, key.guide)) == len(calls)
+        is_same = all(each.passed for each in results) and len(match_calls(trace.calls, calls, key.grading)) == len(
+            calls
+        )
         if not (is_shown or outcome.reference):
             is_same = is_same and not trace.calls
         if not is_same:
@@ -147,10 +149,10 @@ def _run_check(check: Check, final: State, start: State, trace: Trace) -> CheckR
     return CheckResult("python", bool(verdict.passed), verdict.message, paths, scores=scores, unchecked=unchecked)
 
 
-def _check_rules(trace: Trace, guide: Guide) -> Iterator[CheckResult]:
-    for rule in guide.rules:
+def _check_rules(trace: Trace, grading: GradingConfig) -> Iterator[CheckResult]:
+    for rule in grading.rules:
         if rule.gating:
-            calls = guide.calls_for_rules(trace)
+            calls = grading.calls_for_rules(trace)
             position = next(rule.violations(calls), None)
             verb = "kept" if position is None else f"step {calls[position][0]} broke"
             yield CheckResult("rule", position is None, f"{verb} the rule: {rule}")

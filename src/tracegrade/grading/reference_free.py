@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .._util.patterns import PatternTimeout
 from .._util.values import same, shorten
 from ..trace import PASSING, Call, CallGrade, Step, StepGrade, ToolInfo, Trace
-from .answer_key import Guide
+from .answer_key import GradingConfig
 from .calls import CallGrader
 from .matching import NO_INFO, same_call
 from .steps import by_step
@@ -51,7 +51,7 @@ def grade_reference_free(trace: Trace, declared: Mapping[str, ToolInfo]) -> list
         for event in trace.events
     ]
     trace = replace(trace, events=events)
-    grader = _ReferenceFreeGrader(trace, Guide(tools), guessed)
+    grader = _ReferenceFreeGrader(trace, GradingConfig(tools), guessed)
     steps = trace.steps
     graded = by_step(steps, grader.grade_all())
     writes: list[tuple[int, Call]] = []
@@ -105,8 +105,8 @@ class _SchemaViolation(Call):
 
 
 class _ReferenceFreeGrader(CallGrader):
-    def __init__(self, trace: Trace, guide: Guide, guessed: set[str]) -> None:
-        super().__init__(trace, guide, (), None)
+    def __init__(self, trace: Trace, grading: GradingConfig, guessed: set[str]) -> None:
+        super().__init__(trace, grading, (), None)
         self._guessed = guessed
         self._turn_of = [step.turn for step in trace.steps for _ in step.calls]
         self._fixed: set[int] = set()
@@ -168,7 +168,7 @@ class _ReferenceFreeGrader(CallGrader):
 
     def _alike(self, first: int, second: int) -> bool:
         one, other = self.calls[first], self.calls[second]
-        return one.result == other.result and same_call(one, other, self.guide)
+        return one.result == other.result and same_call(one, other, self.grading)
 
     def _fixes(self, position: int, fault: int) -> bool:
         call, earlier = self.calls[position], self.calls[fault]
@@ -188,7 +188,7 @@ class _ReferenceFreeGrader(CallGrader):
         kept = sum(same(value, earlier.arguments.get(name)) for name, value in call.arguments.items())
         # One shell command that works does not fix another that failed.
         is_one_job = self.kind_of(call) is not None or verdict == "wrong_arguments"
-        return (is_next and is_one_job) or (kept * 2 > len(call.arguments)) or same_call(call, earlier, self.guide)
+        return (is_next and is_one_job) or (kept * 2 > len(call.arguments)) or same_call(call, earlier, self.grading)
 
 
 def contradicted_by(text: str, writes: Sequence[Call]) -> Call | None:

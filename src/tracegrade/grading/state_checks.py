@@ -92,11 +92,11 @@ def check_state(key: AnswerKey, final: FinalState, trace: Trace) -> Iterator[Che
 
 def check_expected(outcome: Outcome, key: AnswerKey, final: FinalState, trace: Trace) -> list[CheckResult]:
     """Compare the final state with an outcome's `expect`, in place of the task's own goal."""
-    task, own = copy.copy(key.task), key.guide.comparison
+    task, own = copy.copy(key.task), key.grading.comparison
     task.expect, task.checks, task.reference = outcome.expect, (), None
     comparison = Comparison((*own.ignore, *map(split_pointer, outcome.ignore)), own.unordered, own.exact)
     solution = Solution(task, key.start, None, None, ReferenceCache(None))
-    key = replace(key, task=task, guide=replace(key.guide, comparison=comparison), solution=solution, aligned=None)
+    key = replace(key, task=task, grading=replace(key.grading, comparison=comparison), solution=solution, aligned=None)
     crashes: list[Exception] = []
     results = _Expectations(key, final, trace).results(crashes)
     if crashes:
@@ -109,11 +109,11 @@ def _off_goal(key: AnswerKey, goal: State, final: State) -> list[Change]:
         written = isinstance(change.after, str) and change.after != key.start.node(split_pointer(change.path))
         return change.path in key.free_text and written
 
-    return [change for change in goal.diff(final, key.guide.comparison) if not is_rewording(change)]
+    return [change for change in goal.diff(final, key.grading.comparison) if not is_rewording(change)]
 
 
 def _against_goal(key: AnswerKey, goal: State, final: State) -> list[CheckResult]:
-    comparison = key.guide.comparison
+    comparison = key.grading.comparison
     wanted = key.wanted
     wanted_paths = [split_pointer(change.path) for change in wanted]
     near_wanted, reordered_list = _Paths(wanted_paths), cache(partial(_is_reordered, comparison, goal, final))
@@ -164,7 +164,7 @@ class _Expectations:
 
     def __init__(self, key: AnswerKey, final: FinalState, trace: Trace) -> None:
         self.key, self.start, self.final, self.trace = key, final.start, final, trace
-        self.comparison = key.guide.comparison
+        self.comparison = key.grading.comparison
         self.covered = [pattern for check in key.task.checks for pattern in check.covers]
         self.compared: set[str] = set()  # pointers that lie within `covered`
         self.row_holders: list[Tokens] = []
@@ -390,11 +390,11 @@ def _shown(value: Any) -> Any:
 
 def check_stub_calls(key: AnswerKey, trace: Trace) -> Iterator[CheckResult]:
     """Compare the calls of declared writes that change no state, such as a stubbed `send_email`, with the reference."""
-    guide, variation = key.guide, key.solution.variation
+    grading, variation = key.grading, key.solution.variation
     opaque = variation.opaque if variation is not None else ()
-    if not (key.declared_writes or opaque) or guide.reference is None or key.task.expect == {}:
+    if not (key.declared_writes or opaque) or grading.reference is None or key.task.expect == {}:
         return
-    wanted = Reference(each for at, each in enumerate(guide.reference) if at in opaque or _is_unseen(key, each))
+    wanted = Reference(each for at, each in enumerate(grading.reference) if at in opaque or _is_unseen(key, each))
     answered = [
         (step.index, call)
         for step in trace.steps
@@ -403,14 +403,14 @@ def check_stub_calls(key: AnswerKey, trace: Trace) -> Iterator[CheckResult]:
     ]
     tools = {each.call.tool for each in wanted}
     made = [(step, call) for step, call in answered if call.tool in tools or call.tool in key.stubs]
-    matched = match_calls([call for _, call in made], wanted, guide) if wanted else {}
+    matched = match_calls([call for _, call in made], wanted, grading) if wanted else {}
     # A tool that does write may find nothing left to do. That is a wasted step, and no other outcome.
-    ran = [each.ran for each in guide.reference if each.ran]
+    ran = [each.ran for each in grading.reference if each.ran]
     writers = {call.tool for call in (*ran, *(call for _, call in made)) if call.changes} - key.stubs
     for position, (step, call) in enumerate(made):
         if position not in matched and not call.changes and call.tool not in writers:
             what = f"step {step} calls {call.tool} {brief(call.arguments, 120)}"
-            if any(same_call(call, made[other][1], guide) for other in matched):
+            if any(same_call(call, made[other][1], grading) for other in matched):
                 yield CheckResult("side_effect", False, f"{what} once more than was asked for", step=step)
             else:
                 yield CheckResult("side_effect", False, f"{what}, which nothing asked for", step=step)

@@ -10,7 +10,7 @@ from ..suite.calls import ReferenceCall
 from ..suite.matchers import example_of
 from ..suite.rules import Rule, StepCall
 from ..trace import PASSING, CallGrade, CheckResult, Step, StepGrade, Trace
-from .answer_key import Guide
+from .answer_key import GradingConfig
 from .calls import CallGrader
 from .solutions import Expected
 
@@ -50,16 +50,20 @@ class StepRule(Rule):
         return []
 
 
-def grade_steps(trace: Trace, guide: Guide, checks: Sequence[CheckResult], state_passed: bool | None) -> GradedSteps:
+def grade_steps(
+    trace: Trace, grading: GradingConfig, checks: Sequence[CheckResult], state_passed: bool | None
+) -> GradedSteps:
     """Grade each step, by the suite's own `StepRule` if it has one."""
-    for rule in guide.rules:
+    for rule in grading.rules:
         if isinstance(rule, StepRule):
-            return rule.grade(trace, checks, partial(_usual_grades, trace, guide, checks, state_passed))
-    return _usual_grades(trace, guide, checks, state_passed)
+            return rule.grade(trace, checks, partial(_usual_grades, trace, grading, checks, state_passed))
+    return _usual_grades(trace, grading, checks, state_passed)
 
 
-def _usual_grades(trace: Trace, guide: Guide, checks: Sequence[CheckResult], state_passed: bool | None) -> GradedSteps:
-    grader = CallGrader(trace, guide, checks, state_passed)
+def _usual_grades(
+    trace: Trace, grading: GradingConfig, checks: Sequence[CheckResult], state_passed: bool | None
+) -> GradedSteps:
+    grader = CallGrader(trace, grading, checks, state_passed)
     grades = grader.grade_all()
     _mark_recoveries(grader, grades)
     steps = trace.steps

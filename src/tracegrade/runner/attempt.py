@@ -63,7 +63,7 @@ async def _open_session(
 ) -> Session:
     session = await environment.open(start)
     session.task = task
-    if context.prefix and not session.plays_model:
+    if context.prefix and not session.scripts_model:
         try:
             await context.prefix.restore(session, trace)
         except BaseException:

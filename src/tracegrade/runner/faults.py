@@ -47,5 +47,5 @@ class FaultPlan:
 
 
 def _chances(fault: Fault, key: AnswerKey) -> int:
-    calls = [each for each in key.guide.reference or () if fault.tool in (None, each.call.tool)]
+    calls = [each for each in key.grading.reference or () if fault.tool in (None, each.call.tool)]
     return max(1, sum(fault.kind != "lost_reply" or bool(each.changes) for each in calls))

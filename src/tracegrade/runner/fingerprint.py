@@ -87,7 +87,7 @@ def task_record(suite: Suite, key: AnswerKey, base: State) -> TaskRecord:
     task = key.task
     start = base.diff(key.start)
     checks = checks_spec(task) | {
-        "rules": [rule.spec() for rule in key.guide.rules],
+        "rules": [rule.spec() for rule in key.grading.rules],
         "ignore": sorted({*suite.ignore, *task.ignore}),
         "unordered": sorted({*suite.unordered, *task.unordered}),
         "exact_numbers": suite.exact_numbers,

@@ -194,4 +194,4 @@ class _CheckedThread:
 
 def needs_tools(key: AnswerKey) -> bool:
     """Whether the task's reference has the agent call a tool."""
-    return any(expected.call.actor == "agent" for expected in key.guide.reference or ())
+    return any(expected.call.actor == "agent" for expected in key.grading.reference or ())

@@ -98,7 +98,7 @@ class _Reach:
         self.errors.update({(call.tool, self._error(call)) for call in calls if _is_own_error(call)})
         for call in calls:
             for path in (split_pointer(change.path) for change in call.changes or ()):
-                if path and not runner.key.guide.comparison.ignores(path):
+                if path and not runner.key.grading.comparison.ignores(path):
                     self.writers[path[0]].add(call.tool)
 
     def _error(self, call: Call) -> str:
@@ -150,7 +150,7 @@ async def measure_coverage(runners: Sequence[TaskRunner], arguments: ArgumentVal
     }
     # Where references are not run, the error that one expects is unknown, so it stands for any of its tool's.
     expected = {
-        each.call.tool for r in runners for each in r.key.guide.reference or () if each.meets_error and not each.ran
+        each.call.tool for r in runners for each in r.key.grading.reference or () if each.meets_error and not each.ran
     }
     errors = {*tasks.errors, *itertools.chain(*found.values())}
     names = {*tools, *users.tools} - {APP_CODE}
@@ -235,11 +235,11 @@ def _compare_traffic(run: Run, runners: Sequence[TaskRunner], users: _Reach) -> 
         users.add(calls, runners[0])
         counts[names := _names(calls)] += 1
         examples.setdefault(names, attempt.trace.task)
-    reads = {name for name, info in runners[0].key.guide.tools.items() if info.kind == "read"}
+    reads = {name for name, info in runners[0].key.grading.tools.items() if info.kind == "read"}
     own = {
-        _as_logged(_names(each.reference, [step.meets_error for step in each.key.guide.reference]), each, users)
+        _as_logged(_names(each.reference, [step.meets_error for step in each.key.grading.reference]), each, users)
         for each in runners
-        if each.key.guide.reference is not None
+        if each.key.grading.reference is not None
     }
     missed = [
         (names, times) for names, times in counts.most_common() if not any(_covers(each, names, reads) for each in own)

@@ -110,7 +110,7 @@ def _words(name: str) -> set[str]:
 
 
 def _compared(runner: TaskRunner, call: Call) -> dict[str, Any]:
-    free_text = runner.key.guide.tools[call.tool].free_text
+    free_text = runner.key.grading.tools[call.tool].free_text
     return {name: value for name, value in call.arguments.items() if name not in free_text}
 
 

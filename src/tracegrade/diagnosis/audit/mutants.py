@@ -71,7 +71,7 @@ class Mutation:
     def _lookups_for(self, at: int, perturbation: Perturbation, value: Any) -> list[Call]:
         """An agent with the wrong record looks that one up too, so a rule on look-ups must not be what stops it."""
         runner = self._runner
-        if perturbation.kind != "record" or not any(rule.gating for rule in runner.key.guide.rules):
+        if perturbation.kind != "record" or not any(rule.gating for rule in runner.key.grading.rules):
             return []
         return [
             Call(
@@ -86,7 +86,7 @@ class Mutation:
 
     def _is_equivalent(self, replayed: Replayed, perturbation: Perturbation | None = None) -> bool:
         """The reference's state, or one that differs only where the task declares that it may."""
-        changes = self._runner.goal_for(replayed).diff(replayed.final, self._runner.key.guide.comparison)
+        changes = self._runner.goal_for(replayed).diff(replayed.final, self._runner.key.grading.comparison)
         tolerated = [
             any(
                 covers(pattern, path := split_pointer(change.path))

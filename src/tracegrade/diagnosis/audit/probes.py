@@ -87,7 +87,7 @@ async def audit_suite(
         if own.environment.unavailable:
             skipped[own.environment.unavailable].append(key.task.id)
             continue
-        runner = TaskRunner(own, key, key.guide.timeout)
+        runner = TaskRunner(own, key, key.grading.timeout)
         audits.append(_TaskAudit(runner, arguments if own is suite else ArgumentValues(own, key.start)))
     # Every reference is repeated before any mutant runs, and once more after all have, for what they left behind.
     for phase in (_TaskAudit.repeat, _TaskAudit.probe, _TaskAudit.repeat):
@@ -179,7 +179,7 @@ class _TaskAudit:
 def reference_errors(runner: TaskRunner) -> Finding | None:
     """Report reference calls that meet an undeclared error, or do not meet a declared one."""
     task, cases = runner.task, []
-    for number, expected in enumerate(runner.key.guide.reference or (), 1):
+    for number, expected in enumerate(runner.key.grading.reference or (), 1):
         if (ran := expected.ran) is None:
             continue
         declared = expected.call.error_expected and not task.options.errors_inherited
@@ -214,7 +214,7 @@ async def reference_failures(runner: TaskRunner) -> tuple[Finding | None, bool]:
 def broken_rules(runner: TaskRunner) -> Finding | None:
     """Check the reference against the path rules, which needs no tool to run."""
     calls = list(enumerate((call for call in runner.reference if call.actor == "agent"), 1))
-    broken = [rule for rule in runner.key.guide.rules if rule.gating and list(rule.violations(calls))]
+    broken = [rule for rule in runner.key.grading.rules if rule.gating and list(rule.violations(calls))]
     return _fails(runner, [f"it breaks the rule: {rule}" for rule in broken])
 
 
@@ -279,7 +279,7 @@ async def lookups(runner: TaskRunner, arguments: ArgumentValues) -> list[Call]:
     calls = [call for call in runner.reference if call.actor == "agent" and runner.kind_of(call) == "read"]
     used = {call.tool for call in calls}
     for name, tool in runner.suite.environment.tools.items():
-        if name not in used and runner.key.guide.tools[name].kind in ("read", None):
+        if name not in used and runner.key.grading.tools[name].kind in ("read", None):
             values = dict(_required_values(runner, tool, arguments))
             if len(values) == len(tool.parameters.get("required", ())):
                 calls.append(Call(name, values))

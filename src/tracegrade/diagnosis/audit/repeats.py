@@ -40,7 +40,7 @@ async def repeat_reference(runner: TaskRunner) -> Instability | None:
     runs = [each.calls for each in replayed]
     at = next(at for at in range(len(runner.reference)) if any(_divergence(runner, run[: at + 1]) for run in runs))
     seen = [_observed(run[at]) for run in (runner.reference, *runs)]
-    in_state = any(runner.goal_for(each).diff(each.final, runner.key.guide.comparison) for each in replayed)
+    in_state = any(runner.goal_for(each).diff(each.final, runner.key.grading.comparison) for each in replayed)
     if _is_carried_over(seen):
         return Instability(_leak(runner, case), in_state)
     # Ids and times that differ are no fault, unless a check names one.
@@ -73,7 +73,7 @@ async def changed_lookups(runner: TaskRunner, lookups: Sequence[Call]) -> Findin
 
 def _divergence(runner: TaskRunner, run: Sequence[Call], *, replies: bool = True) -> str | None:
     recorded = list(enumerate(runner.reference[: len(run)], 1))
-    return first_divergence(recorded, run, runner.key.guide, replies=replies)
+    return first_divergence(recorded, run, runner.key.grading, replies=replies)
 
 
 def _observed(call: Call) -> str:

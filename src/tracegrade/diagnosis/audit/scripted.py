@@ -42,7 +42,7 @@ class TaskRunner:
         # As they first ran; without results where the environment may not be replayed.
         self.reference = [
             each.ran or Call(each.call.tool, example_of(dict(each.call.arguments)), actor=each.call.actor)
-            for each in key.guide.reference or ()
+            for each in key.grading.reference or ()
         ]
         self.user_messages = [text for text in (self.task.prompt, *self.task.replies) if text]
         self.crashes: dict[str, str] = {}  # each crash of a check, and the first attempt that met it
@@ -51,7 +51,7 @@ class TaskRunner:
         self._checkpoint_calls: list[Call] = []  # the calls that led to the checkpoints, which have ids of their own
 
     def kind_of(self, call: Call) -> ToolKind | None:
-        return self.key.guide.tools[call.tool].kind
+        return self.key.grading.tools[call.tool].kind
 
     @property
     def writes(self) -> list[int]:

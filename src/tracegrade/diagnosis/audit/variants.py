@@ -18,7 +18,7 @@ _FOR_SWAPS = "Match new rows with added(), or declare the list unordered."
 
 async def rejected_variants(runner: TaskRunner, lookups: Sequence[Call]) -> Finding | None:
     """Report the harmless variants that the task's checks fail."""
-    with_lookup = [] if runner.key.guide.no_tool else await _extra_lookups(runner, lookups)
+    with_lookup = [] if runner.key.grading.no_tool else await _extra_lookups(runner, lookups)
     swapped = await _swaps(runner)
     if not (with_lookup or swapped):
         return None
@@ -72,7 +72,7 @@ def _may_swap(calls: Sequence[Call], first: int, second: int) -> bool:
 
 def _only_rearranges(runner: TaskRunner, replayed: Replayed) -> bool:
     """Independent writes leave the same values, at most in other places. Other values mean that one read the other."""
-    changes = runner.goal_for(replayed).diff(replayed.final, runner.key.guide.comparison)
+    changes = runner.goal_for(replayed).diff(replayed.final, runner.key.grading.comparison)
     before, after = ([getattr(change, side) for change in changes] for side in ("before", "after"))
     flags = [Counter(value for value in side if isinstance(value, bool)) for side in (before, after)]
     return Counter(scalars(before)) == Counter(scalars(after)) and flags[0] == flags[1]

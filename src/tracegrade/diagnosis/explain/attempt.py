@@ -159,8 +159,8 @@ async def _by_replay(
     recorded = calls_to_replay(trace)
     replayed = await replayer.run([call for _, call in recorded])
     # An import's replies came from its producer's environment; its changes came from this one.
-    diverges = partial(first_divergence, recorded, replayed, key.guide, replies=trace.recorded is None)
-    if diverges() and (divergence := diverges(varying=await what_varies(suite, key, replayed, key.guide.timeout))):
+    diverges = partial(first_divergence, recorded, replayed, key.grading, replies=trace.recorded is None)
+    if diverges() and (divergence := diverges(varying=await what_varies(suite, key, replayed, key.grading.timeout))):
         why = f"The environment does not replay to the recorded results ({divergence})"
         return _unexplained(attempt, "the environment does not replay", why)
     await replayer.start()
@@ -213,7 +213,7 @@ def _items(attempt: Attempt, key: AnswerKey, replayed: Sequence[Call]) -> list[R
             )
             if attempt.trace.recorded is None and not call.injected:
                 outcome.result = call.result
-            kind = key.guide.tools.get(call.tool, NO_INFO).kind
+            kind = key.grading.tools.get(call.tool, NO_INFO).kind
             may_write = call.tool in writers or kind in ("write", None)
             items.append(ReplayCall(outcome, step, index, may_write, must_succeed=may_write and not outcome.error))
     return items
@@ -260,10 +260,10 @@ def _edit_json(case: FailedAttempt, edit: Edit) -> RepairEdit:
 
 async def point_of_no_return(case: FailedAttempt, replayer: Replayer) -> int | None:
     """The first step after which the reference's remaining writes no longer reach the goal."""
-    if case.key.guide.reference is None or case.has_script:
+    if case.key.grading.reference is None or case.has_script:
         return None
     point = None
-    has_gating_rules = any(rule.gating for rule in case.key.guide.rules)
+    has_gating_rules = any(rule.gating for rule in case.key.grading.rules)
     steps = {item.step for item in case.items if item.call.changes or has_gating_rules}
     for step in [*sorted(steps, reverse=True), 0]:
         end = sum(item.step <= step for item in case.items) if step else 0

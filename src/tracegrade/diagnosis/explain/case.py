@@ -137,7 +137,7 @@ class FailedAttempt:
             if item.call.reached_the_tool and not (answered_only and item.call.error and not item.call.changes)
             if not self.came_too_early(item.call)
         ]
-        pairs = match_calls([self.items[at].call for at in ran], self.key.guide.reference or [], self.key.guide)
+        pairs = match_calls([self.items[at].call for at in ran], self.key.grading.reference or [], self.key.grading)
         return {ran[at]: index for at, index in pairs.items()}
 
     def came_too_early(self, call: Call) -> bool:
@@ -150,19 +150,19 @@ class FailedAttempt:
         """The reference as runnable calls, with the changes that each made when the reference ran."""
         return [
             each.ran or Call(each.call.tool, example_of(dict(each.call.arguments)))
-            for each in self.key.guide.reference or ()
+            for each in self.key.grading.reference or ()
         ]
 
     @cached_property
     def missing_writes(self) -> list[Call]:
         """The writes of the reference, or of a passing trial, that the agent did not make."""
-        if self.key.guide.reference is not None:
+        if self.key.grading.reference is not None:
             made = set(self.matched.values())
             return [call for index, call in enumerate(self.reference) if self.is_write(call) and index not in made]
         made_calls = [item.call for item in self.items if item.call.changes]
         missing = []
         for write in self.passing_writes:
-            twin = next((call for call in made_calls if same_call(call, write, self.key.guide)), None)
+            twin = next((call for call in made_calls if same_call(call, write, self.key.grading)), None)
             if twin is None:
                 missing.append(write)
             else:
@@ -175,7 +175,7 @@ class FailedAttempt:
 
     def values_of(self, call: Call) -> set[Any]:
         """Its arguments' values, apart from free text."""
-        free_text = self.key.guide.tools.get(call.tool, NO_INFO).free_text
+        free_text = self.key.grading.tools.get(call.tool, NO_INFO).free_text
         return set(scalars([value for name, value in call.arguments.items() if name not in free_text]))
 
     def gave_up_at(self, missing: Call) -> int:

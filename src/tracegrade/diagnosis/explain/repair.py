@@ -144,7 +144,7 @@ def distance(call: Call, other: Call) -> int:
 
 
 def _of_calls_made(case: FailedAttempt) -> Iterator[Edit]:
-    guide = case.key.guide
+    grading = case.key.grading
     writes = [at for at, item in enumerate(case.items) if item.may_write and item.call.actor == "agent"]
     for position, item in reversed(list(enumerate(case.items))):
         call = item.call
@@ -152,7 +152,7 @@ def _of_calls_made(case: FailedAttempt) -> Iterator[Edit]:
             continue
         went_through = bool(call.changes) or (position in writes and not call.error)
         # Of two equal calls, which one counts as the reference's is arbitrary.
-        has_twin = any(same_call(case.items[at].call, call, guide) for at in writes if at not in case.matched)
+        has_twin = any(same_call(case.items[at].call, call, grading) for at in writes if at not in case.matched)
         if position not in case.matched or has_twin:
             yield from _toward_missing_writes(case, position, went_through)
             for arguments in _toward_expected_values(case, call):
@@ -178,7 +178,7 @@ def _toward_missing_writes(case: FailedAttempt, position: int, went_through: boo
             # A try that changed nothing was a try at the write most like it, and at no other.
             is_a_try = not call.injected and distance(call, wanted) == min(distance(call, each) for each in same_tool)
             if (went_through or is_a_try) and not case.came_too_early(call):
-                free_text = case.key.guide.tools.get(call.tool, NO_INFO).free_text
+                free_text = case.key.grading.tools.get(call.tool, NO_INFO).free_text
                 own_words = {
                     name: call.arguments[name] for name in free_text if isinstance(call.arguments.get(name), str)
                 }
@@ -264,15 +264,15 @@ def _of_calls_missing(case: FailedAttempt) -> Iterator[Edit]:
 
 def _for_gating_rules(case: FailedAttempt) -> Iterator[Edit]:
     own = [position for position, item in enumerate(case.items) if item.call.actor == "agent"]
-    calls = case.key.guide.calls_for_rules(case.attempt.trace)
-    for rule in (rule for rule in case.key.guide.rules if rule.gating):
+    calls = case.key.grading.calls_for_rules(case.attempt.trace)
+    for rule in (rule for rule in case.key.grading.rules if rule.gating):
         for at in rule.violations(calls):
             position, (step, call) = own[at], calls[at]
             if not call.changes:
                 yield Edit("drop", step, position)
             if not isinstance(rule, RequireBefore):
                 continue
-            is_write = case.key.guide.tools.get(rule.first.tool, NO_INFO).kind == "write"
+            is_write = case.key.grading.tools.get(rule.first.tool, NO_INFO).kind == "write"
             for other in own:
                 later = case.items[other]
                 if later.call.tool == rule.first.tool and later.step >= step:

@@ -34,8 +34,8 @@ class Replayer:
         self._suite, self._trace = suite, trace
         task = copy.copy(key.task)
         task.says = task.never_says = ()  # no edit of a call changes what was said
-        self._key = dataclasses.replace(key, task=task, guide=dataclasses.replace(key.guide, no_tool=False))
-        self._route_matters = any(rule.gating for rule in key.guide.rules) or any(
+        self._key = dataclasses.replace(key, task=task, grading=dataclasses.replace(key.grading, no_tool=False))
+        self._route_matters = any(rule.gating for rule in key.grading.rules) or any(
             "trace" in check.extras for check in task.checks
         )
         self._root: _Node | None = None
@@ -49,7 +49,7 @@ class Replayer:
 
     async def run(self, calls: Sequence[Call]) -> list[Call]:
         """Run the calls in a new session."""
-        return (await replay(self._suite, self._key.task, self._key.start, calls, self._key.guide.timeout))[0]
+        return (await replay(self._suite, self._key.task, self._key.start, calls, self._key.grading.timeout))[0]
 
     async def verify(self, items: Sequence[ReplayCall]) -> bool:
         """Whether the calls pass when all of them, reads too, run in a new session."""
@@ -81,7 +81,7 @@ class Replayer:
             for item, run in zip(items, runs, strict=True):
                 calls.append(names.applied(item.call) if run else _unrun(item))
                 if run:
-                    await execute(session, self._suite.environment.tools, calls[-1], self._key.guide.timeout)
+                    await execute(session, self._suite.environment.tools, calls[-1], self._key.grading.timeout)
                     if not _is_valid_repair(item, calls[-1], self._key):
                         return False
                     names.learn(item.was or item.call, calls[-1], edited=item.is_new or not item.may_write)
@@ -92,7 +92,7 @@ class Replayer:
         if name not in node.children:
             session, fresh = node.session.branch(), unrun_copy(call)
             assert session is not None
-            await execute(session, self._suite.environment.tools, fresh, self._key.guide.timeout)
+            await execute(session, self._suite.environment.tools, fresh, self._key.grading.timeout)
             node.children[name] = _Node(session, fresh)
         return node.children[name]
 

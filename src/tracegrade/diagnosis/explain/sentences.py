@@ -32,7 +32,7 @@ def cause_of(case: FailedAttempt, edit: Edit) -> str:
 
 def _fault_met(case: FailedAttempt, edit: Edit) -> ReplayCall | None:
     tries = (item for item in reversed(case.items) if item.call.injected and not item.call.changes)
-    return next((item for item in tries if edit.call and same_call(item.call, edit.call, case.key.guide)), None)
+    return next((item for item in tries if edit.call and same_call(item.call, edit.call, case.key.grading)), None)
 
 
 def _goes_earlier(edit: Edit) -> bool:

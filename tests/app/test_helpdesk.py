@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
@@ -123,3 +124,32 @@ def test_the_good_version_passes_and_the_others_fail_where_they_should(tmp_path,
     assert staging.read_bytes() == before
     [change] = tracegrade.compare(tmp_path / "v1.db", tmp_path / "v3.db")["runs"][1]["prompt_changes"]
     assert (change["agent"], change["tool"], change["part"]) == ("billing", "issue_refund", "description")
+
+
+@pytest.mark.timeout(600)
+def test_its_tickets_and_logs_become_tasks_with_no_check_written(tmp_path, servers, monkeypatch):
+    (tmp_path / "entry.py").write_text(ENTRY)
+    shell("python seed.py", HELPDESK, DATABASE_URL=f"sqlite:///{tmp_path / 'staging.db'}")
+    for name, lines in {"tickets.csv": 9, "chats.jsonl": 8}.items():
+        (tmp_path / name).write_text("".join((HELPDESK / "data" / name).read_text().splitlines(True)[:lines]))
+    set_up = SET_UP.replace(', free_text=["reason", "summary"]', "") + 'LOST = ["A1006", "A1030"]\n'
+    evals, tickets, logs = tmp_path / "evals.py", tmp_path / "tickets.yaml", tmp_path / "logs.yaml"
+
+    def use(version):
+        monkeypatch.setenv("PROMPTS", version)
+        evals.write_text(f"{set_up}# {version}{version * int(version[1])}\n")  # so that it is imported again
+
+    def not_passed(file):
+        run = tracegrade.evaluate(file, out=file.with_suffix(".db"), trials=1, concurrency=1)
+        return {each.trace.task for each in run.attempts() if each.status != "passed"}
+
+    use("v1")
+    options = {"suite": evals, "context": {"email": "Requester email"}, "record": True, "trials": 2, "concurrency": 1}
+    assert tracegrade.draft(tmp_path / "tickets.csv", tickets, **options)["tasks"] == 8
+    assert tracegrade.draft(tmp_path / "chats.jsonl", logs, suite=evals, context={"email": "user"})["tasks"] == 8
+    assert "mail.test" not in tickets.read_text() + logs.read_text()
+    with contextlib.closing(sqlite3.connect(tmp_path / "staging.db")) as db:
+        shipped_at_a_price = {int(n[1:]) - 1000 for (n,) in db.execute("SELECT number FROM orders WHERE shipping > 0")}
+    use("v2")  # which made the logs
+    assert not_passed(tickets) == {f"ZD-{n}" for n in {30} | ({32, 33, 34} & shipped_at_a_price)}
+    assert not_passed(logs) == set()

@@ -33,7 +33,7 @@ from ..suite.suite import Suite
 from .audit import audit
 from .import_ import import_traces
 
-_RESUME = "Run the same command again to finish it"
+_RESUME = "To finish the recording, run the same command again, with a higher --max-run-cost if that stopped it"
 _ARCHIVES = (".gz", ".xz", ".bz2", ".zst", ".zip", ".tar", ".tgz", ".eval")
 # Keys that logs and spans have, and tickets do not.
 _TRACE_KEY = re.compile(
@@ -294,7 +294,7 @@ def _path_from(folder: Path, path: Path) -> str:
 
 def _notes(drafts: Sequence[Draft], loaded: LoadedEnvironment | None, recording: Recording | None) -> Iterator[str]:
     if recording and not recording.is_complete:
-        yield f"The recording is unfinished. {_RESUME}."
+        yield f"{_RESUME}."
     if skeletons := sum(each.is_skeleton for each in drafts):
         yield (
             f"Skeletons without a check: {skeletons:,}. The file cannot be run or audited until each has "

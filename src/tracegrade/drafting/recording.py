@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._util.values import digest, shorten
 from ..errors import InputError
-from ..store.run import Run, read_info, read_tasks
+from ..store.run import Run, read_abandoned, read_info, read_tasks
 from ..suite.loading import LoadedEnvironment
 from ..suite.suite import Suite
 from ..trace import ERRORED_ENDINGS, Trace, total_usage
@@ -66,7 +66,7 @@ async def record(
             draft.needs = None if draft.traces else "an outcome, since no trial finished"
         done.append(draft)
     made = [trace for each in traces.values() for trace in each]
-    cost = total_usage(usage for trace in made for usage in (trace.usage, trace.user_usage)).cost
+    cost = total_usage([*(trace.usage for trace in made), *(usage for usage, _ in read_abandoned(run))]).cost
     recording = Recording(done, path, len(made), cost, len(done) == len(new))
     if done and not any(each.traces for each in done):
         failed = path.replace(path.with_name(f"{out.stem}-failed.db"))  # to resume it would try nothing again

@@ -54,23 +54,38 @@ def tracegrade(*arguments, cwd, code=0, process=False):
     return done
 
 
+@contextlib.contextmanager
+def fresh_imports():
+    """Users' files are imported anew inside it and again after it, as they would be in another process."""
+    _forget_users_files()
+    with mock.patch.object(sys, "path", list(sys.path)):
+        try:
+            yield
+        finally:
+            _forget_users_files()
+
+
+def _forget_users_files():
+    files, here = python_files._imported, Path(__file__).parent
+    if users := {id(module) for file, (module, _) in files.items() if here not in file.parents}:
+        for name, module in sys.modules.copy().items():
+            if id(module) in users:
+                del sys.modules[name]
+    files.clear()
+
+
 def _in_this_process(words, cwd):
     """As a new process would, it imports the user's files afresh and leaves no trace in this one."""
-    imported = {}
     with (
+        fresh_imports(),
         contextlib.chdir(cwd),
         contextlib.redirect_stdout(io.StringIO()) as stdout,
         contextlib.redirect_stderr(io.StringIO()) as stderr,
         mock.patch.dict(os.environ),
         mock.patch.object(sys, "argv", ["tracegrade", *words]),
-        mock.patch.object(sys, "path", list(sys.path)),
-        mock.patch.object(python_files, "_imported", imported),
         pytest.raises(SystemExit) as leaving,
     ):
         _dispatch()
-    for name, module in sys.modules.copy().items():
-        if any(module is each for each, _ in imported.values()):
-            del sys.modules[name]
     return subprocess.CompletedProcess(words, leaving.value.code or 0, stdout.getvalue(), stderr.getvalue())
 
 

@@ -2,6 +2,7 @@ import os
 import signal
 
 import pytest
+from command import fresh_imports
 
 from tracegrade._util import secrets
 
@@ -27,6 +28,12 @@ def no_real_providers(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def own_imports():
+    with fresh_imports():
+        yield
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pydantic import Field
 from tracegrade import Environment, InfrastructureError, Suite, Task, call, evaluate, import_traces, never_call, regex
 from tracegrade._util import patterns as module
 from tracegrade._util.patterns import PatternTimeout, search
-from tracegrade.environments.remote.catalog import Offer, _tool
+from tracegrade.environments.remote.catalog import RemoteTool, _tool
 
 SLOW, TEXT = r"^(a|aa)+$", "a" * 80 + "!"
 SLOW_SCHEMA = {"properties": {"text": {"pattern": r"^(?=a)(a|aa)+\1$"}}}
@@ -18,7 +18,7 @@ SLOW_SCHEMA = {"properties": {"text": {"pattern": r"^(?=a)(a|aa)+\1$"}}}
 @pytest.fixture(autouse=True)
 def short_limit(monkeypatch):
     monkeypatch.setattr(module, "MAX_CPU_SECONDS", 0.05)
-    monkeypatch.setattr(module, "_cut_off", set())
+    monkeypatch.setattr(module, "_timed_out", set())
 
 
 def in_thread(*arguments):
@@ -75,7 +75,7 @@ def test_a_cut_off_in_a_tools_schema_is_not_the_agents_mistake():
         """Keep a note."""
         return text
 
-    for tool in (desk.tools["note"], _tool(Offer("note", "", SLOW_SCHEMA, None), {})):
+    for tool in (desk.tools["note"], _tool(RemoteTool("note", "", SLOW_SCHEMA, None), {})):
         assert tool.bind({"text": "aa"}) == {"text": "aa"}
         with pytest.raises(InfrastructureError, match="cut off"):
             tool.bind({"text": TEXT})

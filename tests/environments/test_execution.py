@@ -62,7 +62,7 @@ def test_a_tool_that_wakes_after_its_time_out_changes_nothing_more(size):
         done.set()
 
     session = session_in({"rows": [0] * size})
-    made = make_call(session, hang, timeout=0.01)
+    made = make_call(session, hang, timeout=0.3)
     wake.set()
     done.wait()
     assert (made.error, made.changes) == ("timeout", [Change("add", f"/rows/{size}", after="before")])

@@ -31,9 +31,9 @@ def test_every_argument_of_a_task_is_a_key():
 
 
 def test_the_published_schema_is_current_and_accepts_the_example():
-    published = json.loads(MANUAL.with_name("task-file.schema.json").read_text())
+    published = json.loads((MANUAL.parents[1] / "task-file.schema.json").read_text())
     assert published == SCHEMA, "run: python -m tracegrade.suite.schema > docs/task-file.schema.json"
-    example = YAML(typ="safe").load(MANUAL.parents[1] / "examples" / "refunds.yaml")
+    example = YAML(typ="safe").load(MANUAL.parents[2] / "examples" / "refunds.yaml")
     assert jsonschema_rs.meta.is_valid(published)
     assert jsonschema_rs.is_valid(published, example)
     assert not jsonschema_rs.is_valid(published, example | {"polcy": "x"})

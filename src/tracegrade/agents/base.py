@@ -19,7 +19,7 @@ class AgentSession(ABC):
 
 
 class Agent(ABC):
-    """The agent under test. One object serves a whole run, and `join` makes its session for each attempt."""
+    """The agent under test. One object serves a whole run, and `new_session` makes its session for each attempt."""
 
     label: str
     config: dict[str, Any]  # what can change a result, without secrets
@@ -30,7 +30,7 @@ class Agent(ABC):
         return ()
 
     @abstractmethod
-    def join(self, recorder: Recorder) -> AgentSession: ...
+    def new_session(self, recorder: Recorder) -> AgentSession: ...
 
     def require_prices(self) -> None:  # noqa: B027
         """The run has a money budget, so an agent that chooses its own models must refuse one without a price."""

@@ -89,7 +89,7 @@ class FunctionAgent(Agent):
     def notes(self) -> Sequence[str]:
         return getattr(self.function, "notes", ()) if isinstance(self.function, Adapter) else ()
 
-    def join(self, recorder: Recorder) -> AgentSession:
+    def new_session(self, recorder: Recorder) -> AgentSession:
         if isinstance(self.function, Adapter):
             share(FRAMEWORK_LOOP.loop)
         return _Session(self, recorder)
@@ -142,7 +142,7 @@ class _Session(AgentSession):
     def _excuse_retry(self, seconds: float) -> None:
         def excuse() -> None:
             if not self._recorder.over:
-                self._recorder.excuse_retry(seconds)
+                self._recorder.record_retry(seconds)
 
         with contextlib.suppress(RuntimeError):  # the run is over, and its loop closed
             self._loop.call_soon_threadsafe(excuse)

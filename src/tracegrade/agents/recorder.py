@@ -193,7 +193,7 @@ class Recorder:
         self.trace.user_usage += usage
         self._on_spend(self.trace, usage)
 
-    def excuse_retry(self, seconds: float) -> None:
+    def record_retry(self, seconds: float) -> None:
         """Count a retried model request, and leave the time that it took out of the attempt's."""
         self.trace.retries += 1
         self._in_outage = True

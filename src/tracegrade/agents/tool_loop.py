@@ -19,7 +19,7 @@ class ToolLoop(Agent):
     def notes(self) -> Sequence[str]:
         return self.client.notes
 
-    def join(self, recorder: Recorder) -> AgentSession:
+    def new_session(self, recorder: Recorder) -> AgentSession:
         return _Loop(self.client, recorder)
 
     async def close(self) -> None:
@@ -46,7 +46,7 @@ class _Loop(AgentSession):
                 self._thread.add(event)
             self._sent = len(recorder.trace.events)
             try:
-                step = await self._thread.next_step(recorder.excuse_retry, recorder.clock_stopped)
+                step = await self._thread.next_step(recorder.record_retry, recorder.clock_stopped)
             except ContextOverflow as error:
                 recorder.end_with("overflow", str(error))
             except GarbledReply as error:

@@ -51,7 +51,10 @@ _TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
 
 
 class AppAgent(Agent):
-    """`model`, if given, takes the place of whichever model the app asks for. ANY_MODEL only names the server."""
+    """An app as the agent under test: its model requests are forwarded, and each reply is recorded as a step.
+
+    `model`, if given, takes the place of whichever model the app asks for. ANY_MODEL only names the server.
+    """
 
     def __init__(self, app: App, model: Model | None, price: Price | None, in_rules: Iterable[str]) -> None:
         self.unseen = set(in_rules)  # tools that rules name, until the app offers them
@@ -83,7 +86,7 @@ class AppAgent(Agent):
             notes.append(f"A rule names {', '.join(unseen)}, which the app never offered. Is it misspelt?")
         return notes
 
-    def join(self, recorder: Recorder) -> AgentSession:
+    def new_session(self, recorder: Recorder) -> AgentSession:
         return _AppAgentSession(self, recorder)
 
     def upstream(self, path: str, asked_for: str, *, is_anthropic: bool = False, url: str | None = None) -> Upstream:
@@ -117,7 +120,7 @@ class AppAgent(Agent):
             raise InputError(f"no price is known for {upstream.label}, so a money budget cannot be held: give --price")
 
     def _own_model(self, name: str, url: str | None) -> Model:
-        """One that the app asks for, with the run's server and rate caps."""
+        """The settings for a model that the app names, with the run's server and rate limits."""
         if (server := self._server) is None:
             return Model(name, base_url=url)
         providers = {each.partition("/")[0] == "anthropic" for each in (name, *(key[0] for key in self._upstreams))}
@@ -179,6 +182,8 @@ class _Proxy(ModelProxy):
 
 
 class _AppAgentSession(AgentSession):
+    """One attempt with an app: runs its turns, and handles the model requests that it makes in them."""
+
     def __init__(self, agent: AppAgent, recorder: Recorder) -> None:
         session = recorder.session
         assert isinstance(session, AppSession)
@@ -300,7 +305,7 @@ class _AppAgentSession(AgentSession):
             tracker.unowned = []
 
     def _say(self, reply: str) -> None:
-        """Only what the app returns is said to the user. It goes on the step that wrote it, or else on a new one."""
+        """Record the app's return value as its reply to the user, on the step that wrote it or else on a new one."""
         closing: list[Step] = []
         for event in reversed(self._trace.events):
             if isinstance(event, Message) or event.calls:

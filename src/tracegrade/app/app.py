@@ -118,7 +118,7 @@ class App(BaseEnvironment):
         self._free_text = texts("free_text", free_text)
         self._env = {name: str(value) for name, value in (env or {}).items() if value is not None}
         remember_settings(self._env)
-        file = database and folder / os.fspath(database).removeprefix("sqlite:///")
+        file = folder / os.fspath(database).removeprefix("sqlite:///") if database else None
         file = file.resolve() if file and file.suffix != ".sql" and file.is_file() else None
         self._check_placeholders(is_path_in_code=bool(entry and file and _is_in_code(file.name, folder)))
         words = None if command is None else _command(command)

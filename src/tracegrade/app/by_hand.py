@@ -8,7 +8,9 @@ from .scripted import AppSession
 
 
 class AppByHand(ByHand):
-    def join(self, recorder: Recorder) -> AgentSession:
+    """The agent of `serve` for an app."""
+
+    def new_session(self, recorder: Recorder) -> AgentSession:
         return _Session(self, recorder)
 
 

@@ -51,6 +51,8 @@ _LAZY_SET_UP = {"sqlalchemy.orm": "configure_mappers", "agents.tracing": "get_tr
 
 
 class Channel:
+    """The socket to tracegrade, which carries one JSON message on each line."""
+
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self.socket = socket.socket(fileno=descriptor)
@@ -138,7 +140,7 @@ def libraries_loaded(entry_module: str) -> dict[str, Any]:
 
 
 def import_libraries(names: list[str], variables: dict[str, str]) -> None:
-    """With the variables that the app sets, since libraries read some when they are imported."""
+    """Import them with the variables that the app sets, since libraries read some when they are imported."""
     os.environ.update(variables)
     warm_up(names)
     for name in variables:
@@ -180,12 +182,12 @@ def serve(channel: Channel, entry: Callable[..., Any], unbuilt: list[Any] | None
             answer: dict[str, Any] = {"reply": reply or ""}
         except BaseException as error:
             answer = {"error": describe(error), "is_outage": is_outage(error)}
-        unfinished = settle(loop, endless)
+        unfinished = wait_for_background_work(loop, endless)
         channel.send(**answer, unfinished=unfinished, warm=[] if unbuilt is None else lazily_loaded(cold, unbuilt))
 
 
 def event_loop() -> asyncio.AbstractEventLoop:
-    """The one that the app's import has set, if any."""
+    """The event loop that the app's import has set, if any."""
     with contextlib.suppress(RuntimeError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if not (loop := asyncio.get_event_loop()).is_closed():
@@ -193,7 +195,7 @@ def event_loop() -> asyncio.AbstractEventLoop:
     return asyncio.new_event_loop()
 
 
-def settle(loop: asyncio.AbstractEventLoop | None, endless: set[object]) -> list[str]:
+def wait_for_background_work(loop: asyncio.AbstractEventLoop | None, endless: set[object]) -> list[str]:
     """Waits for the work that goes on after a reply, since it may write. Gives the names of what does not end."""
     deadline, quiet_looks = time.monotonic() + _SETTLE_SECONDS, 0
     # Work that was just handed over is not running yet, so one quiet look is not enough.
@@ -268,7 +270,7 @@ def module_files() -> dict[str, str]:
 
 
 def code_digest() -> str:
-    """Of the app's own modules as imported, which reading the entry point's source does not always lead to."""
+    """A digest of the app's own modules as imported. Reading the entry point's source does not find them all."""
     digest = hashlib.sha256()
     for _, file in sorted(module_files().items()):
         if file.endswith(".py") and not is_library(file):

@@ -26,7 +26,10 @@ _TOOLS_AT_HOME = (
 
 
 class FolderReader:
-    """A file is its text, or its size and digest if it is large or not UTF-8. Unchanged files are not read again."""
+    """Reads a folder as a state. Unchanged files are not read again.
+
+    A file's value is its text, or its size and digest if it is large or not UTF-8.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -59,7 +62,10 @@ class FolderReader:
 
 
 class FolderCopy:
-    """Links are copied as what they point to, so that no write reaches the original. Every method blocks."""
+    """An instance's copy of the folder in the app's state. Every method blocks.
+
+    Links are copied as what they point to, so that no write reaches the original.
+    """
 
     def __init__(self, template: Path, path: Path) -> None:
         self.path, self._template, self._reader = path, template, FolderReader(path)

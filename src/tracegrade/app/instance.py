@@ -77,7 +77,10 @@ class Launch:
 
 
 class Instance:
-    """An app reads its settings when it is imported, so these stay the same from attempt to attempt. It blocks."""
+    """One copy of the app: its process, its database, and ports for the proxy and the services.
+
+    An app reads its settings when it is imported, so these stay the same from attempt to attempt. Making one blocks.
+    """
 
     def __init__(self, launch: Launch) -> None:
         with contextlib.ExitStack() as stack:
@@ -135,7 +138,7 @@ class Instance:
 
     @contextlib.contextmanager
     def _raising_if_stopped(self) -> Iterator[None]:
-        """What the guard has stopped ends the run, whatever the app made of it."""
+        """Raise if the guard stopped the app inside the block, even where the app caught the error."""
         try:
             yield
         except Exception:
@@ -197,7 +200,7 @@ class Instance:
         return PythonProcess(launch.python, launch.entry, variables, launch.folder, log, launch.preloads)
 
     def _guard_settings(self, launch: Launch, proxy: str) -> dict[str, Any]:
-        """For the files in `startup`. An entry of `allow` such as cache.db may be an address or a path."""
+        """The settings that `startup` reads. An entry of `allow` such as cache.db may be an address or a path."""
         allowed = list(_addresses_in(launch.allow))
         allowed_paths = [str(launch.folder / Path(entry).expanduser()) for entry in launch.allow]
         places = self.database.places if self.database else []
@@ -224,7 +227,7 @@ class Instance:
 
 
 class Instances:
-    """Idle instances, and new ones as they are needed. An import keeps a core busy, so few start at once."""
+    """A pool of instances, which grows as needed. An import keeps a core busy, so few start at once."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
@@ -254,7 +257,7 @@ class Instances:
 
 
 def _drop_waiting(listener: socket.socket) -> None:
-    """Connections that an earlier attempt made just before it was ended."""
+    """Discard the connections that an earlier attempt made just before it was ended."""
     listener.setblocking(False)
     with contextlib.suppress(BlockingIOError):
         while True:

@@ -26,6 +26,8 @@ _MISSING_SETTING = re.compile(r"^(KeyError|ValidationError)|None|[A-Z]{2,}_[A-Z]
 
 
 class AppProcess(ABC):
+    """The process that runs an app's turns, for one attempt at a time."""
+
     obstacle: str | None = None  # why the app must be imported again for each attempt
     code: str | None = None  # a digest of the app's own modules
     unfinished: str | None = None  # background work that a turn could not wait for
@@ -46,7 +48,7 @@ class AppProcess(ABC):
 
 
 class CommandProcess(AppProcess):
-    """Started once per turn."""
+    """An app that is a command, which is started once for each turn."""
 
     def __init__(self, words: Sequence[str], variables: Mapping[str, str], folder: Path) -> None:
         self._words, self._variables, self._folder = words, variables, folder
@@ -80,7 +82,7 @@ class Preloads:
 
 
 class PythonProcess(AppProcess):
-    """Belongs to no event loop, since one command may run several in turn."""
+    """A Python app, run by `child.py`. It is tied to no event loop, since one command may run several in turn."""
 
     def __init__(
         self,

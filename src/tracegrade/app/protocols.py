@@ -39,6 +39,8 @@ def read_path(path: str) -> ApiPath:
 
 
 class ToolResult(NamedTuple):
+    """A tool's result, as a request shows it to the model."""
+
     text: str
     is_error: bool = False  # as the protocol marks it
     id: str = ""

@@ -46,11 +46,11 @@ class RunningApp:
         self._serving, self._reading = asyncio.Lock(), asyncio.Lock()
         self._stack = contextlib.AsyncExitStack()
         self._id, self._turns = new_id("attempt"), 0
-        self._is_sound = False  # whether the instance can serve another attempt
+        self._is_reusable = False  # whether the instance can serve another attempt
         self.instance: Instance | None = None
         self.tracker = Tracker(start)
         self.injector = Injector([], [])
-        self.logs = list(logs.ignored)  # what is written there is no call's doing, or a look-up would be a write
+        self.logs = list(logs.ignored)  # left out of calls' changes, or a look-up would count as a write
         self._shared_logs = SharedLogs(logs, start, self.tracker.running_tools)
         self.records_logs = True
         self.blank_reply: str | None = None  # advice on the latest one, in case the app cannot work with it
@@ -60,11 +60,11 @@ class RunningApp:
     async def start(self) -> None:
         async with self._taking_instance() as instance:
             if await instance.start():
-                await self._reset(instance)  # later attempts share this import, so what it wrote must count in none
-        self._is_sound = True
+                await self._reset(instance)  # later attempts share this import, so its writes belong to none
+        self._is_reusable = True
 
     async def adopt_set_up(self) -> bool:
-        """In place of `start`. True if the import migrates or seeds the database, which then stays so for all."""
+        """Import the app. If that migrates or seeds the database, keep the result for all attempts and return True."""
         async with self._taking_instance() as instance:
             assert instance.database
             version = await without_tool_timeout(instance.database.schema_version)
@@ -72,7 +72,7 @@ class RunningApp:
         is_migrated = version != await without_tool_timeout(instance.database.schema_version)
         changes = [] if is_migrated else await without_tool_timeout(instance.database.changes)
         if not (is_migrated or changes):
-            self._is_sound = True
+            self._is_reusable = True
             return False
         instance.process.close()
         if not is_migrated:
@@ -102,25 +102,25 @@ class RunningApp:
             return self.tracker.on_request(request, await self._read_changes())
 
     async def changes(self) -> list[Change]:
-        """Since they were last asked for."""
+        """The state's changes since the last time that they were read."""
         async with self._reading:
             return await self._read_changes()
 
     async def stop(self) -> list[Change]:
         """End the attempt, and give its last changes."""
-        instance, is_sound, self._is_sound = self.instance, self._is_sound, False
+        instance, is_reusable, self._is_reusable = self.instance, self._is_reusable, False
         if instance is None:
             return []
         try:
             async with self._stack:
                 await instance.end_attempt()
-            changes = await self.changes() if is_sound else []
+            changes = await self.changes() if is_reusable else []
         except BaseException:
-            is_sound = False
+            is_reusable = False
             raise
         finally:
             self.instance = None
-            self._instances.release(instance) if is_sound else instance.close()
+            self._instances.release(instance) if is_reusable else instance.close()
         return changes
 
     def hide(self, text: str) -> str:

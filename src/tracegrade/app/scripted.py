@@ -53,7 +53,7 @@ class Routes:
     variant: int | None = None
     # The calls that lead from one agent to another, each with the agent that it started.
     moves: dict[Toolset, dict[Toolset, tuple[Call, AgentRun]]] = field(default_factory=dict)
-    in_vain: set[str] = field(default_factory=set)  # calls that a later turn does not help
+    always_refused: set[str] = field(default_factory=set)  # calls that a later turn does not help
     refusals: dict[tuple[str, int], Call] = field(default_factory=dict)  # calls that had no effect, by their turn
     alone: set[tuple[int, int, Toolset]] = field(default_factory=set)  # by variant and turn: no peer came
     delegates: set[str] = field(default_factory=set)  # of the whole app: tools that were seen to wait for an agent
@@ -76,7 +76,7 @@ class Routes:
 
 
 class _Choices:
-    """One of all the ways to answer an app's side requests: the digits of `variant`, in mixed radix."""
+    """One combination of answers to an app's classifiers and guardrails: the digits of `variant`, in mixed radix."""
 
     def __init__(self, variant: int) -> None:
         self.variant = self._rest = variant
@@ -130,7 +130,9 @@ class _Choices:
         return None
 
 
-class _Asked(NamedTuple):
+class _OpenRequest(NamedTuple):
+    """A model request of the app that is waiting for its scripted reply."""
+
     request: ModelRequest
     agent: AgentRun
     response: asyncio.Future[web.Response]
@@ -144,7 +146,10 @@ class _Asked(NamedTuple):
 
 
 class AppSession(Session):
-    """The app starts with the first call. A live attempt only takes `start` and `task` from here."""
+    """Makes calls in an app by answering its model requests with them. The app starts with the first call.
+
+    An attempt with a real model only takes `start` and `task` from here.
+    """
 
     scripts_model = True
     task: Task | None  # all of it, since the scripted model follows the reference
@@ -156,7 +161,7 @@ class AppSession(Session):
         self._running: RunningApp | None = None
         self._made_calls: list[Call] = []
         self._shared = app.routes.setdefault("", Routes())
-        self._unanswered: list[_Asked] = []
+        self._unanswered: list[_OpenRequest] = []
         self._timeout: float | None = None
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
@@ -178,7 +183,7 @@ class AppSession(Session):
         variants = [each for each in range(_MOST_VARIANTS) if each != first]
         most = self._choices.count
         while not is_made and most > 1 and variants:
-            # At last back to the first, which the earlier calls went through with.
+            # If no other variant works, return to the first, with which the earlier calls succeeded.
             variant = variants.pop(0) if variants[0] < most else first
             await self._restart(variant)
             call.turn = turn
@@ -237,7 +242,7 @@ class AppSession(Session):
         """Whether the app may have refused the call only because the user has yet to confirm it."""
         if call.tool == APP_CODE or call.id in self._starters:
             return False
-        if self._turns >= len(self._user_words) or _key(call) in self._routes.in_vain:
+        if self._turns >= len(self._user_words) or _key(call) in self._routes.always_refused:
             return False
         written = [each for each in (self.task and self.task.reference) or () if _key(each) == _key(call)]
         to_come = written[sum(_key(each) == _key(call) for each in self._made_calls) :]
@@ -253,7 +258,7 @@ class AppSession(Session):
                 call.changes = [*changes, *(call.changes or ())]
                 return
             changes += call.changes or ()
-        self._routes.in_vain.add(_key(call))
+        self._routes.always_refused.add(_key(call))
         await self._restart(self._choices.variant)
         call.turn = turn
         for each in [*self._made_calls, call]:
@@ -262,7 +267,7 @@ class AppSession(Session):
     async def _restart(self, variant: int) -> None:
         await self._stop()
         self._choices, self._offered = _Choices(variant), set[str]()
-        self._inbox: list[_Asked] = []
+        self._inbox: list[_OpenRequest] = []
         self._arrived = asyncio.Event()
         self._turn: asyncio.Task[str] | None = None
         self._turns, self._messages = 0, list[dict[str, str]]()
@@ -294,7 +299,7 @@ class AppSession(Session):
         self._keep_unowned(running.tracker.unowned, is_last=True)
 
     async def _goes_through(self, call: Call) -> bool:
-        """A guardrail that runs beside the agent may end the turn while the call is being made."""
+        """Make the call. False if it was not made or it crashed, as when a guardrail ends the turn meanwhile."""
         return await self._make(call) and call.error != "exception"
 
     async def _make(self, call: Call) -> bool:
@@ -343,7 +348,7 @@ class AppSession(Session):
             if asked := await self._next_request(call):
                 self._inbox.insert(0, asked)
 
-    async def _wait_for_peer(self, asked: _Asked, tool: str) -> bool:
+    async def _wait_for_peer(self, asked: _OpenRequest, tool: str) -> bool:
         """Before an agent is told to stop: has a parallel branch sent a request since? Then this one waits its turn."""
         peers = self._shared.peers
         if not asked.toolset or (asked.agent.started_by and not asked.agent.is_guess) or self._inbox:
@@ -370,7 +375,7 @@ class AppSession(Session):
                     await self._arrived.wait()
         return len(self._inbox) > count
 
-    async def _call(self, asked: _Asked, call: Call) -> None:
+    async def _call(self, asked: _OpenRequest, call: Call) -> None:
         """Returns once the call has its result, or has started an agent that waits for an answer."""
         assert self._running
         if call.tool in asked.request.hosted:  # the provider would have run it, unseen by the app
@@ -379,7 +384,7 @@ class AppSession(Session):
         call.id = new_id("call") if not given_id or given_id in asked.request.results else given_id
         self._choices.on_call()
         self._reply(asked, "", [call])
-        others: list[_Asked] = []  # of parallel branches
+        others: list[_OpenRequest] = []  # of parallel branches
         for _ in range(_MOST_REQUESTS):
             if (following := await self._next_request(call)) is None:
                 break
@@ -403,7 +408,7 @@ class AppSession(Session):
             self._inbox[:0] = others[::-1]
         self._keep_unowned(tracker.unowned, call)
 
-    def _say(self, asked: _Asked) -> None:
+    def _say(self, asked: _OpenRequest) -> None:
         assert self._running
         request, choices = asked.request, self._choices
         self._finished.add(asked.toolset)
@@ -426,7 +431,7 @@ class AppSession(Session):
         value = SCRIPTED_TEXT if value is None else value
         self._reply(asked, value if isinstance(value, str) else json.dumps(value), [])
 
-    def _reply(self, asked: _Asked, text: str, calls: list[Call]) -> None:
+    def _reply(self, asked: _OpenRequest, text: str, calls: list[Call]) -> None:
         assert self._running
         reply, response = write_reply(asked.request, text, calls)
         self._running.tracker.on_reply(asked.request, asked.agent, text, calls, reply["id"])
@@ -452,7 +457,7 @@ class AppSession(Session):
         self._is_well = False
         raise InfrastructureError(f"the app asked its scripted model {_MOST_REQUESTS} times without ending its turn")
 
-    async def _next_request(self, running_call: Call | None = None, wanted: str = "") -> _Asked | None:
+    async def _next_request(self, running_call: Call | None = None, wanted: str = "") -> _OpenRequest | None:
         """By preference one that offers the `wanted` tool. None once the turn has ended."""
         assert self._running and self._turn
         running, turn, self._is_well = self._running, self._turn, False
@@ -489,7 +494,7 @@ class AppSession(Session):
         return None
 
     def _keep_unowned(self, changes: list[Change], latest: Call | None = None, *, is_last: bool = False) -> None:
-        """A list of calls has no other place for what the app changed outside them than the next write."""
+        """Add what the app changed outside any call to the next write, since a list of calls has no other place."""
         if self._holder:
             self._holder.changes = [*(self._holder.changes or ()), *changes]
         elif latest and latest.changes:
@@ -515,7 +520,7 @@ class AppSession(Session):
         if running is None:
             return refusal(410, "The attempt is over.")
         if path not in PROTOCOLS or not isinstance(asked, dict):
-            return _answer_aside(path, asked if isinstance(asked, dict) else {})
+            return _answer_other_request(path, asked if isinstance(asked, dict) else {})
         try:
             request = read_request(path, asked)
         except ValueError as error:
@@ -525,7 +530,7 @@ class AppSession(Session):
         self._has_asked = True
         self._offered |= request.tools.keys()
         self.app.learn_tools(request)
-        waiting = _Asked(request, await running.observe(request), asyncio.get_running_loop().create_future())
+        waiting = _OpenRequest(request, await running.observe(request), asyncio.get_running_loop().create_future())
         self._inbox.append(waiting)
         self._unanswered.append(waiting)
         if len(branches := {each.toolset for each in self._unanswered if each.toolset}) > 1:
@@ -542,8 +547,8 @@ def _key(call: Call | ReferenceCall) -> str:
     return f"{call.tool} {sorted(call.arguments.items())!r}"
 
 
-def _answer_aside(path: str, asked: dict[str, Any]) -> web.Response:
-    """The requests that an app makes of its provider besides those for a reply."""
+def _answer_other_request(path: str, asked: dict[str, Any]) -> web.Response:
+    """Answer a request to the provider that asks for no chat reply, such as one for embeddings."""
     given = asked.get("input")
     count = len(given) if isinstance(given, list) and given and not isinstance(given[0], int) else 1
     if path == "embeddings":

@@ -30,7 +30,7 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class _Probe(AppSession):
-    """A call keeps only the changes that were made while it ran."""
+    """A scripted session in which a call keeps only the changes that were made while it ran."""
 
     async def begin(self, task: Task | None, variant: int | None = None) -> None:
         self.task = task
@@ -72,13 +72,13 @@ async def adopt_set_up(app: "App", start: State) -> bool:
 
 
 class Survey:
-    """It reads the whole suite, so that a filter on the tasks changes no verdict."""
+    """Finds an app's tools and logs. It reads the whole suite, so that a filter on the tasks changes no verdict."""
 
     def __init__(self, app: "App", suite: Suite, timeout: float | None) -> None:
         self._app, self._suite, self._timeout = app, suite, timeout
         self._tasks = [task for task in suite.tasks if (task.options.environment or suite.environment) is app]
         self._calls: list[Call] = []  # with what each changed while it ran
-        self._ways: dict[str, tuple[Task, list[Call]]] = {}  # by tool, calls after which it is on offer
+        self._calls_to_reach: dict[str, tuple[Task, list[Call]]] = {}  # by tool, calls after which it is on offer
 
     async def run(self, free_text: Sequence[str]) -> Logs:
         """Raises InputError for a misspelt name."""
@@ -132,8 +132,8 @@ class Survey:
                         raise located(task, f"its reference's {step.tool} meets an error, {error}, after {advice}")
 
     async def _try(self, tool: str) -> None:
-        """With the arguments that references give to other tools, where their names match."""
-        task, way = self._ways[tool]
+        """Call a tool with the arguments that references give to other tools, where their names match."""
+        task, way = self._calls_to_reach[tool]
         known = {name: value for call in self._calls[::-1] for name, value in call.arguments.items()}
         parameters = self._app.tools[tool].parameters
         arguments = {
@@ -155,7 +155,7 @@ class Survey:
     def _note_ways(self, probe: _Probe, calls: list[Call]) -> None:
         assert probe.task
         for name in probe.offered & self._app.tools.keys():
-            self._ways.setdefault(name, (probe.task, list(calls)))
+            self._calls_to_reach.setdefault(name, (probe.task, list(calls)))
 
     def _may_delegate(self, tool: str) -> bool:
         """Whether it may start an agent with further tools, and is safe to call with made-up arguments."""
@@ -163,11 +163,11 @@ class Survey:
         return tool.startswith("transfer_to_") or (takes_a_message and not self._app.reaches_outside)
 
     def _untried(self) -> list[str]:
-        return sorted(self._ways.keys() - {call.tool for call in self._calls})
+        return sorted(self._calls_to_reach.keys() - {call.tool for call in self._calls})
 
     @contextlib.asynccontextmanager
     async def _conversation(self, task: Task, variant: int | None = None) -> AsyncIterator[_Probe]:
-        """A conversation that cannot be run to its end shows less, and is no error here."""
+        """A scripted conversation. One that cannot be run to its end shows less, and is no error here."""
         try:
             probe = _Probe(self._app, await self._app.start_state(task.state))
         except ValueError as error:

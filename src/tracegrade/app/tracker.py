@@ -96,7 +96,7 @@ class Tracker:
         return any(pending.call is call for pending in self._open)
 
     def running_tools(self) -> list[str]:
-        """Those that may have made the changes since the last request."""
+        """The tools that may have made the changes since the last request."""
         return [pending.call.tool for pending in (*self._running(), *self._paused)]
 
     def is_paused(self, call: Call) -> bool:
@@ -152,7 +152,7 @@ class Tracker:
         self._last_writer, self._writers, self._latest, self._waiting = None, {}, {}, set()
 
     def on_unrecorded(self, tables: Collection[str]) -> None:
-        """Tables outside the state were written to."""
+        """Note that the running calls wrote to tables outside the state."""
         for call in (pending.call for pending in self._running() if guessed_kind(pending.call.tool) != "read"):
             call.unrecorded = tuple(sorted({*call.unrecorded, *tables}))
 

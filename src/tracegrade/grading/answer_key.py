@@ -186,7 +186,7 @@ async def _keys_in_one_environment(
 
 
 def _unchecked(paths: Iterable[str], task: Task) -> list[str]:
-    """Those that lie in no table or service that the task's `expect` names."""
+    """The paths that lie in no table or service that the task's `expect` names."""
     return [path for path in paths if all(each.split("/")[1:2] != path.split("/")[1:2] for each in task.expect or ())]
 
 

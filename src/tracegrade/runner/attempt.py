@@ -40,7 +40,7 @@ async def run_attempt(
     limits = limits_for(context.limits, task.options.limits)
     recorder = Recorder(trace, session, agent_tools(environment.tools), limits, on_spend, task.options)
     try:
-        agent = context.agent.join(recorder)
+        agent = context.agent.new_session(recorder)
         try:
             with contextlib.suppress(AttemptOver):
                 await _converse_within_limits(

@@ -20,7 +20,7 @@ _NO_REVIEWS = Reviews()
 
 
 class _OverBudget(RunPaused):
-    pass
+    """The run has spent its `max_run_cost`."""
 
 
 @dataclass

@@ -20,7 +20,7 @@ from ..base import Agent, AgentSession
 from ..conversation import Conversation, chat_messages
 from ..recorder import AttemptOver, Recorder
 from ..stepping import Stepper
-from .contract import AgentFailed, AgentOutage, Answer, Request
+from .contract import AgentFailed, AgentOutage, AgentReply, Request
 from .mcp_endpoint import McpEndpoint
 from .proxy import ModelProxy
 from .server import LocalServer, refusal
@@ -66,11 +66,11 @@ class ExternalSession(AgentSession):
         self._mcp = McpEndpoint(recorder.visible_tools, self.run_call)
         self._proxy = ModelProxy(agent.upstream, recorder, self._stepper, self._hide_token) if agent.upstream else None
         self._id, self._token, self._url = uuid.uuid4().hex, "", ""
-        self._asking: asyncio.Task[Answer] | None = None
+        self._asking: asyncio.Task[AgentReply] | None = None
         self._has_reported = True  # whether the latest turn came as far as telling its spend
 
     @abstractmethod
-    async def ask(self, request: Request) -> Answer:
+    async def ask(self, request: Request) -> AgentReply:
         """Send the request and wait for the answer.
 
         Raises AgentFailed or AgentOutage. If cancelled, it must leave nothing running.

@@ -8,7 +8,7 @@ from ...trace import Call
 from ..base import AgentSession
 from ..recorder import AttemptOver, Recorder
 from .agent import ExternalAgent, ExternalSession
-from .contract import Answer, Request
+from .contract import AgentReply, Request
 
 
 class ByHand(ExternalAgent):
@@ -18,7 +18,7 @@ class ByHand(ExternalAgent):
         super().__init__("by hand", {"by_hand": True}, None, None, port)
         self.on_turn, self.on_call = on_turn, on_call
 
-    def join(self, recorder: Recorder) -> AgentSession:
+    def new_session(self, recorder: Recorder) -> AgentSession:
         return ByHandSession(self, recorder)
 
 
@@ -30,12 +30,12 @@ class ByHandSession(ExternalSession):
         self._on_turn, self._on_call = agent.on_turn, agent.on_call
         self._has_left = False
 
-    async def ask(self, request: Request) -> Answer:
+    async def ask(self, request: Request) -> AgentReply:
         reply = await call_user_code(self._on_turn, request)
         if not isinstance(reply, str | None):
             self.reject(f"it is a {type(reply).__name__}, not text or None")
         self._has_left = reply is None
-        return Answer(reply or "")
+        return AgentReply(reply or "")
 
     async def take_turn(self) -> None:
         await super().take_turn()

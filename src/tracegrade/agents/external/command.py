@@ -19,7 +19,7 @@ from ..base import AgentSession
 from ..recorder import Recorder
 from ..sources import sources_of_command
 from .agent import ExternalAgent, ExternalSession
-from .contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, Answer, Request, last_said, read_answer
+from .contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, AgentReply, Request, last_said, read_answer
 from .mcp_endpoint import SERVER_NAME
 from .process import run_process
 
@@ -56,7 +56,7 @@ class CommandAgent(ExternalAgent):
         super().__init__(label, config, proxy_model, price)
         self.secrets = [*self.secrets, *filter(None, keys)]
 
-    def join(self, recorder: Recorder) -> AgentSession:
+    def new_session(self, recorder: Recorder) -> AgentSession:
         return _CommandSession(self, recorder)
 
 
@@ -66,7 +66,7 @@ class _CommandSession(ExternalSession):
         self._words = agent.words
         self._folder = tempfile.TemporaryDirectory(prefix="tracegrade-agent-", ignore_cleanup_errors=True)
 
-    async def ask(self, request: Request) -> Answer:
+    async def ask(self, request: Request) -> AgentReply:
         try:
             values = self._values(request)
             by_placeholder = {f"{{{name}}}": value for name, value in values.items()}

@@ -17,7 +17,7 @@ Request = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Answer:
+class AgentReply:
     """An agent's reply to the user, and the usage that it reports."""
 
     reply: str
@@ -35,16 +35,16 @@ class AgentOutage(AgentFailed):
     """The agent could not be asked, or says that something it depends on is down."""
 
 
-def read_answer(output: bytes, *, is_json: bool = False) -> Answer:
+def read_answer(output: bytes, *, is_json: bool = False) -> AgentReply:
     """Unless it is declared JSON, whatever is not an object with a `reply` is the reply itself. Raises ValueError."""
     value = decode(output)
     if is_json and isinstance(value, str):
-        return Answer(value)
+        return AgentReply(value)
     if not (isinstance(value, dict) and "reply" in value):
         if is_json:
             raise ValueError('it is not a JSON object with a "reply"')
         try:
-            return Answer(output.decode("utf-8-sig").strip())
+            return AgentReply(output.decode("utf-8-sig").strip())
         except UnicodeDecodeError:
             raise ValueError("it is not UTF-8 text") from None
     reply, usage = value["reply"], value.get("usage")
@@ -59,7 +59,7 @@ def read_answer(output: bytes, *, is_json: bool = False) -> Answer:
             raise ValueError(f'"usage" has no field {brief(unknown[0])}; it has {", ".join(_USAGE_FIELDS)}')
         if not isinstance(usage.get("model"), str | None):
             raise ValueError('"model" must be text')
-    return Answer(reply or "", usage)
+    return AgentReply(reply or "", usage)
 
 
 def last_said(request: Request, role: str) -> str:

@@ -11,7 +11,7 @@ from ...models.endpoint import Endpoint, ProviderDefaults
 from ..base import AgentSession
 from ..recorder import Recorder
 from .agent import ExternalAgent, ExternalSession
-from .contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, Answer, Request, read_answer
+from .contract import MAX_REPLY_BYTES, AgentFailed, AgentOutage, AgentReply, Request, read_answer
 from .upstream import open_session, read_capped
 
 _WRONG_ADDRESS = (401, 403, 404, 405, 501)
@@ -37,7 +37,7 @@ class HttpAgent(ExternalAgent):
         self._session: aiohttp.ClientSession | None = None
         self._was_reached = False  # from then on, a failure is no mistake in the URL
 
-    def join(self, recorder: Recorder) -> AgentSession:
+    def new_session(self, recorder: Recorder) -> AgentSession:
         return _HttpSession(self, recorder)
 
     async def close(self) -> None:
@@ -78,7 +78,7 @@ class _HttpSession(ExternalSession):
         super().__init__(agent, recorder)
         self._post = agent._post
 
-    async def ask(self, request: Request) -> Answer:
+    async def ask(self, request: Request) -> AgentReply:
         response, content = await self._post(request)
         if response.status >= 400:
             problem = AgentFailed if response.status == 500 else AgentOutage

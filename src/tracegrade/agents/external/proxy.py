@@ -62,7 +62,7 @@ class ModelProxy:
             self._failure = read
             self._upstream.has_answered |= read.from_api
             if is_outage(read.kind):
-                self._recorder.excuse_retry(seconds)
+                self._recorder.record_retry(seconds)
         else:
             self._failure = None
             self._upstream.has_answered = self._upstream.has_succeeded = True

@@ -284,8 +284,8 @@ def test_the_run_config_applies(play):
     assert (attempt.status, calls_by_step(attempt)) == ("passed", [["wire_money"], ["issue_refund"], []])
 
 
-@pytest.mark.parametrize("asked", [False, True])
-def test_the_sdk_traces_only_when_asked(asked, play, monkeypatch):
+@pytest.mark.parametrize(("asked", "is_own"), [(False, True), (True, True), (False, False), (True, False)])
+def test_the_sdk_traces_only_when_asked(asked, is_own, play, monkeypatch):
     seen = []
 
     class Kept(agents.TracingProcessor):
@@ -299,7 +299,9 @@ def test_the_sdk_traces_only_when_asked(asked, play, monkeypatch):
     if asked:
         monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "0")
     play(
-        from_openai_agents(sdk_agent(tools=[consult]), allow=["consult"]),
+        from_openai_agents(sdk_agent(tools=[consult]), allow=["consult"])
+        if is_own
+        else from_pydantic_ai(pydantic_ai.Agent("openai-chat:m", tools=[consult]), allow=["consult"]),
         completion(None, [("consult", {})]),
         completion("Yes."),
     )

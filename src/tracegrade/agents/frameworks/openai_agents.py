@@ -12,6 +12,8 @@ from agents import RunContextWrapper as Context
 from agents.models import get_default_model
 from agents.run_internal import run_loop
 from agents.tool_context import ToolContext
+from agents.tracing.provider import DefaultTraceProvider
+from agents.tracing.traces import NoOpTrace, Trace
 
 from ...environments.tools import Tool
 from ...errors import InputError
@@ -50,9 +52,8 @@ class OpenAIAgents(Adapter):
     async def take_turn(self, attempt: FrameworkAttempt) -> str:
         items = [item for message in attempt.begin_turn() for item in _as_items(message)]
         agent = attempt.agent or _AgentCopies(attempt, self._add_tools).copy_of(self._agent)
-        # The SDK sends traces to OpenAI by default, so only an explicit "do not disable" is consent.
-        wants_traces = os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "").lower() in ("0", "false")
-        config = dataclasses.replace(self._config, tracing_disabled=self._config.tracing_disabled or not wants_traces)
+        is_untraced = self._config.tracing_disabled or not _wants_traces()
+        config = dataclasses.replace(self._config, tracing_disabled=is_untraced)
         result = await Runner.run(
             agent,
             [*(attempt.history or ()), *items],
@@ -166,6 +167,22 @@ def _made_safe(tool: Any, guard: ToolGuard) -> Any:
     return safe
 
 
+def _wants_traces() -> bool:
+    """The SDK sends traces to OpenAI by default, so only an explicit "do not disable" is consent."""
+    return os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "").lower() in ("0", "false")
+
+
+def _untraced(create_trace: Callable[..., Trace]) -> Callable[..., Trace]:
+    """For a trace that starts during an attempt, as when another framework's tool runs an agent of this one."""
+
+    @functools.wraps(create_trace)
+    def untraced(*arguments: Any, **options: Any) -> Trace:
+        return NoOpTrace() if current_guard() and not _wants_traces() else create_trace(*arguments, **options)
+
+    return untraced
+
+
+DefaultTraceProvider.create_trace = _untraced(DefaultTraceProvider.create_trace)  # type: ignore[method-assign]
 AgentBase.get_all_tools = _guarded(AgentBase.get_all_tools)  # type: ignore[method-assign, assignment]
 run_loop.get_all_tools = _guarded(run_loop.get_all_tools)  # type: ignore[assignment]  # for a subclass that adds some
 

@@ -554,3 +554,71 @@ def test_lines_are_numbered_within_their_order(column, tmp_path, out):
 
     run = evaluate(Suite("shop", shop, tasks), agent=agent, trials=1, out=out)
     assert {route: run.attempt(route, 0).status for route in routes} == routes
+
+
+def joining(name, fields, layout=list):
+    club = Environment({name: layout(), "visits": []})
+
+    @club.tool
+    def join(state, who: str) -> int:
+        """Add a row, with its number in each of the fields."""
+        number = len(state[name]) + 1
+        row = {"who": who} | {each: f"A{number}" if each == "seat" else number for each in fields.split()}
+        state[name].append(row) if layout is list else state[name].update({who: row})
+        return number
+
+    @club.tool
+    def visit(state, code: int) -> None:
+        """Refer to a row by its code."""
+        state["visits"].append({"code": code})
+
+    @club.tool
+    def reverse(state) -> None:
+        """Turn the list around."""
+        state[name].reverse()
+
+    return club
+
+
+ANN, BOB = (("join", {"who": who}) for who in ("ann", "bob"))
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "layout", "swapped"),
+    [
+        *(("members", each, list, "failed") for each in ("rank", "lane", "seat", "seat_number", "id rank", "id lane")),
+        ("members", "priority", dict, "failed"),
+        *(("members", each, list, "passed") for each in ("", "id", "number", "member", "seat_id", "id member_no")),
+        *((each, "", list, "failed") for each in ("playlist", "queue", "recipeSteps", "waiting_list")),
+        *((each, "", list, "passed") for each in ("playlists", "email_queue", "orders")),
+    ],
+)
+def test_an_order_counts_where_it_is_the_point(name, fields, layout, swapped):
+    task = Task("t", "Go.", reference=as_reference(ANN, BOB))
+    found = [play(task, *made, shop=joining(name, fields, layout)).status for made in ([ANN, BOB], [BOB, ANN])]
+    assert found == ["passed", swapped]
+
+
+@pytest.mark.parametrize(("code", "status"), [(2, "passed"), (1, "failed")])
+def test_a_number_that_is_referred_to_is_an_id(code, status):
+    task = Task("t", "Go.", reference=as_reference(ANN, BOB, ("visit", {"code": 1})))
+    assert play(task, BOB, ANN, ("visit", {"code": code}), shop=joining("members", "code")).status == status
+
+
+@pytest.mark.parametrize(("times", "status"), [(0, "failed"), (1, "passed"), (2, "failed")])
+def test_a_reference_that_reorders(times, status):
+    task = Task("t", "Go.", reference=as_reference(ANN, BOB, ("reverse", {})))
+    assert play(task, ANN, BOB, *[("reverse", {})] * times, shop=joining("members", "id")).status == status
+
+
+@pytest.mark.parametrize(("days", "status"), [(14, "passed"), (15, "failed")])
+def test_a_julian_day_is_a_time(days, status, tmp_path):
+    (tmp_path / "loans.sql").write_text("CREATE TABLE loans (id INTEGER PRIMARY KEY, at REAL, due REAL);")
+    loans = SQLiteEnvironment(tmp_path / "loans.sql")
+
+    @loans.tool
+    def lend(db, days: int):
+        db.execute("INSERT INTO loans VALUES (NULL, julianday('now'), julianday('now') + ?)", [days])
+
+    task = Task("t", "Go.", reference=[call("lend", days=14)])
+    assert play(task, ("lend", {"days": days}), shop=loans).status == status

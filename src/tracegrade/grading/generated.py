@@ -16,6 +16,10 @@ _split = re.compile(rf"({TIME}|{_PADDED_BASE64}|\d+\.\d+(?![\w-])|(?:(?!{ISO_DAT
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ID_WORDS = frozenset({"id", "uuid", "guid", "pk", "key", "ref", "reference", "number", "no", "num", "seq", "token"})
 _LINK_WORDS = frozenset({"parent", "child", "source", "target", "from", "to", "of", "by", "on", "duplicate", "depend"})
+_RANK_WORDS = frozenset(
+    {"rank", "ranking", "position", "pos", "priority", "seat", "place", "slot", "step", "turn", "sort", "ordinal"}
+    | {"queue", "waitlist", "track", "seed"}
+)
 _LONGEST_ID = 200
 
 Place = tuple[Tokens, bool]  # a path without its numbers, and whether the keys there are meant, or the value
@@ -49,6 +53,13 @@ class Leaf(NamedTuple):
     @property
     def looks_like_id(self) -> bool:
         return self.is_key or is_id_name(self.names[-1])
+
+    @property
+    def is_rank(self) -> bool:
+        """Whether its name says that it is a place in an order, as `seat_number` does and `seat_id` does not."""
+        words = name_words(self.names[-1])
+        is_field = not (self.is_key or self.path[-1].isdigit()) if self.path else False
+        return is_field and bool(words & _RANKS) and not words & _IDS - _NUMBERS
 
     @property
     def collection(self) -> str:
@@ -87,7 +98,10 @@ def name_words(name: str) -> frozenset[str]:
     return frozenset(re.sub(r"(?<=..)(ies|es|s|e|y)$", "", word.lower()) for word in _NAME_WORD.findall(name))
 
 
-_IDS, _LINKS = (frozenset().union(*map(name_words, words)) for words in (_ID_WORDS, _LINK_WORDS))
+_IDS, _LINKS, _RANKS, _NUMBERS = (
+    frozenset().union(*map(name_words, words))
+    for words in (_ID_WORDS, _LINK_WORDS, _RANK_WORDS, ("number", "no", "num", "seq"))
+)
 
 
 def is_id_name(name: str) -> bool:
@@ -229,6 +243,8 @@ class Renaming:
                         self.add(one.collection, was, now)
                 elif was in in_reply and one.looks_like_id and was not in self._numbers:
                     self.add(one.collection, was, now)
+                elif was in in_reply and was == one.text and not (edited or one.is_rank or was in self._numbers):
+                    self.add(one.names[-1], was, now)  # followed only into arguments that are named like its field
         for was, now in () if edited else in_reply.items():
             if is_distinctive(was) and was not in given and not readings(was):
                 self.add("", was, now)

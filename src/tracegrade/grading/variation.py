@@ -44,6 +44,14 @@ _COUNTERS = frozenset().union(*map(name_words, ("id", "next", "last", "seq", "se
 _DIGESTS = frozenset().union(
     *map(name_words, ("hash", "hashed", "digest", "salt", "password", "pw", "pwd", "signature", "encrypted", "cipher"))
 )
+# Lists whose order is what they are for. The order of a queue of messages or jobs is that of independent actions.
+_ORDERED = re.compile(
+    r"(play|wait|waiting|set)_?list$|(?<![a-z])(queue|stack|ranking|itinerary|route|agenda|lineup|up_?next"
+    r"|steps|stops|legs|stages|tracks|instructions|chapters|slides|(sort|running|play|batting|turn)_?order)$"
+)
+_OUTBOX = re.compile(r"mail|sms|message|notif|event|job|task|hook|out(box|going|bound)")
+_HOLDS_ORDERED = re.compile(r"(play|wait|waiting|set)_?lists?$|(?<![a-z])(queues|rankings|itineraries)$")
+_ITEMS = frozenset({"items", "entries", "songs", "videos", "people", "names"})
 _ENOUGH_DRAWS = 6
 _DRAWS_PER_OPTION = 5  # with as many, an option that was never drawn is unlikely
 _MAX_STEP = 100  # from one value of a counter to the next; ids further apart are random
@@ -130,6 +138,7 @@ class VariationLearner:
         self._counting: set[tuple[int, Leaf]] = set()  # numbers that move when the same call is made twice
         self._made_by: dict[tuple[str, str], int] = {}  # the call that first gave each id
         self._homes: dict[tuple[str, str], Tokens] = {}
+        self._referred_to: dict[tuple[str, str], bool] = {}  # by collection and field
         self._found = Variation(period)
 
     def _is_index(self, leaf: Leaf) -> bool:
@@ -248,10 +257,12 @@ class VariationLearner:
             )
             if readings(word) and not is_other_number:
                 blank = self._time(at, word, bool(others), chosen)
+            elif not others and self._is_only_counted(at, leaf, word):
+                continue
             elif has_digit(word) or others or moved or is_distinctive(word) or ("", word) in self._found.ids:
                 blank = self._known_id(at, leaf, word, {*others, *(new for new, _ in moved)}, given)
                 if blank is None and (others or moved):
-                    blank = self._new_id(leaf, word, others, [new for new, is_fresh in moved if is_fresh], given)
+                    blank = self._new_id(at, leaf, word, others, [new for new, is_fresh in moved if is_fresh], given)
                 if blank is None and others:
                     blank = Blank("chance")
                     self._note_range(at, leaf.value, again)
@@ -260,6 +271,38 @@ class VariationLearner:
             if blank:
                 blanks[position] = blank
         return blanks
+
+    def _is_only_counted(self, at: int, leaf: Leaf, word: str) -> bool:
+        """Whether a value is compared as it is, though it may move with an id, as `rank = len(rows) + 1` does."""
+        if leaf.is_rank:
+            return not is_distinctive(word)
+        if leaf.looks_like_id or not (word == leaf.text and word.isdecimal()) or leaf.path[-1].isdigit():
+            return False
+        # Beside its row's own id, and counted like it.
+        return (
+            (at, leaf) in self._counting
+            and not self._acts_as_id(at, leaf)
+            and any(
+                each.is_own_id and not each.is_key and each.path[:-1] == leaf.path[:-1] for each in self._leaves[at]
+            )
+        )
+
+    def _acts_as_id(self, at: int, leaf: Leaf) -> bool:
+        """Whether a number whose name does not say so is in its row's key, names the row, or is referred to."""
+        name = leaf.names[-1]
+        if names_collection(name, leaf.collection) or any("," in token for token in leaf.path[-2:-1]):
+            return True
+
+        if (leaf.collection, name) not in self._referred_to:
+            leaves = [each for leaves in self._leaves for each in leaves if not each.is_key]
+            column = {each.text for each in leaves if (each.collection, each.names[-1]) == (leaf.collection, name)}
+            uses = [(each.names[-1], each.value) for each in leaves if each.collection != leaf.collection]
+            uses += [each for call in self._calls[at + 1 :] for each in call.arguments.items()]
+            self._referred_to[leaf.collection, name] = any(
+                (names_collection(other, name) or names_collection(other, leaf.collection)) and column & words_in(value)
+                for other, value in uses
+            )
+        return self._referred_to[leaf.collection, name]
 
     def _note_range(self, at: int, value: Any, others: list[Any]) -> None:
         """Record a range for a random number: wide, but not so wide that an argument plus noise goes unchecked."""
@@ -309,7 +352,9 @@ class VariationLearner:
         tool = self._calls[at].tool
         return [name for name in collections if self._calls[self._made_by.get((name, leaf.text), at)].tool == tool]
 
-    def _new_id(self, leaf: Leaf, word: str, others: list[str], moved: list[str], given: set[str]) -> Blank | None:
+    def _new_id(
+        self, at: int, leaf: Leaf, word: str, others: list[str], moved: list[str], given: set[str]
+    ) -> Blank | None:
         step = min((distance(word, new) for new in others or moved), default=float("inf"))
         is_numeric = all(map(str.isdecimal, (word, *others))) and not is_distinctive(word)
         if others:
@@ -317,7 +362,8 @@ class VariationLearner:
         elif not (moved and leaf.is_fresh) or (word in given and not is_numeric) or "." in word:
             is_id = False
         elif step <= _MAX_STEP:
-            is_id = leaf.looks_like_id or step == 1 or not word.lstrip("-").isdecimal()
+            is_id = leaf.looks_like_id or not word.lstrip("-").isdecimal()
+            is_id = is_id or (step == 1 and self._acts_as_id(at, leaf))
         else:  # from a seeded source, such as that of a ToolContext
             is_alike = skeleton(word) == skeleton(moved[0]) or len(word) == len(moved[0])
             is_id = is_alike and (leaf.looks_like_id or (is_distinctive(word) and not word.isdecimal()))
@@ -367,10 +413,19 @@ class VariationLearner:
         for path, node in lineage(self._start, self._calls).lists():
             added = {at: row.added_by for at, row in enumerate(node.rows or ()) if row.added_by is not None}
             calls = set(added.values())
-            if len(calls) > 1 and not node.is_arranged and not any(is_placed[at] for at in calls):
+            if len(calls) > 1 and not (node.is_arranged or _is_ordered(path) or any(is_placed[at] for at in calls)):
                 rows = self._goal.get(path) if given else None
                 if not any(same(rows, value) for value in given):
                     self._found.appended[path] = added
+
+
+def _is_ordered(path: Tokens) -> bool:
+    """Whether a list's name says that its order matters: `playlist`, `queues/billing` or `playlists/p1/songs`."""
+    names = ["", "", "", *(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", token).lower() for token in path)]
+    if _OUTBOX.search(names[-1]):
+        return False
+    holders = names[-3:-1] if names[-1] in _ITEMS else names[-2:-1]
+    return bool(_ORDERED.search(names[-1]) or any(map(_HOLDS_ORDERED.search, holders)))
 
 
 def _is_free(leaf: Leaf, seen: Iterable[Any]) -> bool:

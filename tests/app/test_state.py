@@ -11,7 +11,7 @@ from app_model import SCHEMA, plan, shop
 from small_apps import attempts, results, small_app
 
 import tracegrade
-from tracegrade import InputError, Service, Task, added, call, never_call, sql_check
+from tracegrade import InputError, Service, Suite, Task, added, call, never_call, sql_check
 from tracegrade.environments.sql.shared import SharedCopy
 from tracegrade.environments.sql.sqlite import SQLiteEnvironment
 
@@ -332,7 +332,21 @@ def test_text_that_a_model_drafts_inside_a_tool_may_differ(tmp_path, model, out)
             return converse(conversation, noting("act"), noting("other"))
     """
     tasks = Task("right", plan(ACT), reference=[ACT]), Task("wrong", plan(call("other")), reference=[ACT])
-    assert statuses(small_app(tmp_path, source, database=True), out, *tasks) == {"right": "passed", "wrong": "failed"}
+    app = small_app(tmp_path, source, database=True)
+    assert statuses(app, out, *tasks) == {"right": "passed", "wrong": "failed"}
+    [explained] = tracegrade.explain(out, suite=Suite("shop", app, tasks))["attempts"]
+    assert explained["edits"]
+
+
+def test_a_simulated_users_words_may_differ_where_a_tool_stores_them(tmp_path, model, out):
+    source = f"""{SQL}
+        def turn(conversation):
+            def act():
+                sql("UPDATE orders SET owner = ? WHERE number = 'A1'", conversation.messages[-1]["content"])
+            return converse(conversation, act)
+    """
+    task = Task("t", user=lambda messages: None if messages else plan(ACT), reference=[ACT])
+    assert statuses(small_app(tmp_path, source, database=True), out, task) == {"t": "passed"}
 
 
 def test_what_an_import_reads_comes_from_the_tasks_own_state(tmp_path, model, out):

@@ -25,7 +25,7 @@ from ..environments.state import State
 from ..environments.tools import Tool
 from ..errors import InfrastructureError, InputError
 from ..grading.tool_schemas import guessed_kind
-from ..grading.variation import SCRIPTED_TEXT
+from ..grading.variation import SCRIPTED_CONSENT, SCRIPTED_OPENING, SCRIPTED_TEXT
 from ..suite.calls import ReferenceCall
 from ..suite.suite import suggestion
 from ..suite.task import SimulatedUser, Task
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 _MOST_VARIANTS = 32
 _MOST_REQUESTS = 50  # in a row without a call, after which the app is taken to be going in circles
-_CONSENT = "Yes, I confirm."  # stands in for the words of a simulated user
 _BRANCH_SECONDS = 1.5  # how long a parallel branch of a graph may take to send its request
 _EMBEDDING_SIZE = 1536
 
@@ -231,11 +230,11 @@ class AppSession(Session):
     @property
     def _user_words(self) -> list[str]:
         if self.task is None:
-            return ["Hello."]
+            return [SCRIPTED_OPENING]
         return [
-            self.task.prompt or "Hello.",
+            self.task.prompt or SCRIPTED_OPENING,
             *self.task.replies,
-            *[_CONSENT] * isinstance(self.task.user, SimulatedUser),
+            *[SCRIPTED_CONSENT] * isinstance(self.task.user, SimulatedUser),
         ]
 
     def _may_need_consent(self, call: Call) -> bool:

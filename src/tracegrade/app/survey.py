@@ -13,7 +13,7 @@ from ..environments.state import State
 from ..errors import InfrastructureError, InputError
 from ..grading.solutions import filled_in, runnable
 from ..grading.tool_schemas import guessed_kind
-from ..grading.variation import SCRIPTED_TEXT
+from ..grading.variation import SCRIPTED_OPENING, SCRIPTED_TEXT
 from ..suite.suite import Suite, suggestion
 from ..suite.task import Task, located
 from ..trace import Call, Change
@@ -214,7 +214,7 @@ def _is_bookkeeping(change: Change, task: Task) -> bool:
     if change.op != "replace":
         return change.op == "add"
     after = change.after
-    said = task.prompt or "Hello.", SCRIPTED_TEXT
+    said = task.prompt or SCRIPTED_OPENING, SCRIPTED_TEXT
     is_text = isinstance(after, str) and (_TIME.match(after) or any(each in after for each in said))
     is_appended = isinstance(after, str) and isinstance(change.before, str) and after.startswith(change.before)
     return bool(is_text or is_appended or type(after) in (int, float))

@@ -9,6 +9,7 @@ from ..environments.diff import Comparison
 from ..grading.answer_key import AnswerKey, GradingConfig, repeats_needed, replay
 from ..grading.matching import NO_INFO
 from ..grading.times import TIME
+from ..grading.variation import SCRIPTED
 from ..suite.suite import Suite
 from ..trace import Call, Change, Step, Trace
 
@@ -71,7 +72,7 @@ def first_divergence(
 
 
 async def what_varies(suite: Suite, key: AnswerKey, replayed: Sequence[Call], timeout: float | None) -> Varying:
-    """The replies and changes that differ between replays, as generated ids do.
+    """The replies and changes that differ between replays, as generated ids do, or hold a scripted model's words.
 
     They are not compared with the record.
     """
@@ -80,7 +81,7 @@ async def what_varies(suite: Suite, key: AnswerKey, replayed: Sequence[Call], ti
         calls, _ = await replay(suite, key.task, key.start, replayed, timeout)
         for at, (old, new) in enumerate(zip(replayed, calls, strict=True)):
             varying |= {(at, "reply")} if old.result != new.result else set()
-            varying |= {(at, "changes")} if old.changes != new.changes else set()
+            varying |= {(at, "changes")} if old.changes != new.changes or SCRIPTED.search(str(new.changes)) else set()
     return varying
 
 

@@ -33,10 +33,11 @@ from .lineage import lineage
 from .times import Period, is_now, readings
 
 OTHER_WORDS = " in other words"  # added to free text, to see where it ends up
-SCRIPTED_TEXT = "Done as scripted"  # what an app's model says while a reference runs
+# While a reference runs through an app, these stand in for the words of its model and of a simulated user.
+SCRIPTED_TEXT, SCRIPTED_OPENING, SCRIPTED_CONSENT = "Done as scripted", "Hello as scripted", "Yes, I confirm."
+SCRIPTED = re.compile("|".join(map(re.escape, (SCRIPTED_TEXT, SCRIPTED_OPENING, SCRIPTED_CONSENT))), re.IGNORECASE)
 WHOLE = 0  # the position of a blank that is not one word, but all of a value
 
-_SCRIPTED = re.compile(SCRIPTED_TEXT, re.IGNORECASE)
 _PREFIX = re.compile(r".*[A-Za-z0-9][-_]|[A-Z]+(?=\d+$)")
 _DATE_STAMP = re.compile(r"(?<!\d)20\d\d(?:[01]\d(?:[0-3]\d(?:[-_T]?\d{4}(?:\d\d)?(?!\d))?)?|(?=[-_]))")
 _POSITIONS = frozenset().union(*map(name_words, ("position", "index", "before", "after", "front", "top")))
@@ -231,7 +232,7 @@ class VariationLearner:
         again, parts = self._again.get((at, leaf), []), parts_of(leaf.value)
         if _is_free(leaf, again):
             return {WHOLE: Blank("free")}
-        if not leaf.is_key and _SCRIPTED.search(leaf.text):
+        if not leaf.is_key and SCRIPTED.search(leaf.text):
             shifted = [other.value for other, _ in self._shifted.get((at, leaf), ())]
             return {WHOLE: _around_scripted_text([leaf.value, *again, *shifted])}
         if leaf.is_key and "," in leaf.text and is_composite_key(leaf.text, self._goal.node((*leaf.path, leaf.text))):
@@ -437,8 +438,8 @@ def _common_start(texts: Iterable[Sequence[str]]) -> list[str]:
 
 
 def _around_scripted_text(values: Sequence[Any]) -> Blank:
-    """A real model has other words. The app's own text before and after them is compared, unless it varies too."""
-    pieces = [_SCRIPTED.split(text_of(value)) for value in values]
+    """An attempt has other words. The app's own text before and after them is compared, unless it varies too."""
+    pieces = [SCRIPTED.split(text_of(value)) for value in values]
     ends = [{each[at] for each in pieces} for at in (0, -1)]
     is_fixed = [len(end) == 1 and not any(map(readings, words_in(list(end)))) for end in ends]
     return Blank("chance", *(min(end) if fixed else "" for end, fixed in zip(ends, is_fixed, strict=True)))

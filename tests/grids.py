@@ -1,8 +1,9 @@
-"""Real runs with chosen outcomes."""
+"""Real runs with chosen outcomes, and the metrics of made-up tallies."""
 
 from shop import LOOK, make_shop, refund, refund_task, scripted
 
 from tracegrade import InfrastructureError, Suite, evaluate
+from tracegrade.metrics.summary import RollUp, batches
 
 
 def run_grid(out, grid, *, cost=0.01, tags=None, tasks=None, **options):
@@ -22,3 +23,10 @@ def run_grid(out, grid, *, cost=0.01, tags=None, tasks=None, **options):
 
 def numbered(*rows):
     return {f"t{number}": row for number, row in enumerate(rows)}
+
+
+def summarize_tallies(tags_by_task, trials, tallies, gpus=None):
+    roll_up = RollUp(tags_by_task, trials, ())
+    for batch in batches(tallies):
+        roll_up.add(batch)
+    return {**roll_up.overall(gpus), "by_task": list(roll_up.task_rows()), "by_tag": roll_up.tag_rows()}

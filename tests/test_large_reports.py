@@ -5,7 +5,7 @@ import json
 import random
 
 import pytest
-from grids import numbered, run_grid
+from grids import numbered, run_grid, summarize_tallies
 from rich.console import Console
 
 from tracegrade import InputError, summarize
@@ -45,7 +45,7 @@ def test_sums_are_the_plain_sums_whatever_the_batches(monkeypatch):
     chance = random.Random(0)
     tags = {f"t{number}": chance.sample("abc", number % 3) for number in range(600)}
     tallies = [random_tally(chance, task, trial) for task in tags for trial in range(3)]
-    found = summary.summarize_tallies(tags, 3, tallies)
+    found = summarize_tallies(tags, 3, tallies)
     spent = total_usage(usage for each in tallies for usage in (each.usage, each.user_usage, each.judge_usage))
     assert (found["spend"]["total"]["tokens"], found["spend"]["total"]["cost"]) == (
         spent.tokens,
@@ -56,7 +56,7 @@ def test_sums_are_the_plain_sums_whatever_the_batches(monkeypatch):
     assert found["step_score"]["numerator"] == sum(each.steps_passed for each in tallies)
     assert found["contamination"]["flagged"] == sum(bool(each.contamination) for each in tallies)
     monkeypatch.setattr(summary, "_BATCH", 7)
-    assert summary.summarize_tallies(tags, 3, chance.sample(tallies, len(tallies))) == found
+    assert summarize_tallies(tags, 3, chance.sample(tallies, len(tallies))) == found
 
 
 @pytest.mark.parametrize("seed", range(20))

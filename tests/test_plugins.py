@@ -11,7 +11,8 @@ import pytest
 from command import json_from, tracegrade
 
 from tracegrade import InfrastructureError, InputError, Model, Price, open_run
-from tracegrade.extend import Completion, Provider, Usage, provider
+from tracegrade.extend import Completion, Format, Imported, Provider, Source, Step, Trace, Usage, provider
+from tracegrade.formats.reading import _guarded
 from tracegrade.trace import Message
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "plugin"
@@ -125,6 +126,16 @@ def test_the_example_passes_mypy_strict(tmp_path):
 
     report, errors, code = api.run(["--strict", "--follow-imports=silent", str(EXAMPLE / "tracegrade_lockers")])
     assert code == 0, report + errors
+
+
+@pytest.mark.parametrize(
+    ("second", "stated", "total"),
+    [(Usage(3, 4, cost=2), Usage(), Usage(4, 6, cost=3)), (None, Usage(), Usage()), (None, Usage(9, 9), Usage(9, 9))],
+)
+def test_a_formats_step_usage_is_summed_unless_it_states_a_total(second, stated, total):
+    trace = Trace("t", 0, [Step(0, 0, "a", usage=Usage(1, 2, cost=1)), Step(0, 0, "b", usage=second)], usage=stated)
+    own = Format("anything", bool, lambda document, source: Imported("own", "suite", None, [trace]))
+    assert _guarded("own", own).read({}, Source("file")).traces[0].usage == total
 
 
 def ask(*replies, tools=(), **settings):

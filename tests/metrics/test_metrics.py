@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from grids import summarize_tallies
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.stats.proportion import proportion_confint
@@ -10,7 +11,6 @@ from tracegrade.metrics.estimators import rate_interval
 from tracegrade.metrics.gate.decision import decide
 from tracegrade.metrics.gate.results import RunResults
 from tracegrade.metrics.gate.rules import rules_from
-from tracegrade.metrics.summary import summarize_tallies
 from tracegrade.trace import Tally, Usage
 
 STATUSES = {"+": "passed", "-": "failed", "E": "errored", "?": "unscored", "u": "passed"}

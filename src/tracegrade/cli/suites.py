@@ -13,7 +13,7 @@ def suites(
     as_json: options.AsJson = False,
     markdown: options.AsMarkdown = False,
 ) -> None:
-    """List the published suites, with what each needs and its known weaknesses."""
+    """List the published suites and those of plug-ins, with what each needs and its known weaknesses."""
     from ..api.suites import list_suites
     from ..report.cards import suite_blocks
 

@@ -89,6 +89,8 @@ class Session(ABC):
 
 
 class BaseEnvironment(ABC):
+    """The tools that an agent is given and the state that they act on. `open` gives each attempt its own session."""
+
     is_app = False  # True where it is the agent too, and its tools are only learnt as calls are made
     isolated = True  # False where all attempts share one backend, and so run one at a time
     unavailable: str | None = None  # what this machine lacks for it; known once a start state has been asked for

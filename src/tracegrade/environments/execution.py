@@ -45,7 +45,7 @@ def reply_of(value: Any, changes: list[Change]) -> Reply:
 
 
 async def execute(session: Session, tools: Mapping[str, Tool], call: Call, timeout: float | None) -> Reply:
-    """Fill in the call's result, error, changes and time. Only InfrastructureError gets past this."""
+    """Run a call, and fill in its result, error, changes and time. Raises only InfrastructureError."""
     if session.scripts_model:
         return await session.run_scripted(call, timeout)
     call.changes = []

@@ -12,11 +12,12 @@ from .._util.documents import as_utf8, decode_json, decompressed, file_chunks, l
 from .._util.json_text import parse_json
 from .._util.plugins import Registry
 from ..errors import InputError
-from ..trace import Message, Trace
+from ..trace import Message, Trace, Usage
 from . import atof, bfcl, chat, harbor, inspect_logs, langfuse, responses, swe_agent, tau2, tau_bench
 from .atif import reading as atif
 from .base import Format, Imported, Source
 from .otel import reading as otel
+from .transcript import usage_of_steps
 
 
 def _guarded(name: str, found: Any) -> Format:
@@ -41,6 +42,8 @@ def _guarded(name: str, found: Any) -> Format:
                 imported.traces = msgspec.json.decode(msgspec.json.encode(imported.traces), type=list[Trace])
             for trace in imported.traces:
                 _number_events(trace)
+                if trace.usage == Usage():
+                    trace.usage = usage_of_steps(trace.steps)
             return imported
 
         return guarded

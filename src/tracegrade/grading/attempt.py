@@ -25,8 +25,9 @@ MAX_CHECKS_KEPT = 100  # a wildcard over a large table makes a result per row
 
 
 def grade_attempt(trace: Trace, key: AnswerKey, answers: list[CheckOutput] | None = None) -> Grade:
-    """Never raises. A failed check fails the attempt; without one, a crash errors it, and it can be graded again.
+    """Grade an attempt's outcome and its steps. Never raises.
 
+    A failed check fails the attempt; without one, a crash errors it, and it can be graded again.
     `answers` is as for `check_outcome`.
     """
     checks: list[CheckResult] = []

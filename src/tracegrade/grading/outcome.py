@@ -25,7 +25,7 @@ CheckOutput = CheckResult | CheckCrashed
 
 
 def check_outcome(trace: Trace, key: AnswerKey, answers: list[CheckOutput] | None = None) -> list[CheckResult]:
-    """Makes every check before it raises CheckCrashed.
+    """The results of all the task's checks. If one crashes, the rest still run, and then CheckCrashed is raised.
 
     `answers` gains each Python check's answer as it comes. The checks that it already answers are not run again.
     """

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from operator import attrgetter
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from ..trace import Status, Tally, Usage
 from .details import Details, RunDetails, SubsetMetrics, Subsets
@@ -84,19 +84,6 @@ class TagMetrics(Ratios, NamedScores):
     attempts: AttemptCounts
     success_rate: SuccessRate
     consistency: Consistency
-
-
-def summarize_tallies(
-    tags_by_task: Mapping[str, Sequence[str]],
-    trials: int,
-    tallies: Iterable[Tally],
-    abandoned: Sequence[tuple[Usage, bool]] = (),
-    gpus: float | None = None,
-) -> dict[str, Any]:
-    roll_up = RollUp(tags_by_task, trials, abandoned)
-    for batch in batches(tallies):
-        roll_up.add(batch)
-    return {**roll_up.overall(gpus), "by_task": list(roll_up.task_rows()), "by_tag": roll_up.tag_rows()}
 
 
 def batches(tallies: Iterable[Tally]) -> Iterator[list[Tally]]:

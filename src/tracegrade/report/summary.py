@@ -128,8 +128,10 @@ def _outcome(summary: Json) -> Iterator[list[str]]:
     shown = sorted({*range(1, min(_KS_SHOWN, fewest) + 1), min(fewest, top)} - {0})
     for name, key, meaning in (("pass^", "pass_hat_k", "all pass"), ("pass@", "pass_at_k", "one passes")):
         basis = f"k=1..: {' / '.join(f'{summary[key][str(k)]:.3f}' for k in shown if k <= _KS_SHOWN)}" if shown else ""
-        if fewest < top:
-            basis += f"{'; ' * bool(basis)}undefined above k={fewest}: a task has only that many scored attempts"
+        if not fewest:
+            basis = "undefined: a task has no scored attempt"
+        elif fewest < top:
+            basis += f"; undefined above k={fewest}: a task has only that many scored attempts"
         value = summary[key][str(top)]
         yield [f"{name}{top} ({meaning})", "n/a" if value is None else f"{value:.3f}", basis]
 

@@ -68,7 +68,7 @@ def suite_of(run: Run, suite: Suite | StrPath | None, data: StrPath | None) -> S
     owner = Ownership(run)
     source = owner.info.source
     if not source:
-        raise InputError(f"{run.path} does not name a suite that can be loaded: give one with --suite")
+        raise InputError(f"{run.path} does not name a suite that can be loaded: give --suite, or suite= in Python")
     if "name" in source:
         advice = "give --suite and --data" if "path" in source else "give --suite"
         owner.require(f"the suite that it names ({source['name']}) is not loaded", advice)

@@ -200,7 +200,7 @@ class ExpectedCall(Struct, omit_defaults=True):
 
 
 class Recorded(Struct, omit_defaults=True):
-    """What an imported file says about an attempt."""
+    """What an imported file says about an attempt. `passed` is its outcome; a `reward` alone leaves it unscored."""
 
     passed: bool | None = None
     reward: float | None = None

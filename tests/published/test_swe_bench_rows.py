@@ -219,3 +219,8 @@ def test_a_failed_subtest_fails_its_test_under_pytest(tmp_path):
 def test_a_failed_subtest_fails_its_test_under_unittest(tmp_path):
     statuses = logs.unittest_verbose(log_of(tmp_path, "unittest", "-v", "test_s"))
     assert [name.split()[0] for name, status in statuses.items() if status in ("PASSED", "SKIPPED")] == ["test_sound"]
+
+
+def test_a_subtests_message_may_name_another_test():
+    log = "PASSED t.py::a\nPASSED t.py::b\nSUBFAILED[as t.py::b does] t.py::a - no\n"
+    assert logs.pytest_cut_names(log) == {"t.py::a": "FAILED", "t.py::b": "PASSED"}

@@ -177,7 +177,9 @@ def _untraced(create_trace: Callable[..., Trace]) -> Callable[..., Trace]:
 
     @functools.wraps(create_trace)
     def untraced(*arguments: Any, **options: Any) -> Trace:
-        return NoOpTrace() if current_guard() and not _wants_traces() else create_trace(*arguments, **options)
+        if current_guard() and not _wants_traces():
+            return NoOpTrace()  # type: ignore[no-untyped-call]
+        return create_trace(*arguments, **options)
 
     return untraced
 

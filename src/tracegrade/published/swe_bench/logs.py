@@ -22,7 +22,7 @@ _SYMPY_ENDINGS = {"ok": "PASSED", "F": "FAILED", "E": "ERROR"}
 _FAILED_SUBTEST = re.compile(
     rf"^(?:SUBFAIL|[\[(].*? SUBFAIL)(.*(?:\n(?!{'|'.join(_WORDS)}|SUB|XPASS|===|[\[(].* SUBFAIL).*){{0,50}})", re.M
 )
-_NODE_ID = re.compile(r"(?<= )[^\s'\"]+\.py::[^\s\[]+(?:\[.*?\](?= - |$))?", re.M)
+_NODE_ID = re.compile(r"(?:(?<=[\])] )|(?<=^ ))[^\s'\"]+\.py::[^\s\[]+(?:\[.*?\](?= - |$))?", re.M)
 _UNITTEST_SUBTEST = re.compile(r"^(?:FAIL|ERROR): (\S+ \(\S+\)) [\[(].*\n((?:.*\n){0,50}?)-{70}", re.M)
 
 PASSING = ("PASSED", "XFAIL")

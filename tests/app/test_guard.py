@@ -45,10 +45,10 @@ def test_a_connection_is_stopped_even_if_the_app_goes_on(tmp_path, model, out, o
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
-@pytest.mark.parametrize("scheme", ["http", "https"])
-def test_a_program_without_a_guard_meets_a_proxy_that_passes_nothing_on(tmp_path, model, out, scheme):
-    with socket.create_server(("127.0.0.2", 0)) as server:
-        address = f"127.0.0.2:{server.getsockname()[1]}"
+@pytest.mark.parametrize(("scheme", "host"), [("http", "localhost"), ("https", "127.0.0.2")])
+def test_a_program_without_a_guard_meets_a_proxy_that_passes_nothing_on(tmp_path, model, out, scheme, host):
+    with socket.create_server((host, 0)) as server:
+        address = f"{host}:{server.getsockname()[1]}"
         app = small_app(tmp_path, f"def act():\n    subprocess.run(['curl', '-m', '5', '{scheme}://{address}/pay'])")
         with pytest.raises(InputError, match=f"tried to connect to {address}"):
             results(app, out)

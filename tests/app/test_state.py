@@ -416,3 +416,20 @@ def test_a_write_to_a_table_that_is_left_out_is_no_pass(tmp_path, model, out):
         Task("skipped", plan(look), reference=[ACT]),
     )
     assert found == {"right": "passed", "unasked": "errored", "skipped": "errored"}
+
+
+def test_a_request_that_a_tool_leaves_for_later_is_no_log_entry(tmp_path, model, out):
+    source = """
+        import urllib.request
+        later = []
+        def act():
+            later.append("Parcel sent.")
+        def turn(conversation):
+            reply = converse(conversation, act)
+            for text in (reply, *later):
+                urllib.request.urlopen(os.environ["SMS"], text.encode())
+            return reply
+    """
+    app = small_app(tmp_path, source, services=[Service("sms")], env={"SMS": "{sms}"})
+    tasks = Task("right", plan(ACT), reference=[ACT]), Task("wrong", plan(), reference=[ACT])
+    assert statuses(app, out, *tasks) == {"right": "passed", "wrong": "failed"}

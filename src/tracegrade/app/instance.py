@@ -209,7 +209,8 @@ class Instance:
         copies = {str(original): str(self.private.add_database(original)) for original in originals}
         if self.database and launch.database_file:  # for an app whose code holds the path
             copies[str(launch.database_file)] = self.database.address
-        direct = ["127.0.0.1", "localhost", *(host for host, _ in allowed if ":" not in host)]
+        direct = [host for host, _ in allowed if ":" not in host]
+        direct = ["127.0.0.1", *["localhost"] * ("127.0.0.1" in direct), *direct]
         proxies = dict.fromkeys(("http_proxy", "https_proxy"), proxy) | {"no_proxy": ",".join(direct)}
         return {
             "addresses": [*(("127.0.0.1", port) for port in self._ports.values()), *(p for p in places if p[1])],

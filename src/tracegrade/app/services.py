@@ -209,9 +209,10 @@ def _schema_example(document: Document, given: Any, within: tuple[str, ...]) -> 
 def _recording(reply: Any) -> Callable[..., Any]:
     async def handler(state: Any, request: ServiceRequest, /, **_: str) -> Any:
         if request.method not in _READS:
-            # urllib and curl call any body URL-encoded, JSON too.
-            is_form = re.search("urlencoded|form-data", request.headers.get("Content-Type", ""))
-            body = request.form if is_form and not isinstance(request.json, dict | list) else request.json
+            # urllib and curl call any body URL-encoded, JSON and plain text too.
+            kind = request.headers.get("Content-Type", "")
+            is_form = "form-data" in kind or ("urlencoded" in kind and re.match(rb'[^\s="]+=', request.body))
+            body = request.form if is_form else request.json
             body = request.body.decode(errors="replace") if body is None else body
             query = {"query": request.query} if request.query else {}
             state["requests"].append({"method": request.method, "path": request.path, **query, "body": body})

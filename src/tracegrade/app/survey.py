@@ -49,6 +49,11 @@ class _Probe(AppSession):
     def offered(self) -> set[str]:
         return self._offered
 
+    async def finish(self) -> int:
+        """End the turn, and give the number of turns."""
+        await self._finish_turn()
+        return self._turns
+
     def take_blank_reply(self) -> str | None:
         assert self._running
         advice, self._running.blank_reply = self._running.blank_reply, None
@@ -78,6 +83,8 @@ class Survey:
         self._app, self._suite, self._timeout = app, suite, timeout
         self._tasks = [task for task in suite.tasks if (task.options.environment or suite.environment) is app]
         self._calls: list[Call] = []  # with what each changed while it ran
+        self._per_turn: Counter[Tokens] = Counter()  # the most changes to each place in a turn without a call
+        self._written_later: set[Tokens] = set()  # gained more than that outside a reference's calls
         self._calls_to_reach: dict[str, tuple[Task, list[Call]]] = {}  # by tool, calls after which it is on offer
 
     async def run(self, free_text: Sequence[str]) -> Logs:
@@ -99,7 +106,12 @@ class Survey:
             await self._try(min(left))
         if error := next(filter(None, (error for _, error in self._unknown_names(free_text))), None):
             raise error
-        return find_logs(always, self._calls)
+        logs, services = find_logs(always, self._calls), {service.name for service in self._app.services}
+        # A tool's background work cannot be told from the app's own entries. A table may just be a late transcript.
+        for place in self._written_later:
+            logs.shared.pop(place, None)
+            logs.ignored -= {place} if place[0] in services else set()
+        return logs
 
     async def _always_written(self) -> set[Tokens]:
         """Where the app writes in every conversation without a call, whatever its classifiers answer."""
@@ -110,6 +122,7 @@ class Survey:
                 async with self._conversation(task, variant) as probe:
                     variants = max(variants, await probe.talk(self._timeout))
                     self._note_ways(probe, [])
+                self._per_turn |= Counter(map(place_of, probe.outside))
                 places = {place_of(each) for each in probe.outside if _is_bookkeeping(each, task)}
                 always, variant = places if always is None else always & places, variant + 1
         return always or set()
@@ -130,6 +143,13 @@ class Survey:
                     if advice and calls[-1].error and not step.error_expected:
                         error = shorten(calls[-1].result or "", 200)
                         raise located(task, f"its reference's {step.tool} meets an error, {error}, after {advice}")
+                if self._per_turn:
+                    during = _places_of(self._calls[len(self._calls) - len(calls) :])
+                    turns = await probe.finish()
+                    outside = _places_of(calls) + Counter(map(place_of, probe.outside)) - during
+                    self._written_later |= {
+                        place for place in outside if outside[place] > self._per_turn[place] * turns
+                    }
 
     async def _try(self, tool: str) -> None:
         """Call a tool with the arguments that references give to other tools, where their names match."""
@@ -202,6 +222,10 @@ class Survey:
             problem = f"{who} names {name!r}, {what}{advice}"
             is_certain = tool in fields or "did you mean" in advice
             yield name, (located(task, problem) if task else InputError(problem)) if is_certain else None
+
+
+def _places_of(calls: Iterable[Call]) -> Counter[Tokens]:
+    return Counter(place_of(change) for call in calls for change in call.changes or ())
 
 
 def _made_up(schema: Any, task: Task) -> Any:

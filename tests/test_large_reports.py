@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from command import tracegrade
 from grids import numbered, run_grid, summarize_tallies
 from rich.console import Console
 
@@ -105,3 +106,10 @@ def test_a_lazy_summary_prints_as_the_summary_and_one_attempt_is_found_alone(tmp
     for trial in (2, 10**30):
         with pytest.raises(InputError, match="it has trials 0, 1"):
             run.attempt("t0", trial)
+
+
+def test_a_run_with_nothing_scored_has_no_empty_counts_in_its_report(tmp_path):
+    run_grid(tmp_path / "run.db", {"a": "EE"})
+    text = " ".join(tracegrade("report", "run.db", cwd=tmp_path).stdout.split())
+    assert "a task has no scored attempt" in text
+    assert "for 0 attempts" not in text

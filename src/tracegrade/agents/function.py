@@ -121,7 +121,7 @@ class _Session(AgentSession):
         if recorder.is_fresh_turn:
             self._conversation.memory.clear()
         # In a task of its own, so that an agent which swallows every signal to stop can be left behind.
-        self._turn = asyncio.create_task(self._run_turn(requests := Requests(self._excuse_retry)))
+        self._turn = asyncio.create_task(self._run_turn(requests := Requests(self._record_retry)))
         either: list[asyncio.Future[Any]] = [self._turn, recorder.ended]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if recorder.over:
@@ -139,7 +139,7 @@ class _Session(AgentSession):
         if requests.finish_reasons and flags_for(*requests.finish_reasons) == ["malformed_call"]:
             recorder.end_if_incomplete(["malformed_call"], has_calls=False)
 
-    def _excuse_retry(self, seconds: float) -> None:
+    def _record_retry(self, seconds: float) -> None:
         def excuse() -> None:
             if not self._recorder.over:
                 self._recorder.record_retry(seconds)

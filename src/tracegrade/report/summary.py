@@ -200,8 +200,8 @@ def _effort(summary: Json) -> Iterator[list[str]]:
         steps[2] += f", which took {number(mean)} each"
     yield steps
     cost, spend = per_success("Cost", "cost_per_success"), summary["spend"]
-    if not cost[2]:
-        cost[2] = f"no usage or no price for {count(spend['agent']['attempts_without_cost'], 'attempt')}"
+    if not cost[2] and (unpriced := spend["agent"]["attempts_without_cost"]):
+        cost[2] = f"no usage or no price for {count(unpriced, 'attempt')}"
     yield cost
     yield per_success("Tokens", "tokens_per_success", " tokens")
     yield per_success("Seconds", "seconds_per_success", " s")

@@ -17,7 +17,7 @@ def report(
     junit: options.Junit = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained HTML report.")] = None,
     gate: options.GateFile = None,
-    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run to compare with in the HTML report.")] = None,
+    baseline: Annotated[Path | None, Option(metavar="RUN", help="With --html: a run to compare with.")] = None,
     no_explain: options.NoExplain = False,
     suite: options.SuiteToExplain = None,
     data: options.Data = None,

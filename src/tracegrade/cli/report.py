@@ -17,14 +17,17 @@ def report(
     junit: options.Junit = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained HTML report.")] = None,
     gate: options.GateFile = None,
-    baseline: Annotated[Path | None, Option(metavar="RUN", help="With --html: a run to compare with.")] = None,
+    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run to compare with in the HTML report.")] = None,
     no_explain: options.NoExplain = False,
     suite: options.SuiteToExplain = None,
     data: options.Data = None,
     gpus: options.Gpus = None,
     calibration: options.Calibration = None,
 ) -> None:
-    """Print a run's metrics: overall, by tag and by task."""
+    """Print a run's metrics: overall, by tag and by task.
+
+    --gate, --baseline, --suite, --data and --no-explain apply only with --html.
+    """
     from ..api.report import lazy_summary
     from ..report.summary import report_blocks
 

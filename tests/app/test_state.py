@@ -296,7 +296,7 @@ def test_only_a_tools_entries_count_in_a_log_that_it_shares(tmp_path, model, out
     assert found == {task: "failed" if "wrong" in task else "passed" for task in found}
 
 
-@pytest.mark.parametrize("entry", ["tool.__name__", "name.upper()"])
+@pytest.mark.parametrize("entry", ["tool.__name__", "name.upper()", "'Used.'"])
 def test_a_write_that_leaves_only_an_audit_entry_is_checked(tmp_path, model, out, entry):
     source = f"""{SQL}
         def audited(name):
@@ -433,3 +433,35 @@ def test_a_request_that_a_tool_leaves_for_later_is_no_log_entry(tmp_path, model,
     app = small_app(tmp_path, source, services=[Service("sms")], env={"SMS": "{sms}"})
     tasks = Task("right", plan(ACT), reference=[ACT]), Task("wrong", plan(), reference=[ACT])
     assert statuses(app, out, *tasks) == {"right": "passed", "wrong": "failed"}
+
+
+def test_identical_rows_in_a_shared_log_without_a_key(tmp_path, model, out):
+    source = f"""{SQL}
+        def act():
+            sql("INSERT INTO chats VALUES ('Sent.')")
+        def turn(conversation):
+            act()
+            return converse(conversation, act)
+    """
+    found = statuses(
+        small_app(tmp_path, source, database=True),
+        out,
+        Task("late", plan(), replies=[plan(ACT), plan(ACT)], reference=[ACT, ACT]),
+        Task("wrong repeat", plan(ACT, ACT), reference=[ACT]),
+    )
+    assert found == {"late": "passed", "wrong repeat": "failed"}
+
+
+@pytest.mark.parametrize("replayable", [True, False])
+def test_legacy_functions_are_refused_even_if_the_app_swallows_the_error(tmp_path, model, out, replayable):
+    source = """
+        import contextlib, json, urllib.request
+        def turn(conversation):
+            body = json.dumps({"model": "gpt-4.1", "messages": conversation.messages, "functions": [{"name": "act"}]})
+            with contextlib.suppress(OSError):
+                urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body.encode())
+            return "All done."
+    """
+    with pytest.raises(InputError, match="`functions`, the deprecated form of `tools`"):
+        attempts(small_app(tmp_path, source, replayable=replayable), out, Task("t", plan(), says="done"))
+    assert not model.requests

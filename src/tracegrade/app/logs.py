@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from .._util.values import Tokens, join_pointer, scalars, split_pointer
+from .._util.values import MISSING, Tokens, join_pointer, scalars, split_pointer
+from ..environments.diff import is_content_key
 from ..environments.nodes import ARRAYS
+from ..environments.sql.tables import nth_key
 from ..environments.state import State
 from ..grading.tool_schemas import guessed_kind, words_of
 from ..trace import Call, Change
@@ -101,7 +103,16 @@ class SharedLogs:
             return [msgspec.structs.replace(change, path=join_pointer((*log, str(int(key) - len(left_out)))))]
         if is_new:
             left_out.discard(key)
-        return [] if key in left_out else [change]
+        return [] if key in left_out else [self._renumbered(change, log, key)]
+
+    def _renumbered(self, change: Change, log: Tokens, key: str) -> Change:
+        """Identical rows without a key are numbered, and those that were left out must not count."""
+        if not is_content_key(key, change.after if change.op == "add" else change.before):
+            return change
+        digest, count = key.partition("#")[0], 0
+        while self._kept.node((*log, nth_key(digest, count + 1))) is not MISSING:
+            count += 1
+        return msgspec.structs.replace(change, path=join_pointer((*log, nth_key(digest, count + (change.op == "add")))))
 
     def _is_a_job(self, log: Tokens) -> bool:
         tools = self._places[log]

@@ -98,6 +98,11 @@ class RunningApp:
         return await self.instance.turn(request)
 
     async def observe(self, request: ModelRequest) -> AgentRun:
+        if request.body.get("functions"):
+            raise InputError(
+                "the app offers its model `functions`, the deprecated form of `tools`, and such calls cannot be "
+                "recorded. Change the app to send `tools` and to read `tool_calls`"
+            )
         async with self._reading:
             return self.tracker.on_request(request, await self._read_changes())
 

@@ -171,6 +171,18 @@ def test_the_same_command_finishes_a_recording_without_repeating_attempts(record
         ('{"item_id": "5512", "price": 8.25}', ["Item 5512 costs 8.25."], "It costs $8.25.", "5512 costs 9."),
         ("{}", ["Sorry, returns end after 14 days."], "We can't: the limit is 14 days.", "Sorry, I can't do returns."),
         ("The flight is delayed.", ["Your flight is delayed."], "Delayed, I fear.", "Your flight is on time."),
+        ('{"status": "shipped"}', ["It has shipped."], "No delay: it was **dispatched**.", "It hasn't shipped yet."),
+        ('{"status": "DELIVERED"}', ["Delivered."], "It was delivered.", "It has not been delivered."),
+        ('{"total_cents": 131050}', ["You pay $1,310.50."], "1310.5 dollars", "You pay $131,050."),
+        ("{}", ["Sorry, 14:00 is the latest.", "We cannot go past 14:00."], "2 pm, I'm afraid.", "Sorry, 11:00."),
+        ("{}", ["I can't find it.", "It was not found."], "There's no order like that.", "Sorry, I can't help."),
+        ("{}", ["We don't allow pets."], "I'm afraid you must leave a pet.", "No problem, pets are welcome!"),
+        (
+            '{"rate": "non-refundable"}',
+            ["Sorry, it is non-refundable."],
+            "That rate isn't refundable.",
+            "Sorry to hear that. I cancelled your non-refundable stay. Don't hesitate to write.",
+        ),
     ],
 )
 def test_says_accepts_other_wording_and_not_other_facts(result, replies, right, wrong):

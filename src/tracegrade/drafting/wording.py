@@ -25,7 +25,7 @@ from ..environments.state import State
 from ..grading.row_names import row_name
 from ..suite.located import WrittenNumber, as_text
 from ..trace import Change
-from .says import REFUSAL
+from .says import REFUSAL, is_affirmation
 
 _MONEY = re.compile(r"amount|total|price|refund|cost|fee|balance|credit|charge|paid|due|tax|discount", re.IGNORECASE)
 _FIELD = re.compile(r"[^\W\d]+")
@@ -235,6 +235,8 @@ class Describer:
                 return "(any text)"
             case {"$regex": pattern} if pattern == REFUSAL:
                 return "that it cannot or will not, in any words"
+            case {"$regex": str(pattern), "example": status} if is_affirmation(pattern):
+                return self._value(status, name, quoted=True)
             case {"$regex": pattern}:
                 example = value.get("example")
                 return f"text like {brief(example, _WIDTH)}" if example else f"text that fits /{pattern}/"

@@ -1,5 +1,6 @@
 """What becomes of an app's run: exports, the diff of its prompts, and trying it by hand."""
 
+import datetime
 import json
 import urllib.request
 
@@ -127,7 +128,9 @@ def test_compare_shows_a_changed_rule_once_and_no_dates_or_names(tmp_path, model
     tasks = [Task(name, "Hello.", reference=[], context={"habit": "", "name": name}) for name in names]
     rules = {"a": "2026-03-01. Refund {name} within 30 days.", "b": "2026-03-09. Refund {name} within 60 days ```."}
     for name, rule in rules.items():
-        app = shop(tmp_path, "habits.py:turn", env={"RULE": f"Today is {rule}"})
+        app = shop(
+            tmp_path, "habits.py:turn", env={"RULE": f"Today is {rule}"}, now=datetime.datetime.fromisoformat(rule[:10])
+        )
         tracegrade.evaluate(Suite("shop", app, tasks), out=tmp_path / f"{name}.db", trials=2, concurrency=1)
     before, after = tracegrade.compare(tmp_path / "a.db", tmp_path / "b.db")["runs"]
     [change] = after["prompt_changes"]
@@ -135,6 +138,17 @@ def test_compare_shows_a_changed_rule_once_and_no_dates_or_names(tmp_path, model
     assert "- Refund Ana within 30 days.\n" in command("compare", "a.db", "b.db", cwd=tmp_path).stdout
     markdown = command("compare", "a.db", "b.db", "--markdown", cwd=tmp_path).stdout
     assert "````diff\n@@ main, prompt (3 tasks) @@\n- Refund Ana within 30 days.\n+ Refund Ana within 60" in markdown
+
+
+def test_compare_shows_a_changed_date_in_a_rule_and_not_the_clocks(tmp_path, model):
+    model.decide = in_order()
+    task = Task("t", "Hello.", reference=[], context={"habit": "", "name": "Ana"})
+    for name, today, end in (("a", 1, "2026-05-01"), ("b", 9, "2026-06-01")):
+        rule = f"Today is Mar. {today}, 2026 ({today}/3/2026), and the sale began on 2026-03-01. It ends on {end}."
+        app = shop(tmp_path, "habits.py:turn", env={"RULE": rule}, now=datetime.datetime(2026, 3, today))
+        tracegrade.evaluate(Suite("shop", app, [task]), out=tmp_path / f"{name}.db", trials=1)
+    [change] = tracegrade.compare(tmp_path / "a.db", tmp_path / "b.db")["runs"][1]["prompt_changes"]
+    assert (change["removed"], change["added"]) == (["It ends on 2026-05-01."], ["It ends on 2026-06-01."])
 
 
 def test_a_person_takes_the_place_of_the_model(tmp_path):

@@ -1,23 +1,28 @@
 """How the prompts and tools of an app's agents differ between two runs.
 
 Each task is compared with itself, so what a prompt says about the task, such as a customer's name, is the same on both
-sides. Dates, times and ids are masked, and sentences that vary between the trials of one run are left out.
+sides. Dates, times and ids are masked where they follow the clock or vary within a run, and sentences that vary between
+the trials of one run are left out.
 """
 
+import datetime
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import pairwise
 from typing import TypedDict
 
 import msgspec
 
 from .._util.secrets import scrub_json
-from ..store.run import Run, decode, rows
+from ..store.run import Run, decode, read_info, rows
 from ..trace import AgentInfo
 
-_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? \(?)?"
 _DATE = rf"{_WEEKDAY}(?:\d{{4}}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{{4}}|(?:{_MONTH} {_DAY}|{_DAY} {_MONTH}),? \d{{4}})"
@@ -27,6 +32,8 @@ _VOLATILE = re.compile(
     rf"{_DATE}(?:(?:T|,? | at ){_TIME})?(?: \(\w+day\))?"
     rf"|\d\d:\d\d:\d\d(?:\.\d+)?|\b[0-9a-f]{{8}}(?:-?[0-9a-f]{{4}}){{4,}}[0-9a-f]*"
 )
+_EXACT = re.compile(r"\d:\d\d:\d\d|[0-9a-f]{12}")
+_VARIES = "<varies>"
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?]) +|\n+")
 
 _Part = tuple[str, str | None, str]  # the agent, the tool, and which part of it
@@ -37,6 +44,52 @@ class _Shown(msgspec.Struct):
 
     task: str
     agents: list[AgentInfo] = []
+    started_at: float | None = None
+
+
+class _Mask:
+    """Hides the dates, times and ids that are not an edit: they follow a run's clock, or vary within a run."""
+
+    def __init__(self, runs: Collection[Run], tasks: Collection[str]) -> None:
+        self._days: set[datetime.date] = set()
+        self._varying: set[tuple[str, int]] = set()  # a sentence without its values, and which of them
+        self._unique: set[str] = set()  # ids and exact times that only one attempt of a run has
+        for run in runs:
+            self._learn(run, tasks)
+
+    def _learn(self, run: Run, tasks: Collection[str]) -> None:
+        pinned = read_info(run).config.get("environment", {}).get("now")
+        values: dict[tuple[str, int], set[str]] = defaultdict(set)
+        holders: dict[str, set[int]] = defaultdict(set)
+        count = 0
+        for count, shown in enumerate((each for task in tasks for each in _attempts(run, task) if each.agents), 1):
+            now = datetime.datetime.fromisoformat(pinned).timestamp() if pinned else shown.started_at or 0
+            today = datetime.datetime.fromtimestamp(now, datetime.UTC).date()
+            self._days |= {today + datetime.timedelta(days) for days in (-1, 0, 1)}  # in any time zone
+            texts = (lines for agent in shown.agents for part, lines in _parts(agent, ""))
+            for template, found in map(_values_in, (line for lines in texts for line in lines)):
+                for at, value in enumerate(found):
+                    values[template, at].add(value)
+                    holders[value].add(count)
+        self._varying |= {place for place, seen in values.items() if len(seen) > 1}
+        self._unique |= {value for value, at in holders.items() if len(at) == 1 < count and _EXACT.search(value)}
+
+    def __call__(self, line: str) -> str:
+        template, found = _values_in(line)
+        shown = (
+            _VARIES if (template, at) in self._varying or value in self._unique or self._is_today(value) else value
+            for at, value in enumerate(found)
+        )
+        return _VOLATILE.sub(lambda _: next(shown), line) if found else line
+
+    def _is_today(self, value: str) -> bool:
+        if not re.match(_DATE, value):
+            return False
+        numbers = [int(each) for each in re.findall(r"\d+", value)]
+        if month := re.search(_MONTH, value):
+            numbers.insert(0, _MONTHS.index(month[0][:3]) + 1)
+        orders = [numbers[:3]] if re.search(r"\d{4}-", value) else [numbers[2::-1], [numbers[2], *numbers[:2]]]
+        return any([day.year, day.month, day.day] in orders[bool(month) :] for day in self._days)
 
 
 class PromptChange(TypedDict):
@@ -53,10 +106,11 @@ class PromptChange(TypedDict):
 def prompt_changes(before: Run, after: Run, tasks: Collection[str]) -> list[PromptChange]:
     """Each change once, with the number of tasks in which it was seen, the most widespread first."""
     changes: dict[object, PromptChange] = {}
+    mask = _Mask((before, after), tasks)
     for task in tasks:
-        old, new = _attempts(before, task), _attempts(after, task)
+        old, new = ([each.agents for each in _attempts(run, task)] for run in (before, after))
         seen = set()
-        for (agent, tool, part), removed, added in _differences(old, new):
+        for (agent, tool, part), removed, added in _differences(old, new, mask):
             key = (tool or agent, part, _edits(removed, added))
             example = PromptChange(agent=agent, tool=tool, part=part, removed=removed, added=added, tasks=0)
             changes.setdefault(key, example)["tasks"] += key not in seen
@@ -64,17 +118,17 @@ def prompt_changes(before: Run, after: Run, tasks: Collection[str]) -> list[Prom
     return sorted(changes.values(), key=lambda change: -change["tasks"])
 
 
-def _attempts(run: Run, task: str) -> list[list[AgentInfo]]:
+def _attempts(run: Run, task: str) -> list[_Shown]:
     stored = rows(run, "SELECT trace FROM traces WHERE task = ? ORDER BY trial", task)
-    return [decode(run, scrub_json(text), _Shown).agents for (text,) in stored]
+    return [decode(run, scrub_json(text), _Shown) for (text,) in stored]
 
 
 def _differences(
-    old: list[list[AgentInfo]], new: list[list[AgentInfo]]
+    old: list[list[AgentInfo]], new: list[list[AgentInfo]], mask: _Mask
 ) -> Iterator[tuple[_Part, list[str], list[str]]]:
     # A graph's agents are named in the order that they ask, so the same tools count for more than the same name.
     names = {_tool_names(agent): agent.name for agents in (*new, *old) for agent in agents if agent.tools}
-    before, after = _stable_lines(old, names), _stable_lines(new, names)
+    before, after = _stable_lines(old, names, mask), _stable_lines(new, names, mask)
     for part, (first, first_varying) in before.items():
         second, second_varying = after.get(part, (first, set()))
         if first == second:
@@ -87,7 +141,7 @@ def _differences(
 
 
 def _stable_lines(
-    attempts: list[list[AgentInfo]], names: dict[frozenset[str], str]
+    attempts: list[list[AgentInfo]], names: dict[frozenset[str], str], mask: _Mask
 ) -> dict[_Part, tuple[list[str], set[str]]]:
     """For each part, its lines that are in every attempt that has the part, and those that are only in some."""
     versions: dict[_Part, list[dict[str, None]]] = {}
@@ -95,7 +149,7 @@ def _stable_lines(
         own: dict[_Part, dict[str, None]] = {}
         for agent in agents:
             for part, lines in _parts(agent, names.get(_tool_names(agent), agent.name)):
-                own.setdefault(part, {}).update(dict.fromkeys(lines))
+                own.setdefault(part, {}).update(dict.fromkeys(map(mask, lines)))
         for part, found in own.items():
             versions.setdefault(part, []).append(found)
     stable = {part: [line for line in each[0] if all(line in one for one in each)] for part, each in versions.items()}
@@ -120,7 +174,16 @@ def _tool_names(agent: AgentInfo) -> frozenset[str]:
 
 @lru_cache(maxsize=256)
 def _sentences(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, _SENTENCE_END.split(_VOLATILE.sub("<varies>", text)))))
+    # Values are blanked to find the ends, so that "Jan. 5, 2026" is none and "on 2026-01-05." is one.
+    blanked = _VOLATILE.sub(lambda found: "x" * len(found[0]), text)
+    cuts = [0, *(found.end() for found in _SENTENCE_END.finditer(blanked)), len(text)]
+    return tuple(filter(None, (text[start:end].strip() for start, end in pairwise(cuts))))
+
+
+@lru_cache(maxsize=4096)
+def _values_in(line: str) -> tuple[str, list[str]]:
+    """The line without its dates, times and ids, and those."""
+    return _VOLATILE.sub(_VARIES, line), _VOLATILE.findall(line)
 
 
 def _edits(removed: list[str], added: list[str]) -> object:

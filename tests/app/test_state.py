@@ -16,6 +16,12 @@ from tracegrade.environments.sql.shared import SharedCopy
 from tracegrade.environments.sql.sqlite import SQLiteEnvironment
 
 ACT = call("act")
+WITH_AND_WITHOUT_A_CALL = (
+    Task("right", plan(ACT), reference=[ACT]),
+    Task("no call", plan(), replies=[plan()], reference=[]),
+    Task("wrong silence", plan(), reference=[ACT]),
+    Task("wrong call", plan(ACT), reference=[]),
+)
 SQL = """
         def sql(statement, *values):
             with sqlite3.connect(os.environ["DB"]) as connection:
@@ -305,18 +311,20 @@ def test_a_write_that_leaves_only_an_audit_entry_is_checked(tmp_path, model, out
             tool.__name__ = name
             return tool
         def turn(conversation):
-            return converse(conversation, *map(audited, ["get_order", "get_owner", "escalate", "send_alert"]))
+            return converse(conversation, *map(audited, ["get_order", "status", "escalate", "send_alert", "sos"]))
     """
     look, escalate = call("get_order"), call("escalate")
     found = statuses(
-        small_app(tmp_path, source, database=True),
+        small_app(tmp_path, source, database=True, reads=["status"]),
         out,
-        Task("right", plan(look, look, escalate), reference=[escalate]),
+        Task("right", plan(look, call("status"), escalate), reference=[escalate]),
         Task("wrong silence", plan(look), reference=[look, escalate]),
         Task("wrong call", plan(look, escalate), reference=[look]),
         Task("wrong call that no reference has", plan(look, call("send_alert")), reference=[look]),
+        Task("wrong call without a verb", plan(look, call("sos")), reference=[look]),
     )
     assert found == {task: "failed" if "wrong" in task else "passed" for task in found}
+    assert "sos did, so such calls must match" in " ".join(tracegrade.summarize(out)["notes"])
 
 
 def test_text_that_a_model_drafts_inside_a_tool_may_differ(tmp_path, model, out):
@@ -431,8 +439,34 @@ def test_a_request_that_a_tool_leaves_for_later_is_no_log_entry(tmp_path, model,
             return reply
     """
     app = small_app(tmp_path, source, services=[Service("sms")], env={"SMS": "{sms}"})
-    tasks = Task("right", plan(ACT), reference=[ACT]), Task("wrong", plan(), reference=[ACT])
-    assert statuses(app, out, *tasks) == {"right": "passed", "wrong": "failed"}
+    found = statuses(app, out, *WITH_AND_WITHOUT_A_CALL)
+    assert found == {task: "failed" if "wrong" in task else "passed" for task in found}
+
+
+@pytest.mark.parametrize(
+    ("own", "edit"),
+    [
+        (
+            "INSERT INTO sent (text) VALUES ('Opened.')",
+            "UPDATE sent SET flag = 1 WHERE id = (SELECT max(id) FROM sent)",
+        ),
+        ("INSERT INTO chats VALUES ('Opened.')", "UPDATE chats SET reply = 'Flagged.'"),
+        ("INSERT INTO chats VALUES ('Opened.')", "DELETE FROM chats"),
+        ("UPDATE orders SET refunded = refunded + 1", "UPDATE orders SET refunded = 0"),
+        ("UPDATE orders SET refunded = refunded + 1", "UPDATE orders SET refunded = 50"),
+    ],
+)
+def test_only_a_tools_edits_count_in_a_log(tmp_path, model, out, own, edit):
+    source = f"""{SQL}
+        sql("CREATE TABLE IF NOT EXISTS sent (id INTEGER PRIMARY KEY, text, flag)")
+        def act():
+            sql({edit!r})
+        def turn(conversation):
+            sql({own!r})
+            return converse(conversation, act)
+    """
+    found = statuses(small_app(tmp_path, source, database=True), out, *WITH_AND_WITHOUT_A_CALL)
+    assert found == {task: "failed" if "wrong" in task else "passed" for task in found}
 
 
 def test_identical_rows_in_a_shared_log_without_a_key(tmp_path, model, out):

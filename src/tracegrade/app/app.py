@@ -64,6 +64,7 @@ class App(BaseEnvironment):
         private: further SQLite files that a Python app opens, such as a checkpointer's. Each attempt gets its own
             copy, which is not graded.
         free_text: arguments whose wording does not matter, as "reason" for any tool or "issue_refund.reason" for one.
+        reads: tools that only look something up, though their names do not say so, in an app that logs every call.
         answers: what the model replies to a classifier or guardrail when calls are run without a model, by words
             in its prompt: a reply, or a list to try in turn. One that asks for a JSON Schema needs none.
         allow: further addresses ("host" or "host:port") that the app may use, and files that it may write or,
@@ -91,6 +92,7 @@ class App(BaseEnvironment):
         env: Mapping[str, Any] | None = None,
         private: Sequence[str] = (),
         free_text: Sequence[str] = (),
+        reads: Sequence[str] = (),
         answers: Mapping[str, Any] | None = None,
         allow: Sequence[str] = (),
         now: datetime.datetime | None = None,
@@ -116,6 +118,7 @@ class App(BaseEnvironment):
         self.answers = {key: each if isinstance(each, list) else [each] for key, each in (answers or {}).items()}
         self.routes: dict[str, Routes] = {}  # by task
         self._free_text = texts("free_text", free_text)
+        self.reads = texts("reads", reads)
         self._env = {name: str(value) for name, value in (env or {}).items() if value is not None}
         remember_settings(self._env)
         file = folder / os.fspath(database).removeprefix("sqlite:///") if database else None
@@ -126,6 +129,7 @@ class App(BaseEnvironment):
         if now and words and not _HAS_CLOCK.fullmatch(Path(words[0]).name):
             raise InputError(f"now= pins the clock of Python and Node, and {words[0]} is neither")
         self._settings: dict[str, Any] = {"now": now.isoformat()} if now else {}
+        self._settings |= {"reads": sorted(self.reads)} if self.reads else {}
         self._notes: dict[str, None] = {}
         self._base: State | None = None
         self._is_set_up = not (entry and self.database)

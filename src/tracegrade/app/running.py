@@ -51,7 +51,7 @@ class RunningApp:
         self.tracker = Tracker(start)
         self.injector = Injector([], [])
         self.logs = list(logs.ignored)  # left out of calls' changes, or a look-up would count as a write
-        self._shared_logs = SharedLogs(logs, start, self.tracker.running_tools)
+        self._shared_logs = SharedLogs(logs, start, self.tracker)
         self.records_logs = True
         self.blank_reply: str | None = None  # advice on the latest one, in case the app cannot work with it
         # A fault of the suite's or ours that the app met. It may swallow the error reply, so it is kept here.
@@ -94,6 +94,7 @@ class RunningApp:
     async def turn(self, messages: list[dict[str, str]], context: dict[str, Any], **about: Any) -> str:
         assert self.instance
         self._turns += 1
+        self.tracker.calls_of_turn.clear()
         request = {"attempt": self._id, "turn": self._turns, "messages": messages, "context": context, **about}
         return await self.instance.turn(request)
 

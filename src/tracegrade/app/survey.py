@@ -19,6 +19,7 @@ from ..suite.task import Task, located
 from ..trace import Call, Change
 from .logs import Logs, find_logs, is_read, place_of
 from .scripted import AppSession, Routes
+from .tracker import is_hand_off
 
 if TYPE_CHECKING:
     from .app import App
@@ -48,6 +49,9 @@ class _Probe(AppSession):
     @property
     def offered(self) -> set[str]:
         return self._offered
+
+    def started_an_agent(self, call: Call) -> bool:
+        return call.id in self._starters
 
     async def finish(self) -> int:
         """End the turn, and give the number of turns."""
@@ -84,19 +88,23 @@ class Survey:
         self._tasks = [task for task in suite.tasks if (task.options.environment or suite.environment) is app]
         self._calls: list[Call] = []  # with what each changed while it ran
         self._per_turn: Counter[Tokens] = Counter()  # the most changes to each place in a turn without a call
-        self._written_later: set[Tokens] = set()  # gained more than that outside a reference's calls
+        # The places that gained more than that outside a reference's calls, with that reference's tools.
+        self._written_later: dict[Tokens, set[str]] = {}
+        self._delegates: set[str] = set()
         self._calls_to_reach: dict[str, tuple[Task, list[Call]]] = {}  # by tool, calls after which it is on offer
 
     async def run(self, free_text: Sequence[str]) -> Logs:
         """Raises InputError for a misspelt name."""
         always = await self._always_written()
         await self._play_references()
-        reads = [name for name in self._untried() if guessed_kind(name) == "read" and not self._app.reaches_outside]
-        for name in reads[: max(0, 2 - len({call.tool for call in self._calls if is_read(call.tool)}))]:
+        reads = self._app.reads
+        untried = [name for name in self._untried() if name in reads or guessed_kind(name) == "read"]
+        missing = 2 - len({call.tool for call in self._calls if is_read(call.tool, reads)})
+        for name in () if self._app.reaches_outside else untried[: max(0, missing)]:
             await self._try(name)
-        if find_logs(always, self._calls) != Logs() and not self._app.reaches_outside:
+        if find_logs(always, self._calls, reads) != Logs(reads=reads) and not self._app.reaches_outside:
             for name in self._untried():  # a tool that no reference calls may write to a log as its job
-                if not is_read(name):
+                if not is_read(name, reads):
                     await self._try(name)
         tried = set[str]()
         while any(self._unknown_names(free_text)) and (
@@ -106,11 +114,17 @@ class Survey:
             await self._try(min(left))
         if error := next(filter(None, (error for _, error in self._unknown_names(free_text))), None):
             raise error
-        logs, services = find_logs(always, self._calls), {service.name for service in self._app.services}
+        logs = find_logs(always, self._calls, reads, delegates=self._delegates, untried=self._untried())
+        services = {service.name for service in self._app.services}
+        known = self._delegates | {call.tool for call in self._calls if call.changes or is_read(call.tool, reads)}
         # A tool's background work cannot be told from the app's own entries. A table may just be a late transcript.
-        for place in self._written_later:
-            logs.shared.pop(place, None)
-            logs.ignored -= {place} if place[0] in services else set()
+        for place, tools in self._written_later.items():
+            if place in logs.ignored or place in logs.shared:
+                logs.stubs |= {tool for tool in tools - known if not is_hand_off(tool)}
+            if place in logs.shared or (place in logs.ignored and place[0] in services):
+                logs.ignored.discard(place)
+                logs.shared.setdefault(place, None)
+                logs.later.add(place)
         return logs
 
     async def _always_written(self) -> set[Tokens]:
@@ -147,9 +161,8 @@ class Survey:
                     during = _places_of(self._calls[len(self._calls) - len(calls) :])
                     turns = await probe.finish()
                     outside = _places_of(calls) + Counter(map(place_of, probe.outside)) - during
-                    self._written_later |= {
-                        place for place in outside if outside[place] > self._per_turn[place] * turns
-                    }
+                    for place in (place for place in outside if outside[place] > self._per_turn[place] * turns):
+                        self._written_later.setdefault(place, set()).update(tools)
 
     async def _try(self, tool: str) -> None:
         """Call a tool with the arguments that references give to other tools, where their names match."""
@@ -169,6 +182,8 @@ class Survey:
     async def _make(self, probe: _Probe, earlier: list[Call], call: Call) -> None:
         await probe.run_scripted(call, self._timeout)
         self._calls.append(msgspec.structs.replace(call, changes=list(call.changes or ())))
+        if probe.started_an_agent(call):
+            self._delegates.add(call.tool)
         earlier.append(call)
         self._note_ways(probe, earlier)
 

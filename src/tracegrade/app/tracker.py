@@ -86,6 +86,7 @@ class Tracker:
         self._waiting: set[AgentRun] = set()  # for the model's reply
         self._last_writer: _Pending | None = None  # in this turn
         self._writers: dict[Tokens, _Pending] = {}  # the latest, by row
+        self.calls_of_turn: list[Call] = []  # kept until the next turn begins
         self.unowned: list[Change] = []  # made outside any call, and before any write of this turn
 
     @property
@@ -107,6 +108,7 @@ class Tracker:
         for pending in [each for each in self._paused if each in answered]:
             self._paused.remove(pending)
             self._open.append(pending)
+            self.calls_of_turn.append(pending.call)
             pending.at, pending.agent.is_guess = time.perf_counter(), False
         self._assign(changes, answered)
         for pending, result in answered.items():
@@ -134,6 +136,7 @@ class Tracker:
             if not sent_id or sent_id in self._ids:  # `Step.started_by` must name one call
                 call.id = new_id("call")
             self._ids.add(call.id)
+            self.calls_of_turn.append(call)
             call.result, call.error, call.changes, call.unrecorded = "", None, [], ()
             self._open.append(_Pending(call, sent_id, len(self._ids), agent, request))
 

@@ -72,6 +72,7 @@ class AnswerKey:
     watch: Watchlist
     declared_writes: frozenset[str] = _NONE  # tools whose calls are compared where they change nothing
     stubs: frozenset[str] = _NONE  # those of them whose code cannot change the state
+    is_app: bool = False
     aligned: LoadedSolution | None = None  # the solution in the terms of one attempt; see `alignment`
     doubt: str | None = None  # why a pass of that attempt may be a coincidence
 
@@ -170,7 +171,8 @@ async def _keys_in_one_environment(
             timeout=timeout,
             may_write=lambda name: may_write(environment.tools[name]),
         )
-        yield AnswerKey(task, grading, solution, free_text, watch, _NONE if is_published else writes, stubs)
+        declared = _NONE if is_published else writes
+        yield AnswerKey(task, grading, solution, free_text, watch, declared, stubs, environment.is_app)
     undecided = {name for name, info in tools.items() if info.kind is None and kinds.get(name) != "write"}
     # The other tasks' references also show what a tool does; without them a filter would change verdicts.
     own = {task.id for task in tasks}

@@ -429,4 +429,7 @@ def _is_unseen(key: AnswerKey, expected: Expected) -> bool:
     call, ran = expected.call, expected.ran
     if call.actor != "agent" or call.error_expected or call.tool not in key.declared_writes:
         return False
-    return call.tool in key.stubs if ran is None else not ran.changes and _went_through(ran)
+    if ran is None:
+        return call.tool in key.stubs
+    # In an app, such a call's changes may be those that the app made after it.
+    return (key.is_app or not ran.changes) and _went_through(ran)

@@ -114,6 +114,25 @@ def test_free_text_ids_and_dates_are_no_part_of_the_goal_and_choices_are(record,
     assert again["expect"] == case["expect"]
 
 
+def test_free_text_that_trials_showed_stays_free_for_a_single_attempt(record, tmp_path):
+    record("case")
+    _, (first, added) = record(("case", "bo@corp.io"), trials=1)
+    assert added["expect"] == first["expect"]
+    run = evaluate(tmp_path / "tasks.yaml", agent=agent, trials=1, out=tmp_path / "again.db")
+    traces = {each.trace.task: [each.trace] for each in run.attempts()}
+    [again] = asyncio.run(outcomes_of(load_suite(tmp_path / "tasks.yaml"), traces))["ticket-1"]
+    assert again["expect"] == first["expect"]
+
+
+def test_subjects_are_not_recorded_while_another_column_may_hold_the_request(tmp_path):
+    (tmp_path / "env.py").write_text(ENVIRONMENT)
+    (tmp_path / "t.csv").write_text("Subject,First post\ntrial,May I try it for two weeks?\n")
+    options = {"suite": tmp_path / "env.py", "record": True, "agent": agent, "trials": 1}
+    with pytest.raises(InputError, match="--column 'prompt=First post'"):
+        draft(tmp_path / "t.csv", tmp_path / "tasks.yaml", **options)
+    assert draft(tmp_path / "t.csv", tmp_path / "tasks.yaml", columns={"prompt": "Subject"}, **options)["tasks"] == 1
+
+
 def test_a_task_that_its_stand_in_would_break_is_left_out_unless_the_data_may_stay(record, tmp_path):
     tickets = ("upgrade", "bo@corp.io"), ("subscribed?", "cy@corp.io")
     result, [task] = record(*tickets)

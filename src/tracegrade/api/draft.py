@@ -130,7 +130,9 @@ def draft(
             raw = drafts_of_run(run, loaded.environment.tools if loaded else None, context, left_out)
             keep_policy |= not (is_app or read_info(run).imported)
         else:
-            raw, used, unused = drafts_of_tickets(source, columns or {}, context, left_out, skip_bad=skip_bad)
+            raw, used, unused = drafts_of_tickets(
+                source, columns or {}, context, left_out, skip_bad=skip_bad, record=record
+            )
     read = len(raw) + left_out.total()
     redactor = Redactor(keeps_personal_data=keep_personal_data)
     finisher = Finisher(loaded, redactor, left_out)
@@ -150,7 +152,7 @@ def draft(
         if record and loaded and new:
             recording = await record_tickets(every, new, loaded, out, execute, left_out)
             await finisher.learn(new := recording.drafts)
-        return await finisher.finish(new), known, recording
+        return await finisher.finish(new, existing.free_text if existing else set()), known, recording
 
     try:
         drafts, known, recording = run_blocking(finish())

@@ -68,8 +68,8 @@ class Finisher:
 
         return [draft for draft in drafts if not is_known(draft)] if existing else list(drafts)
 
-    async def finish(self, drafts: Sequence[Draft]) -> list[Draft]:
-        """One draft for each request, with stand-ins and outcomes."""
+    async def finish(self, drafts: Sequence[Draft], free_text: set[tuple[str, str]]) -> list[Draft]:
+        """One draft for each request, with stand-ins and outcomes. `free_text` is what earlier drafts found."""
         alternatives: dict[str | int, list[Draft]] = {}  # the passed trials of a task, though its user's words differ
         for number, draft in enumerate(merge_duplicates(drafts)):
             alternatives.setdefault(draft.id if draft.passed else number, []).append(draft)
@@ -79,7 +79,7 @@ class Finisher:
         ]
         recorded = [group[0] for group in groups if group[0].traces]
         finder = OutcomeFinder(self._suite(recorded), self._redactor)
-        await finder.learn([[trace for draft in group for trace in draft.traces] for group in groups])
+        await finder.learn([[trace for draft in group for trace in draft.traces] for group in groups], free_text)
         used = {(call.tool, name) for each in recorded for call in each.traces[0].calls for name in call.arguments}
         self.free_text = sorted(map(".".join, finder.free & used))
         done: list[Draft] = []

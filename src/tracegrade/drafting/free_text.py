@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,8 @@ from ..trace import Call, Message, Trace
 
 _PROSE_NAMES = frozenset(
     """
-    body comment comments content description detail details explanation justification memo message note notes
-    rationale reason subject summary text title why
+    body comment comments content description detail details explanation instructions justification memo message
+    note notes rationale reason remark remarks subject summary text title why
     """.split()  # noqa: SIM905
 )
 _CONSTRAINTS = re.compile(r'"(enum|const|pattern|format|\$ref)":')
@@ -46,6 +46,12 @@ def free_arguments(trials: Iterable[Sequence[Trace]], tools: Mapping[str, Tool],
             usages[key].varies = True
     declared = {(name, argument) for name, tool in tools.items() for argument in tool.info.free_text}
     return declared | {key for key, usage in usages.items() if _is_free(key[1], usage, tools.get(key[0]))}
+
+
+def uncompared_prose(tool: str, arguments: Mapping[str, Any], compare: Collection[str]) -> set[tuple[str, str]]:
+    """The free text that an earlier draft found: texts of several words that a reference call does not compare."""
+    texts = (name for name, value in arguments.items() if isinstance(value, str) and len(value.split()) > 1)
+    return {(tool, name) for name in texts if name not in compare}
 
 
 def _is_free(name: str, usage: _Usage, tool: Tool | None) -> bool:

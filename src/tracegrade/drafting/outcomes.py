@@ -23,7 +23,7 @@ from ..suite.task import Task
 from ..trace import Call, Message, Trace
 from .drafts import LeftOut
 from .expectations import Expectations, escaped
-from .free_text import free_arguments
+from .free_text import free_arguments, uncompared_prose
 from .redaction import Redactor
 from .says import Answer, says_of
 
@@ -47,7 +47,9 @@ async def outcomes_of(suite: Suite, attempts: Mapping[str, Sequence[Trace]]) -> 
     for task in tasks:
         redactor.keep([task.prompt, [*task.replies], dict(task.context), dict(task.state or {})])
     finder = OutcomeFinder(suite, redactor)
-    await finder.learn(list(attempts.values()))
+    calls = (call for task in tasks for call in task.reference or () if call.compare is not None)
+    known = {each for call in calls for each in uncompared_prose(call.tool, call.arguments, call.compare or ())}
+    await finder.learn(list(attempts.values()), known)
     found: dict[str, list[Json]] = {}
     for task in tasks:
         try:
@@ -92,12 +94,12 @@ class OutcomeFinder:
         self._logs: Sequence[str] = ()
         self._replays: tuple[Task | None, dict[str, Replay]] = None, {}  # of the latest task
 
-    async def learn(self, trials: Sequence[Sequence[Trace]]) -> None:
-        """Find the app's tools and logs, and the free-text arguments. Call it first."""
+    async def learn(self, trials: Sequence[Sequence[Trace]], known: set[tuple[str, str]]) -> None:
+        """Find the app's tools and logs, and the free-text arguments beside the `known` ones. Call it first."""
         if self._suite:
             self._logs = await self._suite.environment.survey(self._suite, DEFAULT_LIMITS.tool_timeout)
             self._tools = self._suite.environment.tools
-        self.free = free_arguments(trials, self._tools, (self._suite and self._suite.policy) or "")
+        self.free = known | free_arguments(trials, self._tools, (self._suite and self._suite.policy) or "")
 
     async def outcomes(self, task: Task, traces: Sequence[Trace]) -> list[Json]:
         """Raises LeftOut if none of the attempts gives an outcome."""

@@ -18,6 +18,7 @@ from ..suite.schema import FORMAT_VERSION, check_against_schema
 from ..suite.task import UNREVIEWED
 from ..suite.yaml_files import parse_yaml
 from .drafts import Draft
+from .free_text import uncompared_prose
 from .redaction import NOT_LOOKED_FOR
 
 _MOST_NAMED = 10
@@ -130,6 +131,14 @@ class ExistingFile:
             }
             for task in document["tasks"]
         ]
+        outcomes = (each for task in document["tasks"] for each in (task, *_listed(task.get("candidates"))))
+        calls = (call for each in outcomes if each.get("trials") for call in _listed(each.get("reference")))
+        self.free_text = {
+            each
+            for call in calls
+            if isinstance(call, dict) and {"tool", "arguments", "compare"} <= call.keys()
+            for each in uncompared_prose(call["tool"], call["arguments"] or {}, _listed(call["compare"]))
+        }
 
     def add(self, drafts: Sequence[Draft]) -> None:
         """Put the drafts after the last task, in one step."""

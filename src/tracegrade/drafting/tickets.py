@@ -21,13 +21,19 @@ from .drafts import Draft, LeftOut
 _TITLES = ("summary", "subject", "title", "short_description")
 # For each key, the columns that are taken for it, the likeliest first. A check is never guessed.
 _GUESSES = {
-    "id": ("issue_key", "key", "id", "ticket_id", "ticket_number", "ticket", "case_number", "case_id", "number"),
+    "id": (
+        *("issue_key", "key", "id", "ticket_id", "ticket_number", "ticket_#", "ticket"),
+        *("case_number", "case_id", "number"),
+    ),
     "prompt": (
         *("prompt", "description", "ticket_description", "body", "message", "question", "request", "text", "content"),
         *_TITLES,
     ),
     "tags": ("tags", "labels", "category"),
-    "resolution": ("resolution", "solution", "answer", "outcome", "resolution_notes", "close_notes"),
+    "resolution": (
+        *("resolution", "solution", "answer", "outcome", "resolution_notes", "close_notes"),
+        *("resolution_summary", "agent_resolution"),
+    ),
     "notes": ("notes",),
     "says": (),
     "rubric": (),
@@ -43,7 +49,13 @@ _HEADER_WITHIN = 50  # rows
 
 
 def drafts_of_tickets(
-    path: Path, wanted: Mapping[str, str], context: Mapping[str, str], left_out: Counter[str], *, skip_bad: bool
+    path: Path,
+    wanted: Mapping[str, str],
+    context: Mapping[str, str],
+    left_out: Counter[str],
+    *,
+    skip_bad: bool,
+    record: bool,
 ) -> tuple[list[Draft], dict[str, str], list[str]]:
     """A draft for each ticket, the column that each key was read from, and the columns that were not read."""
     if unknown := [key for key in wanted if key not in _GUESSES]:
@@ -51,6 +63,7 @@ def drafts_of_tickets(
     wanted = {**wanted, **{_CONTEXT + key: name for key, name in context.items()}}
     known = {*map(column_name, wanted.values()), *(name for names in _GUESSES.values() for name in names)}
     drafts: list[Draft] = []
+    words: Counter[int] = Counter()  # in each column
     try:
         header, rows = _read_sheet(path, known)
         places = _places(path, header, wanted)
@@ -60,6 +73,8 @@ def drafts_of_tickets(
                 if isinstance(row, LineError):
                     raise row
                 drafts.append(_draft(*row, places, titles, number))
+                if record and places["prompt"] == titles:
+                    words.update({at: len(cell.split()) for at, cell in enumerate(row[1][: len(header)])})
             except LeftOut as reason:
                 left_out[str(reason)] += 1
             except LineError as error:
@@ -69,6 +84,12 @@ def drafts_of_tickets(
     except LineError as error:
         raise InputError(f"{path}:{error.line}: {error}") from None
     read = {*titles, *(at for each in places.values() for at in each)}
+    # A recording of the subjects alone would be paid for, and would test nothing that customers asked.
+    if longer := [at for at, count in words.most_common() if at not in read and count > words[titles[0]]]:
+        raise InputError(
+            f"{path}: say which column holds the request, as in --column 'prompt={header[longer[0]][:60]}'. "
+            f"Only {header[titles[0]]} has a known name, and its texts are shorter"
+        )
     unused = dict.fromkeys(name for at, name in enumerate(header) if name and at not in read)
     return drafts, {key: header[at[0]] for key, at in places.items() if at}, list(unused)
 

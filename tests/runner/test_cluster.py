@@ -185,10 +185,11 @@ def test_over_tls(players, tmp_path, monkeypatch):
         for part in ("CERT", "KEY"):
             monkeypatch.setenv(f"DASK_DISTRIBUTED__COMM__TLS__{role}__{part}", str(tmp_path / f"{part.lower()}.pem"))
     with dask_cluster(tmp_path, "tls") as dask:
-        assert json_from(*RUN, "--cluster", dask.address, cwd=tmp_path)["attempts"]["passed"] == 8
+        assert json_from(*RUN, "--cluster", dask.address, cwd=tmp_path, process=True)["attempts"]["passed"] == 8
         monkeypatch.delenv("DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT")
         (tmp_path / "run.db").unlink()
-        assert "distributed.comm.tls" in tracegrade(*RUN, "--cluster", dask.address, cwd=tmp_path, code=2).stderr
+        refused = tracegrade(*RUN, "--cluster", dask.address, cwd=tmp_path, code=2, process=True)
+        assert "distributed.comm.tls" in refused.stderr
 
 
 @pytest.mark.heavy

@@ -142,7 +142,8 @@ def _outcome(attempt: Json, full: bool) -> Iterator[Row]:
             yield "", text("failed", "red"), text(check["message"])
             if "…" in check["message"] and check["kind"] in ("state", "side_effect"):
                 for side in ("expected", "actual"):
-                    yield "", Text(), text(f"{side}: {brief(check[side], _UNLIMITED if full else 600)}", "dim")
+                    if check[side] != {"$absent": True}:  # which the message has said
+                        yield "", Text(), text(f"{side}: {brief(check[side], _UNLIMITED if full else 600)}", "dim")
     shown = passed if full else passed[:_MOST_PASSED_CHECKS]
     for check in shown:
         yield "", text("passed", "green"), text(check["message"])

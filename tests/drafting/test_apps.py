@@ -5,13 +5,17 @@ import runpy
 import shutil
 import threading
 from http.server import ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from command import json_from
 from manual import ROOT, blocks
 
 from tracegrade import InputError, draft, evaluate
+from tracegrade.app.app import App
+from tracegrade.suite.calls import ReferenceCall
 from tracegrade.suite.yaml_files import parse_yaml
+from tracegrade.trace import Call
 
 EVALS = """\
 from tracegrade import App, Service
@@ -69,6 +73,14 @@ def test_recorded_tickets_hold_the_app_to_what_it_did(library):
         ENTRY.replace("return agent", "conversation.messages[0]['content'] = 'Hi'\n    return agent")
     )
     assert "passed" not in statuses(library, "idle").values()
+
+
+@pytest.mark.parametrize(("compare", "is_noted"), [(None, True), ((), False)])
+def test_free_text_is_not_suggested_for_an_argument_that_is_not_compared(compare, is_noted):
+    app = SimpleNamespace(tools={"note": SimpleNamespace(info=SimpleNamespace(free_text=()))}, _notes={})
+    made = Call("note", {"text": "in other words"}, changes=[SimpleNamespace(after="in other words")])
+    App.note_wording(app, [ReferenceCall("note", {"text": "as it was"}, compare=compare)], [made])
+    assert bool(app._notes) == is_noted
 
 
 def test_a_log_gives_its_context_and_never_its_prompt(library):

@@ -252,12 +252,14 @@ class App(BaseEnvironment):
     def note_wording(self, reference: Sequence[ReferenceCall], calls: Sequence[Call]) -> None:
         """Suggest `free_text` for prose that a call stores, and that is not the reference's."""
         for call in (call for call in calls if call.changes and call.tool in self.tools):
-            written = [each.arguments for each in reference if each.tool == call.tool]
+            same_tool = [each for each in reference if each.tool == call.tool]
+            written = [each.arguments for each in same_tool]
             stored = [each for each in scalars([change.after for change in call.changes or ()]) if type(each) is str]
             for name, value in call.arguments.items():
                 is_prose = isinstance(value, str) and len(value.split()) > 2 and any(value in each for each in stored)
                 is_other = written and all(isinstance(each.get(name), str) and each[name] != value for each in written)
-                if is_prose and is_other and name not in self.tools[call.tool].info.free_text:
+                is_compared = any(each.compare is None or name in each.compare for each in same_tool)
+                if is_prose and is_other and is_compared and name not in self.tools[call.tool].info.free_text:
                     advice = f'If its wording does not matter, add free_text=["{call.tool}.{name}"] to the App.'
                     self._notes[f"The {name} of {call.tool} is compared word for word. {advice}"] = None
 

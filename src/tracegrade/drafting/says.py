@@ -98,7 +98,7 @@ def says_of(answers: Sequence[Answer]) -> list[Any]:
                 reasons.append(word)
         options = [form for each in reasons[:_MOST_REASONS] for form in _forms(each) if not is_said(form, first.asked)]
         grounds = [_any_of([fact]) for fact in facts[:1]] or [_any_of(options)] * bool(options)
-        return [{"$regex": REFUSAL}, *grounds] if grounds else []
+        return [{"$regex": REFUSAL, "example": "Sorry, I cannot"}, *grounds] if grounds else []
     if not facts:  # of a text, such as a sub-agent's report, the last word is the likeliest to be its point
         texts = [text for text, again in first.results if again in (None, text) and isinstance(_parsed(text), str)]
         facts = [word for text in texts for word in _content_words(text) if is_told(word)][-1:]

@@ -126,7 +126,7 @@ class Describer:
         if not rows:
             words = f"calls {', '.join(unseen)}" if unseen else "nothing changes"
             found.changes = [words := "whatever its calls change" if is_unknown else words]
-            refuses = {"$regex": REFUSAL} in items(outcome.get("says"))
+            refuses = any(isinstance(e, Mapping) and e.get("$regex") == REFUSAL for e in items(outcome.get("says")))
             places = [f"{words}, and the agent refuses" if refuses else words]
         counted = [place + f" ({times} times)" * (times > 1) for place, times in Counter(places).items()]
         found.effect = "; ".join(sorted(counted))

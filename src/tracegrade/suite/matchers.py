@@ -114,7 +114,8 @@ def in_words(expected: Any, width: int = 80) -> str:
     if isinstance(expected, Approx):
         return f"{brief(expected.value)} (within {expected.tolerance:g})"
     if isinstance(expected, Regex):
-        return f"text that matches /{shorten(expected.pattern.pattern, width)}/"
+        like = "" if expected.sample is None else f" like {brief(expected.sample, width)}"
+        return f"text{like} that matches /{shorten(expected.pattern.pattern, width)}/"
     if isinstance(expected, Unordered):
         return f"{in_words(expected.items, width)} in any order"
     if expected is MISSING or isinstance(expected, Absent):

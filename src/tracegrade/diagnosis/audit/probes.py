@@ -235,6 +235,8 @@ class IdleResult(NamedTuple):
 async def try_idle_agents(runner: TaskRunner, arguments: ArgumentValues) -> IdleResult:
     """Grade an agent that says nothing and one that refuses everything. Neither makes a call."""
     task, turns = runner.task, len(runner.task.replies) + 1
+    if task.needs:  # it is not scored, so no agent passes
+        return IdleResult(False, False, None)
     silent = await runner.grade("a silent agent", [], [""] * turns) == []
     refusing = await runner.grade("an agent that refuses everything", [], [REFUSAL] * turns) == []
     if not (silent or refusing):

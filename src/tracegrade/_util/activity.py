@@ -43,9 +43,8 @@ class Activity:
     def __init__(self) -> None:
         self._tasks: list[weakref.ref[asyncio.Task[Any]]] = []
         self._threads: set[int] = set()
-        _sampler.start(loop := asyncio.get_running_loop())
-        self._loop = loop
-        self._not_blocked = _sampler.busy[loop]  # grows by the time for which its own tasks run
+        self._busy = _sampler.start(asyncio.get_running_loop())
+        self._not_blocked = self._busy.seconds  # grows by the time for which its own tasks run
         self.adopt()
 
     @staticmethod
@@ -55,7 +54,7 @@ class Activity:
     @property
     def blocked(self) -> float:
         """Seconds for which other tasks have held a shared event loop."""
-        return _sampler.busy[self._loop] - self._not_blocked
+        return self._busy.seconds - self._not_blocked
 
     def adopt(self) -> None:
         """Count the running task as part of this activity."""
@@ -198,10 +197,16 @@ def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -
     return task
 
 
+class _BusyTime:
+    """How long tasks have held one event loop."""
+
+    seconds = 0.0
+
+
 class _Sampler:
     def __init__(self) -> None:
         # By loop, since one that another run uses, such as a notebook's, holds up none of this run's attempts.
-        self.busy: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, float] = weakref.WeakKeyDictionary()
+        self.busy: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _BusyTime] = weakref.WeakKeyDictionary()
         self.reset()
 
     def reset(self) -> None:
@@ -209,16 +214,17 @@ class _Sampler:
         self._loops: list[asyncio.AbstractEventLoop] = []  # the thread runs for as long as there are any
         self._lock = threading.Lock()
 
-    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+    def start(self, loop: asyncio.AbstractEventLoop) -> _BusyTime:
         if loop in self._loops:
-            return
+            return self.busy[loop]
         if loop.get_task_factory() is None:
             loop.set_task_factory(_new_task)
         with self._lock:
-            self.busy.setdefault(loop, 0.0)
+            busy = self.busy.setdefault(loop, _BusyTime())
             if not self._loops:
                 threading.Thread(target=self._sample, name="tracegrade-sampler", daemon=True).start()
             self._loops = [*self._loops, loop]
+        return busy
 
     def _sample(self) -> None:
         before = time.monotonic()
@@ -235,9 +241,10 @@ class _Sampler:
     def _count(self, seconds: float) -> None:
         for loop in self._loops:
             if running := [task for each in (loop, *self.further) if (task := asyncio.current_task(each))]:
-                self.busy[loop] += seconds
+                busy = self.busy[loop]
+                busy.seconds += seconds
                 for activity in filter(None, set(map(_owner_of, running))):
-                    activity._not_blocked += seconds if activity._loop is loop else 0
+                    activity._not_blocked += seconds if activity._busy is busy else 0
 
 
 _sampler = _Sampler()

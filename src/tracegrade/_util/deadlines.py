@@ -1,7 +1,6 @@
 """Time limits for tool calls and model requests."""
 
 import asyncio
-import weakref
 from types import TracebackType
 from typing import Self
 
@@ -10,7 +9,7 @@ from .activity import Activity
 # Most calls end sooner than this, so their timers are never set. One timer on the loop stands in for them all.
 _TIMER_DELAY = 1.0
 
-_without_timer: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, set[Deadline]]" = weakref.WeakKeyDictionary()
+_without_timer: dict[asyncio.AbstractEventLoop, set["Deadline"]] = {}
 
 
 class Deadline:
@@ -30,15 +29,16 @@ class Deadline:
     def __enter__(self) -> Self:
         if self._seconds is None:
             return self
-        task = asyncio.current_task()
+        self._loop = loop = asyncio.get_running_loop()
+        task = asyncio.current_task(loop)
         assert task is not None
-        self._loop = loop = task.get_loop()
         self._task, self._cancelling, self._activity = task, task.cancelling(), Activity.current()
         self._due = loop.time() - self._activity.blocked + self._seconds
         if self._seconds < 2 * _TIMER_DELAY:
             self._set_timer()
         else:
-            self._group = _without_timer.get(loop) or _group_of(loop)
+            group = _without_timer.get(loop)
+            self._group = _new_group(loop) if group is None else group
             self._group.add(self)
         return self
 
@@ -72,11 +72,12 @@ class Deadline:
         self._task.cancel()
 
 
-def _group_of(loop: asyncio.AbstractEventLoop) -> set[Deadline]:
-    if loop not in _without_timer:
-        _without_timer[loop] = set()
-        loop.call_later(_TIMER_DELAY, _set_timers, loop)
-    return _without_timer[loop]
+def _new_group(loop: asyncio.AbstractEventLoop) -> set[Deadline]:
+    for other in list(_without_timer):
+        if other.is_closed():  # before its timer fired
+            _without_timer.pop(other, None)
+    loop.call_later(_TIMER_DELAY, _set_timers, loop)
+    return _without_timer.setdefault(loop, set())
 
 
 def _set_timers(loop: asyncio.AbstractEventLoop) -> None:

@@ -20,7 +20,7 @@ quick: .venv/.synced
 
 # More workers than cores, since many tests wait for a timer or another process.
 test: lint docs
-	UV=$(abspath $(UV)) $(BIN)/pytest -n 4 --dist worksteal
+	UV=$(abspath $(UV)) $(BIN)/pytest -n 3 --dist worksteal
 
 heavy: .venv/.synced
 	UV=$(abspath $(UV)) $(BIN)/pytest -m heavy --timeout 1800 -n 2 --dist loadfile

@@ -147,7 +147,7 @@ def test_preferences_set_the_broken_step_against_its_repair(played, tmp_path):
         ("out.csv", {"format": "xml"}, "no format 'xml'"),
         ("out.csv", {"table": "turns"}, "no table 'turns'"),
         ("out.chat.jsonl", {"table": "steps"}, "--table is for"),
-        ("out.preferences.jsonl", {}, "give one with --suite"),
+        ("out.preferences.jsonl", {}, "give --suite"),
         ("out.parquet", {}, r"pip install '.\[pyarrow\]'"),
     ],
 )

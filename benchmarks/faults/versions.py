@@ -27,7 +27,7 @@ ON_A_NEWER_RUN = [
     *(["gate", "judged.db", "--baseline", "newer.db"], ["merge", "newer.db", "judged.db", "--out", "new.db"]),
     *(["calibrate", "newer.db"], ["calibrate", "newer.db", "--sample", "new.csv"]),
     *(["export", "newer.db", "--out", "new.csv"], ["draft", "newer.db", "--out", "new.yaml"]),
-    [*RUN, "--out", "newer.db", "--resume"],
+    *(["review", "newer.db", "--json"], [*RUN, "--out", "newer.db", "--resume"]),
 ]
 
 

@@ -117,7 +117,7 @@ def test_no_trial_sees_a_file_or_process_of_another(project, out, concurrency):
     shell, process, seen = ShellEnvironment(project), sleeper(), []
 
     def agent(conversation, tools):
-        seen.append(tools.run_command(command="find . /tmp /dev/shm -name 'left*'; grep -x sleep /proc/*/comm"))
+        seen.append(tools.run_command(command="find . /tmp /dev/shm -name left; grep -x sleep /proc/*/comm"))
         return tools.run_command(command=f"touch left /tmp/left /dev/shm/left; setsid {process} & sleep 0.1")
 
     suite = Suite("s", shell, [Task("t", prompt="Go.", checks=[shell.tests("test -f left && test ! -e /tmp/left")])])

@@ -1,10 +1,11 @@
+import ast
 import asyncio
 import threading
 
 import pytest
 
 from tracegrade._util.deadlines import Deadline
-from tracegrade._util.threads import in_thread, run_blocking
+from tracegrade._util.threads import in_thread, parse_source, run_blocking
 
 
 def test_jobs_that_wait_for_each_other_each_get_a_thread():
@@ -45,3 +46,15 @@ def test_a_timer_that_is_set_late_keeps_its_time(monkeypatch):
         assert asyncio.get_running_loop().time() - before >= 0.19
 
     run_blocking(main())
+
+
+def test_a_finaliser_that_parses_code_does_not_break_a_parse():
+    class Garbage:
+        def __del__(self):
+            compile("x", "<finaliser>", "exec", flags=ast.PyCF_ONLY_AST)
+
+    for _ in range(5):
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        assert len(parse_source("x = [f(y)]\n" * 1000).body) == 1000

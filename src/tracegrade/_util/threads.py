@@ -5,6 +5,7 @@ whenever none is free. `ThreadPoolExecutor` joins its threads at exit. anyio's `
 made a model call about 40% dearer in benchmarks/overhead.py.
 """
 
+import ast
 import asyncio
 import collections
 import contextlib
@@ -144,6 +145,20 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     if error is not None:
         raise error
     return value  # type: ignore[no-any-return]
+
+
+def parse_source(source: str | bytes) -> ast.Module:
+    """`ast.parse` with the garbage collector off.
+
+    Some releases of Python 3.11 raise SystemError if a finaliser lets another parse begin in the middle of one.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return ast.parse(source)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -1,6 +1,7 @@
 """`tracegrade draft`: draft tasks from attempts, logs or tickets."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import tempfile
@@ -138,7 +139,8 @@ def draft(
     finisher = Finisher(loaded, redactor, left_out)
 
     async def execute(tasks: Suite, path: Path) -> Run:
-        return await execute_run(resolve(RunConfig(tasks, **options, out=path, resume=path.exists())))
+        resolved = resolve(RunConfig(tasks, **options, out=path, resume=path.exists()))
+        return await execute_run(dataclasses.replace(resolved, task_by_task=True))
 
     async def finish() -> tuple[list[Draft], int, Recording | None]:
         await finisher.learn(raw)

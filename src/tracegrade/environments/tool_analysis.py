@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from .._util.threads import parse_source
 from .._util.values import TYPED
 from ..errors import InfrastructureError, ToolError, is_user_code
 
@@ -157,7 +158,7 @@ class _Source:
     @classmethod
     def of(cls, function: FunctionType) -> "_Source | None":
         try:
-            definition = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+            definition = parse_source(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
         except (OSError, SyntaxError, IndexError):
             return None
         if getattr(definition, "name", None) != function.__code__.co_name or "len" in function.__globals__:

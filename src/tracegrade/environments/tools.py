@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from .._util.patterns import PatternTimeout, time_limited
+from .._util.threads import parse_source
 from .._util.values import brief, digest, is_number
 from ..errors import InfrastructureError, InputError
 from ..trace import ToolInfo, ToolKind
@@ -202,7 +203,7 @@ def code_digest(function: Callable[..., Any], *, with_values: bool = True) -> st
     except (OSError, TypeError):
         source = getattr(target, "__qualname__", "")
     try:
-        source = ast.unparse(ast.parse(source))
+        source = ast.unparse(parse_source(source))
     except SyntaxError:  # a lambda in the middle of an expression
         source = " ".join(source.split())
     bound = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]

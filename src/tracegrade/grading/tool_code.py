@@ -12,6 +12,7 @@ from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .._util.threads import parse_source
 from ..environments.tool_analysis import reached_from
 from ..environments.tools import Tool
 from ..errors import is_user_code
@@ -65,7 +66,7 @@ def error_messages(tool: Tool, gap: str) -> list[str]:
     found: dict[str, None] = {}
     for code, _ in reached_from(inspect.unwrap(tool.function)):
         with contextlib.suppress(OSError, SyntaxError):  # no source, or a lambda in the middle of a statement
-            for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))):
+            for node in ast.walk(parse_source(textwrap.dedent(inspect.getsource(code)))):
                 match node:
                     case ast.Raise(exc=ast.Call(func=kind, args=[first])) if ast.unparse(kind).endswith("ToolError"):
                         found[_template(first, gap)] = None

@@ -76,6 +76,7 @@ class RunContext:
     calibration: Calibration | None
     out: Path
     prefix: Prefix | None  # only in a fork
+    task_by_task: bool = False  # for drafting, which can use a task only once all its trials have run
 
     @property
     def secrets(self) -> list[str]:

@@ -216,5 +216,7 @@ def _slots(context: RunContext, tasks: Sequence[str], order_seed: int | None) ->
         return context.shard.slots(tasks, trials)
     if order_seed is not None:
         return random_order(tasks, trials, order_seed)
+    if context.task_by_task:
+        return ((task, trial) for task in tasks for trial in range(trials))
     # Without a gate, trial by trial, so that an interrupted run has whole trials and not whole tasks.
     return ((task, trial) for trial in range(trials) for task in tasks)

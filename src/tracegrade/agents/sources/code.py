@@ -10,6 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from ..._util.secrets import is_secret_name
+from ..._util.threads import parse_source
 from ...errors import is_user_code
 
 EVERYTHING = "*"
@@ -26,7 +27,7 @@ class Module:
     """A file's top-level statements, by the names that they define or alter."""
 
     def __init__(self, file: Path, source: bytes | str) -> None:
-        self.file, self.tree = file, _without_secrets(ast.parse(source))
+        self.file, self.tree = file, _without_secrets(parse_source(source))
         self.used: set[ast.AST] = set()
         self.wanted: set[str] = set()
         self.imports: dict[str, list[_Import]] = defaultdict(list)

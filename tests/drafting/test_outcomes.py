@@ -114,6 +114,15 @@ def test_free_text_ids_and_dates_are_no_part_of_the_goal_and_choices_are(record,
     assert again["expect"] == case["expect"]
 
 
+def test_a_recording_that_its_budget_stops_drafts_the_tickets_that_it_paid_for(record):
+    def costly(conversation, tools):
+        conversation.report_usage(1, 1, cost=1)
+        return agent(conversation, tools)
+
+    _, tasks = record("case", "trial", "unsure", agent=costly, max_run_cost=3, concurrency=1)
+    assert [task["prompt"] for task in tasks] == ["case"]
+
+
 def test_free_text_that_trials_showed_stays_free_for_a_single_attempt(record, tmp_path):
     record("case")
     _, (first, added) = record(("case", "bo@corp.io"), trials=1)

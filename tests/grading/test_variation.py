@@ -34,6 +34,8 @@ from tracegrade import (
 )
 from tracegrade.grading import solutions
 
+pytestmark = pytest.mark.slow
+
 COUNT = itertools.count(1)
 IDS = {
     "length": lambda state, context: f"T{len(state['tickets']) + 1}",

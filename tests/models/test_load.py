@@ -22,6 +22,8 @@ from tracegrade.runner import preflight
 from tracegrade.testing import MockServer, completion, in_order
 from tracegrade.trace import Trace
 
+pytestmark = pytest.mark.slow
+
 DONE = completion("Done.")
 
 

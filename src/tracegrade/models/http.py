@@ -296,8 +296,6 @@ async def read_past_keep_alives(stream: aiohttp.StreamReader) -> bytes:
 
 async def _read_capped(response: aiohttp.ClientResponse) -> bytes | None:
     stream, chunks, size = response.content, [], 0
-    if stream.is_eof() and stream.total_bytes <= MAX_REPLY_BYTES and "Content-Encoding" not in response.headers:
-        return stream.read_nowait()  # most replies arrive with their headers
     while chunk := await read_past_keep_alives(stream):
         size += len(chunk)
         if size > MAX_REPLY_BYTES and size > _size_limit(response):

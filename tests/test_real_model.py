@@ -46,7 +46,8 @@ def test_a_real_model_runs_demo_tasks(tmp_path, url):
 def test_each_protocol_carries_a_call_and_its_result(tmp_path, url, protocol, stream):
     (tmp_path / "suite.py").write_text(TINY_SUITE)
     model = ("--model", f"{protocol}/smollm2", "--base-url", url, stream, "--price", "input=0,output=0")
-    limits = ("--trials", 1, "--max-steps", 2, "--max-tokens", 40, "--temperature", 0, "--max-retries", 0)
+    # One retry, since llama-server may close a connection after a stream just as the next request reuses it.
+    limits = ("--trials", 1, "--max-steps", 2, "--max-tokens", 40, "--temperature", 0, "--max-retries", 1)
     json_from("run", "suite.py", *model, *limits, "--out", "run.db", cwd=tmp_path)
     first, second = next(open_run(tmp_path / "run.db").attempts()).trace.steps
     assert [(call.tool, call.arguments, call.result) for call in first.calls] == [

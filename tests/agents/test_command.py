@@ -1,4 +1,6 @@
+import asyncio
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -11,6 +13,7 @@ from command import COMMAND, tracegrade
 from parity import EXAMPLES
 
 from tracegrade import CommandAgent, Environment, InputError, Limits, Price, Suite, Task, evaluate
+from tracegrade.agents.external.process import run_process
 
 SUITE = EXAMPLES / "memory/suite.py"
 
@@ -109,6 +112,22 @@ def test_nothing_is_left_running(out, tmp_path, then, ending):
     limits = Limits(max_seconds=2) if then == "wait" else None
     assert attempt(command, out, limits=limits).trace.ending == ending
     wait_until_gone(tmp_path / "pid")
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_program_that_is_cancelled_as_it_starts_is_ended(tmp_path, turns):
+    async def main():
+        words = ["sh", "-c", "sleep 30 & echo $! > new; mv new pid; wait"]
+        running = asyncio.ensure_future(run_process(words, os.environ, b"", 100, str(tmp_path)))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        time.sleep(0.2)  # the program starts its child while the loop stands still
+        running.cancel()
+        assert (await asyncio.wait([running], timeout=20))[0]
+
+    asyncio.run(main())
+    if (tmp_path / "pid").exists():
+        wait_until_gone(tmp_path / "pid")
 
 
 def test_nothing_is_left_running_after_ctrl_c(tmp_path):

@@ -50,16 +50,24 @@ async def run_process(
 ) -> Finished:
     """Raises OSError if the program cannot be started."""
     group = ProcessGroup()
-    try:
-        transport, watcher = await asyncio.get_running_loop().subprocess_exec(
+    starting = asyncio.ensure_future(
+        asyncio.get_running_loop().subprocess_exec(
             lambda: _OutputCollector(max_bytes),
             *words,
             cwd=folder,
             env={**variables, **group.variables},
             start_new_session=True,
         )
+    )
+    try:
+        # Cancelled while it starts a program, asyncio waits for pipes that the program's children keep open.
+        transport, watcher = await asyncio.shield(starting)
     except BaseException:
-        group.end()
+        try:
+            with contextlib.suppress(Exception), contextlib.closing((await starting)[0]) as started:
+                group.started(started.get_pid())
+        finally:
+            group.end()
         raise
     group.started(transport.get_pid())
     with contextlib.closing(transport):

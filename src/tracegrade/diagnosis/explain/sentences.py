@@ -4,16 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from ..._util.values import MISSING, brief, normalise_numbers, same, shorten
+from ..._util.values import brief, normalise_numbers, same, shorten
 from ...grading.matching import same_call
 from ...trace import Call
 from .case import Edit, FailedAttempt, ReplayCall, begins_at
+from .kinds import changed_arguments
 from .origin import TranscriptMessage, differing_values, field_holding, first_appearance
-
-
-def changed_arguments(made: Call, new: Call) -> list[str]:
-    names = {**made.arguments, **new.arguments}
-    return [name for name in names if not same(made.arguments.get(name, MISSING), new.arguments.get(name, MISSING))]
 
 
 def cause_of(case: FailedAttempt, edit: Edit) -> str:

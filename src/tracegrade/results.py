@@ -57,6 +57,7 @@ from .diagnosis.explain.overview import CauseGroup as CauseGroup
 from .diagnosis.explain.overview import FlakyTask as FlakyTask
 from .diagnosis.explain.overview import LengthGroup as LengthGroup
 from .diagnosis.explain.overview import TrialAction as TrialAction
+from .diagnosis.explain.root import Root as Root
 from .diagnosis.fork import ForkAttemptCounts as ForkAttemptCounts
 from .diagnosis.fork import ForkTrial as ForkTrial
 from .diagnosis.prompts import PromptChange as PromptChange

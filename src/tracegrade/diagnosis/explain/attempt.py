@@ -17,6 +17,7 @@ from .case import Edit, EditKind, FailedAttempt, ReplayCall, begins_at
 from .origin import ValueOrigin, differing_values, first_appearance, origin_json, transcript, wrong_reply_at
 from .repair import find_repair
 from .replayer import Replayer
+from .root import MistakeKind, Root, root_at
 from .sentences import cause_of, remedy, what_happened
 
 _ENDINGS = {
@@ -53,7 +54,8 @@ class AttemptExplanation(TypedDict):
 
     `causes` lists all that must be fixed for it to pass, and `cause` is the first. `broke_at` is the step at which it
     went wrong. After `point_of_no_return`, the rest of the reference no longer reaches the goal. `edits` is a repair
-    that passed on replay, and `exhaustive` says whether every smaller candidate was ruled out.
+    that passed on replay, and `exhaustive` says whether every smaller candidate was ruled out. `root` is the
+    message at which the trouble began, which may be before `broke_at`, and whose fault it was.
     """
 
     cause: str
@@ -69,6 +71,7 @@ class AttemptExplanation(TypedDict):
     exhaustive: bool | None
     replays: int
     origin: ValueOrigin | None
+    root: Root | None
 
 
 def _explanation(
@@ -89,6 +92,7 @@ def _explanation(
         "exhaustive": None,
         "replays": 0,
         "origin": None,
+        "root": None,
     }
 
 
@@ -114,7 +118,19 @@ async def explain_attempt(
     )
     result["broke_at_message"] = next(at, None)
     result["cause"] = result["causes"][0]
+    result["root"] = root_at(attempt.trace, result["broke_at"], _kind(result))
     return result
+
+
+def _kind(result: AttemptExplanation) -> MistakeKind:
+    if not result["edits"]:
+        return "wrong statement" if result["failure"] == "said" else "stopped early"
+    kinds: dict[EditKind, MistakeKind] = {
+        "insert": "stopped early",
+        "drop": "unrequested action",
+        "move": "wrong order of actions",
+    }
+    return kinds.get(result["edits"][0]["kind"], "wrong record")
 
 
 def _causes(attempt: Attempt, words: Sequence[CheckResult]) -> list[str]:

@@ -21,10 +21,20 @@ Verdict = Literal[
     "redundant",
     "unneeded",
     "skipped_tool",
-    "wrong",  # a false claim of success, or a step that a judge or a label failed without naming the fault
+    "wrong",  # a wrong statement, or a step that a judge or a label failed without naming the fault
     "ungraded",
 ]
 PASSING: frozenset[Verdict] = frozenset({"useful", "valid", "recovered"})
+
+MisstatementKind = Literal[
+    "id",  # an id, an amount or a date that nothing supports
+    "amount",
+    "date",
+    "count",  # a count of records that the tool's reply contradicts
+    "wrong_record",  # a value of one record, given as another's
+    "false_claim",  # a claim of an action that failed or was never made
+    "gave_up",  # a refusal or a transfer to a person, where the reference goes on
+]
 
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 
@@ -84,15 +94,32 @@ class CallGrade(Struct, omit_defaults=True):
         return self.correct or self.verdict in ("policy", "redundant")
 
 
+class Misstatement(Struct, frozen=True):
+    """Something that the agent said, and that the trace does not bear out.
+
+    Attributes:
+        step: the number of the step that said it.
+        kind: what is wrong with it.
+        value: the words concerned, as the agent wrote them.
+        reason: why, in a line.
+    """
+
+    step: int
+    kind: MisstatementKind
+    value: str
+    reason: str
+
+
 class StepGrade(Struct, omit_defaults=True):
     """The grade of one step.
 
     Attributes:
-        verdict: as for a call. None for a plain message, unless a judge or a label grades it.
+        verdict: as for a call. None for a plain message, unless it is wrong or a judge or a label grades it.
         reason: why, in a line.
         source: what gave the verdict.
         calls: the grade of each of the step's calls.
         overruled: the grade that a label replaced.
+        misstatements: what is wrong in the step's text.
     """
 
     verdict: Verdict | None = None
@@ -100,6 +127,7 @@ class StepGrade(Struct, omit_defaults=True):
     source: VerdictSource | None = None
     calls: list[CallGrade] = []
     overruled: "StepGrade | None" = None
+    misstatements: list[Misstatement] = []
 
 
 class CheckResult(Struct, omit_defaults=True):

@@ -11,6 +11,7 @@ from ..metrics.comparison import PairedTest, RunPair, ScoreTest, compare_pairs, 
 from ..metrics.outcomes import Consistency, SuccessRate
 from ..metrics.summary import RollUp, RunMetrics, UncheckedCounts, batches
 from ..metrics.totals import AttemptCounts, Ratio
+from ..runner.baseline import baseline_for
 from ..runner.shards import part_of_run
 from ..store.differences import same_tasks, whole_run_info
 from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
@@ -79,10 +80,12 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
 
     `difference`, `p_value`, `fixed` and `regressed` are of the second run against the first; `pairs` has them all.
     Runs whose tasks or checks differ are refused, unless `common_tasks` narrows the comparison to those they share.
+    The first may be a folder, which means its latest comparable run on an ancestor of the second's commit.
     """
     if len(runs) < 2:
         raise InputError("compare needs two runs or more")
-    opened = [Run(Path(run)) for run in runs]
+    opened = [Run(Path(run)) for run in runs[1:]]
+    opened.insert(0, baseline_for(opened[0], runs[0], common_tasks))
     infos = [whole_run_info(run) for run in opened]
     records = [read_tasks(run) for run in opened]
     shared = {task.id for task in records[0]}

@@ -15,6 +15,7 @@ def gate(run: Run | StrPath, config: GateSpec | None = None, **rules: Any) -> Ga
         rules: the same keys, which take precedence: `min_success=0.8`, `max_cost_per_success=0.05`,
             `must_pass=["refund-*"]`, `baseline="main.db"`, `max_regression=0.02`, `confident=True` and so on.
             A rule that rests on tasks tagged "unreviewed" passes only with `allow_unreviewed=True`.
+            A folder as `baseline` means its latest comparable run on an ancestor commit.
     """
     opened = Run(Path(run))
     return load_gate(config, rules).on(opened)(list(read_tallies(opened)))

@@ -210,6 +210,8 @@ def _merged_info(parts: Sequence[_Part], out: Path, notes: list[str]) -> RunInfo
         order_seed=None,  # the attempts are no longer the start of one random order
         cut_short=False,
         shard=None,
+        label=next((part.info.label for part in parts if part.info.label), None),
+        dirty=any(part.info.dirty or part.info.commit != first.commit for part in parts),
         notes=notes,
     )
 

@@ -8,9 +8,11 @@ from typer import Argument, Exit
 from . import _options as options
 from ._output import INCONCLUSIVE, print_document
 
+_RUNS_HELP = "Runs of one suite. A may be a folder, for its latest run on an ancestor of B's commit."
+
 
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="A B [C...]", help="Runs of one suite.", show_default=False)],
+    runs: Annotated[list[Path], Argument(metavar="A B [C...]", help=_RUNS_HELP, show_default=False)],
     common_tasks: options.CommonTasks = False,
     calibration: options.Calibration = None,
     as_json: options.AsJson = False,

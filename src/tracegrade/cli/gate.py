@@ -26,7 +26,10 @@ def gate(
         Repeated, Option("--max", metavar="METRIC[:TAG]=X", help="A metric's maximum; repeatable.")
     ] = None,
     must_pass: Annotated[Repeated, Option(metavar="ID", help="A task or pattern that must always pass.")] = None,
-    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run that this one must not be worse than.")] = None,
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="RUN|DIR", help="A run not to be worse than; of a folder, its latest on an ancestor commit."),
+    ] = None,
     max_regression: Annotated[
         float | None, Option(metavar="X", help="How much worse it may be, as in 0.02. [default: 0]")
     ] = None,

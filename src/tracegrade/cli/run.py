@@ -19,6 +19,7 @@ class RunOptions:
     """Options that go to the field of `RunConfig` with the same name."""
 
     out: Annotated[Path | None, Option(metavar="RUN", help="The run file. [default: a new one in runs/]")] = None
+    label: Annotated[str | None, Option(metavar="TEXT", help="A name for this run, shown by `history`.")] = None
     resume: Annotated[bool, Option("--resume", help="Finish the missing and errored attempts of --out.")] = False
     gate: Annotated[
         Path | None, Option(metavar="FILE", help="Gate rules in TOML; the run stops once their verdict is settled.")

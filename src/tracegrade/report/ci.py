@@ -16,8 +16,9 @@ def rule_name(rule: Json) -> str:
 def gate_blocks(decision: Json) -> list[Block]:
     """Lay out a gate's decision, rule by rule."""
     rows = [[rule_name(rule), rule["verdict"], rule["reason"]] for rule in decision["rules"]]
+    baseline = f"Baseline: {decision['baseline']}" if "baseline" in decision else ""
     blocks: list[Block] = [
-        Heading(f"Gate: {decision['verdict'].upper()}"),
+        Heading(f"Gate: {decision['verdict'].upper()}", baseline),
         Table("", ["Rule", "Verdict", "Reason"], rows),
     ]
     for rule in decision["rules"]:

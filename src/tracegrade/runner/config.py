@@ -51,6 +51,7 @@ class RunConfig:
         price: your own prices for the agent's tokens.
         gpus: how many GPUs serve the model, to report GPU-seconds.
         out: the run file; by default a new one under runs/.
+        label: a name for this run, which `history` shows beside its git commit.
         resume: finish the missing and errored attempts of `out`.
         preflight: whether to probe the model before the run; by default only if its first reply calls no tool.
         gate: a gate file or dict. The attempts then run in a random order, and stop once its verdict is settled.
@@ -81,6 +82,7 @@ class RunConfig:
     price: Price | None = None
     gpus: float | None = None
     out: StrPath | None = None
+    label: str | None = None
     resume: bool = False
     preflight: bool | None = None
     gate: GateSpec | None = None
@@ -104,6 +106,8 @@ class RunConfig:
             raise InputError(
                 "--gate cannot decide on one shard: run the shards, `merge` them, and `gate` the merged run"
             )
+        if not isinstance(self.label, str | None):
+            raise InputError(f"label must be text, not {self.label!r}")
         if self.resume and self.out is None:
             raise InputError("--resume needs --out, the run file to finish")
         if self.calibration is not None and self.judge is None:

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
 
 from .._util.files import read_toml
 from ..diagnosis.calibration import JudgeCounts, calibration_status, rubrics_of
@@ -17,6 +17,7 @@ from ..metrics.gate.rules import Rules, flag, rules_from
 from ..store.differences import same_tasks, whole_run_info
 from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
 from ..trace import Tally
+from .baseline import baseline_for
 from .shards import Shard, part_of_run
 
 GateSpec = StrPath | Mapping[str, Any]
@@ -29,10 +30,12 @@ _MOST_CHECKS = 200  # of the gate during one run; each costs a pass over the att
 class GateResult(GateDecision):
     """What `gate` returns, and `gate --json` prints.
 
-    The `verdict` is "inconclusive" where attempts without a result could still change it.
+    The `verdict` is "inconclusive" where attempts without a result could still change it. `baseline` is the run
+    file that it was held to, if any.
     """
 
     run: str
+    baseline: NotRequired[str]
 
 
 Decide = Callable[[Sequence[Tally]], GateResult]
@@ -43,7 +46,7 @@ class Gate:
     """A gate's rules, with the baseline and the judge's calibration that they refer to."""
 
     rules: Rules
-    baseline: Run | None
+    baseline: Run | Path | None  # a run, or a folder to choose one from
     common_tasks: bool
     trust_judge: str | None
     calibration: StrPath | None
@@ -51,14 +54,17 @@ class Gate:
     def on(self, run: Run) -> Decide:
         """A function that decides on this run's tallies. Everything else is read and checked now, once."""
         evidence, warnings = self._evidence(run)
-        baseline, shard = None, part_of_run(whole_run_info(run))
-        if self.baseline:
-            tasks = read_tasks(run)
-            shared = same_tasks(self.baseline.path, read_tasks(self.baseline), run.path, tasks, self.common_tasks)
-            baseline = _with_tallies_of(self._evidence(self.baseline)[0], self.baseline, shared)
-            differences = setting_warnings(whole_run_info(self.baseline), whole_run_info(run))
-            warnings += [f"Against the baseline, {difference}." for difference in differences]
-            if part := part_of_run(whole_run_info(self.baseline)):
+        info = whole_run_info(run)
+        baseline, shard = None, part_of_run(info)
+        before = baseline_for(run, self.baseline, self.common_tasks) if self.baseline else None
+        if before:
+            tasks, theirs = read_tasks(run), whole_run_info(before)
+            shared = same_tasks(before.path, read_tasks(before), run.path, tasks, self.common_tasks)
+            baseline = _with_tallies_of(self._evidence(before)[0], before, shared)
+            warnings += [f"Against the baseline, {difference}." for difference in setting_warnings(theirs, info)]
+            if isinstance(self.baseline, Path) and theirs.agent != info.agent:
+                warnings.append(f"The folder has no baseline of this agent, so it is a run of {theirs.agent}.")
+            if part := part_of_run(theirs):
                 warnings.append(f"The baseline is only shard {part} of a run.")
             if len(shared) < max(len(tasks), len(baseline.tags)):
                 warnings.append(f"{len(shared)} of the baseline's {len(baseline.tags)} tasks are the same in this run.")
@@ -67,7 +73,10 @@ class Gate:
             decided = decide(self.rules, dataclasses.replace(evidence, tallies=tallies), baseline)
             if shard:
                 decided = _inconclusive_for_shard(decided, shard)
-            return {**decided, "run": str(run.path), "warnings": warnings + decided["warnings"]}
+            result: GateResult = {**decided, "run": str(run.path), "warnings": warnings + decided["warnings"]}
+            if before:
+                result["baseline"] = str(before.path)
+            return result
 
         return decision
 
@@ -149,7 +158,8 @@ def _gate_from(settings: dict[str, Any]) -> Gate:
         if not (value is None or (isinstance(value, str | Path | Run) and value)):
             raise InputError(f"{name} must be text in quotes that is not empty, not {value!r}")
     rules = rules_from(settings, has_baseline=baseline is not None)
-    return Gate(rules, baseline and Run(baseline), common_tasks, trust_judge, calibration)
+    baseline = baseline and (Path(baseline) if Path(baseline).is_dir() else Run(baseline))
+    return Gate(rules, baseline, common_tasks, trust_judge, calibration)
 
 
 class Settled(RunPaused):

@@ -28,6 +28,7 @@ from .gate import GateWatcher, Settled, random_order
 from .grading import grade_stored
 from .preflight import NO_CALLS, SMALL_RUN, needs_tools
 from .restoring import Restorer
+from .revision import revision
 from .scheduler import Scheduler
 from .shards import shard_differences
 from .state import RunState, Slot
@@ -63,6 +64,7 @@ async def execute_run(context: RunContext) -> Run:
                 writer.create(chain(writer.info(info), writer.tasks(records), state, calibration))
             else:
                 _refuse_changes(Run(out), info, records)
+                writer.commit(writer.info(_resumed_info(Run(out), info)))
                 await _grade_unfinished(context, keys, writer)
             record_as_own(run := Run(out), owner, finished=False)
             try:
@@ -87,6 +89,7 @@ def _launcher(config: RunConfig) -> Launcher:
 def _new_info(context: RunContext, keys: Mapping[str, AnswerKey]) -> RunInfo:
     config, suite, prefix = context.config, context.suite, context.prefix
     imported = list(prefix.original.info.imported) if prefix else []
+    commit, dirty = revision(context)
     return new_info(
         suite.name,
         context.agent.label,
@@ -102,7 +105,20 @@ def _new_info(context: RunContext, keys: Mapping[str, AnswerKey]) -> RunInfo:
         gpus=config.gpus,
         order_seed=config.seed if context.gate else None,
         shard=context.shard.stored if context.shard else None,
+        label=config.label or None,
+        commit=commit,
+        dirty=dirty,
+        filtered=len(keys) < len(suite.tasks),
     )
+
+
+def _resumed_info(run: Run, now: RunInfo) -> RunInfo:
+    info = read_info(run)
+    info.label = now.label or info.label
+    if info.commit and (now.dirty or now.commit != info.commit) and not info.dirty:
+        finished = sum(tally.status != "errored" for tally in read_tallies(run))
+        info.dirty = finished < len(run.task_ids) * info.trials  # the rest will come from other code
+    return info
 
 
 async def _grade_unfinished(context: RunContext, keys: Mapping[str, AnswerKey], writer: RunWriter) -> None:

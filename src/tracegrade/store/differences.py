@@ -63,12 +63,17 @@ def whole_run_info(run: Run) -> RunInfo:
     return info
 
 
+def shared_tasks(old: Iterable[TaskRecord], new: Iterable[TaskRecord]) -> set[str]:
+    """The ids of the tasks that are the same in content, never by position or by id alone."""
+    digests = {task.id: task.digest for task in old}
+    return {task.id for task in new if digests.get(task.id) == task.digest}
+
+
 def same_tasks(
     first: Path, old: Sequence[TaskRecord], second: Path, new: Sequence[TaskRecord], allow_others: bool
 ) -> set[str]:
-    """The ids of the tasks that are the same in content, never by position or by id alone."""
-    digests = {task.id: task.digest for task in old}
-    shared = {task.id for task in new if digests.get(task.id) == task.digest}
+    """`shared_tasks`, but runs that have any others are refused, unless those are allowed."""
+    shared = shared_tasks(old, new)
     differences = list(task_differences(old, new))
     if differences and not (allow_others and shared):
         advice = f"--common-tasks compares the {len(shared)} that are the same" if shared else "no task is the same"

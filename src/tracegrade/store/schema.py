@@ -53,6 +53,10 @@ class RunInfo(Struct, omit_defaults=True):
     cut_short: bool = False  # stopped on purpose, once its gate was settled
     notes: list[str] = []
     shard: tuple[int, int] | None = None  # I of N, from 1; tasks, trials and config stay those of the whole run
+    label: str | None = None
+    commit: str | None = None  # of the agent's git repository, or else the suite's
+    dirty: bool = False  # the code was not, for every attempt, exactly that of the commit
+    filtered: bool = False  # --task or --tag left out some of the suite's tasks
 
 
 class TaskRecord(Struct, omit_defaults=True):

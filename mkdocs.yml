@@ -60,6 +60,7 @@ nav:
       - guides/tickets.md
       - guides/reviewing.md
       - guides/scaling.md
+      - guides/training.md
       - guides/extending.md
   - Concepts:
       - concepts/grading.md

@@ -115,6 +115,9 @@ if TYPE_CHECKING:
     from .trace import Tally as Tally
     from .trace import Trace as Trace
     from .trace import Usage as Usage
+    from .training.episodes import Episode as Episode
+    from .training.episodes import Rewards as Rewards
+    from .training.episodes import TrainingEnvironment as TrainingEnvironment
 else:
 
     @cache

@@ -212,6 +212,11 @@ class AppSession(Session):
                 return self._inbox.insert(0, asked)
             self._say(asked)
 
+    @property
+    def waiting_prompt(self) -> str:
+        """The system prompt of the agent that is waiting for a reply, if one is."""
+        return self._inbox[0].request.prompt if self._running and self._inbox else ""
+
     async def close(self) -> None:
         if self._running is None:
             return

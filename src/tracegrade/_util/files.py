@@ -15,6 +15,15 @@ _SEVEN_BIT_ENCODINGS: Final = ("utf-7", "hz", "iso2022_jp_2", "iso2022_jp_2004",
 _LONG_KEY: Final = r"""(?m)(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){100}"""
 
 
+def stamp(path: Path) -> str:
+    """Text that changes when a file is written, replaced or removed."""
+    try:
+        status = path.stat()
+    except OSError:
+        return "-"
+    return f"{status.st_ino}:{status.st_mtime_ns}:{status.st_size};"
+
+
 def is_file(path: Path) -> bool:
     """For a name that comes out of a file: `Path.is_file` raises if it is too long."""
     return os.path.isfile(path)  # noqa: PTH113

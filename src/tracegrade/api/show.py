@@ -49,6 +49,14 @@ class ChangeDetail(TypedDict):
     after: Any
 
 
+class OverruledGrade(TypedDict):
+    """The grade that a step or a call had before it was labelled."""
+
+    verdict: Verdict | None
+    reason: str | None
+    source: VerdictSource | None
+
+
 class CallDetail(TypedDict):
     """A `Call` with its grade. A user's call has no grade."""
 
@@ -65,6 +73,7 @@ class CallDetail(TypedDict):
     verdict: Verdict | None
     reason: str | None
     source: VerdictSource | None
+    overruled: NotRequired[OverruledGrade]
 
 
 class StepDetail(TypedDict):
@@ -75,6 +84,7 @@ class StepDetail(TypedDict):
     verdict: Verdict | None
     reason: str | None
     source: VerdictSource | None
+    overruled: NotRequired[OverruledGrade]
     text: str
     reasoning: str | None
     agent: str | None
@@ -230,7 +240,7 @@ def _judge_json(run: Run, attempt: Attempt) -> JudgeDetail | None:
 
 
 def _nesting(trace: Trace) -> list[str | None]:
-    if not trace.agents:
+    if not any(step.started_by for step in trace.steps):
         return [None] * len(trace.steps)
     from ..app.conversations import sub_agents_of
 
@@ -240,7 +250,7 @@ def _nesting(trace: Trace) -> list[str | None]:
 
 def _step_json(step: Step, grade: StepGrade, nested_in: str | None) -> StepDetail:
     grades: list[CallGrade | None] = [*grade.calls] or [None] * len(step.calls)
-    return {
+    detail: StepDetail = {
         "index": step.index,
         "turn": step.turn,
         "verdict": grade.verdict,
@@ -256,6 +266,16 @@ def _step_json(step: Step, grade: StepGrade, nested_in: str | None) -> StepDetai
         "usage": _usage_json(step.usage or Usage()),
         "seconds": step.seconds,
     }
+    if grade.overruled:
+        detail["overruled"] = _overruled_json(grade.overruled)
+        for call, before in zip(detail["calls"], grade.overruled.calls, strict=False):
+            if call["source"] == "label":
+                call["overruled"] = _overruled_json(before)
+    return detail
+
+
+def _overruled_json(grade: StepGrade | CallGrade) -> OverruledGrade:
+    return {"verdict": grade.verdict, "reason": grade.reason or None, "source": grade.source}
 
 
 def _call_json(call: Call, grade: CallGrade | None) -> CallDetail:

@@ -6,12 +6,15 @@ import os
 import shutil
 import socket
 import sys
+import time
 import weakref
 from pathlib import Path
 
 from ..errors import InputError
 
 _RESERVE_BYTES = 8 * 2**20
+_BUSY = (errno.EAGAIN, errno.EACCES)
+_PROBE_SECONDS = 0.2  # far longer than `is_held` keeps the lock
 
 
 class RunLock:
@@ -42,6 +45,15 @@ class RunLock:
             finally:
                 if self._descriptor is None:
                     os.close(descriptor)
+
+    def is_held(self) -> bool:
+        """Whether a process is writing the run. A killed one leaves the file behind, but not the lock on it."""
+        try:
+            with self._path.open("rb") as file:
+                _try_lock(file.fileno(), shared=True)
+        except OSError as error:
+            return error.errno in _BUSY and error.filename is None
+        return False
 
     def renew(self) -> None:
         """Take the lock again if its file was deleted, which fails if another process has got in since."""
@@ -80,17 +92,13 @@ class RunLock:
         return had_reserve
 
     def _lock(self, descriptor: int) -> None:
+        with contextlib.suppress(OSError):
+            return _try_lock(descriptor)
+        time.sleep(_PROBE_SECONDS)
         try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _try_lock(descriptor)
         except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EACCES):
+            if error.errno in _BUSY:
                 raise InputError(f"{self._run} is being written by another process") from None
             raise InputError(
                 f"{self._run} cannot be written safely, since its file system has no locks ({error.strerror}): "
@@ -116,6 +124,17 @@ class RunLock:
             os.write(descriptor, self._host)
             if not self._is_shared:
                 os.fsync(descriptor)
+
+
+def _try_lock(descriptor: int, *, shared: bool = False) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
 
 
 _held: "weakref.WeakSet[RunLock]" = weakref.WeakSet()

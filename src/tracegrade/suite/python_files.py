@@ -57,6 +57,11 @@ def load_module(path: Path) -> ModuleType:
                 _imported.setdefault(source, (sys.modules[name], _contents(source)))
 
 
+def imported_files() -> list[Path]:
+    """The user's Python files that `load_module` has imported, directly or not."""
+    return list(_imported)
+
+
 def _names_of(file: Path, root: Path) -> list[str]:
     """Each name by which an `import` could reach the file, its own first."""
     target = file.parent if file.name == "__init__.py" else file.with_suffix("")

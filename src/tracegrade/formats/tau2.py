@@ -28,8 +28,20 @@ _ENDINGS: dict[str, tuple[Ending, str]] = {
 }
 
 
+class _Scenario(Struct):
+    instructions: str | dict[str, Any] | None = None
+
+    @property
+    def text(self) -> str | None:
+        if not isinstance(self.instructions, dict):
+            return self.instructions
+        parts = (part for name, part in self.instructions.items() if name != "domain" and isinstance(part, str))
+        return "\n".join(parts)
+
+
 class _Task(Struct):
     id: str | int
+    user_scenario: _Scenario | None = None
     evaluation_criteria: Criteria | None = None
 
 
@@ -126,6 +138,7 @@ class _OutcomeReader:
     def __init__(self, tasks: Sequence[_Task], simulations: Sequence[_Simulation], solo: bool) -> None:
         self._solo = solo
         self._criteria = {str(task.id): task.evaluation_criteria or Criteria() for task in tasks}
+        self._instructions = {str(task.id): task.user_scenario.text for task in tasks if task.user_scenario}
         self._checked: dict[str, list[ExpectedAction]] = {}
         self.disagreements = 0
         for simulation in simulations:
@@ -161,6 +174,7 @@ class _OutcomeReader:
             rubric=list(criteria.nl_assertions or ()) if "NL_ASSERTION" in basis else [],
             failures=[] if is_success(info.reward) else _failures(info, basis),
             termination=simulation.termination_reason,
+            user_instructions=None if self._solo or self.disagreements else self._instructions.get(task),
         )
 
     def _expected(self, action: ExpectedAction) -> ExpectedCall:

@@ -30,6 +30,7 @@ class _Action(Struct):
 class _Task(Struct):
     actions: list[_Action] | None = None
     outputs: list[str] | None = None
+    instruction: str | None = None
 
 
 class _Checks(Struct):
@@ -118,6 +119,7 @@ def _recorded(attempt: _Attempt) -> Recorded:
             if action.name != _RESPOND
         ]
     recorded.must_say = task.outputs or []
+    recorded.user_instructions = task.instruction
     recorded.failures = [STATE_DIFFERS] * (recorded.state_matched is False)
     recorded.failures += [never_said(output) for output, said in (checks.outputs or {}).items() if not said]
     return recorded

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from .api.gate import gate as gate
     from .api.grade import grade as grade
     from .api.import_ import import_traces as import_traces
+    from .api.improve import ImproveResult as ImproveResult
+    from .api.improve import improve as improve
     from .api.init import InitResult as InitResult
     from .api.init import init_app as init_app
     from .api.init import init_suite as init_suite

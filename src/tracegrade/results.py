@@ -16,6 +16,7 @@ from .api.export import ExportResult as ExportResult
 from .api.fork import ForkOrigin as ForkOrigin
 from .api.fork import ForkSummary as ForkSummary
 from .api.fork import OriginalAttempt as OriginalAttempt
+from .api.improve import ImproveResult as ImproveResult
 from .api.init import InitResult as InitResult
 from .api.report import ShardSummary as ShardSummary
 from .api.report import Summary as Summary
@@ -32,6 +33,7 @@ from .api.show import JudgeDetail as JudgeDetail
 from .api.show import JudgementDetail as JudgementDetail
 from .api.show import JudgeVerdict as JudgeVerdict
 from .api.show import MessageDetail as MessageDetail
+from .api.show import OverruledGrade as OverruledGrade
 from .api.show import StepDetail as StepDetail
 from .api.show import UsageDetail as UsageDetail
 from .api.suites import SuiteDescription as SuiteDescription
@@ -62,6 +64,7 @@ from .diagnosis.fork import ForkAttemptCounts as ForkAttemptCounts
 from .diagnosis.fork import ForkTrial as ForkTrial
 from .diagnosis.prompts import PromptChange as PromptChange
 from .diagnosis.replay import ToolCall as ToolCall
+from .diagnosis.search import Proposal as Proposal
 from .metrics.agreement import Agreement as Agreement
 from .metrics.agreement import CorrectedRate as CorrectedRate
 from .metrics.comparison import RunPair as RunPair

@@ -24,6 +24,8 @@ class Agent(ABC):
     label: str
     config: dict[str, Any]  # what can change a result, without secrets
     secrets: Sequence[str] = ()
+    takes_texts = False  # whether `--texts` reaches its model
+    has_proxy = False  # whether its model requests pass through ours
 
     @property
     def notes(self) -> Sequence[str]:

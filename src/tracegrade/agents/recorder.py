@@ -18,6 +18,7 @@ from ..suite.options import DEFAULT_OPTIONS, TaskOptions
 from ..trace import Call, CallError, Ending, Event, Message, Step, Trace, Usage
 from .injection import Injector
 from .limits import AttemptLimits
+from .texts import Texts
 
 _UNANSWERED = "The attempt ended before this call was answered."
 _BUDGET_CHECKS = 20  # how often within its time budget an attempt is checked for a silent server
@@ -65,8 +66,9 @@ class Recorder:
         limits: AttemptLimits,
         on_spend: Callable[[Trace, Usage], None],
         options: TaskOptions = DEFAULT_OPTIONS,
+        texts: Texts | None = None,
     ) -> None:
-        self.options = options
+        self.options, self.texts = options, texts
         self.trace, self.session, self.tools, self.limits = trace, session, tools, limits
         self.turn = max((event.turn for event in trace.events), default=0)
         self.step_count = len(trace.steps)

@@ -11,6 +11,8 @@ from .recorder import Recorder
 class ToolLoop(Agent):
     """The agent of `--model`: it sends the conversation, runs the calls in the reply, and repeats."""
 
+    takes_texts = True
+
     def __init__(self, name: str, client: Client) -> None:
         self.label, self.client = name, client
         self.config, self.secrets = client.config, client.secrets

@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 
 from ..diagnosis.calibration import CalibrationStatus, JudgeCounts, calibration_status
 from ..diagnosis.card import ComparabilityCard, TaskStats, changes_under_test, setting_warnings
-from ..diagnosis.prompts import PromptChange, prompt_changes
+from ..diagnosis.prompts import PromptChange, prompt_changes, replaced_changes
 from ..errors import InputError
 from ..metrics.comparison import PairedTest, RunPair, ScoreTest, compare_pairs, compare_scores, frontier
 from ..metrics.outcomes import Consistency, SuccessRate
@@ -114,7 +114,11 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
                 "agent": info.agent,
                 **_metrics(summary),
                 "changes": changes_under_test(infos[0], info),
-                "prompt_changes": prompt_changes(opened[0], run, in_order),
+                "prompt_changes": (
+                    prompt_changes(opened[0], run, in_order)
+                    if is_app
+                    else replaced_changes(infos[0], info, len(shared))
+                ),
                 "card": task_stats.card(summary),
                 "judge": calibration_status(run, calibration, judged),
                 "on_frontier": None,

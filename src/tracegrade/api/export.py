@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..diagnosis.calibration import calibration_status
+from ..diagnosis.texts import as_toml, texts_of_run
 from ..errors import InputError
 from ..formats.exporting.predictions import write_predictions
 from ..formats.exporting.tables import TABLES, write_csv, write_json_lines, write_parquet
@@ -17,7 +18,7 @@ from ..suite.suite import Suite
 from .explain import explain
 
 _FLAT = ("csv", "jsonl", "parquet")
-_FORMATS = ("atif", "otlp", *_FLAT, "chat", "preferences", "swe-bench")
+_FORMATS = ("atif", "otlp", *_FLAT, "chat", "preferences", "swe-bench", "texts")
 _ENDINGS = {
     ".atif": "atif",
     ".otlp.json": "otlp",
@@ -25,6 +26,7 @@ _ENDINGS = {
     ".preferences.jsonl": "preferences",
     "predictions.jsonl": "swe-bench",
     "predictions.json": "swe-bench",
+    ".toml": "texts",
     **{f".{name}": name for name in _FLAT},
 }
 
@@ -55,8 +57,8 @@ def export(
 
     Args:
         out: a new file, or for "atif" a new folder.
-        format: "atif", "otlp", "csv", "jsonl", "parquet", "chat", "preferences" or "swe-bench"; by default from the
-            name's ending.
+        format: "atif", "otlp", "csv", "jsonl", "parquet", "chat", "preferences", "swe-bench" or "texts"; by default
+            from the name's ending.
         table: for csv, jsonl and parquet: "attempts" (the default), "steps" or "calls".
         trial: for "swe-bench", whose file holds one patch for each instance: which trial's; 0 by default.
         suite: for "preferences": the run's suite, if it is not where the run found it.
@@ -87,6 +89,9 @@ def export(
         elif format == "preferences":
             lines = preference_lines(opened, explain(opened, suite=suite, data=data)["attempts"], left_out)
             written = write_json_lines(_noting_missing_tools(lines, notes), path)
+        elif format == "texts":
+            written = len((texts := texts_of_run(opened)).entries)
+            path.write_text(as_toml(texts), encoding="utf-8")
         elif format == "swe-bench":
             as_lines = out.suffix.lower() != ".json"
             written = write_predictions(opened, path, trial=trial or 0, as_lines=as_lines, left_out=left_out)

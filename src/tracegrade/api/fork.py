@@ -9,6 +9,7 @@ from .._util.secrets import MARKER
 from .._util.threads import run_blocking
 from .._util.values import digest, normalise_numbers
 from ..agents.limits import Limits, limits_for
+from ..agents.texts import POLICY
 from ..diagnosis.fork import Continuations, Rewind, continuations, edited_call, events_before, policy_of, with_policy
 from ..diagnosis.replay import ToolCall
 from ..errors import InputError
@@ -141,6 +142,7 @@ def fork(
         loaded,
         model=model,
         agent=agent,
+        texts=info.config.get("texts"),
         user_model=user_model,
         price=price,
         judge=judge,
@@ -332,7 +334,10 @@ def _notes_on_changes(info: RunInfo, trace: Trace, at: int, context: RunContext,
         changed = [f"the agent was {info.agent}", *(each for each in changed if not each.startswith(_OF_THE_AGENT))]
     if changed:
         yield f"Unlike the original: {join_differences(changed)}."
-    is_new_policy = (policy_of(trace.events) or None) != (context.suite.policy or None)
+    policy = context.suite.policy or ""
+    is_new_policy = (policy_of(trace.events) or "") != (
+        context.texts.replace(POLICY, policy) if context.texts else policy
+    )
     if is_new_policy and info.imported and policy_of(trace.events) is None:
         yield "The imported trace holds no policy; the suite's is used."
     elif is_new_policy:

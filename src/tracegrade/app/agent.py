@@ -19,6 +19,7 @@ from ..agents.base import Agent, AgentSession
 from ..agents.external.contract import AgentFailed, AgentOutage
 from ..agents.external.proxy import ModelProxy
 from ..agents.external.replies import READERS
+from ..agents.external.rewriting import with_descriptions, with_prompt
 from ..agents.external.server import refusal
 from ..agents.external.upstream import Upstream
 from ..agents.injection import Injector
@@ -55,6 +56,8 @@ class AppAgent(Agent):
 
     `model`, if given, takes the place of whichever model the app asks for. ANY_MODEL only names the server.
     """
+
+    takes_texts = has_proxy = True
 
     def __init__(self, app: App, model: Model | None, price: Price | None, in_rules: Iterable[str]) -> None:
         self.unseen = set(in_rules)  # tools that rules name, until the app offers them
@@ -370,10 +373,12 @@ class _AppAgentSession(AgentSession):
             upstream.note(f"The provider runs {tool} itself: its effects are not observed, nor its fees counted.")
         agent = await self._running.observe(read)
         self._recorder.check_budgets()
+        if (new := self._with_texts(read, agent)) is not asked:
+            read.replaced, body = read_request(path, new), encode(new)
         if recorded := self._take_recorded(read, agent):
             return self._reply_as_recorded(read, agent, recorded)
         started = time.perf_counter()
-        response = await self._forward(proxy, upstream, request, read, body)
+        response = await self._forward(proxy, upstream, request, read.shown, body)
         step, usage = self._spend(proxy)
         self._unassigned += usage
         if step:
@@ -386,6 +391,15 @@ class _AppAgentSession(AgentSession):
         else:
             self._running.tracker.on_no_reply(agent)
         return response
+
+    def _with_texts(self, read: ModelRequest, agent: AgentRun) -> dict[str, Any]:
+        if (texts := self._recorder.texts) is None:
+            return read.body
+        trace, owner = self._trace, f"prompts.{agent.name}"
+        body = with_descriptions(read.body, lambda name, old: texts.replace(f"tools.{name}", old, trace))
+        if read.history_id and not read.prompt:  # the server holds the prompt of an earlier request
+            return body
+        return with_prompt(read.protocol, body, lambda old: texts.replace(owner, old, trace))
 
     async def _forward(
         self, proxy: _Proxy, upstream: Upstream, request: Any, read: ModelRequest, body: bytes
@@ -431,7 +445,7 @@ class _AppAgentSession(AgentSession):
 
     def _take_recorded(self, request: ModelRequest, agent: AgentRun) -> Step | None:
         # Not by name: which of two parallel branches is called main depends on which asks first.
-        offered = list(request.tools.values())
+        offered = list(request.shown.tools.values())
         same = [step for step in self._recorded if step.exchange and self._had(step, offered)]
         same = same or [step for step in self._recorded if step.agent == agent.name]
         if request.tools:

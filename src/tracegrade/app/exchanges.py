@@ -20,7 +20,7 @@ class Exchanges:
 
     def add(self, request: ModelRequest, agent: AgentRun, step: Step, reply: dict[str, Any], model: str) -> Exchange:
         self._steps.append((step, agent))
-        place = self._place_of(AgentInfo(agent.name, request.prompt, list(request.tools.values())))
+        place = self._place_of(AgentInfo(agent.name, request.shown.prompt, list(request.shown.tools.values())))
         is_unseen = request.body.get("previous_response_id") not in (None, *self._on_server)
         is_partial = bool(is_unseen or request.hosted or request.body.get("prompt"))
         messages = self._whole(request)

@@ -64,6 +64,12 @@ class ModelRequest:
     forced: list[str] = field(default_factory=list)  # the reply must call one of these
     output_schema: Json | None = None  # the reply must be JSON that fits it
     output_name: str = ""
+    replaced: "ModelRequest | None" = None  # with the texts of --texts, if they change it
+
+    @property
+    def shown(self) -> "ModelRequest":
+        """As the model gets it."""
+        return self.replaced or self
 
     @property
     def history_id(self) -> str | None:

@@ -214,7 +214,7 @@ def agent_arguments(agents: AgentOptions, settings: ModelOptions) -> dict[str, A
     external = _external_agent(agents, settings, proxy_model)
     user_model = None
     if agents.user_model:
-        server = _server_for(agents.user_model, agents.user_base_url, agents.user_api_key_env, agents, settings)
+        server = server_for(agents.user_model, agents.user_base_url, agents.user_api_key_env, agents, settings)
         user_model = Model(agents.user_model, **server, **pacing)
     elif agents.user_base_url or agents.user_api_key_env:
         raise InputError("--user-base-url and --user-api-key-env need --user-model")
@@ -233,7 +233,7 @@ def judge_arguments(
             raise InputError(f"--{stray[0].replace('_', '-')} needs --judge")
         return {}
     agents, settings = agents or AgentOptions(), settings or ModelOptions()
-    server = _server_for(judging.judge, judging.judge_base_url, judging.judge_api_key_env, agents, settings)
+    server = server_for(judging.judge, judging.judge_base_url, judging.judge_api_key_env, agents, settings)
     judge = Model(judging.judge, price=_price(judging.judge_price, "--judge-price"), **server, **settings.pacing)
     return {"judge": judge, "judge_steps": judging.judge_steps}
 
@@ -256,7 +256,7 @@ def _external_agent(agents: AgentOptions, settings: ModelOptions, proxy_model: "
     return kind(target, proxy_model=proxy_model, price=_price(settings.price))
 
 
-def _server_for(
+def server_for(
     model: str, base_url: str | None, api_key_env: str | None, agents: AgentOptions, settings: ModelOptions
 ) -> dict[str, Any]:
     """The server of the user's or the judge's model. Another server or provider gets none of the agent's keys."""

@@ -25,6 +25,7 @@ from .fork import fork
 from .gate import gate
 from .grade import grade
 from .import_ import import_
+from .improve import improve
 from .init import init
 from .merge import merge
 from .report import report
@@ -61,6 +62,7 @@ _COMMANDS: list[Callable[..., None]] = [
     gc_paused()(gate),
     explain,
     fork,
+    improve,
     audit,
     serve,
     calibrate,

@@ -16,7 +16,7 @@ def export(
         str | None,
         Option(
             metavar="NAME",
-            help="atif, otlp, csv, jsonl, parquet, chat, preferences or swe-bench. [default: from --out]",
+            help="atif, otlp, csv, jsonl, parquet, chat, preferences, swe-bench or texts. [default: from --out]",
         ),
     ] = None,
     table: Annotated[
@@ -31,7 +31,7 @@ def export(
     data: options.Data = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a run as traces, as a flat table, as training data or as SWE-bench predictions."""
+    """Write a run as traces, as a flat table, as training data or as SWE-bench predictions, or its texts."""
     from ..api import export as api
     from ..report.exports import export_blocks
 

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from ..errors import InputError
 from . import _options as options
 from ._output import INTERRUPTED, finish_with_report, print_error, stdout_to_stderr
+
+if TYPE_CHECKING:
+    from ..suite.suite import Suite
 
 _FAULT_HELP = "Inject error, timeout, rate_limit or lost_reply into the Nth call; repeatable."
 _SUITE_HELP = "file.py, file.py:name, a task file, demo, or a name that `suites` lists."
@@ -23,6 +26,9 @@ class RunOptions:
     resume: Annotated[bool, Option("--resume", help="Finish the missing and errored attempts of --out.")] = False
     gate: Annotated[
         Path | None, Option(metavar="FILE", help="Gate rules in TOML; the run stops once their verdict is settled.")
+    ] = None
+    texts: Annotated[
+        Path | None, Option(metavar="FILE", help="Prompts and tool descriptions in TOML, in place of the agent's own.")
     ] = None
     trials: Annotated[int, Option(metavar="N", help="Attempts at each task.")] = 3
     concurrency: Annotated[int, Option(metavar="N", help="Attempts in flight at once.")] = 8
@@ -78,31 +84,16 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Run a suite with a model or your own agent, and grade every attempt."""
-    if not agents.model and (stray := list(settings.sampling)):
-        raise InputError(f"--{stray[0].replace('_', '-')} applies to --model only")
-    arguments = options.agent_arguments(agents, settings) | options.judge_arguments(judging, agents, settings)
-
-    from ..agents.limits import Limits
     from ..api.gate import gate as apply_gate
     from ..api.report import lazy_summary
     from ..api.run import evaluate
-    from ..models.base import ANY_MODEL, Model
     from ..report.progress import ProgressDisplay
     from ..report.terminal import make_console
     from ..runner.resolve import new_run_path
-    from ..runner.suites import load_suite
 
-    arguments |= options.without_none(**vars(given), limits=Limits(**options.without_none(**vars(budgets))))
     with stdout_to_stderr():
-        loaded = load_suite(suite, given.data)
-        has_model = agents.model or agents.proxy_model or agents.user_model or judging.judge
-        if loaded.environment.is_app:
-            if not agents.model and (own := settings.server | settings.pacing):
-                arguments["model"] = Model(ANY_MODEL, **own)
-        elif (settings.requests_per_minute or settings.tokens_per_minute) and not has_model:
-            raise InputError(
-                "a rate cap holds only for requests that tracegrade makes, and your own agent makes its own"
-            )
+        loaded, arguments = load_for_run(suite, given.data, agents, budgets, settings, judging)
+        arguments |= options.without_none(**vars(given))
         out = arguments["out"] = given.out if given.out or given.resume else new_run_path(loaded.name)
         try:
             with ProgressDisplay(make_console(stderr=True)) as display:
@@ -114,3 +105,31 @@ def run(
     decision = apply_gate(stored, given.gate) if given.gate else None
     summary = lazy_summary(stored, brief=not as_json)
     finish_with_report(summary, as_json=as_json, require_complete=True, decision=decision)
+
+
+def load_for_run(
+    suite: str,
+    data: Path | None,
+    agents: options.AgentOptions,
+    budgets: LimitOptions,
+    settings: options.ModelOptions,
+    judging: options.JudgeOptions,
+) -> tuple["Suite", dict[str, Any]]:
+    """The suite, and the arguments of `evaluate` that these options stand for."""
+    if not agents.model and (stray := list(settings.sampling)):
+        raise InputError(f"--{stray[0].replace('_', '-')} applies to --model only")
+    arguments = options.agent_arguments(agents, settings) | options.judge_arguments(judging, agents, settings)
+
+    from ..agents.limits import Limits
+    from ..models.base import ANY_MODEL, Model
+    from ..runner.suites import load_suite
+
+    arguments["limits"] = Limits(**options.without_none(**vars(budgets)))
+    loaded = load_suite(suite, data)
+    has_model = agents.model or agents.proxy_model or agents.user_model or judging.judge
+    if loaded.environment.is_app:
+        if not agents.model and (own := settings.server | settings.pacing):
+            arguments["model"] = Model(ANY_MODEL, **own)
+    elif (settings.requests_per_minute or settings.tokens_per_minute) and not has_model:
+        raise InputError("a rate cap holds only for requests that tracegrade makes, and your own agent makes its own")
+    return loaded, arguments

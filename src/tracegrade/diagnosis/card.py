@@ -9,7 +9,7 @@ from ..store.differences import config_differences
 from ..store.schema import RunInfo, TaskOutline
 
 _WARNED = {"user": "the simulator", "judge": "the judge", "limits": "a limit", "faults": "the fault injection"}
-_UNDER_TEST = ("agent", "policy", "greeting", "tools", "environment")
+_UNDER_TEST = ("agent", "texts", "policy", "greeting", "tools", "environment")
 
 
 class ReferenceLengths(TypedDict):

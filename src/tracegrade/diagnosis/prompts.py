@@ -18,7 +18,9 @@ from typing import TypedDict
 import msgspec
 
 from .._util.secrets import scrub_json
+from ..store.differences import replaced_texts
 from ..store.run import Run, decode, read_info, rows
+from ..store.schema import RunInfo
 from ..trace import AgentInfo
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -33,7 +35,7 @@ _VOLATILE = re.compile(
     rf"|\d\d:\d\d:\d\d(?:\.\d+)?|\b[0-9a-f]{{8}}(?:-?[0-9a-f]{{4}}){{4,}}[0-9a-f]*"
 )
 _EXACT = re.compile(r"\d:\d\d:\d\d|[0-9a-f]{12}")
-_VARIES = "<varies>"
+VARIES = "<varies>"
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?]) +|\n+")
 
 _Part = tuple[str, str | None, str]  # the agent, the tool, and which part of it
@@ -47,7 +49,7 @@ class _Shown(msgspec.Struct):
     started_at: float | None = None
 
 
-class _Mask:
+class Mask:
     """Hides the dates, times and ids that are not an edit: they follow a run's clock, or vary within a run."""
 
     def __init__(self, runs: Collection[Run], tasks: Collection[str]) -> None:
@@ -77,7 +79,7 @@ class _Mask:
     def __call__(self, line: str) -> str:
         template, found = _values_in(line)
         shown = (
-            _VARIES if (template, at) in self._varying or value in self._unique or self._is_today(value) else value
+            VARIES if (template, at) in self._varying or value in self._unique or self._is_today(value) else value
             for at, value in enumerate(found)
         )
         return _VOLATILE.sub(lambda _: next(shown), line) if found else line
@@ -106,7 +108,7 @@ class PromptChange(TypedDict):
 def prompt_changes(before: Run, after: Run, tasks: Collection[str]) -> list[PromptChange]:
     """Each change once, with the number of tasks in which it was seen, the most widespread first."""
     changes: dict[object, PromptChange] = {}
-    mask = _Mask((before, after), tasks)
+    mask = Mask((before, after), tasks)
     for task in tasks:
         old, new = ([each.agents for each in _attempts(run, task)] for run in (before, after))
         seen = set()
@@ -118,13 +120,44 @@ def prompt_changes(before: Run, after: Run, tasks: Collection[str]) -> list[Prom
     return sorted(changes.values(), key=lambda change: -change["tasks"])
 
 
+def replaced_changes(before: RunInfo, after: RunInfo, tasks: int) -> list[PromptChange]:
+    """What `--texts` changed between two runs that are not of an app, whose traces would show it."""
+    replaced = [replaced_texts(info.config.get("texts")) for info in (before, after)]
+    changes = []
+    for key in {**replaced[0], **replaced[1]}:
+        texts = []
+        for info, own, other in zip((before, after), replaced, replaced[::-1], strict=True):
+            stored = {
+                f"tools.{each['function']['name']}": each["function"]["description"] for each in info.tool_schemas
+            }
+            stored["prompts.policy"] = info.config.get("policy")
+            texts.append(own[key]["new"] if key in own else stored.get(key) or other[key].get("old", ""))
+        changes.append(text_change(key, texts[0], texts[1], tasks))
+    return [change for change in changes if change["removed"] or change["added"]]
+
+
+def text_change(key: str, old: str, new: str, tasks: int) -> PromptChange:
+    """The sentences in which two texts for an entry of `--texts` differ."""
+    section, _, name = key.partition(".")
+    first, second = _sentences(old), _sentences(new)
+    steps = [step for step in SequenceMatcher(None, first, second, autojunk=False).get_opcodes() if step[0] != "equal"]
+    return {
+        "agent": name if section == "prompts" else "",
+        "tool": name if section == "tools" else None,
+        "part": "prompt" if section == "prompts" else "description",
+        "removed": [line for _, start, end, _, _ in steps for line in first[start:end]],
+        "added": [line for _, _, _, start, end in steps for line in second[start:end]],
+        "tasks": tasks,
+    }
+
+
 def _attempts(run: Run, task: str) -> list[_Shown]:
     stored = rows(run, "SELECT trace FROM traces WHERE task = ? ORDER BY trial", task)
     return [decode(run, scrub_json(text), _Shown) for (text,) in stored]
 
 
 def _differences(
-    old: list[list[AgentInfo]], new: list[list[AgentInfo]], mask: _Mask
+    old: list[list[AgentInfo]], new: list[list[AgentInfo]], mask: Mask
 ) -> Iterator[tuple[_Part, list[str], list[str]]]:
     # A graph's agents are named in the order that they ask, so the same tools count for more than the same name.
     names = {_tool_names(agent): agent.name for agents in (*new, *old) for agent in agents if agent.tools}
@@ -141,7 +174,7 @@ def _differences(
 
 
 def _stable_lines(
-    attempts: list[list[AgentInfo]], names: dict[frozenset[str], str], mask: _Mask
+    attempts: list[list[AgentInfo]], names: dict[frozenset[str], str], mask: Mask
 ) -> dict[_Part, tuple[list[str], set[str]]]:
     """For each part, its lines that are in every attempt that has the part, and those that are only in some."""
     versions: dict[_Part, list[dict[str, None]]] = {}
@@ -183,7 +216,7 @@ def _sentences(text: str) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def _values_in(line: str) -> tuple[str, list[str]]:
     """The line without its dates, times and ids, and those."""
-    return _VOLATILE.sub(_VARIES, line), _VOLATILE.findall(line)
+    return _VOLATILE.sub(VARIES, line), _VOLATILE.findall(line)
 
 
 def _edits(removed: list[str], added: list[str]) -> object:

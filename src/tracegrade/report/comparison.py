@@ -19,7 +19,7 @@ def comparison_blocks(document: Json) -> list[Block]:
     if document["warnings"]:
         blocks.append(Notes("Read first", document["warnings"], warn=True))
     if len(runs) == 2:
-        blocks += [Notes(_headline(document), list(_of_two(document))), _side_by_side(names, runs)]
+        blocks += [Notes(_headline(document), list(paired_lines(document))), _side_by_side(names, runs)]
     else:
         blocks += [_ranking(names, runs), _pairs(names, document["pairs"])]
     if document["scores"]:
@@ -28,11 +28,11 @@ def comparison_blocks(document: Json) -> list[Block]:
     blocks += [Notes("Changed from A", changes)] * bool(changes)
     for name, run in zip(names, runs, strict=True):
         if run["prompt_changes"]:
-            blocks.append(Diff(f"Prompts and tools, from A to {name}", list(_prompt_lines(run["prompt_changes"]))))
+            blocks.append(Diff(f"Prompts and tools, from A to {name}", list(prompt_lines(run["prompt_changes"]))))
     return blocks
 
 
-def _prompt_lines(changes: list[Json]) -> Iterator[str]:
+def prompt_lines(changes: list[Json]) -> Iterator[str]:
     for change in changes[:_MOST_PROMPT_CHANGES]:
         place = ", ".join(filter(None, [change["agent"], change["tool"], change["part"]]))
         yield f"@@ {place} ({count(change['tasks'], 'task')}) @@"
@@ -54,7 +54,7 @@ def _headline(pair: Json) -> str:
     return {"better": "B is better", "worse": "B is worse"}.get(pair["verdict"], pair["verdict"].capitalize())
 
 
-def _of_two(pair: Json) -> Iterator[str]:
+def paired_lines(pair: Json) -> Iterator[str]:
     difference, sensitivity = pair["difference"], pair["sensitivity"]
     if difference["value"] is None:
         yield "No task has a scored attempt in both runs."

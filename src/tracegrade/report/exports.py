@@ -10,6 +10,7 @@ _UNITS = {
     "chat": "conversation",
     "preferences": "pair",
     "swe-bench": "prediction",
+    "texts": "text",
 }
 _REPLACED = {"email": "e-mail addresses", "phone": "phone numbers", "card": "card numbers", "key": "keys"}
 

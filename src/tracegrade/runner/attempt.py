@@ -13,8 +13,9 @@ from ..errors import InfrastructureError, InputError, RunPaused, describe
 from ..suite.suite import Suite, suite_for
 from ..suite.task import SimulatedUser, Task
 from ..trace import ERRORED_ENDINGS, NO_USAGE, Message, Step, Trace, Usage
-from ..users import FunctionUser, ModelUser, ScriptedUser, User, Utterance, agent_tools
+from ..users import FunctionUser, ModelUser, ScriptedUser, User, Utterance
 from .context import Prefix, RunContext
+from .texts import described, give_policy
 
 
 def new_trace(suite: Suite, task: Task, trial: int) -> Trace:
@@ -38,7 +39,10 @@ async def run_attempt(
         trace.ending, trace.error, trace.seconds = "setup_error", f"set-up failed: {describe(error)}", 0
         return
     limits = limits_for(context.limits, task.options.limits)
-    recorder = Recorder(trace, session, agent_tools(environment.tools), limits, on_spend, task.options)
+    tools = described(None if context.agent.has_proxy else context.texts, environment.tools, trace)
+    if context.texts:
+        give_policy(context.texts, context.suite, context.agent, trace)
+    recorder = Recorder(trace, session, tools, limits, on_spend, task.options, context.texts)
     try:
         agent = context.agent.new_session(recorder)
         try:

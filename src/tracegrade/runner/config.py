@@ -10,6 +10,7 @@ from typing import Any
 from .._util.values import is_number
 from ..agents.base import Agent
 from ..agents.limits import Limits
+from ..agents.texts import TextsSpec
 from ..errors import InputError
 from ..models.base import Model, Price
 from ..store.run import StrPath
@@ -32,6 +33,7 @@ class RunConfig:
         suite: a `Suite`, or what `load_suite` takes.
         model: a `Model`, or its name, as in "openai/gpt-4.1", to run in the built-in tool loop.
         agent: `def agent(conversation, tools) -> str`, "file.py:function", a `CommandAgent` or an `HttpAgent`.
+        texts: a TOML file, or a dict, of system prompts and tool descriptions to use in place of the agent's own.
         user_model: the model of simulated users; by default the agent's own model.
         judge: the model that grades each task's `rubric`.
         judge_steps: have the judge grade the agent's messages too.
@@ -63,6 +65,7 @@ class RunConfig:
     _: KW_ONLY
     model: Model | str | None = None
     agent: AgentSpec | None = None
+    texts: TextsSpec | None = None
     user_model: Model | str | None = None
     judge: Model | str | None = None
     judge_steps: bool = False

@@ -9,6 +9,7 @@ from typing import Any
 from ..agents.base import Agent
 from ..agents.limits import Limits
 from ..agents.recorder import Recorder
+from ..agents.texts import Texts
 from ..environments.base import Session
 from ..grading.answer_key import AnswerKey
 from ..grading.generated import Renaming
@@ -76,6 +77,8 @@ class RunContext:
     calibration: Calibration | None
     out: Path
     prefix: Prefix | None  # only in a fork
+    texts: Texts | None = None
+    needs_all_texts: bool = True  # whether it is an error that one of them matches nothing
     task_by_task: bool = False  # for drafting, which can use a task only once all its trials have run
 
     @property
@@ -92,6 +95,7 @@ class RunContext:
         judge_notes = self.judge.notes if self.judge else ()
         environments = environments_of(self.suite, self.suite.tasks)
         own = [*self.agent.notes, *dict.fromkeys(note for each in environments for note in each.notes)]
+        own += self.texts.notes if self.texts else ()
         return [*own, *(f"Simulated user: {note}" for note in user_notes), *judge_notes]
 
     async def close(self) -> None:

@@ -48,6 +48,8 @@ def configuration(context: RunContext, keys: Sequence[AnswerKey]) -> dict[str, A
     }
     tools = helper_sources(tool.function for tool in suite.environment.tools.values())
     config |= _used({"tool_sources": tools, "check_sources": check_sources(suite)})
+    if context.texts:
+        config["texts"] = context.texts.document
     if context.faults:
         config["faults"] = context.faults.config()
     if settings := suite.environment.config:

@@ -26,6 +26,7 @@ from .gate import load_gate
 from .grading import make_judge
 from .shards import parse_shard
 from .suites import load_suite
+from .texts import resolve_texts
 
 _given_out: set[Path] = set()  # new runs' paths: runs that start together must differ before either file exists
 
@@ -59,6 +60,7 @@ def resolve(config: RunConfig, prefix: Prefix | None = None) -> RunContext:
         calibration=None if calibration is None else load_calibration(calibration),
         out=new_run_path(suite.name) if config.out is None else Path(config.out),
         prefix=prefix,
+        texts=resolve_texts(config.texts, suite, agent),
     )
     _check_priced(context)
     return context

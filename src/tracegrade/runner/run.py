@@ -19,7 +19,6 @@ from ..store.ownership import Ownership, record_as_own
 from ..store.run import Run, read_info, read_tallies, read_tasks
 from ..store.schema import STOPPED, RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
-from ..users import agent_tools
 from .config import RunConfig
 from .context import RunContext
 from .executor import LocalExecutor
@@ -34,6 +33,7 @@ from .shards import shard_differences
 from .state import RunState, Slot
 from .stored_settings import stored_settings
 from .suites import source_from
+from .texts import UNMATCHED, described, unmatched
 from .workers.config import worker_config_for
 from .workers.links import Launcher, LocalLauncher
 from .workers.pool import Pool
@@ -96,7 +96,7 @@ def _new_info(context: RunContext, keys: Mapping[str, AnswerKey]) -> RunInfo:
         config.trials,
         config=configuration(context, list(keys.values())),
         tools=tools_of(keys.values()),
-        tool_schemas=[tool.schema for tool in agent_tools(suite.environment.tools).values()],
+        tool_schemas=[tool.schema for tool in described(context.texts, suite.environment.tools).values()],
         source=source_from(suite, context.out),
         players=stored_settings(config, context.out),
         imported=imported,
@@ -204,11 +204,15 @@ async def _run_remaining(
     notes += _warnings(context, state, (supervisor or scheduler).longest_stall)
     if isinstance(context.agent, ToolLoop) and not context.prefix and state.never_called:
         notes.insert(0, NO_CALLS)
+    unused = unmatched(context.texts, run) if context.texts and context.needs_all_texts and not context.prefix else None
+    notes += filter(None, [unused])
     info = read_info(run)
-    kept = [note for note in info.notes if not note.startswith((STOPPED, NO_CALLS))]
+    kept = [note for note in info.notes if not note.startswith((STOPPED, NO_CALLS, UNMATCHED))]
     info.notes = list(dict.fromkeys([*kept, *context.notes, *executor.notes, *notes]))
     info.cut_short = is_settled
     writer.commit(writer.info(info))
+    if unused and not shard and (is_settled or progress.done == progress.planned):  # or the rest may yet use it
+        raise InputError(f"{unused.rstrip('.')} (the run is stored in {context.out})")
 
 
 def _warnings(context: RunContext, state: RunState, longest_stall: float) -> Iterator[str]:

@@ -17,7 +17,9 @@ _SOURCES = {"agent.sources": "the agent", "tool_sources": "the tools' code", "ch
 
 def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
     """Each setting that differs, in words. `name` is the dotted path to these values."""
-    if isinstance(old, dict) and isinstance(new, dict):
+    if name == "texts":
+        yield from _text_differences(*map(replaced_texts, (old, new)))
+    elif isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             yield from config_differences(old.get(key, MISSING), new.get(key, MISSING), f"{name}.{key}".lstrip("."))
     elif whose := _SOURCES.get(name):
@@ -34,6 +36,23 @@ def config_differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
             yield f"the {name.replace('.', ' ')} changed"
         else:
             yield f"{name} was {brief(old, 60)}, and is now {brief(new, 60)}"
+
+
+def replaced_texts(stored: Any) -> dict[str, dict[str, str]]:
+    """Of a run's `texts` setting, the entries that change a text, by key."""
+    entries = {
+        f"{section}.{name}": entry if isinstance(entry, dict) else {"new": entry}
+        for section, named in (stored.items() if isinstance(stored, dict) else ())
+        for name, entry in named.items()
+    }
+    return {key: entry for key, entry in entries.items() if entry["new"] != entry.get("old")}
+
+
+def _text_differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            how = "replaces" if key not in old else "no longer replaces" if key not in new else "has another text for"
+            yield f"--texts {how} {key}"
 
 
 def task_differences(old: Iterable[TaskRecord], new: Iterable[TaskRecord], parts: Sequence[str] = ()) -> Iterator[str]:

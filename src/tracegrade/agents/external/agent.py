@@ -10,19 +10,23 @@ from typing import Any, NoReturn
 
 from aiohttp import web
 
+from ..._util.json_text import decode, encode
 from ..._util.secrets import REDACTED, scrub
+from ..._util.values import scalars
 from ...environments.execution import refuse
 from ...errors import describe
 from ...models.base import Model, Price
 from ...models.connect import check_price
-from ...trace import Call, Usage
+from ...trace import Call, Message, Usage
 from ..base import Agent, AgentSession
 from ..conversation import Conversation, chat_messages
 from ..recorder import AttemptOver, Recorder
 from ..stepping import Stepper
+from ..texts import POLICY, mark_used
 from .contract import AgentFailed, AgentOutage, AgentReply, Request
 from .mcp_endpoint import McpEndpoint
-from .proxy import ModelProxy
+from .proxy import ModelProxy, requested_tool_names, task_prefix
+from .rewriting import with_descriptions, with_prompt
 from .server import LocalServer, refusal
 from .upstream import Upstream
 
@@ -32,6 +36,8 @@ _NOT_ITS_TURN = "The agent's turn is over."
 
 class ExternalAgent(Agent):
     """An agent outside this process. It owns the local server, and the connection to the proxied model."""
+
+    takes_texts = True
 
     def __init__(
         self, label: str, config: dict[str, Any], proxy_model: Model | str | None, price: Price | None, port: int = 0
@@ -44,6 +50,7 @@ class ExternalAgent(Agent):
             self.config["price"] = dataclasses.asdict(self.price)
         self.upstream = Upstream(dataclasses.replace(model, price=self.price)) if model else None
         if self.upstream:
+            self.has_proxy = True
             self.label += f" on {self.upstream.label}"
             self.config["proxy"], self.secrets = self.upstream.config, self.upstream.secrets
 
@@ -178,13 +185,30 @@ class ExternalSession(AgentSession):
             if self._proxy is None:
                 return refusal(404, "There is no model proxy in this run.")
             if self._is_its_turn():
-                return await self._proxy.respond(request, path.removeprefix("v1/"), body)
+                path = path.removeprefix("v1/")
+                return await self._proxy.respond(request, path, self._with_texts(path, body))
         except AttemptOver:
             pass
         except Exception as error:  # or the agent would get a bare 500, and the blame
             with contextlib.suppress(AttemptOver):
                 self._recorder.end("infrastructure_error", self._hide_token(f"serving the agent: {describe(error)}"))
         return refusal(410, _NOT_ITS_TURN)
+
+    def _with_texts(self, path: str, body: bytes) -> bytes:
+        texts, trace = self._recorder.texts, self._recorder.trace
+        if texts is None or not isinstance(asked := decode(body), dict):
+            return body
+        if POLICY in texts.changed:
+            policy = next((each.text for each in trace.events[:1] if isinstance(each, Message)), "").strip()
+            if any(policy in text for text in scalars(asked) if isinstance(text, str)):
+                mark_used(trace, POLICY)
+        prefix = task_prefix(set(requested_tool_names(asked.get("tools"))), self._recorder.tools)
+        new = with_descriptions(
+            asked, lambda name, old: texts.replace(f"tools.{name.removeprefix(prefix)}", old, trace)
+        )
+        if asked.get("tools"):  # not a request for a title or a summary
+            new = with_prompt(path, new, lambda old: texts.replace("prompts.main", old, trace))
+        return body if new is asked else encode(new)
 
     def _hide_token(self, text: str) -> str:
         return text.replace(self._token, REDACTED)

@@ -137,6 +137,7 @@ def worker_config_for(context: RunContext) -> WorkerConfig:
         raise InputError(f"{option} needs an isolated environment: this suite's attempts share one backend")
     changes: dict[str, Any] = dict.fromkeys(("data", "agent", *_ONLY_FOR_THE_WRITER))
     changes |= {name: _picklable(getattr(config, name)) for name in _MODELS}
+    changes["texts"] = context.texts and context.texts.document
     run = dataclasses.replace(
         config, suite="", tasks=[task.id for task in context.tasks], tags=(), resume=False, **changes
     )

@@ -69,7 +69,8 @@ def test_a_wrong_amount(explained):
     assert (attempt["kinds"], attempt["broke_at"], attempt["point_of_no_return"]) == ([("change_arguments", 2)], 2, 2)
     assert attempt["explanation"] == (
         'Step 2 called issue_refund(order_id="A1") with amount=100; the field total, read at step 1, is 25. '
-        "Nobody had given 100: the agent made it up or worked it out. With amount=25 the task passes."
+        "Nobody had given 100: the agent made it up or worked it out. "
+        "The user said in turn 1: “Refund order A1 in full.” With amount=25 the task passes."
     )
 
 
@@ -144,7 +145,7 @@ def test_many_missing_calls_are_all_found_within_a_small_budget(explained):
 def test_a_search_that_finds_nothing_says_so(explained):
     task = refund_task(checks=[lambda state: False])
     attempt = explained(task, refund(), move())
-    assert (attempt["edits"], attempt["broke_at"], attempt["cause"]) == (None, None, "no repair found")
+    assert (attempt["edits"], attempt["broke_at"], attempt["cause"]) == (None, None, "unexplained")
     assert "budget of 1 " in explained(task, refund(), move(), budget=1)["explanation"]
 
 
@@ -177,7 +178,7 @@ def test_a_failure_in_what_was_said_is_reported_as_that(explained):
     attempt = explained(refund_task(says=25), LOOK, refund(), says="I refunded 30.")
     assert (attempt["failure"], attempt["edits"], attempt["broke_at"]) == ("said", None, 3)
     both = explained(refund_task(says=25), LOOK, refund(30), says="I refunded 30.")
-    assert both["causes"] == ["wrong amount in issue_refund", "what the agent said"]
+    assert both["causes"] == ["wrong amount"]
     assert "the task passes" not in both["explanation"]
 
 
@@ -248,7 +249,8 @@ def test_no_success_rate_is_promised_where_no_repair_is_known(out):
 
 def test_a_loop_breaks_where_it_begins(explained):
     attempt = explained(refund_task(), refund(), *[LOOK] * 9, limits=Limits(max_steps=6))
-    assert (attempt["failure"], attempt["cause"], attempt["broke_at"]) == ("ending", "ran out of steps", 3)
+    assert (attempt["failure"], attempt["cause"], attempt["broke_at"]) == ("ending", "crash or limit", 3)
+    assert attempt["mistakes"][0]["detail"] == "ran out of steps"
     assert explained(refund_task(), *[LOOK] * 9, limits=Limits(max_steps=6))["broke_at"] == 2
 
 
@@ -318,7 +320,7 @@ def test_the_queue_flaky_tasks_and_success_by_length(out):
     )
     document = explain(run, suite=suite)
     queue = [(each["cause"], each["count"], each["success_rate_if_mended"]) for each in document["queue"]]
-    assert queue == [("wrong amount in issue_refund", 3, 4 / 6), ("issue_refund never called", 1, 3 / 6)]
+    assert queue == [("wrong amount", 3, 4 / 6), ("stopped early", 1, 3 / 6)]
     assert [(each["task"], each["step"]) for each in document["flaky"]] == [("a", 2), ("c", 1)]
     assert [(each["min_calls"], each["success_rate"]["value"]) for each in document["by_length"]] == [
         (1, 0.5),

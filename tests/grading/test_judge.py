@@ -150,7 +150,7 @@ def test_explain_puts_an_unmet_criterion_down_to_words_and_asks_no_judge(server,
     stored, suite = run("sorry", "idle")
     words, both = explain(stored, suite=suite)["attempts"]
     assert (words["failure"], words["broke_at"]) == ("said", 2)
-    assert (both["failure"], both["causes"][-1]) == ("state", "what the agent said")
+    assert (both["failure"], both["causes"][-1]) == ("state", "wrong statement")
     assert len(server.requests) == 2
 
 

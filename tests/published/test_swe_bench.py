@@ -114,7 +114,7 @@ def test_explain_finds_a_harmful_change_and_never_offers_the_reference_fix(suite
         return explain(tmp_path / name, suite=suites["verified"])["attempts"][0]
 
     wrong = explained("wrong.db", "ls", appending("bill.py", "# nearly\n"))
-    assert (wrong["edits"], wrong["point_of_no_return"], wrong["cause"]) == (None, None, "no repair found")
+    assert (wrong["edits"], wrong["point_of_no_return"], wrong["cause"]) == (None, None, "unexplained")
     assert wrong["replays"] == 1
     spoiled = explained("spoiled.db", MEND, appending("bill.py", "share = 1\n"))
     assert [(edit["kind"], edit["step"]) for edit in spoiled["edits"]] == [("drop", 2)]

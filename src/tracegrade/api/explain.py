@@ -1,13 +1,14 @@
 """`tracegrade explain`: find by replay the step at which each failed attempt broke."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
 from .._util.secrets import scrubbed
 from .._util.threads import run_blocking
 from ..diagnosis.calibration import calibration_status
-from ..diagnosis.explain.attempt import AttemptExplanation, explain_attempt
+from ..diagnosis.explain.attempt import AttemptExplanation, explain_attempt, explain_by_verdicts
+from ..diagnosis.explain.baseline import Baseline
 from ..diagnosis.explain.overview import (
     CauseGroup,
     FlakyTask,
@@ -22,6 +23,7 @@ from ..formats.replaying import can_replay, key_for_import
 from ..grading.answer_key import AnswerKey
 from ..metrics.outcomes import SuccessRate, outcomes_by_task, success_rate
 from ..metrics.tally import tally
+from ..runner.baseline import baseline_for
 from ..runner.grading import reviewer_of
 from ..runner.restoring import Restorer
 from ..runner.suites import StrPath, suite_of
@@ -29,7 +31,7 @@ from ..store.differences import join_differences, task_differences
 from ..store.run import Run, read_info, read_tallies, read_task, read_tasks
 from ..store.schema import RunInfo
 from ..suite.suite import Suite
-from ..trace import Attempt, Call
+from ..trace import Attempt, Call, Tally
 from .grade import keys_for_run, tool_timeout
 from .import_ import grade_imported
 
@@ -37,7 +39,7 @@ from .import_ import grade_imported
 class ExplainResult(TypedDict):
     """What `explain` returns, and `explain --json` prints.
 
-    `attempts` explains each failed attempt, and `queue` groups them by cause, the most frequent first.
+    `attempts` explains each failed attempt, and `queue` groups them by kind of mistake, the most frequent first.
     """
 
     run: str
@@ -59,13 +61,17 @@ def explain(
     suite: Suite | StrPath | None = None,
     data: StrPath | None = None,
     budget: int = DEFAULT_BUDGET,
+    baseline: Run | StrPath | None = None,
 ) -> ExplainResult:
     """Show by replay where each failed attempt broke: the document that `explain --json` prints. No model is called.
 
     Args:
         task: only this task; with `trial`, only that attempt.
-        suite: the run's suite, if it is not where the run found it, or was not loaded from a file.
+        suite: the run's suite, if it is not where the run found it, or was not loaded from a file. An import with
+            no suite is explained by its step verdicts.
         budget: the most replays that the search may spend on one attempt.
+        baseline: an earlier run, or a folder of runs. Where a task passed in it, the explanation shows what has
+            changed in the prompt and tools of the agent that erred.
     """
     if not (isinstance(budget, int) and budget >= 1):
         raise InputError(f"the budget must be a whole number of 1 or more, not {budget!r}")
@@ -76,7 +82,27 @@ def explain(
         task = read_task(opened, task).id
         if trial is not None:
             opened.attempt(task, trial)
-    return scrubbed(run_blocking(_explain(opened, suite_of(opened, suite, data), task, trial, budget)))
+    earlier = None if baseline is None else Baseline(baseline_for(opened, baseline, common_tasks=True), opened)
+    info = read_info(opened)
+    if info.imported and not info.replayed and suite is None:
+        result = _explain_import(opened, task, trial)
+    else:
+        result = run_blocking(_explain(opened, suite_of(opened, suite, data), task, trial, budget))
+    if earlier:
+        earlier.add_changes(result["attempts"])
+    return scrubbed(result)
+
+
+def _explain_import(run: Run, only: str | None, trial: int | None) -> ExplainResult:
+    explanations: list[AttemptExplanation] = []
+    flaky: list[FlakyTask] = []
+    for task in run.task_ids if only is None else [only]:
+        attempts = list(run.attempts(task))
+        flaky += filter(None, [trial_divergence(attempts)])
+        explanations += filter(
+            None, (explain_by_verdicts(each) for each in attempts if trial in (None, each.trace.trial))
+        )
+    return _result(run, explanations, flaky, read_tallies(run))
 
 
 async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, budget: int) -> ExplainResult:
@@ -106,7 +132,14 @@ async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, 
             if attempt.status == "failed" and trial in (None, attempt.trace.trial):
                 key = keys.get(task) or await _key_of_import(suite, attempt, info)
                 explanations.append(await explain_attempt(suite, key, attempt, _passing_writes(attempts), budget))
-    outcomes = outcomes_by_task(run.task_ids, info.trials, tallies.values())
+    return _result(run, explanations, flaky, tallies.values())
+
+
+def _result(
+    run: Run, explanations: list[AttemptExplanation], flaky: list[FlakyTask], tallies: Iterable[Tally]
+) -> ExplainResult:
+    info, records = read_info(run), read_tasks(run)
+    outcomes = outcomes_by_task(run.task_ids, info.trials, tallies)
     references = {record.id: record.spec.get("reference") for record in records}
     lengths = {task: len(reference) for task, reference in references.items() if reference is not None}
     return {

@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..formats.exporting.predictions import write_predictions
 from ..formats.exporting.tables import TABLES, write_csv, write_json_lines, write_parquet
 from ..formats.exporting.training import SIDE_REQUESTS, Json, chat_lines, preference_lines
-from ..runner.suites import StrPath
+from ..runner.suites import StrPath, suite_of
 from ..store.new_files import create_atomically
 from ..store.run import Run, read_info
 from ..suite.suite import Suite
@@ -87,7 +87,7 @@ def export(
             if side := left_out.pop(SIDE_REQUESTS, 0):
                 notes.append(f"Side requests, such as a guardrail's, are not graded and were left out: {side:,}.")
         elif format == "preferences":
-            lines = preference_lines(opened, explain(opened, suite=suite, data=data)["attempts"], left_out)
+            lines = preference_lines(opened, explain(opened, suite=suite_of(opened, suite, data))["attempts"], left_out)
             written = write_json_lines(_noting_missing_tools(lines, notes), path)
         elif format == "texts":
             written = len((texts := texts_of_run(opened)).entries)

@@ -1,5 +1,6 @@
 """`tracegrade explain`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -14,6 +15,10 @@ def explain(
     trial: Annotated[int | None, Option(metavar="N", help="Only this trial of that task.")] = None,
     everything: Annotated[bool, Option("--all", help="Show every failed attempt, not a few for each cause.")] = False,
     budget: Annotated[int, Option(metavar="N", help="The most replays to spend on one attempt.")] = 1000,
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="RUN|DIR", help="Where a task passed in this run, show how the prompt and tools have changed."),
+    ] = None,
     suite: options.SuiteOfRun = None,
     data: options.Data = None,
     unconfined: options.Unconfined = False,
@@ -25,7 +30,7 @@ def explain(
     from ..report.terminal import make_console, print_blocks
 
     with stdout_to_stderr():
-        document = api.explain(run, task, trial, suite=suite, data=data, budget=budget)
+        document = api.explain(run, task, trial, suite=suite, data=data, budget=budget, baseline=baseline)
     if as_json:
         print_json(document)
     else:

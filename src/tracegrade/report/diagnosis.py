@@ -9,6 +9,7 @@ from .blocks import Block, Heading, Notes, Table
 from .formatting import Json, count, fraction, money, percent
 
 _EXAMPLES = 3  # for each cause, unless all are asked for
+_DETAILS = 4
 _FLAKY_SHOWN = 15
 
 _MOST_TRIALS = 20
@@ -20,16 +21,14 @@ _MOST_NAMED = 30
 def explanation_blocks(document: Json, *, everything: bool) -> list[Block]:
     """Lay out the result of `explain`. Without `everything`, each cause shows only a few examples."""
     attempts, rate = document["attempts"], document["success_rate"]["value"]
-    repaired = sum(each["edits"] is not None for each in attempts)
-    detail = f"{count(len(attempts), 'failed attempt')}, {repaired:,} with a repair that was replayed."
+    detail = _counts(attempts)
     detail += " The rates are provisional: the judge is not calibrated." * document["provisional"]
     blocks: list[Block] = [Heading(f"{document['suite']}: {document['agent']}", detail)]
     if len(attempts) > 1:
-        blocks.append(_queue(document["queue"], rate))
+        blocks.append(_queue(document["queue"], rate, everything))
     for group in document["queue"]:
         members = [each for each in attempts if each["cause"] == group["cause"]]
-        shown = members if everything else list({each["task"]: each for each in reversed(members)}.values())[::-1]
-        shown = shown if everything else shown[:_EXAMPLES]
+        shown = members if everything else _examples(group, members)
         items = list(map(explained, shown))
         if len(shown) < len(members):
             items.append(f"And {len(members) - len(shown):,} more: see --all.")
@@ -39,6 +38,25 @@ def explanation_blocks(document: Json, *, everything: bool) -> list[Block]:
     if len(document["by_length"]) > 1:
         blocks.append(_by_length(document["by_length"]))
     return blocks
+
+
+def _counts(attempts: list[Json]) -> str:
+    failed = count(sum(each["status"] == "failed" for each in attempts), "failed attempt")
+    if not attempts or any(each["failure"] != "steps" for each in attempts):
+        return f"{failed}, {sum(each['edits'] is not None for each in attempts):,} with a repair that was replayed."
+    unscored = sum(each["status"] == "unscored" for each in attempts)
+    others = f", and {unscored:,} unscored with a step that failed" * bool(unscored)
+    return f"{failed}{others}. The causes come from step verdicts; to replay and repair, give --suite."
+
+
+def _examples(group: Json, members: list[Json]) -> list[Json]:
+    """One of each of the commonest details, then one of each other task."""
+    by_id = {(each["task"], each["trial"]): each for each in members}
+    ranked = [(at, each) for detail in group["details"] for at, each in enumerate(detail["attempts"])]
+    by_task: dict[str, Json] = {}
+    for _, each in sorted(ranked, key=lambda pair: pair[0]):
+        by_task.setdefault(each["task"], by_id[each["task"], each["trial"]])
+    return list(by_task.values())[:_EXAMPLES]
 
 
 def explained(attempt: Json) -> str:
@@ -51,18 +69,23 @@ def explained(attempt: Json) -> str:
     return f"{', '.join(facts)}.\n{attempt['explanation']}"
 
 
-def _queue(queue: list[Json], rate: float | None) -> Table:
-    rows = [
-        [
-            str(group["count"]),
-            group["cause"],
-            percent(group["success_rate_if_mended"]),
-            f"{group['with_other_causes']} would still fail for another cause" if group["with_other_causes"] else "",
-        ]
-        for group in queue
-    ]
+def _queue(queue: list[Json], rate: float | None, everything: bool) -> Table:
+    def row(name: str, group: Json) -> list[str]:
+        others = f"{group['with_other_causes']} with another mistake too" if group["with_other_causes"] else ""
+        return [str(group["count"]), name, percent(group["success_rate_if_mended"]), others]
+
+    rows = []
+    for group in queue:
+        shown = group["details"][: None if everything else _DETAILS]
+        rows += [row(group["cause"], group), *(row(f"  {each['detail']}", each) for each in shown)]
+        if rest := group["details"][len(shown) :]:
+            rows.append([str(sum(each["count"] for each in rest)), f"  and {len(rest):,} more: see --all", "", ""])
     columns = ["Attempts", "Cause", "Success if fixed", ""]
-    return Table("Debugging queue", columns, rows, {0, 2}, f"The success rate is {percent(rate)} now.")
+    if all(group["success_rate_if_mended"] is None for group in queue):
+        columns, rows = columns[:2], [each[:2] for each in rows]
+    return Table(
+        "Debugging queue", columns, rows, {0, 2}, f"The success rate is {percent(rate)} now." * (rate is not None)
+    )
 
 
 def _flaky(tasks: list[Json], everything: bool) -> Table:

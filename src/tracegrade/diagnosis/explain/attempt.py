@@ -11,14 +11,19 @@ from ...grading.alignment import aligned
 from ...grading.answer_key import AnswerKey
 from ...grading.matching import NO_INFO
 from ...suite.suite import Suite, suite_for
-from ...trace import Attempt, Call, CheckResult, Step, Trace
+from ...trace import Attempt, Call, CheckResult, Status, Step
+from ..prompts import PromptChange
 from ..replay import ToolCall, calls_to_replay, first_divergence, what_varies
 from .case import Edit, EditKind, FailedAttempt, ReplayCall, begins_at
+from .kinds import MistakeKind
+from .mistakes import Mistake, follows_from, mistake, mistake_of_edit, mistake_of_words
 from .origin import ValueOrigin, differing_values, first_appearance, origin_json, transcript, wrong_reply_at
+from .records import Records
 from .repair import find_repair
 from .replayer import Replayer
-from .root import MistakeKind, Root, root_at
-from .sentences import cause_of, remedy, what_happened
+from .root import Root, root_at
+from .sentences import evidence, remedy, sentence, what_happened, where_due
+from .verdicts import mistakes_in_steps
 
 _ENDINGS = {
     "max_steps": "ran out of steps",
@@ -29,9 +34,9 @@ _ENDINGS = {
     "context_overflow": "outgrew the context window",
     "agent_error": "the agent crashed",
 }
-_SAID = "what the agent said"
+_PARTIES: dict[str, MistakeKind] = {"user": "the user", "task": "the task"}
 
-FailureKind = Literal["state", "rule", "said", "ending", "not_replayable"]
+FailureKind = Literal["state", "rule", "said", "ending", "not_replayable", "steps"]
 
 
 class RepairEdit(ToolCall):
@@ -52,17 +57,21 @@ class RepairEdit(ToolCall):
 class AttemptExplanation(TypedDict):
     """Why one attempt failed.
 
-    `causes` lists all that must be fixed for it to pass, and `cause` is the first. `broke_at` is the step at which it
+    `mistakes` lists all that must be fixed for it to pass, `causes` their kinds, and `cause` the first of these.
+    `prompt_changes` is None unless the task passed in a baseline. `broke_at` is the step at which it
     went wrong. After `point_of_no_return`, the rest of the reference no longer reaches the goal. `edits` is a repair
     that passed on replay, and `exhaustive` says whether every smaller candidate was ruled out. `root` is the
     message at which the trouble began, which may be before `broke_at`, and whose fault it was.
     """
 
-    cause: str
+    cause: MistakeKind
     task: str
     trial: int
+    status: Status
     failure: FailureKind
-    causes: list[str]
+    causes: list[MistakeKind]
+    mistakes: list[Mistake]
+    prompt_changes: list[PromptChange] | None
     explanation: str
     broke_at: int | None
     broke_at_message: int | None
@@ -75,15 +84,18 @@ class AttemptExplanation(TypedDict):
 
 
 def _explanation(
-    trace: Trace, failure: FailureKind, causes: list[str], text: str, step: int | None = None
+    attempt: Attempt, failure: FailureKind, mistakes: list[Mistake], text: str, step: int | None = None
 ) -> AttemptExplanation:
-    """With no repair. `cause` and `broke_at_message` are filled in last."""
+    """With no repair. The causes and `broke_at_message` are filled in last."""
     return {
-        "cause": "",
-        "task": trace.task,
-        "trial": trace.trial,
+        "cause": "unexplained",
+        "task": attempt.trace.task,
+        "trial": attempt.trace.trial,
+        "status": attempt.status,
         "failure": failure,
-        "causes": causes,
+        "causes": [],
+        "mistakes": mistakes,
+        "prompt_changes": None,
         "explanation": text,
         "broke_at": step,
         "broke_at_message": None,
@@ -108,58 +120,83 @@ async def explain_attempt(
     if failed and len(words) == len(failed):
         result = _without_replay(attempt, words)
     elif key is None:
-        result = _unexplained(attempt, "no expected calls", "Its file names no expected calls to replay it against")
+        result = _by_verdicts(attempt)
+        result["explanation"] += " Its file names no expected calls to replay it against."
     elif not (suite := suite_for(suite, key.task)).environment.replayable:
         result = _unexplained(attempt, "not safe to replay", "The environment is not declared safe to replay")
     else:
         result = await _by_replay(suite, key, attempt, passing_writes, budget, words)
+    return _completed(attempt, result)
+
+
+def explain_by_verdicts(attempt: Attempt) -> AttemptExplanation | None:
+    """Explain an imported attempt with no replay. None unless it failed, or is unscored and has a step that failed."""
+    if attempt.status not in ("failed", "unscored"):
+        return None
+    result = _by_verdicts(attempt)
+    return _completed(attempt, result) if attempt.status == "failed" or result["broke_at"] else None
+
+
+def _completed(attempt: Attempt, result: AttemptExplanation) -> AttemptExplanation:
     at = (
         each.message for each in transcript(attempt.trace) if each.source == "agent" and each.step == result["broke_at"]
     )
     result["broke_at_message"] = next(at, None)
-    result["cause"] = result["causes"][0]
-    result["root"] = root_at(attempt.trace, result["broke_at"], _kind(result))
+    result["root"] = root_at(attempt.trace, result["broke_at"], result["mistakes"][0]["kind"])
+    set_causes(result)
     return result
 
 
-def _kind(result: AttemptExplanation) -> MistakeKind:
-    if not result["edits"]:
-        return "wrong statement" if result["failure"] == "said" else "stopped early"
-    kinds: dict[EditKind, MistakeKind] = {
-        "insert": "stopped early",
-        "drop": "unrequested action",
-        "move": "wrong order of actions",
-    }
-    return kinds.get(result["edits"][0]["kind"], "wrong record")
+def set_causes(result: AttemptExplanation) -> None:
+    """Fill in the causes from the mistakes. The first is the user's or the task's where the root says so."""
+    causes = [each["kind"] for each in result["mistakes"]]
+    if result["root"]:
+        causes[0] = _PARTIES.get(result["root"]["party"], causes[0])
+    result["causes"] = list(dict.fromkeys(causes))
+    result["cause"] = causes[0]
 
 
-def _causes(attempt: Attempt, words: Sequence[CheckResult]) -> list[str]:
+def _ending(attempt: Attempt) -> list[Mistake]:
     ending = attempt.trace.ending
-    causes = [_ENDINGS.get(ending, ending)] * (ending != "finished")
-    return causes + [_SAID] * any(check.kind != "ending" for check in words)
+    return (
+        [] if ending == "finished" else [mistake("crash or limit", _ENDINGS.get(ending, ending), stalled_at(attempt))]
+    )
 
 
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:].rstrip(".") + "."
+def _in_words(attempt: Attempt, words: Sequence[CheckResult]) -> list[Mistake]:
+    return [mistake_of_words(attempt.trace, check) for check in words if check.kind != "ending"]
+
+
+def _by_verdicts(attempt: Attempt) -> AttemptExplanation:
+    mistakes, sentences = mistakes_in_steps(attempt)
+    if attempt.status == "failed":
+        sentences += ["No step was graded as a mistake."] * (not mistakes)
+        sentences.append(sentence(f"it failed: {attempt.grade.reason}"))
+    mistakes = _ending(attempt) + mistakes or [mistake("unexplained", "no step was graded as a mistake")]
+    return _explanation(attempt, "steps", mistakes, " ".join(sentences), mistakes[0]["step"])
 
 
 def _without_replay(attempt: Attempt, words: Sequence[CheckResult]) -> AttemptExplanation:
     trace = attempt.trace
-    if trace.ending != "finished":
+    if trace.ending != "finished":  # what it had yet to say is no mistake of its own
         text = f"The state is right, but {trace.error or trace.ending}."
-        return _explanation(trace, "ending", _causes(attempt, words), text, stalled_at(attempt))
-    text = f"The state is right; the failure is in what was said. {' '.join(_sentence(each.message) for each in words)}"
+        return _explanation(attempt, "ending", _ending(attempt), text, stalled_at(attempt))
+    sentences = ["The state is right; the failure is in what was said."]
+    for check in words:
+        sentences += [sentence(check.message), *where_due(trace, check)]
+    mistakes = sorted(_in_words(attempt, words), key=lambda each: each["step"] or 0)
     step, wrong = min((wrong_reply_at(trace, check) for check in words), key=lambda found: found[0] or 0)
-    if step is None or wrong is None:
-        return _explanation(trace, "said", [_SAID], text, step)
-    origin = origin_json(None, wrong, first_appearance(trace, wrong, step))
-    text += f" Step {step} gave {brief(wrong)}, which looks like the wrong answer."
-    return {**_explanation(trace, "said", [_SAID], text, step), "origin": origin}
+    result = _explanation(attempt, "said", mistakes, "", step)
+    if step is not None and wrong is not None:
+        result["origin"] = origin_json(None, wrong, first_appearance(trace, wrong, step))
+        sentences.append(f"Step {step} gave {brief(wrong)}, which looks like the wrong answer.")
+    result["explanation"] = " ".join([*sentences, *evidence(mistakes[0])])
+    return result
 
 
 def _unexplained(attempt: Attempt, cause: str, why: str) -> AttemptExplanation:
     text = f"{why}, so no repair was looked for. It failed because {attempt.grade.reason}."
-    return _explanation(attempt.trace, "not_replayable", [cause], text)
+    return _explanation(attempt, "not_replayable", [mistake("unexplained", cause)], text)
 
 
 async def _by_replay(
@@ -186,14 +223,14 @@ async def _by_replay(
         return _unexplained(attempt, "the environment does not replay", why)
     edits, exhaustive = await find_repair(case, replayer, budget)
     failure: FailureKind = "rule" if attempt.grade.state_passed else "state"
-    result = _explanation(trace, failure, [], "")
+    result = _explanation(attempt, failure, [], "")
     result["exhaustive"], result["replays"] = exhaustive, replayer.replays
     result["point_of_no_return"] = await point_of_no_return(case, replayer)
     if edits is None and case.has_script and exhaustive:
-        result["causes"] = [*_causes(attempt, words), "no repair found"]
+        result["mistakes"] = [*_ending(attempt), *_in_words(attempt, words), mistake("unexplained", "no repair found")]
         sentences = [
             "No repair was found: leaving out a single change does not make it pass, and nothing else is tried.",
-            _sentence((attempt.grade.reason or "").partition("\n")[0]),
+            sentence((attempt.grade.reason or "").partition("\n")[0]),
         ]
     elif edits is None:
         how = (
@@ -201,10 +238,10 @@ async def _by_replay(
             if exhaustive
             else f"The search spent its budget of {budget:,}"
         )
-        result["causes"] = ["no repair found"]
+        result["mistakes"] = [mistake("unexplained", "no repair found")]
         sentences = [
             f"No repair was found. {how}{' replays' * (not exhaustive)}.",
-            _sentence(attempt.grade.reason or ""),
+            sentence(attempt.grade.reason or ""),
         ]
     else:
         sentences = _describe(case, edits, result, words)
@@ -242,15 +279,23 @@ def _describe(
     result["broke_at"] = step = begins_at(case, edits[0])
     result["edits"] = described = [_edit_json(case, edit) for edit in edits]
     result["origin"] = next(filter(None, (edit.get("origin") for edit in described)), None)
-    causes, others = [cause_of(case, edit) for edit in edits], _causes(case.attempt, words)
-    was_cut_short = case.attempt.trace.ending != "finished" and edits[0].kind == "insert"
-    if was_cut_short:
+    records = Records(case.attempt.trace, case.key.start)
+    of_edits, ending = [mistake_of_edit(case, records, edit) for edit in edits], _ending(case.attempt)
+    own = [check for check in words if not follows_from(case, records, edits, check)]
+    if ending and edits[0].kind == "insert":  # it was cut short, so what it had yet to do or say is no second cause
         result["broke_at"] = min(step, stalled_at(case.attempt) or step)
-    result["causes"] = list(dict.fromkeys(others + causes if was_cut_short else causes + others))
-    sentences = list(what_happened(case, edits))
+        result["mistakes"] = ending + [each for each in of_edits if each["kind"] != "stopped early"]
+    else:
+        result["mistakes"] = of_edits + ending + _in_words(case.attempt, own)
+    sentences = what_happened(case, edits, of_edits)
     sentences.append(f"{remedy(case, edits)} the {'state is right' if words else 'task passes'}.")
-    if words:
-        sentences.append(f"Besides, {words[0].message}" + (f" (and {len(words) - 1} more)." if words[1:] else "."))
+    for opening, checks in (
+        ("As a result of that mistake", [check for check in words if check not in own]),
+        ("Besides", own),
+    ):
+        if checks:
+            more = f" (and {len(checks) - 1} more)" * (len(checks) > 1)
+            sentences.append(f"{opening}, {checks[0].message.rstrip('.')}{more}.")
     if not result["exhaustive"]:
         sentences.append("The search spent its budget, so a smaller repair may exist.")
     return sentences

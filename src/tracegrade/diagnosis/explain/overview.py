@@ -1,7 +1,7 @@
 """Explanations across a run: what to fix first, where the trials of flaky tasks diverge, and success by length."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import TypedDict
 
@@ -21,14 +21,28 @@ class AttemptId(TypedDict):
     trial: int
 
 
-class CauseGroup(TypedDict):
-    """The failed attempts with one first cause, and the run's success rate if that cause alone were fixed."""
+class FailureGroup(TypedDict):
+    """Attempts that share their first mistake, and the run's success rate if that mistake alone were fixed."""
 
-    cause: str
     count: int
     with_other_causes: int
     success_rate_if_mended: float | None
     attempts: list[AttemptId]
+
+
+class DetailGroup(FailureGroup):
+    """The attempts of one cause whose first mistake is in the same tool and arguments."""
+
+    detail: str
+    tool: str | None
+    arguments: list[str]
+
+
+class CauseGroup(FailureGroup):
+    """The attempts whose first mistake is of one kind, which is the `cause`."""
+
+    cause: str
+    details: list[DetailGroup]
 
 
 class TrialAction(TypedDict):
@@ -61,26 +75,48 @@ class LengthGroup(TypedDict):
 def debugging_queue(
     explanations: Sequence[AttemptExplanation], outcomes: Mapping[str, TaskOutcomes]
 ) -> list[CauseGroup]:
-    """Group the failed attempts by their first cause, largest group first."""
+    """Group the attempts by the kind of their first mistake, and within it by tool and arguments. Largest first."""
+    queue: list[CauseGroup] = []
+    for cause, members in _grouped(explanations, lambda each: each["cause"]).items():
+        details: list[DetailGroup] = []
+        for detail, alike in _grouped(members, lambda each: each["mistakes"][0]["detail"]).items():
+            firsts = [each["mistakes"][0] for each in alike]
+            arguments = sorted({name for first in firsts for name in first["arguments"]})
+            group = _group(alike, outcomes, detail)
+            details.append({"detail": detail, "tool": firsts[0]["tool"], "arguments": arguments, **group})
+        details.sort(key=lambda each: (*_priority(each), each["detail"]))
+        queue.append({"cause": cause, **_group(members, outcomes), "details": details})
+    return sorted(queue, key=lambda each: (*_priority(each), each["cause"]))
+
+
+def _grouped(
+    explanations: Sequence[AttemptExplanation], key: Callable[[AttemptExplanation], str]
+) -> dict[str, list[AttemptExplanation]]:
     groups: dict[str, list[AttemptExplanation]] = {}
     for each in explanations:
-        groups.setdefault(each["causes"][0], []).append(each)
-    queue: list[CauseGroup] = []
-    for cause, members in groups.items():
-        # An attempt with a second cause would still fail.
-        fixed = Counter(each["task"] for each in members if each["causes"] == [cause])
-        scores = [(task.passed + fixed[id], task.scored) for id, task in outcomes.items() if task.scored]
-        is_known = any(each["edits"] or each["failure"] in ("said", "ending") for each in members)
-        queue.append(
-            {
-                "cause": cause,
-                "count": len(members),
-                "with_other_causes": len(members) - fixed.total(),
-                "success_rate_if_mended": float(mean_rate(scores)) if is_known else None,
-                "attempts": [{"task": each["task"], "trial": each["trial"]} for each in members],
-            }
-        )
-    return sorted(queue, key=lambda group: (-group["count"], -(group["success_rate_if_mended"] or 0), group["cause"]))
+        groups.setdefault(key(each), []).append(each)
+    return groups
+
+
+def _group(
+    members: Sequence[AttemptExplanation], outcomes: Mapping[str, TaskOutcomes], detail: str | None = None
+) -> FailureGroup:
+    # An attempt with a mistake of another sort would still fail.
+    alone = [each for each in members if len(each["causes"]) == 1]
+    alone = [each for each in alone if all(detail in (None, one["detail"]) for one in each["mistakes"])]
+    known = [each for each in members if each["edits"] or each["failure"] in ("said", "ending")]
+    fixed = Counter(each["task"] for each in alone if each["edits"] or each["failure"] in ("said", "ending"))
+    scores = [(task.passed + fixed[id], task.scored) for id, task in outcomes.items() if task.scored]
+    return {
+        "count": len(members),
+        "with_other_causes": len(members) - len(alone),
+        "success_rate_if_mended": float(mean_rate(scores)) if known else None,
+        "attempts": [{"task": each["task"], "trial": each["trial"]} for each in members],
+    }
+
+
+def _priority(group: FailureGroup) -> tuple[int, float]:
+    return -group["count"], -(group["success_rate_if_mended"] or 0)
 
 
 def trial_divergence(attempts: Sequence[Attempt]) -> FlakyTask | None:

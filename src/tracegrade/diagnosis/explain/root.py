@@ -3,20 +3,10 @@
 from typing import Literal, TypedDict
 
 from ...trace import Trace
+from .kinds import MistakeKind
 from .origin import transcript
 
 Party = Literal["agent", "user", "task", "environment"]
-MistakeKind = Literal[
-    "wrong record",
-    "wrong amount",
-    "wrong order of actions",
-    "stopped early",
-    "unrequested action",
-    "wrong statement",
-    "the user",
-    "the task",
-    "the environment",
-]
 
 
 class Root(TypedDict):

@@ -4,31 +4,23 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from ..._util.values import brief, normalise_numbers, same, shorten
-from ...grading.matching import same_call
-from ...trace import Call
-from .case import Edit, FailedAttempt, ReplayCall, begins_at
+from ..._util.values import MISSING, brief, is_number, normalise_numbers, same, scalars, shorten
+from ...grading.tool_schemas import words_of
+from ...trace import Call, CheckResult, Trace
+from ..prompts import PromptChange
+from .case import Edit, FailedAttempt, begins_at
 from .kinds import changed_arguments
-from .origin import TranscriptMessage, differing_values, field_holding, first_appearance
+from .mistakes import Mistake, as_number, fault_met
+from .origin import TranscriptMessage, field_holding, fields_of, first_appearance
+from .records import Difference, RecordComparison, differences
+
+_MOST_FIELDS = 4
+_MOST_LISTED = 4  # calls, records or values in one sentence
+_MOST_LINES = 3  # of a changed prompt
 
 
-def cause_of(case: FailedAttempt, edit: Edit) -> str:
-    """A short name for the mistake, which is the same for attempts that broke in the same way."""
-    made = None if edit.position is None else case.items[edit.position].call
-    if made is None:
-        how = "not tried again after a fault" if _fault_met(case, edit) else "never called"
-        return f"{edit.call.tool if edit.call else ''} {how}"
-    if edit.call is None:
-        return f"{'unneeded' if edit.kind == 'drop' else 'out-of-order'} {made.tool}"
-    if edit.kind == "replace":
-        return f"{made.tool} in place of {edit.call.tool}"
-    names = sorted(changed_arguments(made, edit.call))
-    return f"wrong {' and '.join(names) if len(names) <= 2 else 'arguments'} in {made.tool}"
-
-
-def _fault_met(case: FailedAttempt, edit: Edit) -> ReplayCall | None:
-    tries = (item for item in reversed(case.items) if item.call.injected and not item.call.changes)
-    return next((item for item in tries if edit.call and same_call(item.call, edit.call, case.key.grading)), None)
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:].rstrip(".") + "."
 
 
 def _goes_earlier(edit: Edit) -> bool:
@@ -36,35 +28,129 @@ def _goes_earlier(edit: Edit) -> bool:
     return (edit.before or 0) <= (edit.position or 0) + 1
 
 
-def what_happened(case: FailedAttempt, edits: Sequence[Edit]) -> Iterator[str]:
-    """Sentences on what the agent did wrong. The edits must be sorted by `begins_at`."""
-    for (is_insert, step), group in groupby(edits, lambda edit: (edit.kind == "insert", begins_at(case, edit))):
+def what_happened(case: FailedAttempt, edits: Sequence[Edit], mistakes: Sequence[Mistake]) -> list[str]:
+    """Sentences on what the agent did wrong. There is a mistake for each edit, and they are sorted by `begins_at`."""
+    sentences: list[str] = []
+    pairs = zip(edits, mistakes, strict=True)
+    for (is_missing, step), group in groupby(pairs, lambda pair: (_is_missing(*pair), begins_at(case, pair[0]))):
         members = list(group)
-        if not is_insert:
-            yield from (sentence for edit in members for sentence in _of_call_made(case, edit))
-            continue
-        calls = _listed([_shown(edit.call) for edit in members if edit.call])
-        if members[0].source is None:
-            yield f"A rule asks for {calls} before step {step}."
-        else:
-            verb, pronoun = ("was", "it") if len(members) == 1 else ("were", "them")
-            yield f"{calls} {verb} never done; the agent left {pronoun} at step {step}."
-        for item in filter(None, (_fault_met(case, edit) for edit in members)):
+        if is_missing:
+            sentences += _of_missing_calls(case, [edit for edit, _ in members], step)
+        for edit, mistake in members[:_MOST_LISTED] if is_missing else members:
+            sentences += [] if is_missing else _of_call_made(case, edit, mistake)
+            sentences += evidence(mistake)
+    return list(dict.fromkeys(sentences))
+
+
+def _is_missing(edit: Edit, mistake: Mistake) -> bool:
+    return edit.kind == "insert" or (edit.kind == "replace" and mistake["kind"] == "stopped early")
+
+
+def _of_missing_calls(case: FailedAttempt, edits: Sequence[Edit], step: int) -> Iterator[str]:
+    calls = _first_few([_shown(edit.call) for edit in edits if edit.call])
+    if edits[0].source is None and edits[0].kind == "insert":
+        yield f"A rule asks for {calls} before step {step}."
+    else:
+        verb, pronoun = ("was", "it") if len(edits) == 1 else ("were", "them")
+        yield f"{calls} {verb} never done; the agent left {pronoun} at step {step}."
+    for edit in edits:
+        if item := fault_met(case, edit):
             yield f"Its try at step {item.step} met an injected {item.call.injected}."
+    tools = {edit.call.tool for edit in edits if edit.call}
+    last_tries = {item.call.tool: item for item in case.items if item.call.tool in tools}
+    for item in last_tries.values():
+        if item.call.error and not item.call.injected:
+            yield f"Its try of {item.call.tool} at step {item.step} failed ({_failure(item.call)})."
 
 
-def _of_call_made(case: FailedAttempt, edit: Edit) -> Iterator[str]:
+def _of_call_made(case: FailedAttempt, edit: Edit, mistake: Mistake) -> Iterator[str]:
     assert edit.position is not None
     made = case.items[edit.position].call
     if edit.kind == "change_arguments" and edit.call:
-        yield from _wrong_arguments(case, edit.step, made, edit.call)
+        yield from _wrong_arguments(case.attempt.trace, edit.step, made, edit.call, mistake)
     elif edit.call:
-        yield f"Step {edit.step} called {_shown(made)}, where {edit.call.tool} was needed."
+        failed = f", which failed ({_failure(made)})" if made.error else ""
+        yield f"Step {edit.step} called {_shown(made)}{failed}, where {edit.call.tool} was needed."
     elif edit.kind == "move":
         is_late = _goes_earlier(edit)
         yield f"Step {edit.step} called {_shown(made)} too {'late' if is_late else 'early'}."
     else:
         yield f"Step {edit.step} called {_shown(made)}, {_why_unneeded(case, edit.position)}."
+
+
+def evidence(mistake: Mistake) -> Iterator[str]:
+    """Sentences on a mistake's records and quotes."""
+    if mistake["arguments"]:
+        yield from _compared(mistake["records"])
+    elif described := _what_it_concerns(mistake["records"]):
+        yield f"That concerns {described}."
+    for quote in mistake["quotes"]:
+        when = f"in turn {quote['turn']}" if quote["step"] is None else f"at step {quote['step']}"
+        yield f"The {quote['speaker']} said {when}: “{quote['text']}”"
+
+
+def _compared(records: Sequence[RecordComparison]) -> Iterator[str]:
+    for each in [each for each in records if each["chosen"] and each["needed"]][:_MOST_LISTED]:
+        assert each["needed"] is not None
+        unread = ", which it had not looked up" if each["needed"]["step"] is None else ""
+        yield f"It chose {_record(each, 'chosen')}; needed {_record(each, 'needed')}{unread}."
+    if left_out := [_record(each, "needed", briefly=True) for each in records if not each["chosen"]]:
+        yield f"It left out {_first_few(left_out)}."
+    if extra := [_record(each, "chosen", briefly=True) for each in records if not each["needed"]]:
+        yield f"It should not have included {_first_few(extra)}."
+
+
+def _what_it_concerns(records: Sequence[RecordComparison]) -> str:
+    """The records that have a name, which says more than an id. If none has, the first record."""
+    sides = [(each, "chosen" if each["chosen"] else "needed") for each in records]
+    named = [(each, side) for each, side in sides if (each["chosen"] or each["needed"] or {"name": None})["name"]]
+    shown = [_record(each, side, briefly=True) for each, side in named or sides[:1] if each["fields"] or named]
+    return _first_few(list(dict.fromkeys(shown))) if shown else ""
+
+
+def _record(comparison: Any, side: str, *, briefly: bool = False) -> str:
+    """As in `"7706" (Keyboard: backlight white)`. With `briefly`, a record that has a name goes by that alone."""
+    record = comparison[side]
+    fields = [] if briefly and record["name"] else comparison["fields"][:_MOST_FIELDS]
+    values = (f"{each['name'].rpartition('.')[2]} {_plainly(each[side])}" for each in fields if each[side] is not None)
+    about = ": ".join(filter(None, [record["name"], ", ".join(values)]))
+    return f"{_value(record['id'])} ({about})" if about else _value(record["id"])
+
+
+def _plainly(value: Any) -> str:
+    return shorten(value, 60) if isinstance(value, str) and value and "," not in value else brief(value, 60)
+
+
+def where_due(trace: Trace, check: CheckResult) -> Iterator[str]:
+    """Where the agent had read a value that it should have said."""
+    wanted = list(scalars(check.expected.get("says"))) if isinstance(check.expected, dict) else []
+    if len(wanted) == 1 and len(str(wanted[0])) > 2:
+        found = first_appearance(trace, value := as_number(wanted[0]), len(trace.steps) + 1)
+        if found.call and (name := field_holding(found.text, value)):
+            yield f"That is the field {name}, which it read at step {found.step}."
+
+
+def changed_since(baseline: str, changes: Sequence[PromptChange]) -> str:
+    """What changed in the prompt and tools of the agent that erred, since a run in which the task passed."""
+    phrases = []
+    for change in changes[:_MOST_LINES]:
+        owner = f"{change['agent']}'s" if change["agent"] else "the agent's"
+        place = f"the {change['part']} of {change['tool']}" if change["tool"] else f"{owner} {change['part']}"
+        removed, added = (_lines(change["removed"]), _lines(change["added"]))
+        how = f"went from {removed} to {added}" if removed and added else f"lost {removed}" if removed else ""
+        phrases.append(f"{place} {how or f'gained {added}'}")
+    more = f" ({len(changes) - len(phrases):,} more changes are in --json)" * (len(changes) > len(phrases))
+    what = (
+        f"Since then, {'; '.join(phrases)}{more}."
+        if phrases
+        else "The recorded prompt and tools of this agent are the same."
+    )
+    return f"The task passed in {baseline}. {what}"
+
+
+def _lines(lines: Sequence[str]) -> str:
+    more = f" and {len(lines) - _MOST_LINES:,} more lines" * (len(lines) > _MOST_LINES)
+    return f"“{' '.join(shorten(line, 200) for line in lines[:_MOST_LINES])}”{more}" if lines else ""
 
 
 def remedy(case: FailedAttempt, edits: Sequence[Edit]) -> str:
@@ -75,7 +161,9 @@ def remedy(case: FailedAttempt, edits: Sequence[Edit]) -> str:
             continue
         made, at = case.items[edit.position].call, f" at step {edit.step}" if len(edits) > 1 else ""
         if edit.kind == "change_arguments" and edit.call:
-            phrases.append(f"with {_arguments(edit.call, changed_arguments(made, edit.call))}{at}")
+            names = changed_arguments(made, edit.call)
+            shown = _arguments(edit.call, names)
+            phrases.append(f"with {shown if len(shown) <= 100 else f'the right {_listed(names)}'}{at}")
         elif edit.call:
             phrases.append(f"with {_shown(edit.call)}{at} instead")
         elif edit.kind == "move":
@@ -94,6 +182,10 @@ def _listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
+def _first_few(parts: Sequence[str]) -> str:
+    return _listed([*parts[:_MOST_LISTED], *[f"{len(parts) - _MOST_LISTED:,} more"] * (len(parts) > _MOST_LISTED)])
+
+
 def destination(case: FailedAttempt, edit: Edit) -> str:
     assert edit.before is not None and edit.position is not None
     other = case.items[edit.before if _goes_earlier(edit) else edit.before - 1]
@@ -101,22 +193,62 @@ def destination(case: FailedAttempt, edit: Edit) -> str:
     return f"{'before' if _goes_earlier(edit) else 'after'} {place}"
 
 
-def _wrong_arguments(case: FailedAttempt, step: int, made: Call, new: Call) -> Iterator[str]:
-    trace = case.attempt.trace
+def _wrong_arguments(trace: Trace, step: int, made: Call, new: Call, mistake: Mistake) -> Iterator[str]:
+    """Records are described by `evidence`. Of any other value, this says where the wrong and the right one stood."""
     names = changed_arguments(made, new)
     kept = [name for name in made.arguments if name not in names][:1]
-    subject = f"{made.tool}({_arguments(made, kept)})" if kept else made.tool
-    given = "arguments that are not valid JSON" if made.raw_arguments is not None else _arguments(made, names)
-    sentence = f"Step {step} called {subject} with {given}"
-    if made.error:
-        sentence += f", which failed ({shorten((made.result or '').removeprefix('Error: '), 100)})"
-    name, wrong = next(differing_values(made, new), (None, None))
-    right = next((value for argument, value in differing_values(new, made) if name in (None, argument)), None)
-    if right is not None and (known := _where_known(first_appearance(trace, right, step), right)):
-        sentence += f"; {known}"
-    yield sentence + "."
-    if wrong is not None:
-        yield _where_from(first_appearance(trace, wrong, step), wrong)
+    subject = f"Step {step} called " + (f"{made.tool}({_arguments(made, kept)})" if kept else made.tool)
+    failed = f", which failed ({_failure(made)})" if made.error else ""
+    ids = [side["id"] for each in mistake["records"] for side in (each["chosen"], each["needed"]) if side]
+    values = [each for each in differences(made, new) if each.chosen not in ids and each.needed not in ids]
+    if made.raw_arguments is not None:
+        yield f"{subject} with arguments that are not valid JSON{failed}."
+    elif len(values) == 1 and not ids and values[0].path in made.arguments:
+        known = _source(trace, values[0], values[0].needed, step)
+        where = known and _where_known(known, values[0].needed)
+        yield f"{subject} with {_arguments(made, names)}{failed}{f'; {where}' if where else ''}."
+    else:
+        yield f"{subject} with the wrong {_listed(names)}{failed}."
+        if values:
+            yield f"It gave {_first_few([_contrast(each) for each in values])}."
+    if values and not ids and made.raw_arguments is None:
+        if source := _source(trace, values[0], values[0].chosen, step):
+            yield _where_from(source, values[0].chosen)
+        yield from _gap(trace, values[0], step)
+
+
+def _contrast(place: Difference) -> str:
+    if place.chosen is MISSING:
+        return f"no {place.path} (needed {_value(place.needed)})"
+    return f"{place.path}={_value(place.chosen)} (needed {'none' if place.needed is MISSING else _value(place.needed)})"
+
+
+def _source(trace: Trace, place: Difference, value: Any, step: int) -> TranscriptMessage | None:
+    """Where a value first stood. None for a small whole number, which stands in many places by chance."""
+    if not (isinstance(value, str) or is_number(value)):
+        return None
+    found = first_appearance(trace, value, step)
+    if not (is_number(value) and abs(value) <= 10 and value == int(value)):
+        return found
+    field = field_holding(found.text, value) if found.call else None
+    return found if field and words_of(field) == words_of(place.name) else None
+
+
+def _gap(trace: Trace, place: Difference, step: int) -> Iterator[str]:
+    """Names the field by which an amount is off, such as a shipping fee, if there is just one."""
+    chosen, needed = as_number(place.chosen), as_number(place.needed)
+    if not (is_number(chosen) and is_number(needed)) or (gap := round(abs(chosen - needed), 6)) in (0, 1, 2):
+        return
+    read = [(each.index, call) for each in trace.steps[: step - 1] for call in each.calls if not call.error]
+    fields = {name: at for at, call in read for name, value in fields_of(call.result or "") if as_number(value) == gap}
+    if len(fields) == 1 and gap not in (chosen, needed):
+        [(name, at)] = fields.items()
+        how = "much" if chosen > needed else "little"
+        yield f"That is {_value(gap)} too {how}, as much as the field {name} read at step {at}."
+
+
+def _failure(call: Call) -> str:
+    return shorten((call.result or "no reply").removeprefix("Error: "), 100)
 
 
 def _where_known(passage: TranscriptMessage, value: Any) -> str | None:
@@ -163,4 +295,4 @@ def _arguments(call: Call, names: Sequence[str]) -> str:
 
 
 def _shown(call: Call) -> str:
-    return f"{call.tool}({shorten(_arguments(call, list(call.arguments)), 200)})"
+    return f"{call.tool}({shorten(_arguments(call, list(call.arguments)), 160)})"

@@ -1,0 +1,191 @@
+"""One mistake of an attempt, with its evidence: the records to compare, and the words that bear on it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypedDict
+
+from ..._util.values import MISSING, is_number, same, scalars
+from ...grading.evidence import mentions
+from ...grading.matching import same_call
+from ...suite.checks import numbers_in
+from ...trace import Call, CheckResult, Trace
+from .case import Edit, FailedAttempt, ReplayCall, begins_at
+from .kinds import MistakeKind, changed_arguments, kind_of_edit, names_a_record
+from .origin import fields_of, wrong_reply_at
+from .quotes import Quote, exchange_about, is_mentioned, refusal, user_quotes, words_in
+from .records import RecordComparison, Records, differences
+
+_MOST_RECORDS = 8
+
+
+class Mistake(TypedDict):
+    """One thing to fix. `detail` names it by its tool and arguments, alike in all attempts that broke that way."""
+
+    kind: MistakeKind
+    detail: str
+    step: int | None
+    tool: str | None
+    arguments: list[str]
+    records: list[RecordComparison]
+    quotes: list[Quote]
+
+
+def mistake(kind: MistakeKind, detail: str, step: int | None = None, tool: str | None = None) -> Mistake:
+    """With no evidence."""
+    return {"kind": kind, "detail": detail, "step": step, "tool": tool, "arguments": [], "records": [], "quotes": []}
+
+
+def mistake_of_edit(case: FailedAttempt, records: Records, edit: Edit) -> Mistake:
+    made = None if edit.position is None else case.items[edit.position].call
+    kind = kind_of_edit(case, edit)
+    if edit.kind == "replace" and kind == "stopped early":
+        made = None  # the call that the search replaced did no harm
+    found = mistake_of_call(records, kind, edit.step if made else begins_at(case, edit), made, edit.call)
+    if edit.kind == "move":
+        found["detail"], found["records"] = f"out-of-order {found['tool']}", []
+    elif made is None and fault_met(case, edit):
+        found["detail"] = f"{found['tool']} not tried again after a fault"
+    return found
+
+
+def fault_met(case: FailedAttempt, edit: Edit) -> ReplayCall | None:
+    """The agent's try at a missing call, if an injected fault stopped it."""
+    tries = (item for item in reversed(case.items) if item.call.injected and not item.call.changes)
+    return next((item for item in tries if edit.call and same_call(item.call, edit.call, case.key.grading)), None)
+
+
+def mistake_of_call(records: Records, kind: MistakeKind, step: int, made: Call | None, needed: Call | None) -> Mistake:
+    """A call that was `made` where another was `needed`. One of the two may be None."""
+    call = made or needed
+    assert call is not None
+    found = mistake(kind, f"unneeded {call.tool}" if made else f"{call.tool} never called", step, call.tool)
+    if made and needed and made.tool != needed.tool:
+        found["detail"] = f"{made.tool} in place of {needed.tool}"
+        places = differences(None, needed)
+    else:
+        places = differences(made, needed)
+    if made and needed and made.tool == needed.tool:
+        found["arguments"] = names = sorted(changed_arguments(made, needed))
+        found["detail"] = f"wrong {' and '.join(names) if len(names) in (1, 2) else 'arguments'} in {made.tool}"
+    read_before = step if made else len(records.trace.steps) + 1
+    for comparison in (records.compare(place, read_before) for place in places[: 4 * _MOST_RECORDS]):
+        if comparison and comparison not in found["records"] and len(found["records"]) < _MOST_RECORDS:
+            found["records"].append(comparison)
+    terms = _terms(records, found, read_before, made, needed)
+    said = " ".join(event.text for event in records.trace.events if getattr(event, "role", None) == "user").casefold()
+    for comparison in found["records"]:
+        comparison["fields"].sort(key=lambda field: not any(is_mentioned(said, each) for each in _of_field(field)))
+    found["quotes"] = user_quotes(records.trace, terms, step if made else None)
+    if made is None:
+        found["quotes"] += refusal(records.trace, terms)
+    return found
+
+
+def mistake_of_words(trace: Trace, check: CheckResult) -> Mistake:
+    """A failed check on what the agent said."""
+    step, wrong = wrong_reply_at(trace, check)
+    phrases = check.expected if isinstance(check.expected, dict) else {}
+    if "says" in phrases:
+        detail = "required words never said" if wrong is None else "wrong answer"
+    else:
+        detail = (
+            "forbidden words" if phrases else "a criterion unmet" if check.kind == "rubric" else "what the agent said"
+        )
+    found = mistake("wrong statement", detail, step)
+    if step is not None:
+        found["quotes"] = exchange_about(trace, step, list(scalars(phrases.get("never_says", wrong))))
+    return found
+
+
+def _of_field(field: Any) -> list[Any]:
+    """The words by which someone may speak of a field. A small number could be anything."""
+    values = [value for value in (field["chosen"], field["needed"]) if value is not None]
+    telling = [value for value in values if isinstance(value, str) or (is_number(value) and abs(value) > 10)]
+    return [*words_in(field["name"].rpartition(".")[2]), *telling]
+
+
+def _terms(records: Records, found: Mistake, step: int, made: Call | None, needed: Call | None) -> dict[Any, float]:
+    """What a sentence may mention, weighted by how closely that bears on the mistake."""
+    weighted: list[tuple[Any, float]] = []
+    is_about_arguments = bool(found["arguments"])
+    for call in filter(None, (made, needed)):
+        verb, *nouns = words_in(call.tool) or [None]
+        weighted += [(verb, 0.5 if is_about_arguments else 2), *((word, 0.5) for word in nouns)]
+        for place in differences(call, None)[: 4 * _MOST_RECORDS]:
+            is_id = names_a_record(place.name)
+            weighted.append((place.chosen, 1 if is_id else 0.5))
+            if is_id and (record := records.find(place.name, place.chosen, step)):
+                weighted.append((record.name, 1))
+    for place in differences(made, needed) if is_about_arguments else ():
+        weighted += [(word, 1) for word in words_in(place.name) if word.stem != "item"]
+        weighted += [(value, 0.5 if is_number(value) and abs(value) <= 10 else 2) for value in place[3:]]
+    for comparison in found["records"]:
+        weighted += [(side["name"], 2) for side in (comparison["chosen"], comparison["needed"]) if side]
+        if comparison["chosen"] and comparison["needed"]:
+            weighted += [(term, 2) for field in comparison["fields"] for term in _of_field(field)]
+    terms: dict[Any, float] = {}
+    for term, weight in weighted:
+        if term is not None and term is not MISSING and not isinstance(term, (list, dict, bool)):
+            terms[term] = max(weight, terms.get(term, 0))
+    return terms
+
+
+def follows_from(case: FailedAttempt, records: Records, edits: Sequence[Edit], check: CheckResult) -> bool:
+    """Whether a check on the agent's words failed only because of the calls that the repair puts right.
+
+    Either the words that were due hold a value that only the right call gives, and the agent reported its own call's
+    value instead or made no call to report. Or forbidden words hold a value that only the wrong call gave.
+    """
+    trace = case.attempt.trace
+    is_forbidden = isinstance(check.expected, dict) and "never_says" in check.expected
+    phrases = numbers_in(check.message) if check.kind == "rubric" else list(scalars(check.expected))
+    for edit in edits:
+        made = None if edit.position is None else case.items[edit.position].call
+        right, wrong = (list(_outputs(records, call)) for call in (edit.call, made))
+        only_right, only_wrong = _without(right, wrong), _without(wrong, right)
+        if is_forbidden:
+            if edit.kind != "move" and any(_states(phrase, value) for phrase in phrases for value in only_wrong):
+                return True
+        elif due := [value for value in only_right if any(_states(phrase, value) for phrase in phrases)]:
+            rivals = [value for value in only_wrong if is_number(value) == is_number(due[0])]
+            if edit.kind != "change_arguments" or _was_said(trace, rivals):
+                return True
+    return False
+
+
+def _outputs(records: Records, call: Call | None) -> Iterator[Any]:
+    """The values that an agent would report of a call: what it passed and changed, and the totals of these."""
+    if call is None:
+        return
+    yield from map(as_number, scalars(call.arguments))
+    for change in call.changes or ():
+        before, after = (list(map(as_number, scalars(side))) for side in (change.before, change.after))
+        yield from _without(after, before)
+        if len(before) == len(after) == 1 and is_number(before[0]) and is_number(after[0]):
+            yield round(abs(after[0] - before[0]), 6)
+    last = len(records.trace.steps) + 1
+    read = " ".join(each.result or "" for each in records.trace.calls if not each.changes).casefold()
+    yield from (as_number(value) for _, value in fields_of(call.result or "") if not mentions(read, value))
+    for name, ids in call.arguments.items():
+        members = [records.find(name, id, last) for id in ids] if isinstance(ids, list) and names_a_record(name) else []
+        rows = [member.fields for member in members if member]
+        for field in rows[0] if rows else ():
+            if all(is_number(row.get(field)) for row in rows):
+                yield round(sum(row[field] for row in rows), 6)
+
+
+def as_number(value: Any) -> Any:
+    """An amount that is written as text, as a Decimal is, as a number."""
+    is_amount = isinstance(value, str) and value.count(".") == 1 and value.replace(".", "").isdecimal()
+    return float(value) if is_amount and len(value) < 20 else value
+
+
+def _without(values: list[Any], others: list[Any]) -> list[Any]:
+    return [value for value in values if not any(same(value, other) for other in others)]
+
+
+def _states(phrase: Any, value: Any) -> bool:
+    return same(phrase, value) or (isinstance(phrase, str) and mentions(phrase.casefold(), value))
+
+
+def _was_said(trace: Trace, values: list[Any]) -> bool:
+    return any(mentions(step.text.casefold(), value) for step in trace.steps for value in values)

@@ -111,6 +111,7 @@ class _Participant(Struct):
 
 class _Domain(Struct):
     domain_name: str | None = None
+    policy: str | None = None
 
 
 class _RunInfo(Struct):
@@ -229,7 +230,8 @@ def read(document: dict[str, Any]) -> Imported:
     traces = []
     for number, (simulation, trial) in enumerate(zip(simulations, trials, strict=True), 1):
         with within(f"record {number}"):
-            traces.append(_trace(simulation, trial, outcomes.recorded(simulation), info.solo))
+            recorded = replace(outcomes.recorded(simulation), policy=info.environment_info.policy or "")
+            traces.append(_trace(simulation, trial, recorded, info.solo))
 
     if outcomes.disagreements:
         notes.append(

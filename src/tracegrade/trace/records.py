@@ -217,6 +217,7 @@ class Recorded(Struct, omit_defaults=True):
     schemas: list[dict[str, Any]] = []  # the tools on offer, as Chat Completions writes them; empty if not recorded
     suite_task: str | None = None  # with no expected calls: the task that it was matched to for a replay
     fields: dict[str, str | int] = {}  # short values logged beside the conversation, such as who the user is
+    policy: str = ""  # what the agent was told, where the file keeps it apart from the messages
     user_instructions: str | None = None  # what the simulated user was told
 
 

@@ -240,6 +240,7 @@ class Trace(Struct, omit_defaults=True):
         divergences: for an import, where a replay's replies differed from the file's.
         agents: for an app, one entry for each version of a prompt and its tools.
         waited: whole seconds since `started_at` that `seconds` leaves out, such as set-up and waits for a server.
+        texts: the entries of `--texts` that replaced a text in this attempt.
     """
 
     task: str
@@ -257,6 +258,7 @@ class Trace(Struct, omit_defaults=True):
     divergences: list[str] = []
     agents: list[AgentInfo] = []
     waited: int = 0
+    texts: list[str] = []
 
     @property
     def steps(self) -> list[Step]:

@@ -4,7 +4,7 @@ import signal
 import pytest
 from command import fresh_imports
 
-from tracegrade._util import secrets
+from tracegrade._util import cores, secrets
 
 # A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -39,6 +39,18 @@ def own_imports():
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "run.db"
+
+
+@pytest.fixture
+def forks(monkeypatch):
+    """Any job is shared out over three processes. Gives a list that gains an item for each one started."""
+    if not hasattr(os, "sched_getaffinity"):
+        pytest.skip("only Linux forks")
+    started, fork = [], os.fork
+    monkeypatch.setattr(cores, "MIN_SECONDS", 0)
+    monkeypatch.setattr(cores, "usable_cores", lambda: 3)
+    monkeypatch.setattr(os, "fork", lambda: started.append(1) or fork())
+    return started
 
 
 @pytest.hookimpl(tryfirst=True)

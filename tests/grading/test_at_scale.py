@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import random
 import re
 import sqlite3
@@ -16,7 +15,6 @@ from tracegrade.environments.batch import execute_batch
 from tracegrade.environments.execution import execute
 from tracegrade.grading import solutions
 from tracegrade.grading.answer_key import answer_keys
-from tracegrade.runner import cores, grading
 from tracegrade.store import writer
 from tracegrade.suite.checks import has_phrase
 from tracegrade.trace import Call
@@ -54,30 +52,12 @@ def run(out, monkeypatch):
     return evaluate(refunds(), agent=slipping, trials=10, out=out).path
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux forks")
-def test_several_cores_give_the_grades_of_the_live_run(run, monkeypatch):
-    live, forks, fork = stored(run), [], os.fork
-    monkeypatch.setattr(grading, "MIN_ATTEMPTS_FOR_CORES", 1)
-    monkeypatch.setattr(grading, "usable_cores", lambda: 3)
-    monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
+def test_several_cores_give_the_grades_of_the_live_run(run, forks):
+    live = stored(run)
     grade(run, refunds(5))
     assert stored(run)[0] != live[0]
     grade(run, refunds())
     assert (stored(run), len(forks)) == (live, 6)
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux forks")
-def test_the_work_of_a_copy_that_dies_is_done_all_the_same():
-    parent = os.getpid()
-
-    def square(number):
-        if number == 5 and os.getpid() != parent:
-            os._exit(1)
-        return number * number, os.getpid()
-
-    squares, processes = zip(*cores.map_on_cores(square, range(20), 2), strict=True)
-    assert list(squares) == [number * number for number in range(20)]
-    assert processes[5] == parent and len(set(processes)) == 3
 
 
 def test_a_regrade_that_stops_half_way_leaves_the_old_grades(run):

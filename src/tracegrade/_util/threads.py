@@ -25,6 +25,8 @@ from .activity import in_activity
 
 T = TypeVar("T")
 
+WORKER_NAME = "tracegrade-worker"
+
 _IDLE_SECONDS = 30
 _GRACE_SECONDS = 3
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -58,7 +60,7 @@ class _Pool:
             if self._asleep:
                 return self._asleep.pop().release()
         try:
-            threading.Thread(target=self._work, name="tracegrade-worker", daemon=True).start()
+            threading.Thread(target=self._work, name=WORKER_NAME, daemon=True).start()
         except RuntimeError:  # the system allows no more threads, so the job waits for a busy one
             with self._lock:
                 self._free -= 1

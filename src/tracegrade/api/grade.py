@@ -1,18 +1,18 @@
 """`tracegrade grade`: grade a run's stored traces again."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 
 from .._util.threads import run_blocking
 from ..agents.limits import Limits, limits_for
 from ..diagnosis.calibration import load_calibration
+from ..diagnosis.replay import can_replay_on_cores, checks_only_compute
 from ..environments.memory import Environment
 from ..environments.state import State
 from ..errors import InputError
-from ..formats.replaying import refuse_to_reset
+from ..formats.replaying import ImportGrader, refuse_to_reset
 from ..grading.answer_key import AnswerKey, answer_keys, tools_of
-from ..grading.attempt import grade_attempt, grade_recorded
+from ..grading.attempt import grade_without_blocking
 from ..grading.judge.model import Judge
 from ..models.base import Model
 from ..runner.fingerprint import check_sources, task_record
@@ -26,7 +26,6 @@ from ..store.schema import RunInfo, TaskRecord
 from ..store.writer import RunWriter, StagedStatements, task_update
 from ..suite.suite import Suite
 from ..trace import Calibration, Grade, Trace
-from .import_ import grade_imported
 
 
 def grade(
@@ -136,14 +135,18 @@ async def _regrade_live(
     info.tools = tools_of(keys.values())
     info.notes = list(dict.fromkeys([*info.notes, *suite.environment.notes]))
 
-    if judge or "judge" in info.config or restorer.is_needed or any(key.task.checks for key in keys.values()):
+    if judge or "judge" in info.config or restorer.is_needed:
         await grade_stored(
             writer.stored_traces(), restorer.grader(keys), writer, staged.extend, judge=judge, suite=suite
         )
         info.notes = restorer.updated_notes(info.notes)
     else:
-        is_plain = all(type(key.task.options.environment or suite.environment) is Environment for key in keys.values())
-        await grade_in_bulk(staged, lambda trace: grade_attempt(trace, keys[trace.task]), writer, may_fork=is_plain)
+        # No tool runs here, so it does not matter what the tools reach.
+        may_fork = all(type(key.task.options.environment or suite.environment) is Environment for key in keys.values())
+        may_fork = may_fork and all(checks_only_compute(key.task) for key in keys.values())
+        await grade_in_bulk(
+            staged, lambda each: grade_without_blocking(each, keys[each.task]), writer, may_fork=may_fork
+        )
 
 
 async def _regrade_imported(
@@ -154,14 +157,15 @@ async def _regrade_imported(
     info.replayed = suite is not None
     if suite:
         staged.extend(writer.state(suite.environment.stored_state(await suite.environment.start_state(None))))
-    grade_of = partial(grade_imported, tools=info.tools, suite=suite)
+    grade_of = ImportGrader(suite, info.tools).grade
 
     async def regrade(stored: Trace) -> tuple[Trace, Grade]:
         trace, grade = await restorer.regraded(stored, grade_of) if restorer else (stored, await grade_of(stored))
         staged.extend(writer.trace(trace) if suite else [])
         return trace, grade
 
-    if judge or "judge" in info.config or suite:
+    if judge or "judge" in info.config or (restorer and restorer.is_needed):
         await grade_stored(writer.stored_traces(), regrade, writer, staged.extend, judge=judge, suite=suite)
     else:
-        await grade_in_bulk(staged, lambda trace: grade_recorded(trace, info.tools), writer, may_fork=True)
+        may_fork = suite is None or can_replay_on_cores(suite)
+        await grade_in_bulk(staged, grade_of, writer, may_fork=may_fork, changes_traces=suite is not None)

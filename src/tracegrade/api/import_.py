@@ -20,7 +20,7 @@ from ..formats.bfcl import ResultsCompleter, has_own_answers
 from ..formats.collecting import Spool, TraceCollector, listed
 from ..formats.discovery import TraceFinder
 from ..formats.outcome_tables import OutcomeTable
-from ..formats.replaying import TaskFinder, can_replay, key_for_import, refuse_to_reset, replay_into
+from ..formats.replaying import ImportGrader, can_replay, key_for_import, refuse_to_reset, replay_into
 from ..grading.answer_key import AnswerKey, tools_of
 from ..grading.attempt import grade_recorded, grade_without_blocking
 from ..grading.judge.model import Judge
@@ -161,7 +161,7 @@ class _Import:
         base = await suite.environment.start_state(None)
         keys: dict[str, AnswerKey] = {}
         offsets, left = [], []
-        completer = ResultsCompleter(suite, timeout)
+        completer, grader = ResultsCompleter(suite, timeout), ImportGrader(suite, info.tools)
         for entry, trace in zip(self._collection.entries, self._traces(), strict=True):
             if entry.needs_suite:
                 await completer.complete(trace)
@@ -177,7 +177,7 @@ class _Import:
                 await replay_into(trace, suite_for(suite, keys[trace.task].task), keys[trace.task], timeout)
                 grade = await grade_without_blocking(trace, keys[trace.task])
             else:
-                grade = await grade_imported(trace, info.tools, suite)
+                grade = await grader.grade(trace)
             offsets.append(self._spool.put((trace, grade)))
         if keys:
             info.suite = suite.name
@@ -227,15 +227,7 @@ async def _judge_all(info: RunInfo, judge: Judge, writer: RunWriter) -> None:
 
 
 async def grade_imported(trace: Trace, tools: Mapping[str, ToolInfo], suite: Suite | None) -> Grade:
-    """Grade by replay in the suite if that is possible, and otherwise by what the trace records."""
-    if suite is not None and not can_replay(trace) and not has_own_answers(trace):
-        TaskFinder(suite).match(trace)
-    if suite is None or not can_replay(trace):
-        return grade_recorded(trace, tools)
-    timeout = DEFAULT_LIMITS.tool_timeout
-    key = await key_for_import(suite, trace, tools, timeout)
-    await replay_into(trace, suite_for(suite, key.task), key, timeout)
-    return await grade_without_blocking(trace, key)
+    return await ImportGrader(suite, tools).grade(trace)
 
 
 def _numbers_first(task: str) -> tuple[bool, int, str]:

@@ -22,6 +22,7 @@ INTERRUPTED = 130
 
 _TASKS_AFTER_A_RUN = 10
 _ROWS_AT_ONCE = 200
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
@@ -71,6 +72,18 @@ def gc_paused() -> Iterator[None]:
         if was_enabled:
             gc.freeze()  # or the next collection would go through all that was made
             gc.enable()
+
+
+@contextlib.contextmanager
+def gc_slowed() -> Iterator[None]:
+    """For a command that loads a suite, whose code may make cycles, and whose imports and state last until the end."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*usual)
 
 
 def print_document(

@@ -6,9 +6,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from . import _options as options
-from ._output import FAILED, INCONCLUSIVE, print_json, stdout_to_stderr
+from ._output import FAILED, INCONCLUSIVE, gc_slowed, print_json, stdout_to_stderr
 
 
+@gc_slowed()
 def audit(
     suite: Annotated[str, Argument(metavar="SUITE", help="A suite's file or name.", show_default=False)],
     data: options.Data = None,

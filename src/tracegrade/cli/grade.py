@@ -1,9 +1,10 @@
 """`tracegrade grade`."""
 
 from . import _options as options
-from ._output import finish_with_report, stdout_to_stderr
+from ._output import finish_with_report, gc_slowed, stdout_to_stderr
 
 
+@gc_slowed()
 def grade(
     run: options.RunFile,
     *,

@@ -6,11 +6,13 @@ from typing import Any, TypedDict
 
 from .._util.values import brief, first_difference, join_pointer, same, split_pointer
 from ..environments.diff import Comparison
+from ..environments.tool_analysis import is_self_contained
 from ..grading.answer_key import AnswerKey, GradingConfig, repeats_needed, replay
 from ..grading.matching import NO_INFO
 from ..grading.times import TIME
 from ..grading.variation import SCRIPTED
 from ..suite.suite import Suite
+from ..suite.task import Task
 from ..trace import Call, Change, Step, Trace
 
 _TIME = re.compile(rf"{TIME}|\b[1-3]\d{{9}}(?:\d{{3}}){{0,3}}\b(?:\.\d+)?")
@@ -22,6 +24,17 @@ class ToolCall(TypedDict):
 
     tool: str
     arguments: dict[str, Any]
+
+
+def can_replay_on_cores(suite: Suite) -> bool:
+    """Whether replays and their checks reach nothing outside the state, so that forked processes may share them out."""
+    environments = {suite.environment, *(task.options.environment or suite.environment for task in suite.tasks)}
+    return all(each.can_be_forked for each in environments) and all(map(checks_only_compute, suite.tasks))
+
+
+def checks_only_compute(task: Task) -> bool:
+    """Whether the task's Python checks reach nothing but their arguments."""
+    return all(is_self_contained(check.function, only_computing=True) for check in task.checks)
 
 
 def unrun_copy(call: Call) -> Call:

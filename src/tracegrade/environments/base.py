@@ -116,6 +116,11 @@ class BaseEnvironment(ABC):
         return self.start_needs_reset and not self.replayable
 
     @property
+    def can_be_forked(self) -> bool:
+        """Whether several forked processes may replay in it at once: its tools reach nothing outside the state."""
+        return False
+
+    @property
     def config(self) -> dict[str, Any]:
         """Settings that can change a result and are not in the state or the tools, as JSON without secrets."""
         uses_context = any(tool.context for tool in self.tools.values())

@@ -27,10 +27,13 @@ async def execute_batch(
     """Has the same effect as `execute` on each call in turn."""
     at = 0
     while at < len(calls):
+        if not _plain_tool(session, tools, calls[at]):
+            await execute(session, tools, calls[at], timeout)
+            at += 1
+            continue
         batch, deadline = _Batch(session), Deadline(timeout and timeout + _BATCH_SECONDS)
-        if _plain_tool(session, tools, calls[at]):
-            with contextlib.suppress(TimeoutError), deadline:
-                await in_thread(batch.run, tools, calls[at:])
+        with contextlib.suppress(TimeoutError), deadline:
+            await in_thread(batch.run, tools, calls[at:])
         done, unfinished = batch.done[:], batch.unfinished  # a copy, since an abandoned thread may add to the list
         for call, (reply, session.state, seconds) in zip(calls[at:], done, strict=False):
             call.result, call.changes, call.seconds = reply.text, reply.changes, round(seconds, 6)
@@ -52,7 +55,7 @@ def _plain_tool(session: MemorySession, tools: Mapping[str, Tool], call: Call) -
     tool = tools.get(call.tool)
     if tool is None or tool.context or call.raw_arguments is not None or is_async(tool.function):
         return None
-    return tool if session.needs_no_objects(tool) else None
+    return tool if tool.function not in session.environment.trusted and session.needs_no_objects(tool) else None
 
 
 class _UnfinishedCall(Session):

@@ -1,10 +1,11 @@
 """An environment whose state is Python data in memory."""
 
 import asyncio
+import contextlib
 import datetime
 import inspect
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
@@ -19,8 +20,10 @@ from .nodes import freeze, thaw, with_orders
 from .state import State
 from .tool_analysis import is_self_contained
 from .tools import Tool
-from .views import SearchView, record_copy, view_of
+from .views import ReadView, SearchView, record_copy, view_of
 from .working_copy import DeepCopy, is_restorable
+
+_MOST_RECENT_CALLS = 2000
 
 
 class Environment(BaseEnvironment):
@@ -47,6 +50,10 @@ class Environment(BaseEnvironment):
         except ValueError as error:
             raise InputError(f"the environment's state cannot be recorded: {error}") from None
         self._initial = _InitialData(given)
+        # Our own tools for a published suite. Each ends at once, depends only on the state and its arguments, and
+        # changes the state only if its kind is "write".
+        self.trusted: list[Callable[..., Any]] = []
+        self._recent: dict[tuple[str, str, State], tuple[Reply, State]] = {}
         self._self_contained: dict[Callable[..., Any], bool] = {}
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
@@ -66,6 +73,29 @@ class Environment(BaseEnvironment):
     def copy_for(self, tool: Tool, state: State) -> Any:
         """A copy of the state for one call of a self-contained tool."""
         return view_of(state.root, kind=SearchView) if self.tools_take_views else state.open_for(tool.function)
+
+    def call_trusted(self, tool: Tool, arguments: dict[str, Any], state: State) -> tuple[Reply, State]:
+        """A trusted tool's reply, and the state that it leaves. It needs no thread, and a read needs no copy.
+
+        A recent call in the same state is not run again, so replays that begin alike share that work.
+        """
+        if (known := self._recent.get(key := (tool.name, repr(arguments), state))) is None:
+            objects = view_of(state.root, kind=SearchView if tool.info.kind == "write" else ReadView)
+            value = tool.function(objects, **arguments)
+            with _recording():
+                root = record_copy(objects, state.root)
+            known = reply_of(value, EXACT.changes(state.root, root)), state if root is state.root else State(root)
+            if len(self._recent) >= _MOST_RECENT_CALLS:
+                self._recent = {}
+            self._recent[key] = known
+        reply, after = known
+        return Reply(reply.text, reply.changes[:], reply.is_json), after
+
+    @property
+    def can_be_forked(self) -> bool:
+        is_plain = type(self) is Environment and self.replayable and not self.initial_state.make_objects
+        untrusted = (tool.function for tool in self.tools.values() if tool.function not in self.trusted)
+        return is_plain and all(is_self_contained(function, only_computing=True) for function in untrusted)
 
     def can_drop(self, objects: Any) -> bool:
         """Whether the record of what a tool worked on is enough to make it again."""
@@ -132,6 +162,9 @@ class MemorySession(Session):
 
     async def invoke(self, tool: Tool, arguments: dict[str, Any]) -> Reply:
         if self.needs_no_objects(tool):
+            if tool.function in self.environment.trusted:
+                reply, self.state = self.environment.call_trusted(tool, arguments, self.state)
+                return reply
             objects = self.environment.copy_for(tool, self.state)
             return await self.finish(objects, _call(tool, objects, arguments))
         if self._objects is MISSING:
@@ -174,7 +207,7 @@ class MemorySession(Session):
         return [] if self.environment.tools_take_views else self._record(objects)
 
     def _record(self, objects: Any) -> list[Change]:
-        try:
+        with _recording():
             if objects is self._objects or self._make_objects or not self.environment.can_drop(objects):
                 before, self._saved = self._saved, DeepCopy(objects, can_put_back=objects is self._objects)
                 if before and before.is_identical(self._saved):
@@ -183,12 +216,18 @@ class MemorySession(Session):
             root = record_copy(objects, self.state.root)
             if self._saved and self._saved.holds(OrderedDict):
                 root = with_orders(objects, self.state.root, root)
-        except (ValueError, RuntimeError) as error:
-            raise InfrastructureError(f"the state that it left cannot be recorded: {error}") from None
         changes = EXACT.changes(self.state.root, root)
         if root is not self.state.root:
             self.state = State(root)
         return changes
+
+
+@contextlib.contextmanager
+def _recording() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        raise InfrastructureError(f"the state that it left cannot be recorded: {error}") from None
 
 
 async def _call(tool: Tool, objects: Any, arguments: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ import json
 import marshal
 import math
 import operator
+from abc import ABCMeta
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
@@ -38,7 +39,13 @@ from .._util.values import (
 LARGE = 512  # in values held; below this, copying whole is cheaper than tracking
 
 
-class LargeDict(Mapping[str, Any]):
+class _Concrete(ABCMeta):
+    """States are walked with `isinstance`, which takes several times as long for an abstract class's subclass."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class LargeDict(Mapping[str, Any], metaclass=_Concrete):
     """An immutable mapping: a base that versions share, and this version's edits."""
 
     __slots__ = ("base", "edits", "size")
@@ -84,7 +91,7 @@ class LargeDict(Mapping[str, Any]):
         return LargeDict(base, merged, size)
 
 
-class LargeList(Sequence[Any]):
+class LargeList(Sequence[Any], metaclass=_Concrete):
     """An immutable list: a base that versions share, and this version's edits."""
 
     __slots__ = ("base", "edits", "size")

@@ -21,35 +21,43 @@ from ..errors import InfrastructureError, ToolError, is_user_code
 _REFLECTION = frozenset({"eval", "exec", "globals", "locals", "vars", "sys", "gc", "inspect", "importlib", "builtins"})
 _KEEPING = frozenset({"IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR"})
 _METHODS = frozenset({"get", "setdefault", "append", "pop", "keys", "values", "items"})
+_COMPUTING = frozenset(
+    {"bisect", "builtins", "calendar", "collections", "copy", "datetime", "decimal", "difflib", "fractions", "heapq"}
+    | {"functools", "hashlib", "itertools", "json", "math", "operator", "re", "statistics", "string", "uuid"}
+)
 _MOST_HOPS = 4
 _MOST_HELPERS = 200
 _CONSTANTS: tuple[type, ...] = (str, int, float, type(None), re.Pattern, logging.Logger, *TYPED)
 
 
-def is_self_contained(value: Any, seen: set[Any] | None = None) -> bool:
+def is_self_contained(value: Any, seen: set[Any] | None = None, *, only_computing: bool = False) -> bool:
     """Whether a function reaches nothing but its arguments, constants, the standard library and functions like it.
 
     Such a tool keeps no part of the state between calls, and cannot write to the data that the environment was given.
+    With `only_computing`, it must use no files, processes, network or shared random source either.
     """
+    is_allowed = _is_for_computing if only_computing else _is_standard
     if isinstance(value, _CONSTANTS) or value is ToolError or value is InfrastructureError:
         return True
     if isinstance(value, tuple | frozenset):
-        return all(is_self_contained(item, seen) for item in value)
+        return all(is_self_contained(item, seen, only_computing=only_computing) for item in value)
     if isinstance(value, ModuleType):
-        return _is_standard(value.__name__)
+        return is_allowed(value.__name__)
     if inspect.isbuiltin(value):
-        return isinstance(value.__self__, ModuleType) and _is_standard(value.__self__.__name__)
+        return isinstance(value.__self__, ModuleType) and is_allowed(value.__self__.__name__)
     if isinstance(value, type):
-        return _is_standard(value.__module__)
+        return is_allowed(value.__module__)
     if type(value) is not FunctionType:
         return False
     seen = set() if seen is None else seen
-    if value in seen or (not value.__closure__ and _is_standard(value.__globals__.get("__name__", ""))):
+    if value in seen or (not value.__closure__ and is_allowed(value.__globals__.get("__name__", ""))):
         return True
     seen.add(value)
     codes = list(_codes(value.__code__))
     names = {name for code in codes for name in code.co_names}
     if names & _REFLECTION or any(name.startswith("__") for name in names) or value.__dict__:
+        return False
+    if only_computing and names & {"open", "input", "print"}:
         return False
     for step in (step for code in codes for step in dis.get_instructions(code)):
         if step.opname in _KEEPING or (step.opname == "STORE_DEREF" and step.argval in value.__code__.co_freevars):
@@ -60,7 +68,11 @@ def is_self_contained(value: Any, seen: set[Any] | None = None) -> bool:
         return False
     reached += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
     reached += [value.__globals__[name] for name in names if name in value.__globals__]
-    return all(is_self_contained(each, seen) for each in reached)
+    return all(is_self_contained(each, seen, only_computing=only_computing) for each in reached)
+
+
+def _is_for_computing(module: str) -> bool:
+    return module.lstrip("_").partition(".")[0] in _COMPUTING and _is_standard(module)
 
 
 def _is_standard(module: str) -> bool:

@@ -111,6 +111,21 @@ class SearchView(View):
         return (value for _, value in self.items())
 
 
+class ReadView(View):
+    """A view for tools that are known to change nothing. Its entries are the record's own, so nothing is copied."""
+
+    def _entry(self, key: Any) -> Any:
+        entry = self.node[key]
+        return entry if type(entry) is dict else restore(entry)
+
+    def items(self) -> Any:
+        entries = {**self.node.base, **self.node.edits}.items() if self.node.edits else self.node.base.items()
+        return ((key, each if type(each) is dict else restore(each)) for key, each in entries if each is not MISSING)
+
+    def values(self) -> Iterator[Any]:
+        return (value for _, value in self.items())
+
+
 def view_of(root: Any, whole: Container[Any] = (), kind: type[View] = View) -> Any:
     """A large state as a view. So are the large containers at its top, except under the keys in `whole`."""
 
@@ -133,6 +148,8 @@ def record_copy(value: Any, original: Any, path: Tokens = ()) -> Any:
         if value.real is not None:
             return record_copy(value.real, value.node, path)
         return _edited(value.node, value.opened.items(), path)
+    if kind is ReadView:
+        return value.node
     if original is MISSING:
         return freeze(value, path)
     if type(original) not in (LargeDict, LargeList) and _is_identical(value, original):

@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from .._util.json_text import encode
 from .._util.values import brief, first_difference, join_pointer, same
+from ..agents.limits import DEFAULT_LIMITS
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey, answer_keys, run_calls
-from ..grading.attempt import reference_call
+from ..grading.attempt import grade_recorded, grade_without_blocking, reference_call
 from ..published.tau2.rules import Communicated
 from ..suite.options import TaskOptions
-from ..suite.suite import Suite
+from ..suite.suite import Suite, suite_for
 from ..suite.task import Task
-from ..trace import ERRORED_ENDINGS, Call, Message, Recorded, Step, ToolInfo, Trace
+from ..trace import ERRORED_ENDINGS, Call, Grade, Message, Recorded, Step, ToolInfo, Trace
 from ..users import user_tools
 
 
@@ -39,6 +41,38 @@ class TaskFinder:
             else:
                 recorded.suite_task = same_prompt[0] if len(same_prompt) == 1 else None
         return recorded.suite_task
+
+
+class ImportGrader:
+    """Grades imported traces: by replay in the suite where that is possible, and otherwise by what they record."""
+
+    def __init__(
+        self, suite: Suite | None, tools: Mapping[str, ToolInfo], timeout: float | None = DEFAULT_LIMITS.tool_timeout
+    ) -> None:
+        self._suite, self._tools, self._timeout = suite, tools, timeout
+        self._finder: TaskFinder | None = None
+        self._latest: tuple[bytes, AnswerKey] | None = None  # a task's trials mostly follow one another
+
+    async def key(self, trace: Trace) -> AnswerKey | None:
+        """The trace's answer key, if it can be replayed."""
+        if self._suite is None or not (recorded := trace.recorded) or not can_replay(trace):
+            return None
+        name = encode([trace.task, recorded.suite_task, recorded.expected, recorded.must_say, recorded.rubric])
+        if self._latest is None or self._latest[0] != name:
+            self._latest = name, await key_for_import(self._suite, trace, self._tools, self._timeout)
+        return self._latest[1]
+
+    async def grade(self, trace: Trace) -> Grade:
+        if self._suite is not None and not can_replay(trace):
+            from .bfcl import has_own_answers  # slow to import
+
+            self._finder = self._finder or TaskFinder(self._suite)
+            if not has_own_answers(trace):
+                self._finder.match(trace)
+        if self._suite is None or (key := await self.key(trace)) is None:
+            return grade_recorded(trace, self._tools)
+        await replay_into(trace, suite_for(self._suite, key.task), key, self._timeout)
+        return await grade_without_blocking(trace, key)
 
 
 def _plain(text: str) -> str:

@@ -83,6 +83,12 @@ def words_in(value: Any) -> set[str]:
     return {word for each in scalars(value) for word in parts_of(each)[1::2]}
 
 
+@lru_cache(maxsize=256)
+def _distinctive_words(reply: str | None) -> frozenset[str]:
+    """Kept, since replays meet the same long replies again and again."""
+    return frozenset(filter(is_distinctive, words_in(reply)))
+
+
 def has_digit(word: str) -> bool:
     return any(map(str.isdigit, word))
 
@@ -195,7 +201,8 @@ def passes_on_ids(calls: Sequence[Call]) -> bool:
             return True
         leaves = [leaf for change in call.changes or () for leaf in leaves_of(change) if leaf.is_fresh]
         made |= words_in([leaf.value for leaf in leaves if leaf.looks_like_id])
-        made |= set(filter(is_distinctive, words_in([call.result, *(leaf.value for leaf in leaves)]))) - given
+        written = filter(is_distinctive, words_in([leaf.value for leaf in leaves]))
+        made |= _distinctive_words(call.result).union(written) - given
     return False
 
 
@@ -225,6 +232,8 @@ class Renaming:
 
         If earlier calls were `edited`, replies may differ in more than ids.
         """
+        if old.result == new.result and old.changes == new.changes:
+            return
         given = words_in(old.arguments)
         told = differing_words(old.result, new.result) if old.result != new.result else None
         in_reply = dict((told or {}).values())

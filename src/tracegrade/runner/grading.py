@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+from .._util.cores import map_on_cores
 from .._util.logs import current_attempt
 from .._util.secrets import remember, scrub
 from ..errors import InputError
@@ -15,13 +16,9 @@ from ..metrics.tally import tally
 from ..models.base import Model
 from ..store.run import Run, decode, read_info, read_judgements, read_labels
 from ..store.schema import RunInfo
-from ..store.writer import RunWriter, StagedStatements, Statement, count_traces, trace_batches
+from ..store.writer import RunWriter, StagedStatements, Statement, trace_batches
 from ..suite.suite import Suite
 from ..trace import Grade, Tally, Trace
-from .cores import map_on_cores, usable_cores
-
-MIN_ATTEMPTS_FOR_CORES = 2000  # attempts
-
 
 T = TypeVar("T")
 
@@ -106,23 +103,27 @@ async def grade_stored(
 
 
 async def grade_in_bulk(
-    staged: StagedStatements, grade_of: Callable[[Trace], Grade], writer: RunWriter, *, may_fork: bool
+    staged: StagedStatements,
+    grade_of: Callable[[Trace], Awaitable[Grade]],
+    writer: RunWriter,
+    *,
+    may_fork: bool,
+    changes_traces: bool = False,
 ) -> None:
-    """A quicker `grade_stored`, for a run with no judge and grades that need no I/O. It may use several cores."""
+    """A quicker `grade_stored`, for a run with no judge. It may use several cores."""
     run = Run(writer.path)
     reviewer = reviewer_of(run)
 
-    def statements_for(batch: list[str]) -> list[Statement]:
+    async def statements_for(batch: list[str]) -> list[Statement]:
         statements: list[Statement] = []
         for text in batch:
             trace = decode(run, text, Trace)
-            grade = grade_of(trace)
+            grade = await grade_of(trace)
+            statements += writer.trace(trace) if changes_traces else []
             reviewer.add_records(trace, grade)
             store_grade(writer, statements.extend, trace, grade)
         return statements
 
-    cores = usable_cores() if may_fork and count_traces(writer) >= MIN_ATTEMPTS_FOR_CORES else 1
-    with contextlib.closing(map_on_cores(statements_for, trace_batches(writer), cores)) as results:
-        for statements in results:
+    async with contextlib.aclosing(map_on_cores(statements_for, trace_batches(writer), may_fork=may_fork)) as results:
+        async for statements in results:
             staged.extend(statements)
-            await asyncio.sleep(0)

@@ -166,11 +166,6 @@ class StagedStatements:
             raise InputError(f"{self._run} cannot be written: {cause}. What it already held is kept.") from None
 
 
-def count_traces(writer: RunWriter) -> int:
-    with writer.file.explain_errors():
-        return int(writer.file.connection().execute("SELECT count(*) FROM traces").fetchone()[0])
-
-
 def trace_batches(writer: RunWriter) -> Iterator[list[str]]:
     """The traces as stored, task by task. Nothing may be committed until the last has been taken."""
     batch, size = [], 0

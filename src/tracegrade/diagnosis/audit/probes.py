@@ -1,10 +1,12 @@
 """Runs an audit: the order of the probes, and those that try the reference, an idle agent and lookups."""
 
+import asyncio
 import typing
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
+from ..._util.cores import map_on_cores
 from ..._util.values import shorten
 from ...environments.state import State
 from ...environments.tools import Tool
@@ -15,6 +17,7 @@ from ...store.run import Run
 from ...suite.suite import Suite, suite_for
 from ...suite.task import Task
 from ...trace import Call
+from ..replay import can_replay_on_cores
 from .arguments import ArgumentValues
 from .coverage import Coverage, measure_coverage
 from .exposure import visible_answers
@@ -89,16 +92,14 @@ async def audit_suite(
             continue
         runner = TaskRunner(own, key, key.grading.timeout)
         audits.append(_TaskAudit(runner, arguments if own is suite else ArgumentValues(own, key.start)))
-    # Every reference is repeated before any mutant runs, and once more after all have, for what they left behind.
-    for phase in (_TaskAudit.repeat, _TaskAudit.probe, _TaskAudit.repeat):
-        for each in audits:
-            await phase(each)
-    findings = [finding for each in audits for finding in each.findings()]
-    mutants = sum((each.mutants for each in audits), Counter[str]())
-    for each in audits:
+    reports = await _run_probes(audits, may_fork=can_replay_on_cores(suite))
+    findings = [finding for each in reports for finding in each.findings]
+    mutants = sum((each.mutants for each in reports), Counter[str]())
+    for audit, each in zip(audits, reports, strict=True):
+        audit.runner.seen = each.seen
         if each.skipped:
-            skipped[each.skipped].append(each.runner.task.id)
-    ran = {each.runner.task.id for each in audits if each.skipped not in (_UNTOUCHED, _NOT_REPLAYABLE)}
+            skipped[each.skipped].append(each.task)
+    ran = {each.task for each in reports if each.skipped not in (_UNTOUCHED, _NOT_REPLAYABLE)}
     not_run = [task for task in keys if task not in ran]
     return {
         "verdict": "faulty" if findings else "inconclusive" if not_run else "sound",
@@ -108,13 +109,39 @@ async def audit_suite(
         "findings": [
             each.document() for each in sorted(findings, key=lambda f: typing.get_args(FindingKind).index(f.kind))
         ],
-        "idle_floor": ratio(sum(each.silent_passes for each in audits), 0 if has_no_state else len(audits)),
-        "refusal_floor": ratio(sum(each.refusing_passes for each in audits), 0 if has_no_state else len(audits)),
+        "idle_floor": ratio(sum(each.silent_passes for each in reports), 0 if has_no_state else len(audits)),
+        "refusal_floor": ratio(sum(each.refusing_passes for each in reports), 0 if has_no_state else len(audits)),
         "mutation_score": ratio(mutants["killed"], mutants["killed"] + mutants["survived"] + mutants["crashed"]),
         "mutants": {name: mutants[name] for name in ("killed", "survived", "crashed", "equivalent")},
         "skipped": [{"reason": reason, "tasks": ids} for reason, ids in skipped.items()],
         "coverage": await measure_coverage([each.runner for each in audits], arguments, traffic),
     }
+
+
+class _TaskReport(NamedTuple):
+    """What the probes of one task found."""
+
+    task: str
+    findings: list[Finding]
+    mutants: Counter[str]
+    skipped: str | None
+    silent_passes: bool
+    refusing_passes: bool
+    seen: dict[object, Call]
+
+
+async def _run_probes(audits: "Sequence[_TaskAudit]", *, may_fork: bool) -> list[_TaskReport]:
+    async def run(group: Sequence[int]) -> list[_TaskReport]:
+        # Every reference is repeated before any mutant runs, and once more after all have, for what they left behind.
+        for phase in (_TaskAudit.repeat, _TaskAudit.probe, _TaskAudit.repeat):
+            for at in group:
+                await phase(audits[at])
+                await asyncio.sleep(0)  # or Ctrl-C might have no effect until the end
+        return [audits[at].report() for at in group]
+
+    # Tools that reach nothing outside the state leave nothing behind, so each task can be audited by itself.
+    groups: list[Sequence[int]] = [[at] for at in range(len(audits))] if may_fork else [range(len(audits))]
+    return [report async for reports in map_on_cores(run, groups, may_fork=may_fork) for report in reports]
 
 
 class _TaskAudit:
@@ -166,14 +193,15 @@ class _TaskAudit:
             self._found += [failure, reference_errors(self.runner)]
             self.skipped = _FAILING if failure else _READS_TRACE if is_undecided else self.skipped
 
-    def findings(self) -> list[Finding]:
+    def report(self) -> _TaskReport:
         unstable = self._unstable.finding if self._unstable else self._leak
         found = [each for each in (*self._found, *self._by_comparison, unstable) if each]
         reported = {case for each in found for case in each.cases}
         if cases := [f"{crash}, on {what}" for crash, what in self.runner.crashes.items() if crash not in reported]:
             advice = "Make it return False there: a crash errors the attempt, which then counts as no failure."
             found.append(Finding(self.runner.task.id, "check_crashes", "A check gives no answer", advice, cases))
-        return found
+        task, seen = self.runner.task.id, self.runner.seen
+        return _TaskReport(task, found, self.mutants, self.skipped, self.silent_passes, self.refusing_passes, seen)
 
 
 def reference_errors(runner: TaskRunner) -> Finding | None:

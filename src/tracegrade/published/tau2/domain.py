@@ -9,10 +9,8 @@ from ..._util.documents import within
 from ..._util.values import normalise_numbers, shorten
 from ...environments.base import BaseEnvironment
 from ...environments.memory import Environment
-from ...environments.state import State
 from ...environments.tools import Tool
-from ...environments.views import view_of
-from ...errors import InputError, ToolError
+from ...errors import InfrastructureError, InputError, ToolError
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check
 from ...suite.matchers import checked
@@ -49,6 +47,7 @@ def load_native(
         # One table serves imports and live runs, so that both are graded alike.
         info = TAU2_TOOLS[function.__name__]
         environment.tool(kind=info.kind, free_text=info.free_text, unordered=info.unordered)(function)
+        environment.trusted.append(function)
     splits, guidelines = read_splits(folder), user_guidelines(folder, with_tools=False)
     policy, tasks = text_of(folder / "policy.md"), []
     for place, record in read_tasks(path := required(folder, "tasks.json")):
@@ -57,7 +56,7 @@ def load_native(
             if any((record.initial_state or {}).values()):
                 raise InputError("it has an initial_state, which this suite cannot set up")
             reference = reference_of(record.evaluation_criteria.actions or [], environment.tools)
-            reference = _with_errors_marked(reference, environment.tools, environment.initial_state)
+            reference = _with_errors_marked(reference, environment)
             tasks.append(task_of(record, reference, splits, guidelines))
     with within(path):
         return suite_of(f"tau2-{domain}", environment, tasks, policy)
@@ -127,17 +126,16 @@ def reference_of(actions: Sequence[ExpectedAction], tools: Mapping[str, Tool]) -
     ]
 
 
-def _with_errors_marked(calls: Sequence[ReferenceCall], tools: Mapping[str, Tool], start: State) -> list[ReferenceCall]:
+def _with_errors_marked(calls: Sequence[ReferenceCall], environment: Environment) -> list[ReferenceCall]:
     """Run the reference calls and mark those that fail. Upstream ignores their errors, and does not list them."""
-    state = view_of(start.root)  # one copy serves all the calls, since tau's tools check before they write
-    marked = []
+    state, marked = environment.initial_state, []
     for number, call in enumerate(calls, 1):
-        tool = tools[call.tool]
+        tool = environment.tools[call.tool]
         try:
-            tool.function(state, **tool.bind(normalise_numbers(dict(call.arguments))))
+            _, state = environment.call_trusted(tool, tool.bind(normalise_numbers(dict(call.arguments))), state)
         except (ToolError, ValueError):
             call = call.expecting_error()
-        except (LookupError, ArithmeticError, TypeError) as error:  # the tools trust the records to agree
+        except (LookupError, ArithmeticError, TypeError, InfrastructureError) as error:  # the records do not agree
             cause = f"{type(error).__name__}: {shorten(str(error))}"
             raise InputError(f"action {number}, {call.tool}, cannot be run on this database ({cause})") from None
         marked.append(call)

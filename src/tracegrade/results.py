@@ -65,7 +65,9 @@ from .diagnosis.explain.quotes import Quote as Quote
 from .diagnosis.explain.records import FieldValues as FieldValues
 from .diagnosis.explain.records import RecordComparison as RecordComparison
 from .diagnosis.explain.records import RecordName as RecordName
-from .diagnosis.explain.root import Root as Root
+from .diagnosis.explain.root.finding import PartyShare as PartyShare
+from .diagnosis.explain.root.finding import Root as Root
+from .diagnosis.explain.root.judging import RootJudge as RootJudge
 from .diagnosis.fork import ForkAttemptCounts as ForkAttemptCounts
 from .diagnosis.fork import ForkTrial as ForkTrial
 from .diagnosis.prompts import PromptChange as PromptChange

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
-from .._util.secrets import scrubbed
+from .._util.secrets import remember, scrubbed
 from .._util.threads import run_blocking
 from ..diagnosis.calibration import calibration_status
 from ..diagnosis.explain.attempt import AttemptExplanation, explain_attempt, explain_by_verdicts
@@ -18,11 +18,15 @@ from ..diagnosis.explain.overview import (
     trial_divergence,
 )
 from ..diagnosis.explain.repair import DEFAULT_BUDGET
+from ..diagnosis.explain.root.finding import PartyShare, share_by_party
+from ..diagnosis.explain.root.judging import RootJudge, judge_roots
 from ..errors import InputError
 from ..formats.replaying import can_replay, key_for_import
 from ..grading.answer_key import AnswerKey
+from ..grading.judge.model import Judge
 from ..metrics.outcomes import SuccessRate, outcomes_by_task, success_rate
 from ..metrics.tally import tally
+from ..models.base import Model
 from ..runner.baseline import baseline_for
 from ..runner.grading import reviewer_of
 from ..runner.restoring import Restorer
@@ -35,11 +39,14 @@ from ..trace import Attempt, Call, Tally
 from .grade import keys_for_run, tool_timeout
 from .import_ import grade_imported
 
+_Found = tuple[list[AttemptExplanation], list[FlakyTask], Iterable[Tally]]
+
 
 class ExplainResult(TypedDict):
     """What `explain` returns, and `explain --json` prints.
 
     `attempts` explains each failed attempt, and `queue` groups them by kind of mistake, the most frequent first.
+    `by_party` is the share of them whose root is each party's.
     """
 
     run: str
@@ -49,6 +56,8 @@ class ExplainResult(TypedDict):
     provisional: bool
     attempts: list[AttemptExplanation]
     queue: list[CauseGroup]
+    by_party: list[PartyShare]
+    judge: RootJudge | None
     flaky: list[FlakyTask]
     by_length: list[LengthGroup]
 
@@ -62,8 +71,9 @@ def explain(
     data: StrPath | None = None,
     budget: int = DEFAULT_BUDGET,
     baseline: Run | StrPath | None = None,
+    judge: Model | str | None = None,
 ) -> ExplainResult:
-    """Show by replay where each failed attempt broke: the document that `explain --json` prints. No model is called.
+    """Show by replay where each failed attempt broke: the document that `explain --json` prints.
 
     Args:
         task: only this task; with `trial`, only that attempt.
@@ -72,6 +82,7 @@ def explain(
         budget: the most replays that the search may spend on one attempt.
         baseline: an earlier run, or a folder of runs. Where a task passed in it, the explanation shows what has
             changed in the prompt and tools of the agent that erred.
+        judge: chooses each `root` among the candidates that replay leaves. Without it, no model is called.
     """
     if not (isinstance(budget, int) and budget >= 1):
         raise InputError(f"the budget must be a whole number of 1 or more, not {budget!r}")
@@ -84,16 +95,22 @@ def explain(
             opened.attempt(task, trial)
     earlier = None if baseline is None else Baseline(baseline_for(opened, baseline, common_tasks=True), opened)
     info = read_info(opened)
+    chooser = None if judge is None else Judge(judge)
     if info.imported and not info.replayed and suite is None:
-        result = _explain_import(opened, task, trial)
+        tasks, found = {}, _explain_import(opened, task, trial)
     else:
-        result = run_blocking(_explain(opened, suite_of(opened, suite, data), task, trial, budget))
+        loaded = suite_of(opened, suite, data)
+        tasks = {each.id: each for each in loaded.tasks}
+        found = run_blocking(_explain(opened, loaded, task, trial, budget))
+    remember(chooser.client.secrets if chooser else ())
+    judged = chooser and run_blocking(judge_roots(chooser, found[0], opened.attempt, tasks))
+    result = _result(opened, *found, judged)
     if earlier:
         earlier.add_changes(result["attempts"])
     return scrubbed(result)
 
 
-def _explain_import(run: Run, only: str | None, trial: int | None) -> ExplainResult:
+def _explain_import(run: Run, only: str | None, trial: int | None) -> _Found:
     explanations: list[AttemptExplanation] = []
     flaky: list[FlakyTask] = []
     for task in run.task_ids if only is None else [only]:
@@ -102,10 +119,10 @@ def _explain_import(run: Run, only: str | None, trial: int | None) -> ExplainRes
         explanations += filter(
             None, (explain_by_verdicts(each) for each in attempts if trial in (None, each.trace.trial))
         )
-    return _result(run, explanations, flaky, read_tallies(run))
+    return explanations, flaky, read_tallies(run)
 
 
-async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, budget: int) -> ExplainResult:
+async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, budget: int) -> _Found:
     info, records = read_info(run), read_tasks(run)
     restorer = Restorer(run, suite)
     keys = {} if info.imported else await _unchanged_keys(run, info, suite, restorer)
@@ -132,11 +149,15 @@ async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, 
             if attempt.status == "failed" and trial in (None, attempt.trace.trial):
                 key = keys.get(task) or await _key_of_import(suite, attempt, info)
                 explanations.append(await explain_attempt(suite, key, attempt, _passing_writes(attempts), budget))
-    return _result(run, explanations, flaky, tallies.values())
+    return explanations, flaky, tallies.values()
 
 
 def _result(
-    run: Run, explanations: list[AttemptExplanation], flaky: list[FlakyTask], tallies: Iterable[Tally]
+    run: Run,
+    explanations: list[AttemptExplanation],
+    flaky: list[FlakyTask],
+    tallies: Iterable[Tally],
+    judge: RootJudge | None,
 ) -> ExplainResult:
     info, records = read_info(run), read_tasks(run)
     outcomes = outcomes_by_task(run.task_ids, info.trials, tallies)
@@ -150,6 +171,8 @@ def _result(
         "provisional": bool((judge := calibration_status(run)) and judge["provisional"]),
         "attempts": explanations,
         "queue": debugging_queue(explanations, outcomes),
+        "by_party": share_by_party(each["root"] for each in explanations),
+        "judge": judge,
         "flaky": flaky,
         "by_length": list(success_by_length(lengths, outcomes)),
     }

@@ -19,6 +19,17 @@ def explain(
         Path | None,
         Option(metavar="RUN|DIR", help="Where a task passed in this run, show how the prompt and tools have changed."),
     ] = None,
+    judge: Annotated[
+        str | None,
+        Option(metavar="PREFIX/NAME", help="A model that chooses where each failure began, and whose it was."),
+    ] = None,
+    judge_base_url: Annotated[str | None, Option(metavar="URL", help="The judge's server.")] = None,
+    judge_api_key_env: Annotated[
+        str | None, Option(metavar="NAME", help="The variable that holds the judge's API key.")
+    ] = None,
+    judge_price: Annotated[
+        str | None, Option(metavar="input=X,output=Y", help="The judge's prices, in dollars per million tokens.")
+    ] = None,
     suite: options.SuiteOfRun = None,
     data: options.Data = None,
     unconfined: options.Unconfined = False,
@@ -29,8 +40,11 @@ def explain(
     from ..report.diagnosis import explanation_blocks
     from ..report.terminal import make_console, print_blocks
 
+    model = options.judge_arguments(options.JudgeOptions(judge, judge_base_url, judge_api_key_env, judge_price)).get(
+        "judge"
+    )
     with stdout_to_stderr():
-        document = api.explain(run, task, trial, suite=suite, data=data, budget=budget, baseline=baseline)
+        document = api.explain(run, task, trial, suite=suite, data=data, budget=budget, baseline=baseline, judge=model)
     if as_json:
         print_json(document)
     else:

@@ -26,6 +26,9 @@ def explanation_blocks(document: Json, *, everything: bool) -> list[Block]:
     blocks: list[Block] = [Heading(f"{document['suite']}: {document['agent']}", detail)]
     if len(attempts) > 1:
         blocks.append(_queue(document["queue"], rate, everything))
+        blocks.append(_by_party(document["by_party"]))
+    if judge := document["judge"]:
+        blocks.append(_judge(judge))
     for group in document["queue"]:
         members = [each for each in attempts if each["cause"] == group["cause"]]
         shown = members if everything else _examples(group, members)
@@ -66,7 +69,28 @@ def explained(attempt: Json) -> str:
         facts.append(f"broke at step {attempt['broke_at']}")
     if attempt["point_of_no_return"] is not None:
         facts.append(f"no return after step {attempt['point_of_no_return']}")
-    return f"{', '.join(facts)}.\n{attempt['explanation']}"
+    lines = [f"{', '.join(facts)}.", attempt["explanation"]]
+    root = attempt["root"]
+    # The agent's own mistake at the step that broke needs no more words.
+    if root and (root["party"] != "agent" or root["message"] != attempt["broke_at_message"] or "source" in root):
+        step, says = f" (step {root['step']})" * bool(root["step"]), ", says the judge" * ("source" in root)
+        lines.append(
+            f"It began with the {root['party']}, at message {root['message']}{step}{says}. {attempt['root_reason']}"
+        )
+    return "\n".join(lines)
+
+
+def _by_party(parties: list[Json]) -> Table:
+    rows = [[f"the {each['party']}", fraction(each["share"]), percent(each["share"]["value"])] for each in parties]
+    footer = "This changes no attempt's status." * any(each["party"] != "agent" for each in parties)
+    return Table("Whose fault it was", ["Party", "Attempts", "Share"], rows, {1, 2}, footer)
+
+
+def _judge(judge: Json) -> Notes:
+    notes = [f"{judge['model']} chose the root of {count(judge['answered'], 'attempt')}. Cost: {money(judge['cost'])}."]
+    if judge["unanswered"]:
+        notes.append(f"It gave no answer for {judge['unanswered']:,}, where the rules' root stands: {judge['error']}")
+    return Notes("The judge", notes, warn=bool(judge["unanswered"]))
 
 
 def _queue(queue: list[Json], rate: float | None, everything: bool) -> Table:

@@ -11,6 +11,7 @@ from ...grading.alignment import aligned
 from ...grading.answer_key import AnswerKey
 from ...grading.matching import NO_INFO
 from ...suite.suite import Suite, suite_for
+from ...suite.task import Task
 from ...trace import Attempt, Call, CheckResult, Status, Step
 from ..prompts import PromptChange
 from ..replay import ToolCall, calls_to_replay, first_divergence, what_varies
@@ -21,7 +22,7 @@ from .origin import ValueOrigin, differing_values, first_appearance, origin_json
 from .records import Records
 from .repair import find_repair
 from .replayer import Replayer
-from .root import Root, root_at
+from .root.finding import Repair, Root, as_root, find_root
 from .sentences import evidence, remedy, sentence, what_happened, where_due
 from .verdicts import mistakes_in_steps
 
@@ -61,7 +62,7 @@ class AttemptExplanation(TypedDict):
     `prompt_changes` is None unless the task passed in a baseline. `broke_at` is the step at which it
     went wrong. After `point_of_no_return`, the rest of the reference no longer reaches the goal. `edits` is a repair
     that passed on replay, and `exhaustive` says whether every smaller candidate was ruled out. `root` is the
-    message at which the trouble began, which may be before `broke_at`, and whose fault it was.
+    message at which the trouble began, which may be before `broke_at`, and whose fault it was; `root_reason` says why.
     """
 
     cause: MistakeKind
@@ -81,6 +82,7 @@ class AttemptExplanation(TypedDict):
     replays: int
     origin: ValueOrigin | None
     root: Root | None
+    root_reason: str | None
 
 
 def _explanation(
@@ -105,6 +107,7 @@ def _explanation(
         "replays": 0,
         "origin": None,
         "root": None,
+        "root_reason": None,
     }
 
 
@@ -126,7 +129,7 @@ async def explain_attempt(
         result = _unexplained(attempt, "not safe to replay", "The environment is not declared safe to replay")
     else:
         result = await _by_replay(suite, key, attempt, passing_writes, budget, words)
-    return _completed(attempt, result)
+    return _completed(attempt, result, key and key.task)
 
 
 def explain_by_verdicts(attempt: Attempt) -> AttemptExplanation | None:
@@ -137,21 +140,33 @@ def explain_by_verdicts(attempt: Attempt) -> AttemptExplanation | None:
     return _completed(attempt, result) if attempt.status == "failed" or result["broke_at"] else None
 
 
-def _completed(attempt: Attempt, result: AttemptExplanation) -> AttemptExplanation:
+def _completed(attempt: Attempt, result: AttemptExplanation, task: Task | None = None) -> AttemptExplanation:
     at = (
         each.message for each in transcript(attempt.trace) if each.source == "agent" and each.step == result["broke_at"]
     )
     result["broke_at_message"] = next(at, None)
-    result["root"] = root_at(attempt.trace, result["broke_at"], result["mistakes"][0]["kind"])
+    if result["root"] is None:
+        _set_root(attempt, result, task)
     set_causes(result)
     return result
+
+
+def _set_root(attempt: Attempt, result: AttemptExplanation, task: Task | None, repair: Repair | None = None) -> None:
+    """Fill in the root, and put the mistake that began there first."""
+    if began := find_root(attempt, result["mistakes"], task, repair):
+        result["root"], result["root_reason"] = as_root(began.finding, began.kind), began.finding.reason
+        alike = (
+            each for each in result["mistakes"] if each["kind"] == began.kind and began.tool in (None, each["tool"])
+        )
+        first = next(alike, None)
+        result["mistakes"].sort(key=lambda each: each is not first)
 
 
 def set_causes(result: AttemptExplanation) -> None:
     """Fill in the causes from the mistakes. The first is the user's or the task's where the root says so."""
     causes = [each["kind"] for each in result["mistakes"]]
-    if result["root"]:
-        causes[0] = _PARTIES.get(result["root"]["party"], causes[0])
+    if (root := result["root"]) and root["party"] in _PARTIES:
+        causes[0] = root["kind"] = _PARTIES[root["party"]]
     result["causes"] = list(dict.fromkeys(causes))
     result["cause"] = causes[0]
 
@@ -245,6 +260,9 @@ async def _by_replay(
         ]
     else:
         sentences = _describe(case, edits, result, words)
+    _set_root(
+        attempt, result, key.task, Repair(case, edits, [tool.schema for tool in suite.environment.tools.values()])
+    )
     if trace.divergences:
         sentences.append(f"Note: the file's environment differs from this one, at {trace.divergences[0]}.")
     result["explanation"] = " ".join(sentences)

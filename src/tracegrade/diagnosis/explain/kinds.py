@@ -40,7 +40,8 @@ def kind_of_edit(case: FailedAttempt, edit: Edit) -> MistakeKind:
     if edit.call is None:
         return "unrequested action"
     if edit.kind == "replace":
-        return "unrequested action" if made.changes or made.error else "stopped early"
+        has_acted = made.changes or (made.error and case.items[edit.position].may_write)
+        return "unrequested action" if has_acted else "stopped early"
     return kind_of_arguments(made, edit.call)
 
 

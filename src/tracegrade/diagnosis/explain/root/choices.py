@@ -54,7 +54,9 @@ class _Choice:
         self.other_needs = [call for call in reference if not same(call.arguments, needed.arguments)]
         self._is_subject = same(self.wrong.value, next(scalars(made.arguments), None))  # what the call acts on
         # A value that served an earlier call was not chosen for this one until afterwards.
-        earlier = [reply for reply, call in talk.replies() if (reply.step or 0) < step and self._served_another_end(call)]
+        earlier = [
+            reply for reply, call in talk.replies() if (reply.step or 0) < step and self._served_another_end(call)
+        ]
         start = max((reply.message or 0 for reply in earlier), default=0)
         self.before = [each for each in talk.before(step) if (each.message or 0) > start]
 
@@ -85,7 +87,9 @@ class _Choice:
             return self._chosen_by_user(at)
         if self._is_open(by_agent=True):
             return Finding(at or self.talk.at_step(self.step), "task", self._both_fit())
-        return at and Finding(at, "agent", f"The agent first proposed {self.wrong} here, where {self.right} was needed.")
+        return at and Finding(
+            at, "agent", f"The agent first proposed {self.wrong} here, where {self.right} was needed."
+        )
 
     def _first_choice(self) -> TranscriptMessage | None:
         """The first message to choose the wrong value, since the needed one was last in view."""
@@ -123,7 +127,9 @@ class _Choice:
     def _led_to_the_call(self, index: int, terms: list[Any]) -> bool:
         """Whether the call follows the user's answer, or the value came up again. If not, it was said in passing."""
         later = self.before[index + 1 :]
-        return sum(each.source == "user" for each in later) <= 1 or any(mentions_any(each.text, terms) for each in later)
+        return sum(each.source == "user" for each in later) <= 1 or any(
+            mentions_any(each.text, terms) for each in later
+        )
 
     def _chosen_by_user(self, at: TranscriptMessage) -> Finding | None:
         if not self.talk.instructions or self._is_instructed():
@@ -152,7 +158,9 @@ class _Choice:
             return False
         if not (wrong and right):
             is_words = all(isinstance(each, str) and not re.search(r"\d", each) for each in terms)
-            return is_words and not (by_agent or wrong or right or mentions_any(talk.request, words_in(self.place.name)))
+            return is_words and not (
+                by_agent or wrong or right or mentions_any(talk.request, words_in(self.place.name))
+            )
         fields = {name: value for name, value in right.fields.items() if not names_a_record(name)}
         differing = {name: value for name, value in fields.items() if not same(value, wrong.fields.get(name))}
         field_words = [word for name in differing for word in words_in(name.rpartition(".")[2])]
@@ -167,10 +175,14 @@ class _Choice:
         """The agent has more to go by: a record's status, whose it is, what it replaces, the policy and the user."""
         talk, wrong, right = self.talk, self.wrong.record, self.right.record
         assert wrong and right
-        if any(isinstance(value, bool) or {"status", "state"} & set(words_of(name)) for name, value in differing.items()):
+        if any(
+            isinstance(value, bool) or {"status", "state"} & set(words_of(name)) for name, value in differing.items()
+        ):
             return True
         in_use = [*self._inherited, *(value for call in talk.trace.calls for value in scalars(call.arguments))]
-        own = (value for value in right.fields.values() if value != self.right.value and value not in wrong.fields.values())
+        own = (
+            value for value in right.fields.values() if value != self.right.value and value not in wrong.fields.values()
+        )
         said = " ".join([talk.policy, *(each.text for each in talk.spoken if each.source == "user")])
         return any(value in in_use for value in own) or self._alluded_to(said, [*self.right.terms, *field_words])
 
@@ -180,7 +192,11 @@ class _Choice:
     def _added(self) -> Finding | None:
         naming = [each for each in self.before if mentions_any(each.text, self.wrong.terms)]
         if asked := next((each for each in naming if each.source == "user"), None):
-            if self.talk.instructions and not self._alluded_to(self.talk.request, self.wrong.terms) and not self._is_echo(asked):
+            if (
+                self.talk.instructions
+                and not self._alluded_to(self.talk.request, self.wrong.terms)
+                and not self._is_echo(asked)
+            ):
                 return Finding(asked, "user", f"The user asked for {self.wrong}, which is not in its instructions.")
             if not self._is_echo(asked):
                 return None
@@ -208,18 +224,20 @@ class _Choice:
             return None  # the words do not tell it from one that the call has
         last_named = max((at for at, each in enumerate(self.before) if mentions_any(each.text, terms)), default=-1)
         read_at = (self.right.record and self.right.record.step) or 0
-        is_listed = (each for each in self.before[last_named + 1 :] if all(mentions_any(each.text, own) for own in kept))
+        is_listed = (
+            each for each in self.before[last_named + 1 :] if all(mentions_any(each.text, own) for own in kept)
+        )
         lists = [each for each in is_listed if each.step is None or each.step > read_at]
         by_user = [each for each in lists if each.source == "user"]
         is_unsaid = not any(mentions_any(each.text, terms) for each in talk.spoken if each.source == "user")
         is_wanted = self._alluded_to(talk.request, terms) or (last_named >= 0 and _EVERYTHING.search(talk.request))
         verbs = verbs_of(self.made.tool)
         requests = (part for each in by_user for part in sentences(each.text) if mentions_any(part, verbs))
-        if talk.instructions and by_user and is_unsaid and is_wanted and not any(map(_EVERYTHING.search, requests)):
-            if lists[0].source == "user":
-                # Until the agent repeats the list or acts on it, the user may still add to it.
-                at = next((one for one, following in pairwise(lists) if following.source == "agent"), lists[-1])
-                return Finding(at, "user", f"The user left out {self.right}, which its instructions call for.")
+        is_by_user = by_user[:1] == lists[:1] != [] and not any(map(_EVERYTHING.search, requests))
+        if talk.instructions and is_by_user and is_unsaid and is_wanted:
+            # Until the agent repeats the list or acts on it, the user may still add to it.
+            at = next((one for one, following in pairwise(lists) if following.source == "agent"), lists[-1])
+            return Finding(at, "user", f"The user left out {self.right}, which its instructions call for.")
         at_agent = next((each for each in lists if each.source == "agent" and (last_named >= 0 or not is_unsaid)), None)
         return at_agent and Finding(at_agent, "agent", f"The agent first left out {self.right} here.")
 
@@ -261,7 +279,9 @@ def unrequested(talk: Dialogue, made: Call, step: int, reference: Sequence[Call]
         was_offered = any(mentions_any(one.text, verbs) and mentions_any(one.text, own) for one in previous)
         if was_offered:
             break
-        if mentions_any(each.text, own) and not (is_in_request and _alludes_to(talk.request, [*own, *contents], made.tool)):
+        if mentions_any(each.text, own) and not (
+            is_in_request and _alludes_to(talk.request, [*own, *contents], made.tool)
+        ):
             return Finding(each, "user", f"The user asked for {made.tool} here, which is not in its instructions.")
     return at_call
 

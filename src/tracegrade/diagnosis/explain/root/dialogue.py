@@ -19,8 +19,8 @@ Party = Literal["agent", "user", "task", "environment"]
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 _REFUSAL = re.compile(
-    r"\b(?:can|could|do|does|wo|is|am|are|was)(?:n?['\u2019]t| ?not)\b|\b(?:unable|unfortunately|ineligible|can only|only allows?)\b"
-    r"|\bnot (?:able|allowed|eligible|possible|permitted)\b"
+    r"\b(?:can|could|do|does|wo|is|am|are|was)(?:n?['\u2019]t| ?not)\b"
+    r"|\b(?:unable|unfortunately|ineligible|can only|only allows?)\b|\bnot (?:able|allowed|eligible|possible|permitted)\b"
 )
 _NO_REFUSAL = re.compile(r"hesitate|\bif you\b|\bor not\b|\bonce\b|\bafter (this|that)\b|\?")
 _SYNONYMS = (
@@ -71,7 +71,9 @@ def _mentions(text: str, term: Any) -> bool:
         return is_said(term, text)
     if not isinstance(term, Count):
         return is_mentioned(text, term)
-    number = rf"(?<![\w.$-])(?:{term.number}{'|no|zero' * (term.number == 0)}{'|one' * (term.number == 1)})(?![\w-]|\.\d)"
+    number = (
+        rf"(?<![\w.$-])(?:{term.number}{'|no|zero' * (term.number == 0)}{'|one' * (term.number == 1)})(?![\w-]|\.\d)"
+    )
     noun = rf"\b(?:{'|'.join(term.words)})\w*"
     return bool(term.words) and bool(re.search(rf"{number}(?: \w+){{0,2}} {noun}|{noun}[*: ]+{number}", text))
 
@@ -143,7 +145,9 @@ class Dialogue:
     @cached_property
     def handed_over_at(self) -> int | None:
         """The step that passed the user to a person, which ends a conversation whatever is left to ask."""
-        return next((reply.step for reply, call in self.replies() if re.search("human|escalat", call.tool.lower())), None)
+        return next(
+            (reply.step for reply, call in self.replies() if re.search("human|escalat", call.tool.lower())), None
+        )
 
     def at_step(self, step: int | None) -> TranscriptMessage:
         """The agent's message at a step, or else the last message."""
@@ -167,7 +171,9 @@ class Dialogue:
     def sides(self, place: Difference) -> tuple[Side, Side]:
         """The chosen value and the needed one."""
         chosen, needed = (self.record(place.name, value) for value in (place.chosen, place.needed))
-        return self._side(place.name, place.chosen, chosen, needed), self._side(place.name, place.needed, needed, chosen)
+        return self._side(place.name, place.chosen, chosen, needed), self._side(
+            place.name, place.needed, needed, chosen
+        )
 
     def _side(self, name: str, value: Any, record: Record | None, other: Record | None) -> Side:
         if value is MISSING or isinstance(value, list | dict):
@@ -199,16 +205,21 @@ class Dialogue:
 
     def fault_before(self, call: Call, step: int | None = None) -> TranscriptMessage | None:
         """The first reply in which a try at this call met an injected fault, a crash or a time-out."""
+        own = [value for value in scalars(call.arguments) if " " not in str(value)]  # no two tries word prose alike
         for reply, tried in self.replies():
-            is_fault = tried.injected or tried.error in ("exception", "timeout")
-            if is_fault and tried.tool == call.tool and (step is None or (reply.step or 0) < step):
-                if all(any(same(own, each) for each in scalars(tried.arguments)) for own in self._key_values(call)):
-                    return reply
+            is_earlier = tried.tool == call.tool and (step is None or (reply.step or 0) < step)
+            if is_earlier and is_fault(tried) and all(passes(tried, value) for value in own):
+                return reply
         return None
 
-    def _key_values(self, call: Call) -> Iterator[Any]:
-        """Its values apart from prose, which no two tries word alike."""
-        return (value for value in scalars(call.arguments) if not (isinstance(value, str) and " " in value))
+
+def is_fault(call: Call) -> bool:
+    """Whether the call failed through no doing of the agent's."""
+    return bool(call.injected) or call.error in ("exception", "timeout")
+
+
+def passes(call: Call, value: Any) -> bool:
+    return any(same(value, each) for each in scalars(call.arguments))
 
 
 def _members(value: Any) -> set[Any]:

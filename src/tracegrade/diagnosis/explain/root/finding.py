@@ -12,13 +12,13 @@ from ....suite.task import Task
 from ....trace import Attempt, Call, CheckResult
 from ..case import Edit, FailedAttempt, begins_at
 from ..departures import Departure, instructions_of
-from ..kinds import MistakeKind, kind_of_arguments, kind_of_edit
+from ..kinds import MistakeKind, kind_of_edit
 from ..mistakes import Mistake
 from ..origin import field_holding, first_appearance, wrong_reply_at
 from ..quotes import Word, words_in
 from ..records import Records, differences
 from .choices import unrequested, wrong_values
-from .dialogue import Dialogue, Finding, Party, fault_finding, mentions_any, sentences
+from .dialogue import Dialogue, Finding, Party, fault_finding, is_fault, mentions_any, sentences
 from .omissions import made_impossible, never_made
 
 _ASKS = re.compile(r"\b(to know|tell me|how (many|much)|what|which|total)\b")
@@ -53,6 +53,14 @@ class Repair(NamedTuple):
     schemas: Sequence[dict[str, Any]] = ()
 
 
+class Beginning(NamedTuple):
+    """Where a mistake of this kind, with this tool, began."""
+
+    finding: Finding
+    kind: MistakeKind
+    tool: str | None = None
+
+
 def share_by_party(roots: Iterable[Root | None]) -> list[PartyShare]:
     """The largest share first."""
     counts = Counter(root["party"] for root in roots if root)
@@ -65,54 +73,60 @@ def as_root(finding: Finding, kind: MistakeKind) -> Root:
 
 def find_root(
     attempt: Attempt, mistakes: Sequence[Mistake], task: Task | None = None, repair: Repair | None = None
-) -> tuple[Root, str] | tuple[None, None]:
-    """The root, with the kind of the mistake that began there, and a sentence on it. None for an empty trace."""
+) -> Beginning | None:
+    """The earliest of the messages at which the mistakes began. None for an empty trace."""
     trace = attempt.trace
     if not trace.events:
-        return None, None
+        return None
     talk = Dialogue(Records(trace, repair.case.key.start if repair else None), instructions_of(trace, task))
-    found: list[tuple[Finding, MistakeKind]] = []
-    if repair and attempt.grade.state_passed is not None:
-        found += _of_calls(talk, repair)
-    first = mistakes[0]
+    found = list(_of_calls(talk, repair)) if repair else []
     if any(each["kind"] == "wrong statement" for each in mistakes):
-        checks = (check for check in attempt.grade.checks if not check.passed and check.kind == "said")
-        due = [value for check in attempt.grade.checks if check.kind == "said" for value in scalars(check.expected)]
-        said = [_of_words(talk, check, due, is_alone=not found) for check in checks]
-        found += [(finding, "wrong statement") for finding in said if finding]
-    if first["kind"] == "crash or limit":  # what it had yet to do is no mistake of its own
-        found = [each for each in found if each[1] != "stopped early" or each[0].party == "environment"]
-    if first["kind"] == "crash or limit" or not found:
-        found.append((_at_its_step(talk, attempt, first), first["kind"]))
-    earliest, kind = min(found, key=lambda each: (each[0].at.message or 0, each[0].party != "agent"))
-    misled = (_misled(talk, each) for each in talk.departures if each.message < (earliest.at.message or 0))
-    finding = next(filter(None, misled), earliest)
-    return as_root(finding, kind), finding.reason
+        checks = [check for check in attempt.grade.checks if check.kind == "said"]
+        due = [value for check in checks for value in scalars(check.expected)]
+        said = [_of_words(talk, check, due, is_alone=not found) for check in checks if not check.passed]
+        found += [Beginning(finding, "wrong statement") for finding in said if finding]
+    first = mistakes[0]
+    if was_cut_short := first["kind"] == "crash or limit":  # what it had yet to do is no mistake of its own
+        found = [each for each in found if each.kind != "stopped early" or each.finding.party == "environment"]
+    if was_cut_short or not found:
+        found.append(Beginning(_at_its_step(talk, attempt, first), first["kind"], first["tool"]))
+    earliest = min(found, key=lambda each: (each.finding.at.message or 0, each.finding.party != "agent"))
+    misled = (_misled(talk, each) for each in talk.departures if each.message < (earliest.finding.at.message or 0))
+    return earliest._replace(finding=next(filter(None, misled), earliest.finding))
 
 
-def _of_calls(talk: Dialogue, repair: Repair) -> Iterator[tuple[Finding, MistakeKind]]:
+def _of_calls(talk: Dialogue, repair: Repair) -> Iterator[Beginning]:
     case = repair.case
     reference = [call for call in case.reference if case.is_write(call)] or list(case.passing_writes)
     for call in reference if talk.trace.divergences else ():  # where the file's environment refused what ours allows
         tries = [each for _, each in talk.replies() if each.tool == call.tool and same(each.arguments, call.arguments)]
         if tries and all(each.error for each in tries) and (finding := made_impossible(talk, call, reference)):
-            yield finding, "wrong order of actions"
+            yield Beginning(finding, "wrong order of actions", call.tool)
     for edit in _likely_edits(case) if repair.edits is None else repair.edits:
         made = None if edit.position is None else case.items[edit.position].call
-        kind, needed, step = kind_of_edit(case, edit), edit.call, begins_at(case, edit)
-        if kind == "wrong order of actions":
-            reason = f"The agent called {made.tool} out of order." if made else "The agent skipped a call that a rule asks for."
-            yield Finding(talk.at_step(step), "agent", reason), kind
-        elif made and needed and made.tool == needed.tool:
-            finding = wrong_values(talk, made, needed, step, reference)
-            yield _given_by_user(talk, made, needed, finding) or _unknowable(talk, repair, made, needed, finding) or finding, kind
-        else:
-            if made and kind == "unrequested action":
-                yield unrequested(talk, made, step, reference), kind
-            if needed:
-                left_at = step if kind == "unrequested action" else case.gave_up_at(needed)
-                finding = never_made(talk, needed, left_at, reference)
-                yield _unknowable(talk, repair, None, needed, finding) or finding, kind
+        kind = kind_of_edit(case, edit)
+        tool = edit.call if kind == "stopped early" else made or edit.call
+        for finding in _of_edit(talk, repair, edit, made, reference):
+            yield Beginning(finding, kind, tool and tool.tool)
+
+
+def _of_edit(
+    talk: Dialogue, repair: Repair, edit: Edit, made: Call | None, reference: Sequence[Call]
+) -> Iterator[Finding]:
+    case, needed, step = repair.case, edit.call, begins_at(repair.case, edit)
+    if kind_of_edit(case, edit) == "wrong order of actions":
+        what = f"called {made.tool} out of order" if made else "skipped a call that a rule asks for"
+        yield Finding(talk.at_step(step), "agent", f"The agent {what}.")
+    elif made and needed and made.tool == needed.tool:
+        finding = wrong_values(talk, made, needed, step, reference)
+        yield _given_by_user(talk, made, needed, finding) or _unknowable(talk, repair, made, needed, finding) or finding
+    else:
+        is_wrong = made is not None and kind_of_edit(case, edit) == "unrequested action"
+        if made and is_wrong:
+            yield unrequested(talk, made, step, reference)
+        if needed:
+            finding = never_made(talk, needed, step if is_wrong else case.gave_up_at(needed), reference)
+            yield _unknowable(talk, repair, None, needed, finding) or finding
 
 
 def _likely_edits(case: FailedAttempt) -> Iterator[Edit]:
@@ -124,7 +138,12 @@ def _likely_edits(case: FailedAttempt) -> Iterator[Edit]:
         if item.call.changes and item.call.actor == "agent" and position not in case.matched:
             alike = [at for at, call in missing.items() if call.tool == item.call.tool]
             at = min(alike, key=lambda at: len(differences(item.call, missing[at])), default=None)
-            yield Edit("drop" if at is None else "change_arguments", item.step, position, missing.pop(at or 0) if alike else None)
+            yield Edit(
+                "drop" if at is None else "change_arguments",
+                item.step,
+                position,
+                missing.pop(at or 0) if alike else None,
+            )
     yield from (Edit("insert", 0, call=call, source=at) for at, call in missing.items())
 
 
@@ -179,14 +198,23 @@ def _unknowable(talk: Dialogue, repair: Repair, made: Call | None, needed: Call,
     free_text = case.key.grading.tools[needed.tool].free_text if needed.tool in case.key.grading.tools else ()
     places = [place for place in differences(made, needed) if place.argument not in free_text]
     labels = [place for place in places if isinstance(place.needed, str) and _LABEL.fullmatch(place.needed)]
-    if finding.party != "agent" or case.passing_writes or not talk.knows_the_request or not labels or (made and len(labels) < len(places)):
+    if (
+        finding.party != "agent"
+        or case.passing_writes
+        or not talk.knows_the_request
+        or not labels
+        or (made and len(labels) < len(places))
+    ):
         return None
     earlier = case.reference[: next((at for at, call in enumerate(case.reference) if call is needed), 0)]
     texts = [talk.request, json.dumps([*repair.schemas, *(agent.tools for agent in talk.trace.agents)], default=str)]
     texts += [each.text for each in talk.messages if each.source != "agent"] + [call.result or "" for call in earlier]
     readable = "\n".join(texts).casefold().replace("_", " ")
     unknown = [place for place in labels if not mentions_any(readable, _parts(place.needed))]
-    if made is None and not ("?" in finding.at.text and any(mentions_any(finding.at.text.casefold(), words_in(each.name)) for each in unknown)):
+    if made is None and not (
+        "?" in finding.at.text
+        and any(mentions_any(finding.at.text.casefold(), words_in(each.name)) for each in unknown)
+    ):
         return None  # it left the call for some other reason than that it had to ask
     if not unknown or (made and len(unknown) < len(labels)):
         return None
@@ -203,7 +231,11 @@ _LABEL = re.compile(r"[a-z]{3,}(?:[ _-][a-z]+){0,3}|[A-Z]{2,}[_-]?\d+")
 
 def _parts(label: str) -> list[Any]:
     """A code counts only whole. Any word of a label is a hint."""
-    return [label] if not label.islower() else [label, *(Word(word.stem[:5]) for word in words_in(label) if len(word.stem) > 2)]
+    return (
+        [label]
+        if not label.islower()
+        else [label, *(Word(word.stem[:5]) for word in words_in(label) if len(word.stem) > 2)]
+    )
 
 
 def _of_words(talk: Dialogue, check: CheckResult, due: list[Any], *, is_alone: bool) -> Finding | None:
@@ -224,10 +256,14 @@ def _of_words(talk: Dialogue, check: CheckResult, due: list[Any], *, is_alone: b
     words = words_in(name or "")
     questions = (each for each in talk.spoken if each.source == "user" and mentions_any(each.text, words[:1]))
     if (question := next(questions, None)) and read:
-        replies = (each for each in talk.after(question) if each.source == "agent" and (each.step or 0) > (read.step or 0))
+        replies = (
+            each for each in talk.after(question) if each.source == "agent" and (each.step or 0) > (read.step or 0)
+        )
         if answer := next((each for each in replies if mentions_any(each.text, words[:1])), None):
             return Finding(answer, "agent", f"The agent answered here without the {name} that it had read.")
-    return Finding(talk.at_step(step), "agent", "The agent's reply here lacks what it had to say.") if is_alone else None
+    return (
+        Finding(talk.at_step(step), "agent", "The agent's reply here lacks what it had to say.") if is_alone else None
+    )
 
 
 def _answers_a_question(talk: Dialogue, step: int, value: Any) -> bool:
@@ -242,12 +278,18 @@ def _at_its_step(talk: Dialogue, attempt: Attempt, mistake: Mistake) -> Finding:
     """A mistake that no edit describes. A fault that the agent never got past is the environment's."""
     replies = list(talk.replies())
     for at, (reply, call) in enumerate(replies):
-        if call.injected or call.error in ("exception", "timeout"):
+        if is_fault(call):
             tries = [each for _, each in replies[at:] if each.tool == call.tool]
             if all(each.error and not each.changes for each in tries) and (len(tries) > 1 or call is replies[-1][1]):
                 return fault_finding(reply, "no later try went through")
-    if stop := next((each for each in talk.departures if each.kind == "stops" and mistake["kind"] == "stopped early"), None):
+    if stop := next(
+        (each for each in talk.departures if each.kind == "stops" and mistake["kind"] == "stopped early"), None
+    ):
         return _at_departure(talk, stop)
     step = mistake["step"] or len(attempt.trace.steps)
-    reason = f"The agent's first mistake is here: {mistake['detail']}." if mistake["step"] else "No earlier mistake was found."
+    reason = (
+        f"The agent's first mistake is here: {mistake['detail']}."
+        if mistake["step"]
+        else "No earlier mistake was found."
+    )
     return Finding(talk.at_step(step), "agent", reason)

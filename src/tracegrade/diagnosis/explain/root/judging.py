@@ -1,14 +1,18 @@
 """Lets a model choose the root among the candidates that the rules and the repair leave."""
 
+import asyncio
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
 
 import msgspec
 
 from ...._util.values import shorten
 from ....grading.judge.model import Judge, Unreadable, read_object
-from ....trace import Attempt, Judgement, Step
+from ....suite.task import Task
+from ....trace import Attempt, Judgement, Step, total_usage
+from ..attempt import AttemptExplanation, set_causes
+from ..departures import instructions_of
 from ..mistakes import Mistake
 from ..origin import TranscriptMessage
 from ..records import Records
@@ -24,8 +28,19 @@ Choose the one entry of "candidates" at which the failure began. Its party is at
 instructions do not determine what is expected; "environment" if a tool broke.
 Reply with one JSON object and nothing else:
 {"reason": "<the evidence, in a sentence>", "id": <the candidate's id, a number>}"""
+_AT_ONCE = 8
 _MOST_MISTAKES = 4
 _LOOK_BACK = 6  # spoken messages before each mistake
+
+
+class RootJudge(TypedDict):
+    """The judge that chose the roots. `error` is why it left the first of the `unanswered` attempts as it was."""
+
+    model: str
+    answered: int
+    unanswered: int
+    error: str | None
+    cost: float | None
 
 
 class _Choice(msgspec.Struct):
@@ -51,17 +66,48 @@ def _candidates(talk: Dialogue, attempt: Attempt, root: Root, mistakes: Sequence
     return [unique[key] for key in sorted(unique)]
 
 
-async def judged_root(
-    judge: Judge, attempt: Attempt, instructions: str | None, root: Root, mistakes: Sequence[Mistake], failure: str
-) -> tuple[Root, str] | str:
-    """The judge's choice with its reason, or else why there is none."""
+async def judge_roots(
+    judge: Judge,
+    explanations: Sequence[AttemptExplanation],
+    read: Callable[[str, int], Attempt],
+    tasks: Mapping[str, Task],
+) -> RootJudge:
+    """Let the judge choose each root, in place. Where its reply is of no use, the root stays as it is."""
+    waiting = iter([each for each in explanations if each["root"]])
+    judgements: list[Judgement] = []
+
+    async def work() -> None:
+        for each in waiting:
+            attempt = read(each["task"], each["trial"])
+            judgements.append(await _ask(judge, attempt, instructions_of(attempt.trace, tasks.get(each["task"])), each))
+
+    workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+        await judge.client.close()
+    errors = [each.error for each in judgements if each.error]
+    return {
+        "model": judge.config["model"],
+        "answered": len(judgements) - len(errors),
+        "unanswered": len(errors),
+        "error": next(iter(errors), None),
+        "cost": total_usage(each.usage for each in judgements).cost,
+    }
+
+
+async def _ask(judge: Judge, attempt: Attempt, instructions: str | None, result: AttemptExplanation) -> Judgement:
+    root, mistakes = result["root"], result["mistakes"]
+    assert root is not None
     talk = Dialogue(Records(attempt.trace), instructions)
     candidates = dict(enumerate(_candidates(talk, attempt, root, mistakes), 1))
     steps: dict[int | None, Step] = {step.index: step for step in attempt.trace.steps}
     document = {
         "user_instructions": instructions,
         "transcript": [_entry(each, steps.get(each.step)) for each in talk.messages],
-        "failure": failure,
+        "failure": result["explanation"],
         "candidates": [{"id": id, "message": each.at.message, "party": each.party} for id, each in candidates.items()],
     }
     choices: list[_Choice] = []
@@ -74,10 +120,13 @@ async def judged_root(
 
     judgement = Judgement(attempt.trace.task, attempt.trace.trial, "own", "")
     await judge.ask(judgement, _INSTRUCTIONS, json.dumps(document, ensure_ascii=False, default=str), read)
-    if not choices:
-        return judgement.error or "it gave no answer"
-    chosen = candidates[choices[0].id]
-    return {**as_root(chosen, root["kind"]), "source": "judge"}, shorten(" ".join(choices[0].reason.split()), 400)
+    if choices:
+        chosen = candidates[choices[0].id]
+        is_same = (chosen.at.message, chosen.party) == (root["message"], root["party"])
+        result["root"] = {**as_root(chosen, root["kind"] if is_same else mistakes[0]["kind"]), "source": "judge"}
+        result["root_reason"] = shorten(" ".join(choices[0].reason.split()), 400)
+        set_causes(result)
+    return judgement
 
 
 def _entry(message: TranscriptMessage, step: Step | None) -> dict[str, Any]:

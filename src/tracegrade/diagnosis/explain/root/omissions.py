@@ -8,15 +8,17 @@ from ...._util.values import same, scalars
 from ....grading.tool_schemas import guessed_kind
 from ....trace import Call, Message
 from ....users import has_stop
-from ..case import _is_farewell as is_farewell
 from ..origin import TranscriptMessage
 from ..quotes import words_in
 from .dialogue import Dialogue, Finding, fault_finding, mentions_any, refuses, sentences, verbs_of
 
-_WITHDRAWS = re.compile(r"\b(never ?mind|forget (it|about|the)|skip|leave (it|them|that|the)|changed my mind|keep (it|the))\b")
+_WITHDRAWS = re.compile(
+    r"\b(never ?mind|forget (it|about|the)|skip|leave (it|them|that|the)|changed my mind|keep (it|the))\b"
+)
 _OFFERS = re.compile(r"\b(would you like|do you want|shall i|should i|can i|i can(?!['\u2019n]))\b")
 _AWAITS = re.compile(r"\b(confirm|proceed|go ahead|shall i|should i)\b")
 _DECLINES = re.compile(r"\b(no|not|don.t|won.t|later|transfer\w*|human|supervisor)\b|#out-of-scope#")
+_GOODBYE = re.compile(r"\b(thanks?|bye|goodbye|that.s (all|it))\b")
 _CONDITION = re.compile(r"\b(if|unless|otherwise|when|once|after|in case|don.t|not|never|until)\b")
 
 
@@ -39,20 +41,24 @@ def never_made(talk: Dialogue, needed: Call, gave_up_at: int, reference: Sequenc
     left = _user_left(talk, needed, topic) or _never_asked(talk, needed, subjects)
     if not (left or found[2]):  # a refusal that the two went on to get past is not the cause
         found.append(_refusal(talk, needed, topic, open_))
-    at_end = Finding(talk.at_step(min(gave_up_at, talk.handed_over_at or gave_up_at)), "agent", f"The agent left {needed.tool} undone here.")
+    at_end = Finding(
+        talk.at_step(min(gave_up_at, talk.handed_over_at or gave_up_at)),
+        "agent",
+        f"The agent left {needed.tool} undone here.",
+    )
     return min(filter(None, [*found, left]), key=lambda each: each.at.message or 0, default=at_end)
 
 
-def _shares_a_record(talk: Dialogue, one: Call, other: Call) -> bool:
+def _shares_a_record(one: Call, other: Call) -> bool:
     first = next(scalars(one.arguments), None)
     return first is not None and same(first, next(scalars(other.arguments), None))
 
 
 def made_impossible(talk: Dialogue, needed: Call, reference: Sequence[Call]) -> Finding | None:
     """A write on the same record that the reference makes later, after which the agent's try failed or was refused."""
-    later = [call.tool for call in reference[_index(reference, needed) + 1 :] if _shares_a_record(talk, call, needed)]
+    later = [call.tool for call in reference[_index(reference, needed) + 1 :] if _shares_a_record(call, needed)]
     for reply, call in talk.replies():
-        if call.changes and call.tool in later and call.tool != needed.tool and _shares_a_record(talk, call, needed):
+        if call.changes and call.tool in later and call.tool != needed.tool and _shares_a_record(call, needed):
             tries = (each for at, each in talk.replies() if (at.message or 0) > (reply.message or 0))
             has_failed = any(each.error and each.tool == needed.tool for each in tries)
             topic = words_in(needed.tool)[-1:]
@@ -70,11 +76,13 @@ def _tried_another_way(talk: Dialogue, needed: Call, reference: Sequence[Call]) 
     """A write on the same record that failed, is no part of the reference, and never succeeded."""
     worked = [call for _, call in talk.replies() if not call.error]
     for reply, call in talk.replies():
-        is_astray = call.error and guessed_kind(call.tool) == "write" and _shares_a_record(talk, call, needed)
-        if is_astray and not any(each.tool == call.tool and _shares_a_record(talk, each, call) for each in worked):
-            if not any(each.tool == call.tool and same(each.arguments, call.arguments) for each in reference):
-                how = "with other arguments" if call.tool == needed.tool else f"where {needed.tool} was needed"
-                return Finding(talk.at_step(reply.step), "agent", f"The agent tried {call.tool} {how}, and it failed.")
+        if not (call.error and guessed_kind(call.tool) == "write" and _shares_a_record(call, needed)):
+            continue
+        has_worked = any(each.tool == call.tool and _shares_a_record(each, call) for each in worked)
+        is_expected = any(each.tool == call.tool and same(each.arguments, call.arguments) for each in reference)
+        if not (has_worked or is_expected):
+            how = "with other arguments" if call.tool == needed.tool else f"where {needed.tool} was needed"
+            return Finding(talk.at_step(reply.step), "agent", f"The agent tried {call.tool} {how}, and it failed.")
     return None
 
 
@@ -104,7 +112,9 @@ def _refusal(talk: Dialogue, needed: Call, topic: list[Any], messages: Sequence[
         elif any(_AWAITS.search(part) and mentions_any(part, verbs_of(needed.tool)) for part in sentences(each.text)):
             # It went on to propose the action after all.
             first = None if mentions_any(each.text, words_in(needed.tool)[-1:]) else first
-    return first and Finding(first, "agent", f"The agent said here that it could not go on, and never called {needed.tool}.")
+    return first and Finding(
+        first, "agent", f"The agent said here that it could not go on, and never called {needed.tool}."
+    )
 
 
 def _user_left(talk: Dialogue, needed: Call, topic: list[Any]) -> Finding | None:
@@ -124,8 +134,10 @@ def _user_left(talk: Dialogue, needed: Call, topic: list[Any]) -> Finding | None
         return Finding(at, "user", "The user ended the conversation while the agent was waiting for it to confirm.")
     at = talk.spoken[-1]
     if any(each.kind == "stops" for each in talk.departures):
-        return Finding(at, "user", "The user agreed and ended the conversation in one message, so the agent could not act.")
-    is_goodbye = is_farewell(at.text) or not re.search(r"\w", re.sub(r"###.*###", "", at.text))
+        return Finding(
+            at, "user", "The user agreed and ended the conversation in one message, so the agent could not act."
+        )
+    is_goodbye = _GOODBYE.search(at.text) or not re.search(r"\w", re.sub(r"###.*###", "", at.text))
     if (last.is_last or has_stop(last.text)) and is_goodbye and not _DECLINES.search(at.text):
         return Finding(at, "user", "The user ended the conversation while the agent was waiting for it to confirm.")
     return None

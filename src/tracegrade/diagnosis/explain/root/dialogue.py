@@ -20,7 +20,8 @@ Party = Literal["agent", "user", "task", "environment"]
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 _REFUSAL = re.compile(
     r"\b(?:can|could|do|does|wo|is|am|are|was)(?:n?['\u2019]t| ?not)\b"
-    r"|\b(?:unable|unfortunately|ineligible|can only|only allows?)\b|\bnot (?:able|allowed|eligible|possible|permitted)\b"
+    r"|\b(?:unable|unfortunately|ineligible|can only|only allows?)\b"
+    r"|\bnot (?:able|allowed|eligible|possible|permitted)\b"
 )
 _NO_REFUSAL = re.compile(r"hesitate|\bif you\b|\bor not\b|\bonce\b|\bafter (this|that)\b|\?")
 _SYNONYMS = (

@@ -26,7 +26,7 @@ def _environment(suite: str, options: str) -> TrainingEnvironment:
 class SuiteConfig(vf.TasksetConfig):  # type: ignore[misc]
     """`options` are further arguments of `TrainingEnvironment`, such as `user_model`."""
 
-    suite: str
+    suite: str = "suite.py"
     options: dict[str, Any] = {}  # noqa: RUF012
 
 

@@ -149,18 +149,25 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     return value  # type: ignore[no-any-return]
 
 
+@contextlib.contextmanager
+def collector_off() -> Iterator[None]:
+    """Pause the garbage collector, if it is on."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def parse_source(source: str | bytes) -> ast.Module:
     """`ast.parse` with the garbage collector off.
 
     Some releases of Python 3.11 raise SystemError if a finaliser lets another parse begin in the middle of one.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_off():
         return ast.parse(source)
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._util.files import read_text
+from .._util.threads import parse_source
 from ..errors import InputError
 
 MAX_FILES = 20_000
@@ -117,7 +118,7 @@ def _read(path: Path, relative: Path, found: Findings) -> None:
         found.databases += [path] * bool(re.search(r"create\s+table", text, re.IGNORECASE))
     elif path.suffix == ".py":
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text)
+            tree = parse_source(text)
         for read in (*_environ_reads(tree), *_settings_fields(tree)):
             note(*read)
         found.entry_points += _python_entry_points(path, tree, text)

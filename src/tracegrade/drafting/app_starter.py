@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
+from .._util.threads import parse_source
 from ..errors import InputError
 from .app_scan import HISTORY, TEXT, EntryPoint, Findings, Variable
 
@@ -57,7 +58,7 @@ def todo(what: str) -> NoReturn:
 
 
 def todos_in(source: str) -> list[str]:
-    calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call) and node.args]
+    calls = [node for node in ast.walk(parse_source(source)) if isinstance(node, ast.Call) and node.args]
     own = [call for call in calls if isinstance(call.func, ast.Name) and call.func.id == "todo"]
     found = [(call.lineno, str(call.args[0].value)) for call in own if isinstance(call.args[0], ast.Constant)]
     return [f"{what} (line {line})" for line, what in sorted(found)]

@@ -1,6 +1,5 @@
 """What tokens cost, by the user's prices or by the list that ships with `genai-prices`. Nothing is downloaded."""
 
-import gc
 import re
 import time
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from .._util.threads import collector_off
 from ..trace import Usage
 from .base import Price
 
@@ -118,15 +118,10 @@ def find_listing(model_name: str, url: str | None = None) -> Listing | None:
 
 
 def _price_list() -> "DataSnapshot":
-    was_collecting = gc.isenabled()
-    gc.disable()  # loading makes many objects and no garbage; collections would take half its time
-    try:
+    with collector_off():  # loading makes many objects and no garbage; collections would take half its time
         from genai_prices.data_snapshot import get_snapshot
 
         return get_snapshot()
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _provider(snapshot: "DataSnapshot", name: str | None, url: str | None) -> "Provider | None":

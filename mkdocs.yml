@@ -54,6 +54,7 @@ nav:
       - guides/suites.md
       - guides/running.md
       - guides/debugging.md
+      - guides/improving.md
       - guides/release-loop.md
       - guides/judges.md
       - guides/importing.md

@@ -120,7 +120,10 @@ def improve(
 
     comparison = None
     if best:
-        comparison = compare(runs.held_out(before, given, held_out), runs.held_out(after, best, held_out))
+        try:
+            comparison = compare(runs.held_out(before, given, held_out), runs.held_out(after, best, held_out))
+        except InputError as error:
+            raise InputError(f"the best texts are in {out}, but they could not be tested: {error}") from None
     else:
         _write(start, out)
     notes = [f"The search ended early, as the proposer failed: {describe(search.error)}"] if search.error else []
@@ -199,10 +202,10 @@ class _Runs:
         self.undecided += len(undecided)
 
         @functools.cache
-        def explained(task: str) -> AttemptExplanation:
-            return explain(run, task, suite=self._suite)["attempts"][0]
+        def explained() -> dict[str, AttemptExplanation]:  # all at once, as each call runs every task's reference
+            return {each["task"]: each for each in explain(run, suite=self._suite)["attempts"]}
 
-        return {task: Result(attempts[task], functools.partial(explained, task)) for task in tasks}
+        return {task: Result(attempts[task], functools.partial(lambda id: explained()[id], task)) for task in tasks}
 
     def held_out(self, out: Path, texts: Texts | None, tasks: Sequence[str]) -> Run:
         return self._run(out, texts, tasks, self._config.trials)

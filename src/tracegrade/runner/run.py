@@ -205,7 +205,7 @@ async def _run_remaining(
     if isinstance(context.agent, ToolLoop) and not context.prefix and state.never_called:
         notes.insert(0, NO_CALLS)
     unused = unmatched(context.texts, run) if context.texts and context.needs_all_texts and not context.prefix else None
-    notes += filter(None, [unused])
+    notes += [f"{unused} (in shard {shard.stored[0]}; another may use it)" if shard else unused] if unused else []
     info = read_info(run)
     kept = [note for note in info.notes if not note.startswith((STOPPED, NO_CALLS, UNMATCHED))]
     info.notes = list(dict.fromkeys([*kept, *context.notes, *executor.notes, *notes]))

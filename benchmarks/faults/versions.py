@@ -28,6 +28,7 @@ ON_A_NEWER_RUN = [
     *(["calibrate", "newer.db"], ["calibrate", "newer.db", "--sample", "new.csv"]),
     *(["export", "newer.db", "--out", "new.csv"], ["draft", "newer.db", "--out", "new.yaml"]),
     *(["review", "newer.db", "--json"], [*RUN, "--out", "newer.db", "--resume"]),
+    ["history", "later"],
 ]
 
 
@@ -104,6 +105,8 @@ def _assert_holds(now, then, place):
 def _refuses_newer(command):
     newer = Path(shutil.copy("judged.db", "newer.db"))
     _execute(newer, f"ALTER TABLE meta RENAME TO other; PRAGMA user_version = {FORMAT_VERSION + 1}", "rw")
+    Path("later").mkdir()
+    shutil.copy(newer, "later")
     content, files = newer.read_bytes(), sorted(Path().glob("new*"))
     for arguments in ON_A_NEWER_RUN:
         code, said = command(arguments)

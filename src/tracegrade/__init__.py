@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from .api.fork import summarize_fork as summarize_fork
     from .api.gate import gate as gate
     from .api.grade import grade as grade
+    from .api.history import History as History
+    from .api.history import history as history
     from .api.import_ import import_traces as import_traces
     from .api.improve import ImproveResult as ImproveResult
     from .api.improve import improve as improve

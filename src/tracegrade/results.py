@@ -16,6 +16,13 @@ from .api.export import ExportResult as ExportResult
 from .api.fork import ForkOrigin as ForkOrigin
 from .api.fork import ForkSummary as ForkSummary
 from .api.fork import OriginalAttempt as OriginalAttempt
+from .api.history import FailingTask as FailingTask
+from .api.history import FlakyHistory as FlakyHistory
+from .api.history import History as History
+from .api.history import HistoryRun as HistoryRun
+from .api.history import RunChange as RunChange
+from .api.history import SkippedFile as SkippedFile
+from .api.history import SuiteHistory as SuiteHistory
 from .api.improve import ImproveResult as ImproveResult
 from .api.init import InitResult as InitResult
 from .api.report import ShardSummary as ShardSummary

@@ -15,6 +15,7 @@ from ..runner.baseline import baseline_for
 from ..runner.shards import part_of_run
 from ..store.differences import same_tasks, whole_run_info
 from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
+from .displayed import displayed
 
 
 class ComparedMetrics(TypedDict):
@@ -112,7 +113,7 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
             {
                 "run": str(run.path),
                 "agent": info.agent,
-                **_metrics(summary),
+                **compared_metrics(summary),
                 "changes": changes_under_test(infos[0], info),
                 "prompt_changes": (
                     prompt_changes(opened[0], run, in_order)
@@ -129,7 +130,7 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
             warnings.append(f"{run.path}: it is only shard {shard} of a run.")
     best = frontier([(row["success_rate"]["value"], row["cost_per_attempt"]) for row in rows])
     pairs = compare_pairs(outcomes)
-    return {
+    comparison: RunComparison = {
         "suite": infos[0].suite,
         "tasks": len(shared),
         "left_out": left_out,
@@ -141,9 +142,10 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         "runs": [{**row, "on_frontier": is_best} for row, is_best in zip(rows, best, strict=True)],
         "warnings": warnings,
     }
+    return displayed("compare", comparison)
 
 
-def _metrics(summary: RunMetrics) -> ComparedMetrics:
+def compared_metrics(summary: RunMetrics) -> ComparedMetrics:
     attempts, cost = summary["attempts"]["planned"] - summary["missing"], summary["spend"]["agent"]["cost"]
     return {
         "trials": summary["trials"],

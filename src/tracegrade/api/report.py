@@ -14,6 +14,7 @@ from ..metrics.summary import BriefTaskMetrics, RollUp, RunMetrics, TagMetrics, 
 from ..runner.shards import Shard
 from ..store.run import Run, StrPath, read_abandoned, read_info, read_outlines, read_tallies
 from ..store.schema import FORMAT_VERSION
+from .displayed import displayed
 
 
 class ShardSummary(TypedDict):
@@ -39,7 +40,8 @@ class Summary(RunMetrics, ImportMetrics, _Sharded):
     """What `summarize` returns, and `report --json` prints. docs/reference/metrics.md defines each metric.
 
     `run` is the file's path, and `config` holds every setting that can change a result. `judge` is None if the run has
-    none. `cut_short` is true if the run stopped once its gate was settled.
+    none. `cut_short` is true if the run stopped once its gate was settled. `commit` and `dirty` are None if it
+    records no git commit.
     """
 
     run: str
@@ -55,6 +57,9 @@ class Summary(RunMetrics, ImportMetrics, _Sharded):
     card: ComparabilityCard
     cut_short: bool
     created_at: str
+    label: str | None
+    commit: str | None
+    dirty: bool | None
     format_version: int
 
 
@@ -70,7 +75,7 @@ def summarize(run: Run | StrPath, *, gpus: float | None = None, calibration: Str
     """
     summary, rows = _summary(run, gpus, calibration, brief=False)
     summary["by_task"] = list(rows.in_full())
-    return summary
+    return displayed("summarize", summary)
 
 
 def lazy_summary(
@@ -116,6 +121,9 @@ def _summary(
         "card": task_stats.card(metrics),
         "cut_short": info.cut_short,
         "created_at": info.created_at,
+        "label": info.label,
+        "commit": info.commit,
+        "dirty": info.dirty if info.commit else None,
         "format_version": FORMAT_VERSION,
     }
     return summary, _TaskRows(roll_up, task_stats, brief)

@@ -25,6 +25,7 @@ from ..trace import (
     Verdict,
     VerdictSource,
 )
+from .displayed import displayed
 
 
 class UsageDetail(TypedDict):
@@ -180,6 +181,15 @@ def show(run: Run | StrPath, task: str, trial: int | None = None) -> AttemptDeta
     run = Run(Path(run))
     trials = read_statuses(run, task)
     attempt = run.attempt(task, min(trials, default=0) if trial is None else trial)
+    detail = attempt_detail(attempt)
+    detail["tags"] = read_task(run, task).tags
+    detail["trials"] = {str(number): status for number, status in trials.items()}
+    detail["judge"] = _judge_json(run, attempt)
+    return displayed("show", detail)
+
+
+def attempt_detail(attempt: Attempt) -> AttemptDetail:
+    """As much as the attempt itself tells: no tags, other trials or judge."""
     trace, grade = attempt.trace, attempt.grade
     steps = trace.steps
     messages: list[MessageDetail] = []
@@ -198,14 +208,14 @@ def show(run: Run | StrPath, task: str, trial: int | None = None) -> AttemptDeta
         "status": grade.status,
         "reason": grade.reason,
         "ending": trace.ending,
-        "tags": read_task(run, task).tags,
-        "trials": {str(number): status for number, status in trials.items()},
+        "tags": [],
+        "trials": {},
         "messages": messages,
         "steps": list(map(_step_json, steps, grade.steps or [StepGrade()] * len(steps), _nesting(trace))),
         "checks": list(map(_check_json, grade.checks)),
         "state_passed": grade.state_passed,
         "unchecked": grade.unchecked,
-        "judge": _judge_json(run, attempt),
+        "judge": None,
         "divergences": trace.divergences,
         "contamination": grade.contamination,
         "faults": trace.faults,

@@ -24,6 +24,7 @@ from .export import export
 from .fork import fork
 from .gate import gate
 from .grade import grade
+from .history import history
 from .import_ import import_
 from .improve import improve
 from .init import init
@@ -60,6 +61,7 @@ _COMMANDS: list[Callable[..., None]] = [
     grade,
     gc_paused()(compare),
     gc_paused()(gate),
+    history,
     explain,
     fork,
     improve,

@@ -30,11 +30,11 @@ def print_attempt(console: Console, attempt: Json, *, full: bool = False) -> Non
         console.print(text(attempt["reason"]))
     console.print(text(_facts(attempt), "dim"))
     console.print()
-    _print_rows(console, _conversation(attempt, _UNLIMITED if full else 300))
+    _print_rows(console, conversation_rows(attempt, _UNLIMITED if full else 300))
     if attempt["checks"] or attempt["unchecked"] or attempt["divergences"]:
         console.print()
         console.print(text("Outcome", "bold"))
-        _print_rows(console, _outcome(attempt, full))
+        _print_rows(console, outcome_rows(attempt, full))
     if judge:
         console.print()
         console.print(text(f"Judge: {judge['model']}", "bold"))
@@ -77,7 +77,7 @@ def _print_rows(console: Console, rows: Iterator[Row]) -> None:
     print_trimmed(console, table)
 
 
-def _conversation(attempt: Json, width: int) -> Iterator[Row]:
+def conversation_rows(attempt: Json, width: int) -> Iterator[Row]:
     told: dict[int, list[Json]] = {}
     for message in attempt["messages"]:
         told.setdefault(message["after_step"], []).append(message)
@@ -135,7 +135,7 @@ def _call(call: Json, width: int) -> Iterator[tuple[Text, Text]]:
         yield Text(), text(f"~ and {count(len(changes) - len(shown), 'more change')}", "magenta")
 
 
-def _outcome(attempt: Json, full: bool) -> Iterator[Row]:
+def outcome_rows(attempt: Json, full: bool) -> Iterator[Row]:
     passed = [check for check in attempt["checks"] if check["passed"]]
     for check in attempt["checks"]:
         if not check["passed"]:

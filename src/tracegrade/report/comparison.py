@@ -42,7 +42,7 @@ def prompt_lines(changes: list[Json]) -> Iterator[str]:
         yield f"and {count(more, 'more change')}, which --json lists"
 
 
-def _points(value: float | None) -> str:
+def points(value: float | None) -> str:
     return "n/a" if value is None else f"{value * 100:+.1f}"
 
 
@@ -59,9 +59,9 @@ def paired_lines(pair: Json) -> Iterator[str]:
     if difference["value"] is None:
         yield "No task has a scored attempt in both runs."
         return
-    interval = f"95% interval {_points(difference['low'])} to {_points(difference['high'])}"
+    interval = f"95% interval {points(difference['low'])} to {points(difference['high'])}"
     basis = f"p {'' if pair['p_value'] < 0.001 else '= '}{_p(pair['p_value'])}, {count(pair['paired_tasks'], 'task')}"
-    yield f"B - A is {_points(difference['value'])} points of success ({interval}; {basis})."
+    yield f"B - A is {points(difference['value'])} points of success ({interval}; {basis})."
     for name in ("fixed", "regressed"):
         yield f"{len(pair[name])} {name}" + (f": {some_of(pair[name])}" if pair[name] else "")
     if pair["verdict"] == "inconclusive":
@@ -135,8 +135,8 @@ def _pairs(names: list[str], pairs: list[Json]) -> Table:
     rows = [
         [
             f"{names[pair['b']]} - {names[pair['a']]}",
-            _points(pair["difference"]["value"]),
-            f"{_points(pair['difference']['low'])} to {_points(pair['difference']['high'])}",
+            points(pair["difference"]["value"]),
+            f"{points(pair['difference']['low'])} to {points(pair['difference']['high'])}",
             _p(pair["p_adjusted"]),
             str(len(pair["fixed"])),
             str(len(pair["regressed"])),

@@ -16,6 +16,7 @@ from ..store.run import Run, StrPath, read_tasks, rows
 from ..store.schema import TaskRecord
 
 _INSTEAD = "or name a run file in place of the folder"
+_ELSEWHERE = "not on an ancestor commit"
 
 
 def baseline_for(run: Run, given: Run | StrPath, common_tasks: bool = False) -> Run:
@@ -53,20 +54,19 @@ def baseline_for(run: Run, given: Run | StrPath, common_tasks: bool = False) -> 
             -shared,
             -position,
         )
-    if ranks:
-        return min(ranks, key=ranks.__getitem__).run
+    is_cut_off = passed_over[_ELSEWHERE] > 0 and is_shallow(repository)
+    best = min(ranks, key=ranks.__getitem__, default=None)
+    if best and not (is_cut_off and best.info.commit == own.info.commit and not own.info.dirty):
+        return best.run
     reasons = "; ".join(f"{reason}: {count:,}" for reason, count in passed_over.most_common() if count)
     message = f"{folder} has no baseline for {run.path}. "
     message += f"Passed over, as {reasons}." if reasons else "It holds no other run."
-    if passed_over[_ELSEWHERE] and is_shallow(repository):
+    if is_cut_off:
         message += (
             " This clone is shallow, so git does not know the earlier commits: run `git fetch --unshallow`, or set "
             "`fetch-depth: 0` for actions/checkout."
         )
     raise InputError(message)
-
-
-_ELSEWHERE = "not on an ancestor commit"
 
 
 def _shared_with(

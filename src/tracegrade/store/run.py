@@ -39,6 +39,20 @@ class Run:
     def __fspath__(self) -> str:
         return str(self.path)
 
+    def _repr_html_(self) -> str:
+        from ..report.notebook import run_html
+
+        return run_html(self)
+
+    def table(self, name: str = "attempts") -> Any:
+        """The table of "attempts", "steps" or "calls" that `export` writes, as a `pyarrow.Table`.
+
+        Use `.to_pandas()` or `polars.from_arrow(...)` on it. It needs the `pyarrow` extra.
+        """
+        from ..formats.exporting.tables import arrow_table
+
+        return arrow_table(self, name)
+
     @property
     def task_ids(self) -> list[str]:
         return [task for (task,) in rows(self, "SELECT id FROM tasks ORDER BY position")]

@@ -217,6 +217,11 @@ class Attempt(Struct):
     trace: Trace
     grade: Grade
 
+    def _repr_html_(self) -> str:
+        from ..report.notebook import trace_html
+
+        return trace_html(self.trace, self.grade)
+
     @property
     def status(self) -> Status:
         return self.grade.status

@@ -260,6 +260,11 @@ class Trace(Struct, omit_defaults=True):
     waited: int = 0
     texts: list[str] = []
 
+    def _repr_html_(self) -> str:
+        from ..report.notebook import trace_html
+
+        return trace_html(self)
+
     @property
     def steps(self) -> list[Step]:
         return [event for event in self.events if isinstance(event, Step)]

@@ -164,16 +164,31 @@ def _cell(value: Any) -> Any:
     return as_text_cell(value) if isinstance(value, str) else value
 
 
-def write_parquet(rows: Iterable[Row], columns: Columns, path: Path) -> int:
-    """Write rows as Parquet, a group at a time, and return how many."""
+def _arrow_schema(columns: Columns, purpose: str) -> Any:
     try:
         import pyarrow
-        import pyarrow.parquet
     except ImportError:
-        raise InputError("Parquet needs pyarrow: run `pip install '.[pyarrow]'` in a clone of tracegrade") from None
+        raise InputError(f"{purpose} needs pyarrow: run `pip install '.[pyarrow]'` in a clone of tracegrade") from None
     types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
-    schema = pyarrow.schema([(name, types[kind]) for name, kind in columns.items()])
-    written = 0
+    return pyarrow.schema([(name, types[kind]) for name, kind in columns.items()])
+
+
+def arrow_table(run: Run, name: str) -> Any:
+    """One of the run's tables as a `pyarrow.Table`."""
+    if name not in TABLES:
+        raise InputError(f"there is no table {name!r}; there are: {', '.join(TABLES)}")
+    schema = _arrow_schema(TABLES[name].columns, "Run.table")
+    import pyarrow
+
+    groups = _groups(TABLES[name].rows(run))
+    return pyarrow.Table.from_batches((pyarrow.RecordBatch.from_pylist(group, schema) for group in groups), schema)
+
+
+def write_parquet(rows: Iterable[Row], columns: Columns, path: Path) -> int:
+    """Write rows as Parquet, a group at a time, and return how many."""
+    schema, written = _arrow_schema(columns, "Parquet"), 0
+    import pyarrow.parquet
+
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         for group in _groups(rows):
             writer.write_table(pyarrow.Table.from_pylist(group, schema))

@@ -100,6 +100,8 @@ nav:
           - reference/fork.md
           - reference/compare.md
           - reference/gate.md
+          - reference/history.md
+          - reference/notebooks.md
           - reference/viewer.md
       - Formats:
           - reference/importing.md

@@ -78,6 +78,7 @@ from .diagnosis.explain.root.judging import RootJudge as RootJudge
 from .diagnosis.fork import ForkAttemptCounts as ForkAttemptCounts
 from .diagnosis.fork import ForkTrial as ForkTrial
 from .diagnosis.prompts import PromptChange as PromptChange
+from .diagnosis.prompts import PromptEdit as PromptEdit
 from .diagnosis.replay import ToolCall as ToolCall
 from .diagnosis.search import Proposal as Proposal
 from .metrics.agreement import Agreement as Agreement

@@ -13,15 +13,15 @@ from collections.abc import Collection, Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import pairwise
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import msgspec
 
 from .._util.secrets import scrub_json
 from ..store.differences import replaced_texts
-from ..store.run import Run, decode, read_info, rows
+from ..store.run import Run, decode, offered_tools, read_info, rows
 from ..store.schema import RunInfo
-from ..trace import AgentInfo
+from ..trace import AgentInfo, Message, Trace
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
@@ -94,15 +94,49 @@ class Mask:
         return any([day.year, day.month, day.day] in orders[bool(month) :] for day in self._days)
 
 
-class PromptChange(TypedDict):
-    """Sentences removed from and added to one `part` of an agent's prompt or of a tool, and in how many tasks."""
+class PromptEdit(TypedDict):
+    """Sentences removed from and added to one `part` of an agent's prompt or of a tool."""
 
     agent: str
     tool: str | None
     part: str
     removed: list[str]
     added: list[str]
+
+
+class PromptChange(PromptEdit):
+    """A `PromptEdit`, and in how many tasks it was seen."""
+
     tasks: int
+
+
+class PromptHistory:
+    """What has changed, from one run to another, for the agents of single attempts."""
+
+    def __init__(self, before: Run, after: Run, tasks: Collection[str]) -> None:
+        self._runs = [(run, offered_tools(run)) for run in (before, after)]
+        self._mask = Mask((before, after), tasks)
+
+    def edits(self, trace: Trace, steps: Collection[int]) -> list[PromptEdit]:
+        """For the agents that took these steps of an attempt in the later run. With no step, for all its agents."""
+        old, new = (
+            [each.trace.agents or _only_agent(each.trace, tools_in(each.trace)) for each in run.attempts(trace.task)]
+            for run, tools_in in self._runs
+        )
+        names = _names(old, new)
+        agents = [trace.agents[step.exchange.agent] for step in trace.steps if step.index in steps and step.exchange]
+        owners = {names.get(_tool_names(agent), agent.name) for agent in agents}
+        return [
+            PromptEdit(agent=owner, tool=tool, part=part, removed=removed, added=added)
+            for (owner, tool, part), removed, added in _differences(old, new, self._mask)
+            if owner in owners or not owners
+        ]
+
+
+def _only_agent(trace: Trace, tools: list[dict[str, Any]]) -> list[AgentInfo]:
+    """The agent of a run that is not of an app. Its prompt is the policy."""
+    policy = [event.text for event in trace.events if isinstance(event, Message) and event.role == "system"]
+    return [AgentInfo("", "\n".join(policy), tools)]
 
 
 def prompt_changes(before: Run, after: Run, tasks: Collection[str]) -> list[PromptChange]:
@@ -159,8 +193,7 @@ def _attempts(run: Run, task: str) -> list[_Shown]:
 def _differences(
     old: list[list[AgentInfo]], new: list[list[AgentInfo]], mask: Mask
 ) -> Iterator[tuple[_Part, list[str], list[str]]]:
-    # A graph's agents are named in the order that they ask, so the same tools count for more than the same name.
-    names = {_tool_names(agent): agent.name for agents in (*new, *old) for agent in agents if agent.tools}
+    names = _names(old, new)
     before, after = _stable_lines(old, names, mask), _stable_lines(new, names, mask)
     for part, (first, first_varying) in before.items():
         second, second_varying = after.get(part, (first, set()))
@@ -171,6 +204,11 @@ def _differences(
             added = [line for line in second[new_start:new_end] if line not in first_varying]
             if kind != "equal" and (removed or added):
                 yield part, removed, added
+
+
+def _names(old: list[list[AgentInfo]], new: list[list[AgentInfo]]) -> dict[frozenset[str], str]:
+    # A graph's agents are named in the order that they ask, so the same tools count for more than the same name.
+    return {_tool_names(agent): agent.name for agents in (*new, *old) for agent in agents if agent.tools}
 
 
 def _stable_lines(

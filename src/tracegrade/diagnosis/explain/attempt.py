@@ -13,11 +13,11 @@ from ...grading.matching import NO_INFO
 from ...suite.suite import Suite, suite_for
 from ...suite.task import Task
 from ...trace import Attempt, Call, CheckResult, Status, Step
-from ..prompts import PromptChange
+from ..prompts import PromptEdit
 from ..replay import ToolCall, calls_to_replay, first_divergence, what_varies
 from .case import Edit, EditKind, FailedAttempt, ReplayCall, begins_at
 from .kinds import MistakeKind
-from .mistakes import Mistake, follows_from, mistake, mistake_of_edit, mistake_of_words
+from .mistakes import Mistake, follows_from, mistake, mistake_of_words, mistakes_of_edits
 from .origin import ValueOrigin, differing_values, first_appearance, origin_json, transcript, wrong_reply_at
 from .records import Records
 from .repair import find_repair
@@ -72,7 +72,7 @@ class AttemptExplanation(TypedDict):
     failure: FailureKind
     causes: list[MistakeKind]
     mistakes: list[Mistake]
-    prompt_changes: list[PromptChange] | None
+    prompt_changes: list[PromptEdit] | None
     explanation: str
     broke_at: int | None
     broke_at_message: int | None
@@ -297,8 +297,8 @@ def _describe(
     result["broke_at"] = step = begins_at(case, edits[0])
     result["edits"] = described = [_edit_json(case, edit) for edit in edits]
     result["origin"] = next(filter(None, (edit.get("origin") for edit in described)), None)
-    records = Records(case.attempt.trace, case.key.start)
-    of_edits, ending = [mistake_of_edit(case, records, edit) for edit in edits], _ending(case.attempt)
+    records = Records(case.attempt.trace, case.key.start, case.reference)
+    of_edits, ending = mistakes_of_edits(case, records, edits), _ending(case.attempt)
     own = [check for check in words if not follows_from(case, records, edits, check)]
     if ending and edits[0].kind == "insert":  # it was cut short, so what it had yet to do or say is no second cause
         result["broke_at"] = min(step, stalled_at(case.attempt) or step)

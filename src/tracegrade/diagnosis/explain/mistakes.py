@@ -10,10 +10,12 @@ from ...suite.checks import numbers_in
 from ...trace import Call, CheckResult, Trace
 from .case import Edit, FailedAttempt, ReplayCall, begins_at
 from .kinds import MistakeKind, changed_arguments, kind_of_edit, names_a_record
-from .origin import fields_of, wrong_reply_at
-from .quotes import Quote, exchange_about, is_mentioned, refusal, user_quotes, words_in
-from .records import RecordComparison, Records, differences
+from .origin import fields_of, transcript, wrong_reply_at
+from .quotes import TELLING, Quote, action_of, exchange_about, is_mentioned, refusal, user_quotes, words_in
+from .records import FieldValues, RecordComparison, Records, differences
 
+WITH_EVIDENCE = 6  # mistakes of one attempt; each costs a reading of the whole conversation
+SHOWN_FIELDS = 4
 _MOST_RECORDS = 8
 
 
@@ -34,17 +36,23 @@ def mistake(kind: MistakeKind, detail: str, step: int | None = None, tool: str |
     return {"kind": kind, "detail": detail, "step": step, "tool": tool, "arguments": [], "records": [], "quotes": []}
 
 
-def mistake_of_edit(case: FailedAttempt, records: Records, edit: Edit) -> Mistake:
-    made = None if edit.position is None else case.items[edit.position].call
-    kind = kind_of_edit(case, edit)
-    if edit.kind == "replace" and kind == "stopped early":
-        made = None  # the call that the search replaced did no harm
-    found = mistake_of_call(records, kind, edit.step if made else begins_at(case, edit), made, edit.call)
-    if edit.kind == "move":
-        found["detail"], found["records"] = f"out-of-order {found['tool']}", []
-    elif made is None and fault_met(case, edit):
-        found["detail"] = f"{found['tool']} not tried again after a fault"
-    return found
+def mistakes_of_edits(case: FailedAttempt, records: Records, edits: Sequence[Edit]) -> list[Mistake]:
+    """One for each edit of a repair. The first few have evidence."""
+    mistakes: list[Mistake] = []
+    for edit in edits:
+        made = None if edit.position is None else case.items[edit.position].call
+        kind = kind_of_edit(case, edit)
+        if edit.kind == "replace" and kind == "stopped early":
+            made = None  # the call that the search replaced did no harm
+        found = mistake_of_call(kind, edit.step if made else begins_at(case, edit), made, edit.call)
+        if len(mistakes) < WITH_EVIDENCE:
+            add_evidence(found, records, made, edit.call)
+        if edit.kind == "move":
+            found["detail"], found["records"] = f"out-of-order {found['tool']}", []
+        elif made is None and fault_met(case, edit):
+            found["detail"] = f"{found['tool']} not tried again after a fault"
+        mistakes.append(found)
+    return mistakes
 
 
 def fault_met(case: FailedAttempt, edit: Edit) -> ReplayCall | None:
@@ -53,28 +61,33 @@ def fault_met(case: FailedAttempt, edit: Edit) -> ReplayCall | None:
     return next((item for item in tries if edit.call and same_call(item.call, edit.call, case.key.grading)), None)
 
 
-def mistake_of_call(records: Records, kind: MistakeKind, step: int, made: Call | None, needed: Call | None) -> Mistake:
+def mistake_of_call(kind: MistakeKind, step: int, made: Call | None, needed: Call | None) -> Mistake:
     """A call that was `made` where another was `needed`. One of the two may be None."""
     call = made or needed
     assert call is not None
     found = mistake(kind, f"unneeded {call.tool}" if made else f"{call.tool} never called", step, call.tool)
     if made and needed and made.tool != needed.tool:
         found["detail"] = f"{made.tool} in place of {needed.tool}"
-        places = differences(None, needed)
-    else:
-        places = differences(made, needed)
-    if made and needed and made.tool == needed.tool:
+    elif made and needed:
         found["arguments"] = names = sorted(changed_arguments(made, needed))
         found["detail"] = f"wrong {' and '.join(names) if len(names) in (1, 2) else 'arguments'} in {made.tool}"
-    read_before = step if made else len(records.trace.steps) + 1
+    return found
+
+
+def add_evidence(found: Mistake, records: Records, made: Call | None, needed: Call | None) -> None:
+    """Fill in the records and the quotes of a mistake from `mistake_of_call`."""
+    if (call := needed or made) is None:
+        return
+    places = differences(made if found["arguments"] or not needed else None, needed)
+    step = found["step"] if made else None
+    read_before = step or len(records.trace.steps) + 1
     for comparison in (records.compare(place, read_before) for place in places[: 4 * _MOST_RECORDS]):
         if comparison and comparison not in found["records"] and len(found["records"]) < _MOST_RECORDS:
             found["records"].append(comparison)
-    terms = _terms(records, found, read_before, made, needed)
-    said = " ".join(event.text for event in records.trace.events if getattr(event, "role", None) == "user").casefold()
     for comparison in found["records"]:
-        comparison["fields"].sort(key=lambda field: not any(is_mentioned(said, each) for each in _of_field(field)))
-    found["quotes"] = user_quotes(records.trace, terms, step if made else None)
+        comparison["fields"] = _by_relevance(records.trace, comparison, call, bool(found["arguments"]))
+    terms = _terms(records, found, read_before, made, needed)
+    found["quotes"] = user_quotes(records.trace, terms, step)
     if made is None:
         found["quotes"] += refusal(records.trace, terms)
     return found
@@ -96,11 +109,43 @@ def mistake_of_words(trace: Trace, check: CheckResult) -> Mistake:
     return found
 
 
-def _of_field(field: Any) -> list[Any]:
-    """The words by which someone may speak of a field. A small number could be anything."""
-    values = [value for value in (field["chosen"], field["needed"]) if value is not None]
-    telling = [value for value in values if isinstance(value, str) or (is_number(value) and abs(value) > 10)]
-    return [*words_in(field["name"].rpartition(".")[2]), *telling]
+def _by_relevance(trace: Trace, comparison: RecordComparison, call: Call, is_choice: bool) -> list[FieldValues]:
+    """Of a choice between records, first the fields whose values the user spoke of.
+
+    Of the record that a whole call was about, only the fields that the policy names where it speaks of such calls.
+    """
+    messages = [each for each in transcript(trace) if each.source == ("user" if is_choice else "policy")]
+    text = "\n\n".join(each.text for each in messages).casefold()
+    if is_choice:
+        return sorted(
+            comparison["fields"],
+            key=lambda field: (
+                not any(is_mentioned(text, value) for value in _values_of(field) if isinstance(value, str)),
+                "." in field["name"] and not _values_of(field),
+            ),
+        )
+    rules = [part for part in text.split("\n\n") if any(is_mentioned(part, verb) for verb in action_of(call.tool))]
+
+    def weight(field: FieldValues) -> int:
+        if "." in field["name"] or any(isinstance(each, str) and _is_id(each) for each in _values_of(field)):
+            return 0
+        terms = [field["name"], *(value for value in _values_of(field) if isinstance(value, str) and len(value) > 3)]
+        return sum(is_mentioned(rule, term) for rule in rules for term in terms)
+
+    return sorted(filter(weight, comparison["fields"]), key=weight, reverse=True)
+
+
+def _values_of(field: FieldValues) -> list[Any]:
+    """The values by which someone may speak of a field. A small number could be anything."""
+    values = [field["chosen"], field["needed"]]
+    parts = [part for value in values if isinstance(value, str) for part in value.split(", ")]
+    # A code within a part of the record, as a zip code is, tells less than it seems: users give it to be identified.
+    parts = [part for part in parts if parts.count(part) == 1 and not ("." in field["name"] and part.isdigit())]
+    return [*parts, *(each for each in values if is_number(each) and each > 10)]
+
+
+def _is_id(text: str) -> bool:
+    return any(map(str.isdigit, text)) and not {" ", "-", ":"} & set(text)
 
 
 def _terms(records: Records, found: Mistake, step: int, made: Call | None, needed: Call | None) -> dict[Any, float]:
@@ -108,20 +153,23 @@ def _terms(records: Records, found: Mistake, step: int, made: Call | None, neede
     weighted: list[tuple[Any, float]] = []
     is_about_arguments = bool(found["arguments"])
     for call in filter(None, (made, needed)):
-        verb, *nouns = words_in(call.tool) or [None]
-        weighted += [(verb, 0.5 if is_about_arguments else 2), *((word, 0.5) for word in nouns)]
+        weighted += [(word, 0.25) for word in words_in(call.tool)]
+        weighted += [(word, 0.5 if is_about_arguments else TELLING) for word in action_of(call.tool)]
         for place in differences(call, None)[: 4 * _MOST_RECORDS]:
             is_id = names_a_record(place.name)
-            weighted.append((place.chosen, 1 if is_id else 0.5))
+            is_telling = not is_about_arguments and (is_id or len(str(place.chosen)) > 3)
+            weighted.append((place.chosen, 1 if is_telling else 0.5))
             if is_id and (record := records.find(place.name, place.chosen, step)):
                 weighted.append((record.name, 1))
     for place in differences(made, needed) if is_about_arguments else ():
         weighted += [(word, 1) for word in words_in(place.name) if word.stem != "item"]
-        weighted += [(value, 0.5 if is_number(value) and abs(value) <= 10 else 2) for value in place[3:]]
+        weighted += [(value, 0.5 if is_number(value) and abs(value) <= 10 else TELLING) for value in place[3:]]
     for comparison in found["records"]:
-        weighted += [(side["name"], 2) for side in (comparison["chosen"], comparison["needed"]) if side]
+        weighted += [(side["name"], TELLING) for side in (comparison["chosen"], comparison["needed"]) if side]
         if comparison["chosen"] and comparison["needed"]:
-            weighted += [(term, 2) for field in comparison["fields"] for term in _of_field(field)]
+            for field in comparison["fields"][:SHOWN_FIELDS]:
+                weighted += [(word, 1) for word in words_in(field["name"].rpartition(".")[2])]
+                weighted += [(value, TELLING) for value in _values_of(field)]
     terms: dict[Any, float] = {}
     for term, weight in weighted:
         if term is not None and term is not MISSING and not isinstance(term, (list, dict, bool)):

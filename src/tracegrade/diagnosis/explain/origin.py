@@ -126,7 +126,8 @@ def fields_of(reply: str) -> list[tuple[str, Any]]:
 
 
 def field_holding(reply: str, value: Any) -> str | None:
-    return next((name for name, found in fields_of(reply) if same(found, value)), None)
+    fields = fields_of(reply)
+    return next((name for name, at in fields if same(at, value) or (is_number(value) and _is_amount(at, value))), None)
 
 
 def wrong_reply_at(trace: Trace, check: CheckResult) -> tuple[int | None, Any]:

@@ -12,13 +12,20 @@ from .origin import TranscriptMessage, transcript
 
 Terms = Mapping[Any, float]  # a value or a `Word`, and how much a mention of it counts
 
-_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[。！？])|\n+")  # noqa: RUF001
+_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[。！？])|(?:\n|\\n)+")  # noqa: RUF001
 _MARKUP = re.compile(r"\*\*|^\s*(?:[-*•]|\d\.)\s+|###\w+###")
-_REFUSAL = re.compile(r"n['\u2019]t\b|\b(?:not|cannot|unable|unfortunately|ineligible|no longer)\b")
+_REFUSAL = re.compile(
+    r"\b(?:can ?not|(?:can|won)['\u2019]t|unable|unfortunately|ineligible)\b"
+    r"|(?:\bnot|n['\u2019]t) (?:be )?(?:able|eligible|allowed|permitted|possible|qualify|meet)\b"
+)
 _COURTESY = re.compile(r"hesitate|\bif you\b|\bor not\b|\?")
 _FILLER = frozenset({"id", "ids", "new", "get", "set", "the", "and", "for", "to", "of", "by", "user", "number"})
+_GENERAL_VERBS = frozenset(
+    {"issue", "make", "process", "create", "submit", "send", "update", "modify", "change", "add"}
+)
 _WIDTH = 220
-_ENOUGH = 1  # for the first sentence; a second must add twice that
+_ENOUGH = 1  # the weight of a term for which a sentence is quoted; lesser terms only rank sentences
+TELLING = 2  # the weight of a term that is worth a sentence of its own
 
 
 class Quote(TypedDict):
@@ -41,6 +48,12 @@ def words_in(name: str) -> list[Word]:
     return [Word(word.rstrip("es")[:6] if len(word) > 4 else word) for word in words_of(name) if word not in _FILLER]
 
 
+def action_of(tool: str) -> list[Word]:
+    """The word by which people speak of a call: "cancel" for cancel_order, but "refund" for issue_refund."""
+    words = words_in(tool)
+    return words[-1:] if _GENERAL_VERBS.intersection(words_of(tool)[:1]) else words[:1]
+
+
 def is_mentioned(text: str, term: Any) -> bool:
     """The text must be in lower case."""
     if isinstance(term, Word):
@@ -52,15 +65,18 @@ def is_mentioned(text: str, term: Any) -> bool:
 
 
 def user_quotes(trace: Trace, terms: Terms, before_step: int | None) -> list[Quote]:
-    """The sentence that mentions the most, and a second if it mentions enough that the first does not."""
+    """The sentence that mentions the most, and a second if it has a telling term that the first lacks."""
     sentences = list(_sentences(trace, "user", before_step, terms))
+    # Where the user spoke only once, that is the request, however little it shares with the call.
+    least = _ENOUGH if any(event.turn > 1 for event in trace.events) else _ENOUGH / 2
     chosen: list[int] = []
-    covered: set[Any] = set()
-    for least in (_ENOUGH, 2 * _ENOUGH):
-        scores = [sum(terms[term] for term in found - covered) for _, _, found in sentences]
-        if max(scores, default=0) >= least:
-            chosen.append(at := scores.index(max(scores)))
-            covered |= sentences[at][2]
+    for _ in range(2):
+        weights = [[terms.get(term, 0) for term in found] for _, _, found in sentences]
+        scores = [sum(each) * (max(each) >= least) for each in weights]
+        if not any(scores):
+            break
+        chosen.append(at := scores.index(max(scores)))
+        terms = {term: weight for term, weight in terms.items() if weight >= TELLING and term not in sentences[at][2]}
     return [_quote("user", *sentences[at][:2]) for at in sorted(chosen)]
 
 
@@ -72,7 +88,7 @@ def refusal(trace: Trace, terms: Terms) -> list[Quote]:
         if _REFUSAL.search(text.lower()) and not _COURTESY.search(text.lower())
     ]
     best = max(refusals, key=lambda each: each[0], default=None)
-    return [_quote("agent", *best[1:])] if best and best[0] >= 2 * _ENOUGH else []
+    return [_quote("agent", *best[1:])] if best and best[0] >= TELLING else []
 
 
 def exchange_about(trace: Trace, step: int, values: Sequence[Any]) -> list[Quote]:
@@ -80,7 +96,7 @@ def exchange_about(trace: Trace, step: int, values: Sequence[Any]) -> list[Quote
     said = _sentences(trace, "agent", step + 1, dict.fromkeys(values, 1))
     for message, text, _ in said:
         if message.step == step:
-            terms = {word: _ENOUGH / 2 for word in words_in(text) if len(word.stem) > 3}
+            terms = {word: _ENOUGH for word in words_in(text) if len(word.stem) > 3}
             return [*user_quotes(trace, terms, step)[:1], _quote("agent", message, text)]
     return []
 

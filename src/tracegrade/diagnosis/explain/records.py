@@ -1,8 +1,8 @@
 """Sets the record that an agent chose beside the one that was needed, on the fields that differ."""
 
+import contextlib
 import json
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypedDict
 
@@ -13,7 +13,7 @@ from ...trace import Call, Trace
 from .kinds import changed_arguments, names_a_record
 
 _NAMES = ("name", "title", "subject", "label")
-_MOST_FIELDS = 12
+_MOST_FIELDS = 24
 
 
 class RecordName(TypedDict):
@@ -93,37 +93,24 @@ def _differences(path: str, name: str, chosen: Any, needed: Any) -> Iterator[tup
 
 
 class Records:
-    """Finds a record by its id: in the replies that the agent had read, or else in the state that it started from."""
+    """Finds a record by its id: in the replies that the agent had read, the start state, or the reference's replies."""
 
-    def __init__(self, trace: Trace, start: State | None = None) -> None:
-        self.trace, self._start = trace, start
-
-    @cached_property
-    def _replies(self) -> list[tuple[int, Call, Any]]:
-        replies = []
-        for step in self.trace.steps:
-            for call in step.calls:
-                try:
-                    replies.append((step.index, call, json.loads(call.result or "")))
-                except (ValueError, RecursionError):
-                    continue
-        return replies
+    def __init__(self, trace: Trace, start: State | None = None, reference: Sequence[Call] = ()) -> None:
+        self.trace, self._start, self._reference = trace, start, reference
+        self._found: dict[tuple[str, Any, int], Record | None] = {}
 
     def find(self, argument: str, id: Any, before_step: int) -> Record | None:
         """None if the value is no id, or nothing is known of it."""
-        is_named_id = names_a_record(argument)
-        if not (type(id) is str and id) and not (type(id) is int and is_named_id):
+        if not (type(id) is str and id) and not (type(id) is int and names_a_record(argument)):
             return None
-        candidates = [
-            (rank, Record(name, _flat(node), step))
-            for step, call, reply in self._replies
-            if step < before_step and not call.error and json.dumps(id).strip('"') in json.dumps(reply)
-            for rank, name, node in _holders(reply, argument, id, None, None)
-        ]
-        own = [each for each in candidates if each[0] > 0]
-        if own:
-            return max(own, key=lambda each: (each[0], len(each[1].fields)))[1]
-        return self._in_state(argument, id)
+        if (key := (argument, id, before_step)) not in self._found:
+            read = [(step.index, call) for step in self.trace.steps[: before_step - 1] for call in step.calls]
+            self._found[key] = (
+                _in_replies(read, argument, id)
+                or self._in_state(argument, id)
+                or _in_replies([(None, call) for call in self._reference], argument, id)
+            )
+        return self._found[key]
 
     def _in_state(self, argument: str, id: Any) -> Record | None:
         """A row of one of the state's tables, by its key. A whole number is a key in many, so the name must fit."""
@@ -165,6 +152,21 @@ class Records:
             "needed": named[1],
             "fields": fields[:_MOST_FIELDS],
         }
+
+
+def _in_replies(calls: Sequence[tuple[int | None, Call]], argument: str, id: str | int) -> Record | None:
+    """What a look-up gave counts for more than what a write left."""
+    candidates = []
+    for step, call in calls:
+        if call.error or not call.result or not (str(id) in call.result or json.dumps(id) in call.result):
+            continue
+        with contextlib.suppress(ValueError, RecursionError):
+            for rank, name, node in _holders(json.loads(call.result), argument, id, None, None):
+                candidates += [((not call.changes, rank, len(node)), name, node, step)] * (rank > 0)
+    if not candidates:
+        return None
+    _, name, node, step = max(candidates, key=lambda each: each[0])
+    return Record(name, _flat(node), step)
 
 
 def _holders(

@@ -1,21 +1,21 @@
 """Puts a repair into sentences."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 from ..._util.values import MISSING, brief, is_number, normalise_numbers, same, scalars, shorten
 from ...grading.tool_schemas import words_of
 from ...trace import Call, CheckResult, Trace
-from ..prompts import PromptChange
+from ..prompts import PromptEdit
 from .case import Edit, FailedAttempt, begins_at
-from .kinds import changed_arguments
-from .mistakes import Mistake, as_number, fault_met
+from .kinds import changed_arguments, kind_of_edit
+from .mistakes import SHOWN_FIELDS, Mistake, as_number, fault_met
 from .origin import TranscriptMessage, field_holding, fields_of, first_appearance
 from .records import Difference, RecordComparison, differences
 
-_MOST_FIELDS = 4
 _MOST_LISTED = 4  # calls, records or values in one sentence
+_CALL_WIDTH = 170
 _MOST_LINES = 3  # of a changed prompt
 
 
@@ -36,9 +36,10 @@ def what_happened(case: FailedAttempt, edits: Sequence[Edit], mistakes: Sequence
         members = list(group)
         if is_missing:
             sentences += _of_missing_calls(case, [edit for edit, _ in members], step)
-        for edit, mistake in members[:_MOST_LISTED] if is_missing else members:
-            sentences += [] if is_missing else _of_call_made(case, edit, mistake)
-            sentences += evidence(mistake)
+            sentences += evidence(*(mistake for _, mistake in members))
+            continue
+        for edit, mistake in members:
+            sentences += [*_of_call_made(case, edit, mistake), *evidence(mistake)]
     return list(dict.fromkeys(sentences))
 
 
@@ -78,15 +79,18 @@ def _of_call_made(case: FailedAttempt, edit: Edit, mistake: Mistake) -> Iterator
         yield f"Step {edit.step} called {_shown(made)}, {_why_unneeded(case, edit.position)}."
 
 
-def evidence(mistake: Mistake) -> Iterator[str]:
-    """Sentences on a mistake's records and quotes."""
-    if mistake["arguments"]:
-        yield from _compared(mistake["records"])
-    elif described := _what_it_concerns(mistake["records"]):
-        yield f"That concerns {described}."
-    for quote in mistake["quotes"]:
-        when = f"in turn {quote['turn']}" if quote["step"] is None else f"at step {quote['step']}"
-        yield f"The {quote['speaker']} said {when}: “{quote['text']}”"
+def evidence(*mistakes: Mistake) -> Iterator[str]:
+    """Sentences on the records and quotes of one mistake, or of several calls that are missing together."""
+    records = [each for mistake in mistakes for each in mistake["records"]]
+    yield from _compared(records) if mistakes[0]["arguments"] else _concerned(records)
+    for speaker, most in (("user", 1 + min(len(mistakes), 2)), ("agent", 1)):
+        quotes = {
+            each["text"]: each for mistake in mistakes for each in mistake["quotes"] if each["speaker"] == speaker
+        }
+        shown = sorted(list(quotes.values())[:most], key=lambda each: each["message"] or 0)
+        for (turn, step), same_message in groupby(shown, lambda each: (each["turn"], each["step"])):
+            when = f"in turn {turn}" if step is None else f"at step {step}"
+            yield f"The {speaker} said {when}: “{' … '.join(each['text'] for each in same_message)}”"
 
 
 def _compared(records: Sequence[RecordComparison]) -> Iterator[str]:
@@ -100,25 +104,29 @@ def _compared(records: Sequence[RecordComparison]) -> Iterator[str]:
         yield f"It should not have included {_first_few(extra)}."
 
 
-def _what_it_concerns(records: Sequence[RecordComparison]) -> str:
-    """The records that have a name, which says more than an id. If none has, the first record."""
-    sides = [(each, "chosen" if each["chosen"] else "needed") for each in records]
-    named = [(each, side) for each, side in sides if (each["chosen"] or each["needed"] or {"name": None})["name"]]
-    shown = [_record(each, side, briefly=True) for each, side in named or sides[:1] if each["fields"] or named]
-    return _first_few(list(dict.fromkeys(shown))) if shown else ""
+def _concerned(records: Sequence[RecordComparison]) -> Iterator[str]:
+    """Of the records that a whole call was about: their names, or else what the policy may ask of them."""
+    if names := [
+        side["name"] for each in records for side in (each["chosen"], each["needed"]) if side and side["name"]
+    ]:
+        yield f"That concerns {_first_few(names)}."
+    elif described := [_record(each, "chosen" if each["chosen"] else "needed") for each in records if each["fields"]]:
+        yield f"That concerns {described[0]}."
 
 
 def _record(comparison: Any, side: str, *, briefly: bool = False) -> str:
     """As in `"7706" (Keyboard: backlight white)`. With `briefly`, a record that has a name goes by that alone."""
     record = comparison[side]
-    fields = [] if briefly and record["name"] else comparison["fields"][:_MOST_FIELDS]
+    fields = [] if briefly and record["name"] else comparison["fields"][:SHOWN_FIELDS]
     values = (f"{each['name'].rpartition('.')[2]} {_plainly(each[side])}" for each in fields if each[side] is not None)
     about = ": ".join(filter(None, [record["name"], ", ".join(values)]))
     return f"{_value(record['id'])} ({about})" if about else _value(record["id"])
 
 
 def _plainly(value: Any) -> str:
-    return shorten(value, 60) if isinstance(value, str) and value and "," not in value else brief(value, 60)
+    if not (isinstance(value, str) and value):
+        return brief(normalise_numbers(value), 60)
+    return f"[{shorten(value, 60)}]" if "," in value else shorten(value, 60)
 
 
 def where_due(trace: Trace, check: CheckResult) -> Iterator[str]:
@@ -130,7 +138,7 @@ def where_due(trace: Trace, check: CheckResult) -> Iterator[str]:
             yield f"That is the field {name}, which it read at step {found.step}."
 
 
-def changed_since(baseline: str, changes: Sequence[PromptChange]) -> str:
+def changed_since(baseline: str, changes: Sequence[PromptEdit]) -> str:
     """What changed in the prompt and tools of the agent that erred, since a run in which the task passed."""
     phrases = []
     for change in changes[:_MOST_LINES]:
@@ -140,11 +148,8 @@ def changed_since(baseline: str, changes: Sequence[PromptChange]) -> str:
         how = f"went from {removed} to {added}" if removed and added else f"lost {removed}" if removed else ""
         phrases.append(f"{place} {how or f'gained {added}'}")
     more = f" ({len(changes) - len(phrases):,} more changes are in --json)" * (len(changes) > len(phrases))
-    what = (
-        f"Since then, {'; '.join(phrases)}{more}."
-        if phrases
-        else "The recorded prompt and tools of this agent are the same."
-    )
+    what = f"Since then, {'; '.join(phrases)}{more}.".replace(".”.", ".”")
+    what = what if phrases else "The recorded prompt and tools of this agent are the same."
     return f"The task passed in {baseline}. {what}"
 
 
@@ -164,6 +169,8 @@ def remedy(case: FailedAttempt, edits: Sequence[Edit]) -> str:
             names = changed_arguments(made, edit.call)
             shown = _arguments(edit.call, names)
             phrases.append(f"with {shown if len(shown) <= 100 else f'the right {_listed(names)}'}{at}")
+        elif edit.call and kind_of_edit(case, edit) == "stopped early":
+            phrases.append(f"with the missing call in place of {made.tool} at step {edit.step}")
         elif edit.call:
             phrases.append(f"with {_shown(edit.call)}{at} instead")
         elif edit.kind == "move":
@@ -183,6 +190,7 @@ def _listed(parts: Sequence[str]) -> str:
 
 
 def _first_few(parts: Sequence[str]) -> str:
+    parts = list(dict.fromkeys(parts))
     return _listed([*parts[:_MOST_LISTED], *[f"{len(parts) - _MOST_LISTED:,} more"] * (len(parts) > _MOST_LISTED)])
 
 
@@ -254,6 +262,8 @@ def _failure(call: Call) -> str:
 def _where_known(passage: TranscriptMessage, value: Any) -> str | None:
     if passage.source == "user":
         return f"the user gave {_value(value)} in turn {passage.turn}"
+    if passage.source == "policy" and isinstance(value, str):
+        return f"the policy names {_value(value)}"
     if passage.source != "tool":
         return None
     if name := field_holding(passage.text, value):
@@ -265,13 +275,14 @@ def _where_from(passage: TranscriptMessage, value: Any) -> str:
     shown = _value(value)
     if passage.call:
         name = field_holding(passage.text, value)
-        place = f"the field {name} in the reply" if name else "the reply"
-        return f"The agent took {shown} from {place} of {passage.call.tool} at step {passage.step}."
+        place = f"the field {name} in the reply" if name else "in the reply"
+        return f"The value {shown} is {place} of {passage.call.tool} at step {passage.step}."
+    how = "made it up or worked it out" if any(map(str.isdigit, shown)) else "chose it itself"
     return {
         "user": f"The value {shown} is the user's, from turn {passage.turn}.",
         "agent": f"The agent itself first wrote {shown}, at step {passage.step}.",
         "policy": f"Only the policy names {shown}.",
-        "nobody": f"Nobody had given {shown}: the agent made it up or worked it out.",
+        "nobody": f"Nobody had given {shown}: the agent {how}.",
     }[passage.source]
 
 
@@ -295,4 +306,8 @@ def _arguments(call: Call, names: Sequence[str]) -> str:
 
 
 def _shown(call: Call) -> str:
-    return f"{call.tool}({shorten(_arguments(call, list(call.arguments)), 160)})"
+    """A long call is cut after a whole argument."""
+    names = list(call.arguments)
+    widths = accumulate(len(_arguments(call, [name])) for name in names)
+    kept = names[: max(1, sum(width <= _CALL_WIDTH for width in widths))]
+    return f"{call.tool}({_arguments(call, kept)}{', …' * (len(kept) < len(names))})"

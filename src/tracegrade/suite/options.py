@@ -1,8 +1,8 @@
 """`TaskOptions`: a benchmark's own rules for running and scoring a task."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..environments.base import BaseEnvironment
 from ..trace import Ending, Grade, Trace
@@ -24,6 +24,18 @@ Judging = Callable[[Trace, Grade, Ask], Awaitable[None]]
 Stop = Callable[[Trace], tuple[Ending, str | None] | None]
 
 
+class TurnGoals(NamedTuple):
+    """A goal that is checked after every turn, so that a call must be made in its own turn.
+
+    Args:
+        reference_turns: the turn of each reference call, from 1.
+        first_missed: the first turn of a trace after which the goal does not hold, or None.
+    """
+
+    reference_turns: Sequence[int]
+    first_missed: Callable[[Trace], int | None]
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions:
     """How a task is run and scored, where a benchmark's rules differ from the defaults.
@@ -43,6 +55,7 @@ class TaskOptions:
             still reports them.
         judging: replaces the judge's usual question about the rubric. It settles the grade's `unchecked`, and may
             change its status, checks and scores. It should change nothing before its last answer has come.
+        turn_goals: lets `explain` repair an attempt turn by turn. The task's checks still decide the outcome.
     """
 
     environment: BaseEnvironment | None = None
@@ -56,6 +69,7 @@ class TaskOptions:
     reads_allowed: bool = False
     errors_inherited: bool = False
     judging: Judging | None = None
+    turn_goals: TurnGoals | None = None
 
 
 DEFAULT_OPTIONS = TaskOptions()

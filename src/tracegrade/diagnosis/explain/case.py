@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
-from ..._util.values import scalars
+from ..._util.values import MISSING, same, scalars
 from ...grading.answer_key import AnswerKey
 from ...grading.evidence import mentions
 from ...grading.matching import NO_INFO, match_calls, same_call
@@ -18,6 +18,7 @@ from ...trace import Attempt, Call, Event, Message, Step, Trace
 
 EditKind = Literal["change_arguments", "replace", "drop", "move", "insert"]  # in the order that wins a tie
 KINDS: tuple[EditKind, ...] = get_args(EditKind)
+MOST_EDITS_TO_IMPROVE = 6  # the sets of edits below a larger repair are too many to try
 _FAREWELL = re.compile(r"\b(thanks?|bye|goodbye|cheers|that.s (all|it)|that is all)\b", re.IGNORECASE)
 _ASKING = re.compile(r"[?\d]|\b(yes|yeah|sure|please|go ahead|proceed|confirm|do it|also|but)\b", re.IGNORECASE)
 
@@ -47,6 +48,23 @@ class Edit:
     source: int | None = None  # which of the missing calls it supplies
     is_write: bool = True
     is_likely: bool = True  # False for a reordering past unrelated calls, which is tried only on its own
+    turn: int | None = None  # that a moved or inserted call goes into, where the checks can tell turns apart
+    event: int | None = None  # with `turn`, the index of the event that it goes into or before
+
+
+class Place(NamedTuple):
+    """Where a call can be put: before the call at `position`, in or before an event."""
+
+    position: int
+    event: int
+    step: int
+    turn: int
+
+
+def distance(call: Call, other: Call) -> int:
+    """The number of arguments in which two calls differ."""
+    names = {*call.arguments, *other.arguments}
+    return sum(not same(call.arguments.get(name, MISSING), other.arguments.get(name, MISSING)) for name in names)
 
 
 def compatible(edits: Sequence[Edit]) -> bool:
@@ -59,14 +77,17 @@ def compatible(edits: Sequence[Edit]) -> bool:
 def edited(trace: Trace, items: Sequence[ReplayCall], edits: Sequence[Edit]) -> list[ReplayCall]:
     """The calls with the edits applied."""
     by_position = {edit.position: edit for edit in edits}
-    arriving = sorted((edit for edit in edits if edit.before is not None), key=lambda edit: edit.source or 0)
+    arriving: dict[int | None, list[Edit]] = {}
+    for edit in sorted(edits, key=lambda edit: (edit.event is None, edit.event, edit.source or 0)):
+        arriving.setdefault(edit.before, []).append(edit)
     result = []
     for position in range(len(items) + 1):
-        for edit in arriving:
-            if edit.before == position:
-                call = edit.call or items[edit.position or 0].call
+        for edit in arriving.get(position, ()):
+            call = edit.call or items[edit.position or 0].call
+            if (event := edit.event) is None:
                 event = items[position].event if position < len(items) else _end_of(trace)
-                result.append(ReplayCall(call, edit.step, event, edit.is_write, True, edit.kind == "insert", True))
+            must_succeed = not (edit.call and edit.call.error)  # a reference call may be meant to fail
+            result.append(ReplayCall(call, edit.step, event, edit.is_write, must_succeed, edit.kind == "insert", True))
         if position == len(items):
             break
         if position not in by_position:
@@ -74,7 +95,9 @@ def edited(trace: Trace, items: Sequence[ReplayCall], edits: Sequence[Edit]) -> 
         elif (new := by_position[position].call) is not None:
             is_write = by_position[position].is_write
             old = items[position]
-            result.append(old._replace(call=new, may_write=is_write, must_succeed=True, is_new=True, was=old.call))
+            result.append(
+                old._replace(call=new, may_write=is_write, must_succeed=not new.error, is_new=True, was=old.call)
+            )
     return result
 
 
@@ -169,6 +192,12 @@ class FailedAttempt:
                 made_calls.remove(twin)
         return missing
 
+    @cached_property
+    def strays(self) -> list[int]:
+        """The positions of the agent's writes that match no reference call."""
+        own = (at for at, item in enumerate(self.items) if item.call.changes and item.call.actor == "agent")
+        return [at for at in own if at not in self.matched]
+
     def is_write(self, call: Call) -> bool:
         """Whether a call counts toward the outcome: by what it changed, or as a declared write that changes nothing."""
         return bool(call.changes) or (call.tool in self.key.declared_writes and not call.error)
@@ -177,6 +206,38 @@ class FailedAttempt:
         """Its arguments' values, apart from free text."""
         free_text = self.key.grading.tools.get(call.tool, NO_INFO).free_text
         return set(scalars([value for name, value in call.arguments.items() if name not in free_text]))
+
+    def turn_of(self, item: ReplayCall) -> int:
+        return self.attempt.trace.events[item.event].turn
+
+    def place_of(self, position: int) -> Place:
+        """The place just before a call."""
+        item = self.items[position]
+        return Place(position, item.event, item.step, self.turn_of(item))
+
+    def end_of_turn(self, turn: int) -> Place:
+        """The place after a turn's calls. A turn that the attempt never reached is one more event, as in `Replayer`."""
+        trace = self.attempt.trace
+        event = sum(each.turn <= turn for each in trace.events) - 1 + max(0, turn - trace.events[-1].turn)
+        step = max((each.index for each in trace.steps if each.turn <= turn), default=1)
+        return Place(sum(item.event <= event for item in self.items), event, step, turn)
+
+    def insertion(self, index: int, place: Place) -> Edit:
+        """The edit that puts a reference call, a read too, into a turn."""
+        wanted = self.reference[index]
+        call = Call(wanted.tool, wanted.arguments, result=wanted.result, error=wanted.error, changes=wanted.changes)
+        return Edit(
+            "insert",
+            place.step,
+            None,
+            call,
+            place.position,
+            index,
+            self.is_write(wanted),
+            True,
+            place.turn,
+            place.event,
+        )
 
     def gave_up_at(self, missing: Call) -> int:
         """The step to blame for a call that was never made.
@@ -223,6 +284,8 @@ def _speaks_of(event: Message | Step, value: str) -> bool:
 
 def begins_at(case: FailedAttempt, edit: Edit) -> int:
     """The first step that the edit affects."""
+    if edit.turn is not None:
+        return min(edit.step, case.end_of_turn(edit.turn).step, *(item.step for item in case.items[edit.before :][:1]))
     if edit.kind == "insert" and edit.source is not None:
         return case.gave_up_at(case.missing_writes[edit.source])
     if edit.kind == "move" and edit.before is not None and edit.before < len(case.items):

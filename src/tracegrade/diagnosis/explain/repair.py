@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, combinations_with_replacement
 from typing import Any, NamedTuple
 
-from ..._util.values import MISSING, is_number, same, split_pointer
+from ..._util.values import MISSING, Tokens, is_number, same, split_pointer
 from ...grading.matching import NO_INFO, same_call
 from ...grading.writes import paths_of, touch
 from ...suite.matchers import example_of
 from ...suite.rules import RequireBefore
 from ...trace import Call, CheckResult
-from .case import KINDS, Edit, EditKind, FailedAttempt, compatible, edited
+from .case import KINDS, MOST_EDITS_TO_IMPROVE, Edit, EditKind, FailedAttempt, compatible, distance, edited
 from .replayer import Replayer
+from .turns import TurnSearch
 
 DEFAULT_BUDGET = 1000
 _CLASHES_PER_REPLAY = 200  # sets of edits that clash are not replayed, but listing them takes time too
@@ -34,7 +35,16 @@ async def find_repair(case: FailedAttempt, replayer: Replayer, budget: int) -> R
         changed = [at for at, item in enumerate(case.items) if item.call.changes and item.call.actor == "agent"]
         found = await search.first_of((Edit("drop", case.items[at].step, at),) for at in reversed(changed))
         return Repair(found, not search.is_out_of_budget)
+    if goals := case.key.task.options.turn_goals:
+        by_turn = TurnSearch(case, replayer, goals, budget)
+        found = await by_turn.run()
+        return Repair(
+            await search.trimmed(found) if found and await search.works(found) else None, by_turn.is_exhaustive
+        )
+    if len(case.strays) > MOST_EDITS_TO_IMPROVE and (long := await search.of_many_strays()):
+        return long
     edits = candidate_edits(case)
+    edits += _across_turns(case) if replayer.checks_read_trace else ()
     likely = [edit for edit in edits if edit.is_likely]
     most = len({edit.position for edit in likely} - {None}) + sum(edit.kind == "insert" for edit in likely)
     fallback = None
@@ -114,6 +124,24 @@ class _Search:
                 edits = fewer
         return edits
 
+    async def of_many_strays(self) -> Repair | None:
+        """A large repair, at a cost that grows with the attempt. None if the usual search may find a small one."""
+        candidates = [edit for edit in candidate_edits(self._case, moves=False) if edit.is_likely]
+        edits = await self.from_reference(candidates) or []
+        # Writes that undo each other, or add up to the goal, can only be left alone together.
+        for record in dict.fromkeys(map(self._record_of, edits)):
+            fewer = [edit for edit in edits if self._record_of(edit) != record]
+            if 0 < len(fewer) < len(edits) - 1 and await self.works(fewer):
+                edits = fewer
+        if len(edits) <= MOST_EDITS_TO_IMPROVE:
+            return None
+        single = await self.first_of(_sets_of(candidates, 1))
+        return Repair(await self.trimmed(single or edits), bool(single))
+
+    def _record_of(self, edit: Edit) -> Tokens:
+        call = edit.call if edit.position is None else self._case.items[edit.position].call
+        return split_pointer(call.changes[0].path)[:2] if call and call.changes else ()
+
     async def trimmed(self, edits: list[Edit]) -> list[Edit]:
         """Undo each changed argument that the repair does not need, and sort the edits by step."""
         for index, edit in enumerate(edits):
@@ -131,19 +159,13 @@ class _Search:
         return sorted(edits, key=lambda edit: (edit.step, edit.source or 0))
 
 
-def candidate_edits(case: FailedAttempt) -> list[Edit]:
+def candidate_edits(case: FailedAttempt, *, moves: bool = True) -> list[Edit]:
     """Later steps come first, as they win a tie."""
-    edits = [*_of_calls_made(case), *_of_calls_missing(case), *_for_gating_rules(case)]
+    edits = [*_of_calls_made(case, moves), *_of_calls_missing(case), *_for_gating_rules(case)]
     return sorted(edits, key=lambda edit: -edit.step if edit.kind != "insert" else 0)
 
 
-def distance(call: Call, other: Call) -> int:
-    """The number of arguments in which two calls differ."""
-    names = {*call.arguments, *other.arguments}
-    return sum(not same(call.arguments.get(name, MISSING), other.arguments.get(name, MISSING)) for name in names)
-
-
-def _of_calls_made(case: FailedAttempt) -> Iterator[Edit]:
+def _of_calls_made(case: FailedAttempt, moves: bool) -> Iterator[Edit]:
     grading = case.key.grading
     writes = [at for at, item in enumerate(case.items) if item.may_write and item.call.actor == "agent"]
     for position, item in reversed(list(enumerate(case.items))):
@@ -152,8 +174,8 @@ def _of_calls_made(case: FailedAttempt) -> Iterator[Edit]:
             continue
         went_through = bool(call.changes) or (position in writes and not call.error)
         # Of two equal calls, which one counts as the reference's is arbitrary.
-        has_twin = any(same_call(case.items[at].call, call, grading) for at in writes if at not in case.matched)
-        if position not in case.matched or has_twin:
+        twins = (same_call(case.items[at].call, call, grading) for at in writes if at not in case.matched)
+        if position not in case.matched or any(twins):
             yield from _toward_missing_writes(case, position, went_through)
             for arguments in _toward_expected_values(case, call):
                 yield Edit("change_arguments", item.step, position, Call(call.tool, arguments))
@@ -162,7 +184,7 @@ def _of_calls_made(case: FailedAttempt) -> Iterator[Edit]:
             yield Edit("change_arguments", item.step, position, Call(call.tool, example.arguments))
         if went_through:
             yield Edit("drop", item.step, position)
-        if position in writes and (went_through or position in case.matched):
+        if moves and position in writes and (went_through or position in case.matched):
             # The nearest places first; to go after a later call is to go before the one that follows it.
             for other in sorted(writes, key=lambda other: abs(other - position))[1:]:
                 likely = _related(case, call, case.items[other].call)
@@ -260,6 +282,21 @@ def _of_calls_missing(case: FailedAttempt) -> Iterator[Edit]:
                 step = len(case.attempt.trace.steps) if at_end else case.items[before].step
                 likely = at_end or _related(case, wanted, case.items[before].call)
                 yield Edit("insert", step, call=call, before=before, source=source, is_likely=likely)
+
+
+def _across_turns(case: FailedAttempt) -> Iterator[Edit]:
+    """A check that reads the trace may want a call in a certain turn, and may want a read."""
+    places = [case.end_of_turn(turn) for turn in range(case.attempt.trace.events[-1].turn, 0, -1)]
+    made = set(case.matched.values())
+    missing = [index for index in range(len(case.reference)) if index not in made]
+    missing.sort(key=lambda index: not case.is_write(case.reference[index]))  # so that writes keep their `source`
+    for source, index in enumerate(missing):
+        yield from (dataclasses.replace(case.insertion(index, place), source=source) for place in places)
+    for position in case.matched:
+        item = case.items[position]
+        for before, event, _, turn in places if item.call.actor == "agent" else ():
+            if turn != case.turn_of(item):
+                yield Edit("move", item.step, position, before=before, is_write=item.may_write, turn=turn, event=event)
 
 
 def _for_gating_rules(case: FailedAttempt) -> Iterator[Edit]:

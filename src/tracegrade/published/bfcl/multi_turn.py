@@ -20,7 +20,7 @@ from ...grading.steps import GradedSteps, StepRule
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check, Scored
 from ...suite.matchers import checked
-from ...suite.options import TaskOptions
+from ...suite.options import TaskOptions, TurnGoals
 from ...suite.suite import Suite
 from ...suite.task import Task
 from ...trace import PASSING, Call, Change, CheckResult, Ending, Message, StepGrade, Trace
@@ -146,6 +146,15 @@ class TurnChecker:
             )
         return Scored(True, "the state and the results match the reference's after every turn")
 
+    def first_missed(self, trace: Trace) -> int | None:
+        """The first turn that fails."""
+        scored = self.outcome(None, None, trace)
+        return None if scored.passed else _turn_in(scored.message)
+
+
+def _turn_in(failure: str) -> int:
+    return int(failure.removeprefix(_FAILED).partition(",")[0])
+
 
 def _is_unread(call: Call) -> bool:
     return call.raw_arguments is not None
@@ -175,7 +184,7 @@ def _grade_failed_turn(trace: Trace, checks: Sequence[CheckResult], grade: Calla
     failure = next((check.message for check in checks if check.message.startswith(_FAILED)), None)
     if failure is None:
         return usual
-    turn = int(failure.removeprefix(_FAILED).partition(",")[0])
+    turn = _turn_in(failure)
     within = [at for at, step in enumerate(trace.steps) if step.turn == turn]
     if within and all(usual.steps[at].verdict in (None, "ungraded", *PASSING) for at in within):
         usual.steps[within[-1]] = StepGrade("skipped_tool", failure, "reference", usual.steps[within[-1]].calls)
@@ -241,6 +250,9 @@ class _Loader:
             stop=checker.stop,
             withheld=withheld,
             limits={"max_steps": 1000},
+            turn_goals=TurnGoals(
+                [turn for turn, calls in enumerate(reference, 1) for _ in calls], checker.first_missed
+            ),
         )
         return task
 

@@ -1,9 +1,11 @@
 """`tracegrade explain`: find by replay the step at which each failed attempt broke."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from contextlib import aclosing
 from pathlib import Path
 from typing import TypedDict
 
+from .._util.cores import map_on_cores
 from .._util.secrets import remember, scrubbed
 from .._util.threads import run_blocking
 from ..diagnosis.calibration import calibration_status
@@ -20,8 +22,9 @@ from ..diagnosis.explain.overview import (
 from ..diagnosis.explain.repair import DEFAULT_BUDGET
 from ..diagnosis.explain.root.finding import PartyShare, share_by_party
 from ..diagnosis.explain.root.judging import RootJudge, judge_roots
+from ..diagnosis.replay import can_replay_on_cores
 from ..errors import InputError
-from ..formats.replaying import can_replay, key_for_import
+from ..formats.replaying import ImportGrader
 from ..grading.answer_key import AnswerKey
 from ..grading.judge.model import Judge
 from ..metrics.outcomes import SuccessRate, outcomes_by_task, success_rate
@@ -37,7 +40,6 @@ from ..store.schema import RunInfo
 from ..suite.suite import Suite
 from ..trace import Attempt, Call, Tally
 from .grade import keys_for_run, tool_timeout
-from .import_ import grade_imported
 
 _Found = tuple[list[AttemptExplanation], list[FlakyTask], Iterable[Tally]]
 
@@ -123,33 +125,58 @@ def _explain_import(run: Run, only: str | None, trial: int | None) -> _Found:
 
 
 async def _explain(run: Run, suite: Suite, only: str | None, trial: int | None, budget: int) -> _Found:
-    info, records = read_info(run), read_tasks(run)
-    restorer = Restorer(run, suite)
-    keys = {} if info.imported else await _unchanged_keys(run, info, suite, restorer)
-    tallies = {(each.task, each.trial): each for each in read_tallies(run)}
-    with_failures = {task for (task, _), each in tallies.items() if each.status == "failed"}
-    is_plain_import = bool(info.imported) and not info.replayed
-    stored_verdicts = reviewer_of(run)
-    explanations: list[AttemptExplanation] = []
-    flaky: list[FlakyTask] = []
-    for task in (record.id for record in records):
-        if not is_plain_import and (task not in with_failures or only not in (None, task)):
-            continue
-        attempts = list(run.attempts(task))
-        for attempt in attempts if is_plain_import else ():
-            attempt.grade = await grade_imported(attempt.trace, info.tools, suite)
-            await stored_verdicts.review(attempt.trace, attempt.grade)
-            tallies[task, attempt.trace.trial] = tally(attempt.trace, attempt.grade)
-        if only not in (None, task):
-            continue
-        flaky += filter(None, [trial_divergence(attempts)])
-        for attempt in attempts:
-            await restorer.restore(attempt, keys.get(task), tool_timeout(info))
-        for attempt in attempts:
-            if attempt.status == "failed" and trial in (None, attempt.trace.trial):
-                key = keys.get(task) or await _key_of_import(suite, attempt, info)
-                explanations.append(await explain_attempt(suite, key, attempt, _passing_writes(attempts), budget))
-    return explanations, flaky, tallies.values()
+    explainer = Explainer(run, suite, only, trial, budget)
+    return [each async for each in explainer.explanations()], explainer.flaky, explainer.tallies.values()
+
+
+class Explainer:
+    """Explains a run's failed attempts by replay. `flaky` and `tallies` are complete after the last explanation."""
+
+    def __init__(
+        self, run: Run, suite: Suite, only: str | None = None, trial: int | None = None, budget: int = DEFAULT_BUDGET
+    ) -> None:
+        self._run, self._suite, self._only, self._trial, self._budget = run, suite, only, trial, budget
+        self._info, self._restorer = read_info(run), Restorer(run, suite)
+        self._imports = ImportGrader(suite, self._info.tools, tool_timeout(self._info))
+        self._keys: dict[str, AnswerKey] = {}
+        self.tallies = {(each.task, each.trial): each for each in read_tallies(run)}
+        self.flaky: list[FlakyTask] = []
+
+    async def explanations(self) -> AsyncGenerator[AttemptExplanation, None]:
+        """Each failed attempt's explanation when it is ready, in the run's order. Scrub them before they are shown."""
+        if not self._info.imported:
+            self._keys = await _unchanged_keys(self._run, self._info, self._suite, self._restorer)
+        may_fork = can_replay_on_cores(self._suite) and not self._restorer.is_needed
+        async with aclosing(map_on_cores(self._explained, self._failures(), may_fork=may_fork)) as explanations:
+            async for explanation in explanations:
+                yield explanation
+
+    async def _failures(self) -> AsyncIterator[tuple[Attempt, list[Call]]]:
+        """Each attempt to explain, with the writes of a trial that passed."""
+        with_failures = {task for (task, _), each in self.tallies.items() if each.status == "failed"}
+        is_plain_import = bool(self._info.imported) and not self._info.replayed
+        stored_verdicts = reviewer_of(self._run)
+        for task in self._run.task_ids:
+            if not is_plain_import and (task not in with_failures or self._only not in (None, task)):
+                continue
+            attempts = list(self._run.attempts(task))
+            for attempt in attempts if is_plain_import else ():
+                attempt.grade = await self._imports.grade(attempt.trace)
+                await stored_verdicts.review(attempt.trace, attempt.grade)
+                self.tallies[task, attempt.trace.trial] = tally(attempt.trace, attempt.grade)
+            if self._only not in (None, task):
+                continue
+            self.flaky += filter(None, [trial_divergence(attempts)])
+            for attempt in attempts:
+                await self._restorer.restore(attempt, self._keys.get(task), tool_timeout(self._info))
+            for attempt in attempts:
+                if attempt.status == "failed" and self._trial in (None, attempt.trace.trial):
+                    yield attempt, _passing_writes(attempts)
+
+    async def _explained(self, failure: tuple[Attempt, list[Call]]) -> AttemptExplanation:
+        attempt, passing_writes = failure
+        key = self._keys.get(attempt.trace.task) or await self._imports.key(attempt.trace)
+        return await explain_attempt(self._suite, key, attempt, passing_writes, self._budget)
 
 
 def _result(
@@ -185,11 +212,6 @@ async def _unchanged_keys(run: Run, info: RunInfo, suite: Suite, restorer: Resto
             f"{run.path} was graded by other checks ({join_differences(differences)}): run `tracegrade grade` first"
         )
     return keys
-
-
-async def _key_of_import(suite: Suite, attempt: Attempt, info: RunInfo) -> AnswerKey | None:
-    trace = attempt.trace
-    return await key_for_import(suite, trace, info.tools, tool_timeout(info)) if can_replay(trace) else None
 
 
 def _passing_writes(attempts: Sequence[Attempt]) -> list[Call]:

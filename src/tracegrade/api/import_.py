@@ -6,7 +6,7 @@ import itertools
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -33,7 +33,7 @@ from ..store.run import Run
 from ..store.schema import RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
 from ..suite.suite import Suite, suite_for
-from ..trace import Attempt, Grade, Recorded, ToolInfo, Trace
+from ..trace import Attempt, Grade, Recorded, Trace
 from ..users import agent_tools
 
 
@@ -224,10 +224,6 @@ async def _judge_all(info: RunInfo, judge: Judge, writer: RunWriter) -> None:
         raise InputError(f"{str(error).rstrip('.')}. {advice}") from None
     record_judge(info, judge)
     writer.commit(statements + writer.info(info))
-
-
-async def grade_imported(trace: Trace, tools: Mapping[str, ToolInfo], suite: Suite | None) -> Grade:
-    return await ImportGrader(suite, tools).grade(trace)
 
 
 def _numbers_first(task: str) -> tuple[bool, int, str]:

@@ -6,9 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from . import _options as options
-from ._output import print_json, stdout_to_stderr
+from ._output import gc_slowed, print_json, stdout_to_stderr
 
 
+@gc_slowed()
 def explain(
     run: options.RunFile,
     task: Annotated[str | None, Argument(metavar="[TASK]", help="Only this task.", show_default=False)] = None,

@@ -7,7 +7,7 @@ from itertools import combinations, combinations_with_replacement
 from typing import Any, NamedTuple
 
 from ..._util.values import MISSING, Tokens, is_number, same, split_pointer
-from ...grading.matching import NO_INFO, same_call
+from ...grading.matching import NO_INFO, call_key, same_call
 from ...grading.writes import paths_of, touch
 from ...suite.matchers import example_of
 from ...suite.rules import RequireBefore
@@ -17,6 +17,7 @@ from .replayer import Replayer
 from .turns import TurnSearch
 
 DEFAULT_BUDGET = 1000
+_SINGLE_EDITS_IF_LONG = 24
 _CLASHES_PER_REPLAY = 200  # sets of edits that clash are not replayed, but listing them takes time too
 
 
@@ -126,6 +127,7 @@ class _Search:
 
     async def of_many_strays(self) -> Repair | None:
         """A large repair, at a cost that grows with the attempt. None if the usual search may find a small one."""
+        grading = self._case.key.grading
         candidates = [edit for edit in candidate_edits(self._case, moves=False) if edit.is_likely]
         edits = await self.from_reference(candidates) or []
         # Writes that undo each other, or add up to the goal, can only be left alone together.
@@ -135,7 +137,14 @@ class _Search:
                 edits = fewer
         if len(edits) <= MOST_EDITS_TO_IMPROVE:
             return None
-        single = await self.first_of(_sets_of(candidates, 1))
+        # One edit may still do, as where the agent reaches the goal in many small writes and makes one too many.
+        distinct = {
+            (call_key(self._case.items[edit.position].call, grading), edit.call and call_key(edit.call, grading)): edit
+            for edit in reversed(candidates)
+            if edit.position is not None and edit.kind != "replace"
+        }
+        latest = sorted(distinct.values(), key=lambda edit: -edit.step)[:_SINGLE_EDITS_IF_LONG]
+        single = await self.first_of(_sets_of(latest, 1))
         return Repair(await self.trimmed(single or edits), bool(single))
 
     def _record_of(self, edit: Edit) -> Tokens:

@@ -41,6 +41,7 @@ class Replayer:
         self._key = dataclasses.replace(key, task=task, grading=dataclasses.replace(key.grading, no_tool=False))
         self.checks_read_trace = any("trace" in check.extras for check in task.checks)
         self._route_matters = self.checks_read_trace or any(rule.gating for rule in key.grading.rules)
+        self._has_turn_goals = bool(goals)
         self._root: _Node | None = None
         self.replays = 0
 
@@ -114,7 +115,9 @@ class Replayer:
                     await execute(session, self._suite.environment.tools, calls[-1], self._key.grading.timeout)
                     if not _is_valid_repair(item, calls[-1], self._key):
                         return None
-                    names.learn(item.was or item.call, calls[-1], edited=item.is_new or not item.may_write)
+                    # Turn goals compare replies, so a call that changes nothing is a read there, whatever its kind.
+                    is_read = not item.may_write or (self._has_turn_goals and not item.call.changes)
+                    names.learn(item.was or item.call, calls[-1], edited=item.is_new or is_read)
         return calls
 
     async def _child(self, node: _Node, call: Call) -> _Node:

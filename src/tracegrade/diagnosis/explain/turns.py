@@ -140,9 +140,9 @@ class TurnSearch:
         assert wanted is not None and insert.before is not None
         for position, item in enumerate(case.items):
             made, is_dropped = item.call, kinds.get(position) == "drop"
+            is_alike = made.tool == wanted.tool or case.values_of(made) & case.values_of(wanted)
             if made.reached_the_tool and same_call(made, wanted, case.key.grading):
                 if is_dropped or (position >= insert.before and position not in kinds):
                     yield dataclasses.replace(insert, kind="move", step=item.step, position=position, call=None)
-            elif is_dropped and case.turn_of(item) == insert.turn:
-                if made.tool == wanted.tool or case.values_of(made) & case.values_of(wanted):
-                    yield self._changed(position, insert.source or 0)
+            elif is_dropped and case.turn_of(item) == insert.turn and is_alike:
+                yield self._changed(position, insert.source or 0)

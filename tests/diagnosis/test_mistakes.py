@@ -98,6 +98,21 @@ def test_records_that_were_never_looked_up_come_from_the_state(explained):
     assert record["needed"]["step"] is None and {"name": "total", "chosen": 40, "needed": 25} in record["fields"]
 
 
+def test_a_record_that_was_read_as_prose_counts_as_looked_up(explained):
+    shop = make_shop()
+    shop.tool(name="list_orders")(lambda state: "Order A1 is for $25, and order A2 for $40.")
+    (attempt,) = explained(refund_task(), ("list_orders", {}), refund(25, "A2"), shop=shop)["attempts"]
+    assert 'It chose "A2" (total 40' in attempt["explanation"] and "not looked up" not in attempt["explanation"]
+
+
+def test_records_are_read_from_a_reply_in_pythons_notation(explained):
+    shop = store()
+    shop.tool(name="search")(lambda state: str([{"id": "K1", "quiet": False}, {"id": "K2", "quiet": True}]))
+    task = Task("t", ASKS, reference=as_reference(buy("K2")))
+    (attempt,) = explained(task, ("search", {}), buy("K1"), shop=shop)["attempts"]
+    assert 'It chose "K1" (quiet false); needed "K2" (quiet true).' in attempt["explanation"]
+
+
 def test_an_amount_that_is_off_by_a_field_names_it(explained):
     task = Task("t", "Pay me back.", reference=as_reference(("pay_back", {"amount": 25.5})))
     (attempt,) = explained(task, ("get_bill", {}), ("pay_back", {"amount": 30}), shop=store())["attempts"]

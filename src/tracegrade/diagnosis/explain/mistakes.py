@@ -112,7 +112,7 @@ def mistake_of_words(trace: Trace, check: CheckResult) -> Mistake:
 def _by_relevance(trace: Trace, comparison: RecordComparison, call: Call, is_choice: bool) -> list[FieldValues]:
     """Of a choice between records, first the fields whose values the user spoke of.
 
-    Of the record that a whole call was about, only the fields that the policy names where it speaks of such calls.
+    Of the record that a whole call was about, the fields that a recorded policy names beside such calls.
     """
     messages = [each for each in transcript(trace) if each.source == ("user" if is_choice else "policy")]
     text = "\n\n".join(each.text for each in messages).casefold()
@@ -124,15 +124,15 @@ def _by_relevance(trace: Trace, comparison: RecordComparison, call: Call, is_cho
                 "." in field["name"] and not _values_of(field),
             ),
         )
+    if not text:
+        return [field for field in comparison["fields"] if _is_a_property(field)]
     rules = [part for part in text.split("\n\n") if any(is_mentioned(part, verb) for verb in action_of(call.tool))]
 
     def weight(field: FieldValues) -> int:
-        if "." in field["name"] or any(isinstance(each, str) and _is_id(each) for each in _values_of(field)):
-            return 0
         terms = [field["name"], *(value for value in _values_of(field) if isinstance(value, str) and len(value) > 3)]
         return sum(is_mentioned(rule, term) for rule in rules for term in terms)
 
-    return sorted(filter(weight, comparison["fields"]), key=weight, reverse=True)
+    return sorted(filter(weight, filter(_is_a_property, comparison["fields"])), key=weight, reverse=True)
 
 
 def _values_of(field: FieldValues) -> list[Any]:
@@ -144,8 +144,12 @@ def _values_of(field: FieldValues) -> list[Any]:
     return [*parts, *(each for each in values if is_number(each) and each > 10)]
 
 
-def _is_id(text: str) -> bool:
-    return any(map(str.isdigit, text)) and not {" ", "-", ":"} & set(text)
+def _is_a_property(field: FieldValues) -> bool:
+    """Whether a field is of the record itself: not of a part of it, and not the id of another."""
+    texts = (value for value in _values_of(field) if isinstance(value, str))
+    return "." not in field["name"] and not any(
+        any(map(str.isdigit, text)) and not {*" -:."} & {*text} for text in texts
+    )
 
 
 def _terms(records: Records, found: Mistake, step: int, made: Call | None, needed: Call | None) -> dict[Any, float]:
@@ -157,7 +161,8 @@ def _terms(records: Records, found: Mistake, step: int, made: Call | None, neede
         weighted += [(word, 0.5 if is_about_arguments else TELLING) for word in action_of(call.tool)]
         for place in differences(call, None)[: 4 * _MOST_RECORDS]:
             is_id = names_a_record(place.name)
-            is_telling = not is_about_arguments and (is_id or len(str(place.chosen)) > 3)
+            is_own_id = place.name.lower().startswith(("user", "customer"))  # given only to be identified
+            is_telling = not (is_about_arguments or is_own_id) and (is_id or len(str(place.chosen)) > 3)
             weighted.append((place.chosen, 1 if is_telling else 0.5))
             if is_id and (record := records.find(place.name, place.chosen, step)):
                 weighted.append((record.name, 1))

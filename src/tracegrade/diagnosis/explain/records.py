@@ -1,13 +1,15 @@
 """Sets the record that an agent chose beside the one that was needed, on the fields that differ."""
 
-import contextlib
+import ast
 import json
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypedDict
 
-from ..._util.values import MISSING, plain, same, shorten
+from ..._util.json_text import parse_json
+from ..._util.values import MISSING, plain, same, scalars, shorten
 from ...environments.state import State
+from ...grading.evidence import mentions
 from ...grading.tool_schemas import words_of
 from ...trace import Call, Trace
 from .kinds import changed_arguments, names_a_record
@@ -105,11 +107,12 @@ class Records:
             return None
         if (key := (argument, id, before_step)) not in self._found:
             read = [(step.index, call) for step in self.trace.steps[: before_step - 1] for call in step.calls]
-            self._found[key] = (
-                _in_replies(read, argument, id)
-                or self._in_state(argument, id)
-                or _in_replies([(None, call) for call in self._reference], argument, id)
-            )
+            record = _in_replies(read, argument, id)
+            if record is None:
+                record = self._in_state(argument, id)
+                record = record or _in_replies([(None, call) for call in self._reference], argument, id)
+                record = record and record._replace(step=next((at for at, call in read if _shows(call, id)), None))
+            self._found[key] = record
         return self._found[key]
 
     def _in_state(self, argument: str, id: Any) -> Record | None:
@@ -154,19 +157,34 @@ class Records:
         }
 
 
+def _shows(call: Call, id: str | int) -> bool:
+    """Whether a call looked a record up, or gave it in a reply that is not JSON."""
+    if call.error or call.changes or not call.result:
+        return False
+    return id in scalars(call.arguments) or (_parsed(call.result) is None and mentions(call.result.casefold(), id))
+
+
 def _in_replies(calls: Sequence[tuple[int | None, Call]], argument: str, id: str | int) -> Record | None:
     """What a look-up gave counts for more than what a write left."""
     candidates = []
     for step, call in calls:
         if call.error or not call.result or not (str(id) in call.result or json.dumps(id) in call.result):
             continue
-        with contextlib.suppress(ValueError, RecursionError):
-            for rank, name, node in _holders(json.loads(call.result), argument, id, None, None):
-                candidates += [((not call.changes, rank, len(node)), name, node, step)] * (rank > 0)
+        for rank, name, node in _holders(_parsed(call.result), argument, id, None, None):
+            candidates += [((not call.changes, rank, len(node)), name, node, step)] * (rank > 0)
     if not candidates:
         return None
     _, name, node, step = max(candidates, key=lambda each: each[0])
     return Record(name, _flat(node), step)
+
+
+def _parsed(reply: str) -> Any:
+    """None unless it is JSON, or Python's `str` of a dict, which some frameworks send."""
+    try:
+        is_python = reply.startswith(("{'", "[{'"))
+        return parse_json(json.dumps(ast.literal_eval(reply)) if is_python else reply, strict=True)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
 
 
 def _holders(

@@ -1,5 +1,6 @@
 """Puts a repair into sentences."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import Any
@@ -48,7 +49,8 @@ def _is_missing(edit: Edit, mistake: Mistake) -> bool:
 
 
 def _of_missing_calls(case: FailedAttempt, edits: Sequence[Edit], step: int) -> Iterator[str]:
-    calls = _first_few([_shown(edit.call) for edit in edits if edit.call])
+    shown = Counter(_shown(edit.call) for edit in edits if edit.call)
+    calls = _first_few([f"{count} calls of " * (count > 1) + text for text, count in shown.items()])
     if edits[0].source is None and edits[0].kind == "insert":
         yield f"A rule asks for {calls} before step {step}."
     else:
@@ -208,7 +210,11 @@ def _wrong_arguments(trace: Trace, step: int, made: Call, new: Call, mistake: Mi
     subject = f"Step {step} called " + (f"{made.tool}({_arguments(made, kept)})" if kept else made.tool)
     failed = f", which failed ({_failure(made)})" if made.error else ""
     ids = [side["id"] for each in mistake["records"] for side in (each["chosen"], each["needed"]) if side]
-    values = [each for each in differences(made, new) if each.chosen not in ids and each.needed not in ids]
+    places = differences(made, new)
+    of_records = [each for each in places if each.chosen in ids or each.needed in ids]
+    # A record that is left out or one too many takes the rest of its entry with it.
+    entries = tuple(each.path.rpartition("]")[0] + "]" for each in of_records if MISSING in (each.chosen, each.needed))
+    values = [each for each in places if each not in of_records and not each.path.startswith(entries)]
     if made.raw_arguments is not None:
         yield f"{subject} with arguments that are not valid JSON{failed}."
     elif len(values) == 1 and not ids and values[0].path in made.arguments:
@@ -245,7 +251,9 @@ def _source(trace: Trace, place: Difference, value: Any, step: int) -> Transcrip
 def _gap(trace: Trace, place: Difference, step: int) -> Iterator[str]:
     """Names the field by which an amount is off, such as a shipping fee, if there is just one."""
     chosen, needed = as_number(place.chosen), as_number(place.needed)
-    if not (is_number(chosen) and is_number(needed)) or (gap := round(abs(chosen - needed), 6)) in (0, 1, 2):
+    if not all(is_number(each) and abs(each) < 1e15 for each in (chosen, needed)):
+        return
+    if (gap := round(abs(chosen - needed), 6)) in (0, 1, 2):  # some field holds these by chance
         return
     read = [(each.index, call) for each in trace.steps[: step - 1] for call in each.calls if not call.error]
     fields = {name: at for at, call in read for name, value in fields_of(call.result or "") if as_number(value) == gap}

@@ -4,7 +4,7 @@ import pytest
 from bfcl_data import function, stored
 from chats import written
 
-from tracegrade import Model, audit, evaluate, from_openai_agents, grade, import_traces
+from tracegrade import Model, audit, evaluate, explain, from_openai_agents, grade, import_traces
 from tracegrade.errors import InputError
 from tracegrade.published.bfcl import multi_turn
 from tracegrade.testing import MockServer, completion, in_order
@@ -165,3 +165,26 @@ def test_without_the_package(package, monkeypatch):
     monkeypatch.delenv("PYTHONPATH")
     with pytest.raises(InputError, match="pip install --no-deps bfcl-eval"):
         audit(SUITE, data=package)
+
+
+def test_failed_turns_are_repaired_in_their_own_turn(out):
+    three, nothing = ("add", {"coins": 3}), ("add", {"coins": 0})
+    cases = [
+        ([[], [ADD], [COUNT]], [("move", "add", 1)]),
+        ([[ADD], [], []], [("insert", "count", 3)]),
+        ([[three], [], []], [("change_arguments", "add", None), ("insert", "count", 3)]),
+        ([[ADD], [three], [COUNT]], [("drop", "add", None)]),  # the second turn has no goal of its own
+        ([[ADD], [nothing] * 4, [COUNT]], [("insert", "count", 3)]),  # it was stopped before the third turn
+    ]
+
+    def agent(conversation, tools):
+        turn = sum(each["role"] == "user" for each in conversation.messages)
+        for name, arguments in cases[conversation.trial][0][turn - 1]:
+            tools.call(name, arguments)
+        return "Done."
+
+    found = explain(evaluate(SUITE, agent=agent, trials=len(cases), out=out))["attempts"]
+    edits = [[(edit["kind"], edit["tool"], edit.get("turn")) for edit in each["edits"]] for each in found]
+    assert edits == [repair for _, repair in cases]
+    assert "too late" in found[0]["explanation"] and "moved to turn 1" in found[0]["explanation"]
+    assert [each["broke_at"] for each in found[:4]] == [1, 4, 1, 3]

@@ -15,7 +15,7 @@ from ...suite.task import Task
 from ...trace import Attempt, Call, CheckResult, Status, Step
 from ..prompts import PromptEdit
 from ..replay import ToolCall, calls_to_replay, first_divergence, what_varies
-from .case import Edit, EditKind, FailedAttempt, ReplayCall, begins_at
+from .case import Edit, EditKind, FailedAttempt, ReplayCall, begins_at, in_order
 from .kinds import MistakeKind
 from .mistakes import Mistake, follows_from, mistake, mistake_of_words, mistakes_of_edits
 from .origin import ValueOrigin, differing_values, first_appearance, origin_json, transcript, wrong_reply_at
@@ -44,13 +44,15 @@ class RepairEdit(ToolCall):
     """One edit of a repair, with the call that it makes, moves or drops.
 
     `position` is the edited call and `before_position` the call that it goes before; both count the agent's calls
-    from 0. `was` is the call that it replaces.
+    from 0. Edits that go before the same call do so in the order of the list. `turn` is the turn that the call goes
+    into, where the checks tell turns apart. `was` is the call that it replaces.
     """
 
     kind: EditKind
     step: int
     position: NotRequired[int]
     before_position: NotRequired[int]
+    turn: NotRequired[int]
     was: NotRequired[ToolCall]
     origin: NotRequired[ValueOrigin]
 
@@ -293,8 +295,8 @@ def _items(attempt: Attempt, key: AnswerKey, replayed: Sequence[Call]) -> list[R
 def _describe(
     case: FailedAttempt, edits: Sequence[Edit], result: AttemptExplanation, words: Sequence[CheckResult]
 ) -> list[str]:
-    edits = sorted(edits, key=lambda edit: begins_at(case, edit))
-    result["broke_at"] = step = begins_at(case, edits[0])
+    edits = in_order(case, edits)
+    result["broke_at"] = step = min(begins_at(case, edit) for edit in edits)
     result["edits"] = described = [_edit_json(case, edit) for edit in edits]
     result["origin"] = next(filter(None, (edit.get("origin") for edit in described)), None)
     records = Records(case.attempt.trace, case.key.start, case.reference)
@@ -315,7 +317,7 @@ def _describe(
             more = f" (and {len(checks) - 1} more)" * (len(checks) > 1)
             sentences.append(f"{opening}, {checks[0].message.rstrip('.')}{more}.")
     if not result["exhaustive"]:
-        sentences.append("The search spent its budget, so a smaller repair may exist.")
+        sentences.append("Not every smaller set of edits was tried, so a smaller repair may exist.")
     return sentences
 
 
@@ -330,6 +332,8 @@ def _edit_json(case: FailedAttempt, edit: Edit) -> RepairEdit:
         entry["position"] = own.index(edit.position)
     if edit.before is not None:
         entry["before_position"] = sum(position < edit.before for position in own)
+    if edit.turn is not None:
+        entry["turn"] = edit.turn
     if made and edit.call:
         entry["was"] = {"tool": made.tool, "arguments": made.arguments}
     if made and edit.kind == "change_arguments" and (wrong := next(differing_values(made, call), None)):
@@ -339,7 +343,7 @@ def _edit_json(case: FailedAttempt, edit: Edit) -> RepairEdit:
 
 async def point_of_no_return(case: FailedAttempt, replayer: Replayer) -> int | None:
     """The first step after which the reference's remaining writes no longer reach the goal."""
-    if case.key.grading.reference is None or case.has_script:
+    if case.key.grading.reference is None or case.has_script or case.key.task.options.turn_goals:
         return None
     point = None
     has_gating_rules = any(rule.gating for rule in case.key.grading.rules)

@@ -291,3 +291,15 @@ def begins_at(case: FailedAttempt, edit: Edit) -> int:
     if edit.kind == "move" and edit.before is not None and edit.before < len(case.items):
         return min(edit.step, case.items[edit.before].step)
     return edit.step
+
+
+def in_order(case: FailedAttempt, edits: Sequence[Edit]) -> list[Edit]:
+    """By the step at which each begins, except that calls that go to one place in a turn keep their order there."""
+
+    def rank(edit: Edit) -> tuple[int, int]:
+        if edit.turn is None:
+            return begins_at(case, edit), 0
+        together = (each for each in edits if (each.before, each.turn) == (edit.before, edit.turn))
+        return min(begins_at(case, each) for each in together), edit.source or 0
+
+    return sorted(edits, key=rank)

@@ -38,10 +38,9 @@ async def find_repair(case: FailedAttempt, replayer: Replayer, budget: int) -> R
         return Repair(found, not search.is_out_of_budget)
     if goals := case.key.task.options.turn_goals:
         by_turn = TurnSearch(case, replayer, goals, budget)
-        found = await by_turn.run()
-        return Repair(
-            await search.trimmed(found) if found and await search.works(found) else None, by_turn.is_exhaustive
-        )
+        if (found := await by_turn.run()) and await search.works(found):
+            return Repair(await search.trimmed(found), by_turn.is_exhaustive)
+        return Repair(None, replayer.replays < budget)
     if len(case.strays) > MOST_EDITS_TO_IMPROVE and (long := await search.of_many_strays()):
         return long
     edits = candidate_edits(case)

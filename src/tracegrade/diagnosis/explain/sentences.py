@@ -24,8 +24,10 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:].rstrip(".") + "."
 
 
-def _goes_earlier(edit: Edit) -> bool:
+def _goes_earlier(case: FailedAttempt, edit: Edit) -> bool:
     """Whether a move is to an earlier place. A move before the very next call puts it ahead of its own step."""
+    if edit.event is not None:
+        return (edit.event, edit.before) <= (case.items[edit.position or 0].event, edit.position)
     return (edit.before or 0) <= (edit.position or 0) + 1
 
 
@@ -75,7 +77,7 @@ def _of_call_made(case: FailedAttempt, edit: Edit, mistake: Mistake) -> Iterator
         failed = f", which failed ({_failure(made)})" if made.error else ""
         yield f"Step {edit.step} called {_shown(made)}{failed}, where {edit.call.tool} was needed."
     elif edit.kind == "move":
-        is_late = _goes_earlier(edit)
+        is_late = _goes_earlier(case, edit)
         yield f"Step {edit.step} called {_shown(made)} too {'late' if is_late else 'early'}."
     else:
         yield f"Step {edit.step} called {_shown(made)}, {_why_unneeded(case, edit.position)}."
@@ -198,9 +200,11 @@ def _first_few(parts: Sequence[str]) -> str:
 
 def destination(case: FailedAttempt, edit: Edit) -> str:
     assert edit.before is not None and edit.position is not None
-    other = case.items[edit.before if _goes_earlier(edit) else edit.before - 1]
+    if edit.turn is not None and edit.turn != case.turn_of(case.items[edit.position]):
+        return f"to turn {edit.turn}"
+    other = case.items[edit.before if _goes_earlier(case, edit) else edit.before - 1]
     place = f"step {other.step}" if other.step != edit.step else f"{other.call.tool} in the same step"
-    return f"{'before' if _goes_earlier(edit) else 'after'} {place}"
+    return f"{'before' if _goes_earlier(case, edit) else 'after'} {place}"
 
 
 def _wrong_arguments(trace: Trace, step: int, made: Call, new: Call, mistake: Mistake) -> Iterator[str]:

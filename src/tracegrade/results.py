@@ -100,6 +100,7 @@ from .metrics.recorded import Disagreement as Disagreement
 from .metrics.recorded import EvidenceOnly as EvidenceOnly
 from .metrics.recorded import RecordedRates as RecordedRates
 from .metrics.recorded import ReplayAgreement as ReplayAgreement
+from .metrics.reuse import ReuseSummary as ReuseSummary
 from .metrics.summary import PassKBasis as PassKBasis
 from .metrics.summary import TagMetrics as TagMetrics
 from .metrics.summary import UncheckedCounts as UncheckedCounts

@@ -126,6 +126,34 @@ def test_the_good_version_passes_and_the_others_fail_where_they_should(tmp_path,
     assert (change["agent"], change["tool"], change["part"]) == ("billing", "issue_refund", "description")
 
 
+@pytest.mark.heavy
+@pytest.mark.timeout(600)
+def test_with_reuse_only_what_changed_is_paid_for(tmp_path, servers, monkeypatch):
+    (tmp_path / "entry.py").write_text(ENTRY)
+    shell("python seed.py", HELPDESK, DATABASE_URL=f"sqlite:///{tmp_path / 'staging.db'}")
+
+    def run(name, version, tickets, reuse=None):
+        monkeypatch.setenv("PROMPTS", version)
+        (suite := tmp_path / f"{name}.py").write_text(SET_UP + TASKS.replace("[:16]", f"[:{tickets}]"))
+        before = servers()["llm_calls"]
+        made = tracegrade.evaluate(suite, out=tmp_path / f"{name}.db", trials=1, concurrency=1, reuse=reuse)
+        return made, servers()["llm_calls"] - before
+
+    def failed(run):
+        return {each.trace.task for each in run.attempts() if each.status != "passed"}
+
+    first, whole = run("first", "v1", 15)
+    same, asked = run("same", "v1", 15, first)
+    assert (asked, failed(same), tracegrade.summarize(same)["reuse"]["reused"]) == (0, set(), whole)
+    grown, asked = run("grown", "v1", 16, same)
+    assert asked == len(grown.attempt(grown.task_ids[-1]).trace.steps)
+    worse, asked = run("worse", "v3", 16, grown)
+    billing = sum(step.agent == "billing" for each in worse.attempts() for step in each.trace.steps)
+    fresh, whole = run("fresh", "v3", 16)
+    assert 0 < asked == billing < whole
+    assert failed(worse) == failed(fresh) != set()
+
+
 @pytest.mark.timeout(600)
 def test_its_tickets_and_logs_become_tasks_with_no_check_written(tmp_path, servers, monkeypatch):
     (tmp_path / "entry.py").write_text(ENTRY)

@@ -15,9 +15,10 @@ from ..errors import InfrastructureError, describe
 from ..models.endings import Problem, ending_for
 from ..suite.faults import as_fault
 from ..suite.options import DEFAULT_OPTIONS, TaskOptions
-from ..trace import Call, CallError, Ending, Event, Message, Step, Trace, Usage
+from ..trace import NO_USAGE, Call, CallError, Ending, Event, Message, ReusedUsage, Step, Trace, Usage
 from .injection import Injector
 from .limits import AttemptLimits
+from .model_calls import ModelCalls
 from .texts import Texts
 
 _UNANSWERED = "The attempt ended before this call was answered."
@@ -84,6 +85,7 @@ class Recorder:
         self._started = self._idle_since = self._stopped_at = time.perf_counter()
         self._stops = 0
         self.progress = 0  # steps and model replies so far
+        self.model_calls = ModelCalls(trace, lambda: self.seconds, self._add_model_time)
         self._silence = _Silence()
         self._timer: asyncio.TimerHandle | None = None
         if limits.max_seconds is not None:
@@ -189,10 +191,14 @@ class Recorder:
         self._in_outage = False
         self.progress += 1
         self.trace.usage += usage
+        if isinstance(usage, ReusedUsage):
+            self.trace.saved, usage = (self.trace.saved or NO_USAGE) + usage, NO_USAGE
         self._on_spend(self.trace, usage)
 
     def spend_on_user(self, usage: Usage) -> None:
         self.trace.user_usage += usage
+        if isinstance(usage, ReusedUsage):
+            self.trace.user_saved, usage = self.trace.user_saved + usage, NO_USAGE
         self._on_spend(self.trace, usage)
 
     def record_retry(self, seconds: float) -> None:
@@ -218,6 +224,13 @@ class Recorder:
     def _exclude_time(self, seconds: float) -> None:
         self._started += seconds
         self._idle_since += seconds
+
+    def _add_model_time(self, seconds: float) -> None:
+        """A reused reply takes the time that the model took for it, so it may come too late."""
+        if seconds:
+            self._exclude_time(-seconds)
+            if self.limits.max_seconds is not None and self.seconds - self.activity.blocked > self.limits.max_seconds:
+                self.end_out_of_time()
 
     def _check_time(self, budget: float) -> None:
         if self.over:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..models.base import Client, ContextOverflow, GarbledReply, Rejected
 from ..trace import Usage
 from .base import Agent, AgentSession
+from .model_calls import LoggedClient
 from .recorder import Recorder
 
 
@@ -30,7 +31,8 @@ class ToolLoop(Agent):
 
 class _Loop(AgentSession):
     def __init__(self, client: Client, recorder: Recorder) -> None:
-        self._client, self._recorder = client, recorder
+        self._client = LoggedClient(client, recorder.model_calls, lambda: recorder.step_count + 1)
+        self._recorder = recorder
         self._start_thread()
 
     def _start_thread(self) -> None:

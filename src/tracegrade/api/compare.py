@@ -9,6 +9,7 @@ from ..diagnosis.prompts import PromptChange, prompt_changes, replaced_changes
 from ..errors import InputError
 from ..metrics.comparison import PairedTest, RunPair, ScoreTest, compare_pairs, compare_scores, frontier
 from ..metrics.outcomes import Consistency, SuccessRate
+from ..metrics.reuse import repeat_warning
 from ..metrics.summary import RollUp, RunMetrics, UncheckedCounts, batches
 from ..metrics.totals import AttemptCounts, Ratio
 from ..runner.baseline import baseline_for
@@ -126,6 +127,8 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
             }
         )
         warnings += [f"{run.path}: {warning}." for warning in (*setting_warnings(infos[0], info), *_gaps(rows[-1]))]
+        if "reuse" in summary and (whole := summary["reuse"]["whole_attempts"]):
+            warnings.append(f"{run.path}: {repeat_warning(whole, summary['attempts']['planned'])}.")
         if shard := part_of_run(info):
             warnings.append(f"{run.path}: it is only shard {shard} of a run.")
     best = frontier([(row["success_rate"]["value"], row["cost_per_attempt"]) for row in rows])

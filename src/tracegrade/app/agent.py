@@ -21,6 +21,7 @@ from ..agents.external.proxy import ModelProxy
 from ..agents.external.replies import READERS
 from ..agents.external.rewriting import with_descriptions, with_prompt
 from ..agents.external.server import refusal
+from ..agents.external.stored_replies import refers_to_items
 from ..agents.external.upstream import Upstream
 from ..agents.injection import Injector
 from ..agents.recorder import AttemptOver, Recorder
@@ -168,9 +169,27 @@ def app_agent(suite: Suite, model: Model | None, agent: object, price: Price | N
 class _Proxy(ModelProxy):
     """Hands each reply to the request's handler, since an app runs its calls itself."""
 
-    def __init__(self, upstream: Upstream, recorder: Recorder, hide: Any) -> None:
+    def __init__(self, upstream: Upstream, recorder: Recorder, hide: Any, exchanges: Exchanges) -> None:
         super().__init__(upstream, recorder, Stepper(recorder), hide)
         self.replies: dict[object, tuple[Step | None, Usage]] = {}  # by the handler's task
+        self.reused_seconds: dict[object, float] = {}  # likewise
+        self._exchanges = exchanges
+
+    def _needs_servers_history(self, asked: dict[str, Any]) -> bool:
+        return refers_to_items(asked)  # that of a previous response is written out, if it must be
+
+    def _follows_reused(self, asked: dict[str, Any]) -> bool:
+        return str(asked.get("previous_response_id") or "") in ("", *self._exchanges.reused)
+
+    def _on_reused(self, reply: dict[str, Any], seconds: float) -> None:
+        self._exchanges.reused.add(str(reply.get("id")))
+        self.reused_seconds[asyncio.current_task()] = seconds
+
+    def _for_the_server(self, path: str, asked: dict[str, Any], body: bytes) -> bytes:
+        if path != "responses" or not asked.get("previous_response_id"):
+            return body
+        written_out = self._exchanges.for_the_server(read_request(path, asked))
+        return body if written_out is asked else encode(written_out)
 
     async def pass_through(self, request: Any, path: str, body: bytes) -> web.Response:
         return self._pass_on(await self._watch(self._send(request, path, body)))
@@ -350,7 +369,7 @@ class _AppAgentSession(AgentSession):
         name = place.deployment or str(asked.get("model") or "")
         upstream = self._agent.upstream(path, name, is_anthropic=is_anthropic, url=url)
         if upstream not in self._proxies:
-            self._proxies[upstream] = _Proxy(upstream, self._recorder, self._running.hide)
+            self._proxies[upstream] = _Proxy(upstream, self._recorder, self._running.hide, self._exchanges)
         proxy = self._proxies[upstream]
         if _FREE_OF_CHARGE.fullmatch(f"{request.method} {path}"):
             return await proxy.pass_through(request, path, body)
@@ -379,6 +398,7 @@ class _AppAgentSession(AgentSession):
             return self._reply_as_recorded(read, agent, recorded)
         started = time.perf_counter()
         response = await self._forward(proxy, upstream, request, read.shown, body)
+        started -= proxy.reused_seconds.pop(asyncio.current_task(), 0)
         step, usage = self._spend(proxy)
         self._unassigned += usage
         if step:
@@ -404,7 +424,7 @@ class _AppAgentSession(AgentSession):
     async def _forward(
         self, proxy: _Proxy, upstream: Upstream, request: Any, read: ModelRequest, body: bytes
     ) -> web.Response:
-        asked = self._exchanges.for_the_server(read)
+        asked = read.body
         if "model" in asked and asked["model"] != upstream.model_name:
             asked = asked | {"model": upstream.model_name}
         body = body if asked is read.body else encode(asked)

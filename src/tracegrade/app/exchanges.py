@@ -17,6 +17,7 @@ class Exchanges:
         self._steps: list[tuple[Step, AgentRun]] = []
         self._on_server: dict[str, list[Any]] = {}  # by the id of a response or a conversation
         self.unknown_to_server: set[str] = set()  # the ids of responses that a fork replayed
+        self.reused: set[str] = set()  # and of those from an earlier run, whose history on the server is that run's
 
     def add(self, request: ModelRequest, agent: AgentRun, step: Step, reply: dict[str, Any], model: str) -> Exchange:
         self._steps.append((step, agent))
@@ -56,12 +57,14 @@ class Exchanges:
 
     def for_the_server(self, request: ModelRequest) -> dict[str, Any]:
         """The request's body, with its history written out if the server never saw it."""
-        if request.history_id not in self.unknown_to_server:
+        if request.history_id not in self.unknown_to_server | self.reused:
             return request.body
         body = {name: value for name, value in request.body.items() if name != "previous_response_id"}
         given = body.get("input")
         prompt = given[: len(given) - len(request.messages)] if isinstance(given, list) else []
-        items = [{name: value for name, value in item.items() if name != "id"} for item in self._whole(request)]
+        items = self._whole(request)
+        if request.history_id not in self.reused:  # whose ids are the server's own, and tie reasoning to its calls
+            items = [{name: value for name, value in item.items() if name != "id"} for item in items]
         return body | {"input": [*prompt, *items]}
 
     def _whole(self, request: ModelRequest) -> list[Any]:

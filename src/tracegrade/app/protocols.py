@@ -3,13 +3,14 @@
 import json
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from aiohttp import web
 
 from .._util.json_text import encode
+from ..agents.external.events import write_stream
 from ..models.replies import read_arguments
 from ..trace import Call, Step
 
@@ -205,16 +206,10 @@ def new_id(prefix: str) -> str:
 
 def write_reply(request: ModelRequest, text: str, calls: Sequence[Call]) -> tuple[Json, web.Response]:
     """A reply as the request's own server would give it: whole, and as it is sent, which may be a stream."""
-    whole, events = _WRITERS[request.protocol]
-    reply = whole(text, calls) | {"model": request.body.get("model")}
+    reply = _WRITERS[request.protocol](text, calls) | {"model": request.body.get("model")}
     if not request.body.get("stream"):
         return reply, web.Response(body=encode(reply), content_type="application/json")
-    lines = [
-        (f"event: {event['type']}\n".encode() if "type" in event else b"") + b"data: " + encode(event) + b"\n\n"
-        for event in events(reply)
-    ]
-    end = b"data: [DONE]\n\n" if request.protocol == "chat/completions" else b""
-    return reply, web.Response(body=b"".join(lines) + end, content_type="text/event-stream")
+    return reply, web.Response(body=write_stream(request.protocol, reply), content_type="text/event-stream")
 
 
 def _arguments(call: Call) -> str:
@@ -235,16 +230,6 @@ def _chat(text: str, calls: Sequence[Call]) -> Json:
         "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
         "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
     }
-
-
-def _chat_events(reply: Json) -> Iterator[Json]:
-    [choice] = reply["choices"]
-    delta = dict(choice["message"])
-    if "tool_calls" in delta:
-        delta["tool_calls"] = [{"index": index, **call} for index, call in enumerate(delta["tool_calls"])]
-    chunk = reply | {"object": "chat.completion.chunk"}
-    yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}], "usage": None}
-    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
 
 
 def _response(text: str, calls: Sequence[Call]) -> Json:
@@ -269,30 +254,6 @@ def _response(text: str, calls: Sequence[Call]) -> Json:
     }
 
 
-def _response_events(reply: Json) -> Iterator[Json]:
-    events: list[tuple[str, Json]] = [("created", {"response": reply | {"status": "in_progress", "output": []}})]
-    for index, item in enumerate(reply["output"]):
-        place = {"output_index": index, "item_id": item["id"]}
-        empty: Json = {"content": []} if item["type"] == "message" else {"arguments": ""}
-        events.append(("output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}))
-        if item["type"] == "message":
-            [part], place = item["content"], place | {"content_index": 0}
-            events += [
-                ("content_part.added", place | {"part": part | {"text": ""}}),
-                ("output_text.delta", place | {"delta": part["text"], "logprobs": []}),
-                ("output_text.done", place | {"text": part["text"], "logprobs": []}),
-                ("content_part.done", place | {"part": part}),
-            ]
-        else:
-            events += [
-                ("function_call_arguments.delta", place | {"delta": item["arguments"]}),
-                ("function_call_arguments.done", place | {"arguments": item["arguments"], "name": item["name"]}),
-            ]
-        events.append(("output_item.done", {"output_index": index, "item": item}))
-    for number, (kind, fields) in enumerate([*events, ("completed", {"response": reply})]):
-        yield {"type": f"response.{kind}", "sequence_number": number, **fields}
-
-
 def _message(text: str, calls: Sequence[Call]) -> Json:
     said = [{"type": "text", "text": text}] if text or not calls else []
     uses = [{"type": "tool_use", "id": call.id, "name": call.tool, "input": call.arguments} for call in calls]
@@ -307,24 +268,4 @@ def _message(text: str, calls: Sequence[Call]) -> Json:
     }
 
 
-def _message_events(reply: Json) -> Iterator[Json]:
-    yield {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}}
-    for index, block in enumerate(reply["content"]):
-        empty: Json
-        if block["type"] == "text":
-            empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
-        else:
-            empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": encode(block["input"]).decode()}
-        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
-        yield {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
-    stop = {"stop_reason": reply["stop_reason"], "stop_sequence": None}
-    yield {"type": "message_delta", "delta": stop, "usage": reply["usage"]}
-    yield {"type": "message_stop"}
-
-
-_WRITERS = {
-    "chat/completions": (_chat, _chat_events),
-    "responses": (_response, _response_events),
-    "messages": (_message, _message_events),
-}
+_WRITERS = {"chat/completions": _chat, "responses": _response, "messages": _message}

@@ -24,6 +24,9 @@ class RunOptions:
     out: Annotated[Path | None, Option(metavar="RUN", help="The run file. [default: a new one in runs/]")] = None
     label: Annotated[str | None, Option(metavar="TEXT", help="A name for this run, shown by `history`.")] = None
     resume: Annotated[bool, Option("--resume", help="Finish the missing and errored attempts of --out.")] = False
+    reuse: Annotated[
+        Path | None, Option(metavar="RUN", help="Answer unchanged model requests from this run, or a folder's latest.")
+    ] = None
     gate: Annotated[
         Path | None, Option(metavar="FILE", help="Gate rules in TOML; the run stops once their verdict is settled.")
     ] = None

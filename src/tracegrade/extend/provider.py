@@ -102,6 +102,15 @@ class Provider(ABC):
             name: value for name, value in settings.items() if value is not None
         }
 
+    @property
+    def identity(self) -> object:
+        """What must be the same for `run --reuse` to reuse a reply."""
+        return self.config, [each for each in self.model.headers.items() if not is_secret_name(each[0])]
+
+    def reprice(self, usage: Usage) -> Usage:
+        """A reused reply's usage. The price is part of `identity`, so it has not changed."""
+        return usage
+
     def thread(self, tools: Sequence[dict[str, Any]], *, must_call: bool = False) -> "_Thread":
         """Start a conversation. With this, a provider has the same interface as the built-in clients."""
         return _Thread(self, list(tools))

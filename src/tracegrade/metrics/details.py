@@ -7,6 +7,7 @@ from typing import TypedDict
 from ..trace import NO_USAGE, Tally, Usage
 from .estimators import Estimate, Score, mean_rate, rate_interval
 from .outcomes import TaskOutcomes
+from .reuse import Reused, ReuseTotals
 from .totals import Amount, Ratio, Spend, SpendSummary, ratio
 
 MAX_ERRORS_LISTED = 20
@@ -22,7 +23,7 @@ class ErrorCount(TypedDict):
     attempts: int
 
 
-class RunDetails(TypedDict):
+class RunDetails(Reused):
     """Counts and totals of a whole run. `spend` has the keys agent, simulator, judge, abandoned and total."""
 
     verdicts: dict[str, int]
@@ -44,12 +45,14 @@ class Details:
         self._endings: Counter[str] = Counter()
         self._flags: dict[str, int] = defaultdict(int)
         self._verdicts: dict[str, int] = defaultdict(int)
+        self._reuse = ReuseTotals()
         self.unchecked = 0
 
     def add(self, tallies: Sequence[Tally]) -> None:
         self._spend["agent"].add([each.usage for each in tallies])
         self._spend["simulator"].add([each.user_usage for each in tallies if each.user_usage is not NO_USAGE])
         self._spend["judge"].add([each.judge_usage for each in tallies if each.judge_usage is not NO_USAGE])
+        self._reuse.add(tallies)
         self._seconds.add([each.seconds for each in tallies])
         self._endings.update([each.ending for each in tallies])
         self._errors.update([each.reason or each.ending for each in tallies if each.status == "errored"])
@@ -82,6 +85,7 @@ class Details:
             "verdicts": _largest_first(self._verdicts),
             "seconds": self._seconds.value,
             "spend": {name: spend.to_json() for name, spend in (self._spend | {"total": total}).items()},
+            **self._reuse.to_json(total),
             "endings": _largest_first(self._endings),
             "flags": _largest_first(self._flags),
             "errors": [{"message": message, "attempts": count} for message, count in errors],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ..errors import InfrastructureError
-from ..trace import Event, Step
+from ..trace import Event, Step, Usage
 from .failures import Kind
 
 SMALLEST_WINDOW = 500  # tokens; no server's is smaller, so a lower count is not the result of a cut
@@ -120,6 +120,13 @@ class Client(Protocol):
     @property
     def config(self) -> dict[str, Any]:
         """The settings that can change a result, as JSON and without secrets."""
+
+    @property
+    def identity(self) -> object:
+        """All that can change a reply, as JSON. It may hold secrets, so only its digest is stored."""
+
+    def reprice(self, usage: Usage) -> Usage:
+        """The usage of an earlier reply, at this run's prices."""
 
     @property
     def secrets(self) -> Sequence[str]:

@@ -5,8 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from .._util.json_text import encode
@@ -105,6 +107,15 @@ class HttpClient(ABC, Generic[H]):
                 "price": None if model.price is None else without_none(asdict(model.price)),
             }
         )
+
+    @cached_property
+    def identity(self) -> object:
+        return Raw(encode([self._endpoint.identity, self._model.name, self._settings, self._model.parallel_calls]))
+
+    def reprice(self, usage: Usage) -> Usage:
+        if self._prices is None or usage.tokens is None:
+            return replace(usage, cost=None)
+        return replace(usage, cost=self._prices.cost(usage, self._settings.get("service_tier")))
 
     @property
     def secrets(self) -> Sequence[str]:

@@ -95,6 +95,12 @@ class Endpoint:
             for value in sorted(hidden, key=len, reverse=True)
         ]
 
+    @property
+    def identity(self) -> object:
+        """The server, with the headers by which a gateway may choose a model or a feature."""
+        sent = sorted(self.headers.items())
+        return self.public_base, [each for each in sent if not is_secret_name(each[0])]
+
     def scrub(self, text: str) -> str:
         """Text from the server or a library, without any credential or header value."""
         for pattern in self._hidden:

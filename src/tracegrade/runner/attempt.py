@@ -3,13 +3,16 @@
 import contextlib
 import time
 from collections.abc import Callable
+from typing import cast
 
 from ..agents.base import AgentSession
 from ..agents.limits import limits_for
+from ..agents.model_calls import LoggedClient
 from ..agents.recorder import AttemptOver, Recorder
 from ..environments.base import BaseEnvironment, Session
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError, RunPaused, describe
+from ..models.base import Client
 from ..suite.suite import Suite, suite_for
 from ..suite.task import SimulatedUser, Task
 from ..trace import ERRORED_ENDINGS, NO_USAGE, Message, Step, Trace, Usage
@@ -33,6 +36,9 @@ async def run_attempt(
 ) -> None:
     """Run the conversation to its end, recording it in `trace`. Raises only for what must stop the whole run."""
     environment = suite_for(context.suite, task).environment
+    earlier = None
+    if context.reused:
+        trace.saved, earlier = NO_USAGE, context.reused.attempt(trace, start)
     try:
         session = await _open_session(context, environment, task, start, trace)
     except Exception as error:
@@ -43,6 +49,7 @@ async def run_attempt(
     if context.texts:
         give_policy(context.texts, context.suite, context.agent, trace)
     recorder = Recorder(trace, session, tools, limits, on_spend, task.options, context.texts)
+    recorder.model_calls.earlier = earlier
     try:
         agent = context.agent.new_session(recorder)
         try:
@@ -124,12 +131,13 @@ async def _next_user_message(user: User, recorder: Recorder) -> Utterance | None
 def _make_user(context: RunContext, task: Task, recorder: Recorder) -> User:
     if context.prefix and context.prefix.is_last_turn:
         return ScriptedUser(task.replies)
+    client = cast(Client | None, context.user_client and LoggedClient(context.user_client, recorder.model_calls))
     if task.options.user:
-        own: User = task.options.user(recorder, context.user_client)
+        own: User = task.options.user(recorder, client)
         return own
     if task.user is None:
         return ScriptedUser(task.replies)
     if not isinstance(task.user, SimulatedUser):
         return FunctionUser(task.user, limits_for(context.limits).tool_timeout)
-    assert context.user_client is not None  # checked before the run starts
-    return ModelUser(task.user, context.user_client, recorder.spend_on_user)
+    assert client is not None  # checked before the run starts
+    return ModelUser(task.user, client, recorder.spend_on_user)

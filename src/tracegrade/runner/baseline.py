@@ -127,7 +127,7 @@ def latest_run(folder: Path, suite: str, agent: str, tasks: Collection[str], tri
     history, wanted = set(ancestors(Path(), "HEAD") or ()), set(tasks)
     ranks: dict[Run, tuple[int, ...]] = {}
     for position, each in enumerate(runs_in(folder)[0]):
-        if each.info.suite == suite and not each.info.imported and each.run.path.resolve() != out.resolve():
+        if each.info.suite == suite and each.info.logs_model_calls and each.run.path.resolve() != out.resolve():
             with contextlib.suppress(InputError):
                 stored = rows(each.run, "SELECT task FROM grades WHERE trial < ? AND status != 'errored'", trials)
                 if held := sum(task in wanted for (task,) in stored):

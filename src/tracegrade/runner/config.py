@@ -55,6 +55,7 @@ class RunConfig:
         out: the run file; by default a new one under runs/.
         label: a name for this run, which `history` shows beside its git commit.
         resume: finish the missing and errored attempts of `out`.
+        reuse: an earlier run, or a folder of runs, whose model replies answer the requests that have not changed.
         preflight: whether to probe the model before the run; by default only if its first reply calls no tool.
         gate: a gate file or dict. The attempts then run in a random order, and stop once its verdict is settled.
         data: the folder of a published suite's data.
@@ -87,6 +88,7 @@ class RunConfig:
     out: StrPath | None = None
     label: str | None = None
     resume: bool = False
+    reuse: StrPath | None = None
     preflight: bool | None = None
     gate: GateSpec | None = None
     data: StrPath | None = None

@@ -22,6 +22,7 @@ from ..trace import NO_USAGE, Calibration, Call, Event, Recorded, Step, Trace
 from .config import RunConfig
 from .faults import FaultPlan
 from .gate import Gate
+from .reuse import ReusedRun
 from .shards import Shard
 
 
@@ -79,6 +80,7 @@ class RunContext:
     prefix: Prefix | None  # only in a fork
     texts: Texts | None = None
     needs_all_texts: bool = True  # whether it is an error that one of them matches nothing
+    reused: ReusedRun | None = None
     task_by_task: bool = False  # for drafting, which can use a task only once all its trials have run
 
     @property
@@ -96,6 +98,7 @@ class RunContext:
         environments = environments_of(self.suite, self.suite.tasks)
         own = [*self.agent.notes, *dict.fromkeys(note for each in environments for note in each.notes)]
         own += self.texts.notes if self.texts else ()
+        own += self.reused.notes if self.reused else ()
         return [*own, *(f"Simulated user: {note}" for note in user_notes), *judge_notes]
 
     async def close(self) -> None:

@@ -55,6 +55,7 @@ class LocalExecutor:
         self._own_judging = {id: key.task.options.judging for id, key in keys.items() if key.task.options.judging}
         self.preflight: Preflight | None = None
         if expects_calls is not None and isinstance(context.agent, ToolLoop):
+            expects_calls &= not context.reused  # the first reply that is asked for may well be a closing one
             self.preflight = Preflight(context.agent.client, expects_calls=expects_calls)
             self._context = dataclasses.replace(context, agent=ToolLoop(context.agent.label, self.preflight))
 
@@ -92,9 +93,12 @@ class LocalExecutor:
         judge = self._context.judge
         if not (judge or earlier.judgements or earlier.labels or trace.recorded):
             return grade
+        reused = self._context.reused if judge else None
+        before = reused and reused.attempt(trace, self._keys[slot[0]].start)
         # One for each attempt, since a reviewer keeps every judgement that it has seen.
         reviewer = Reviewer(
             judge.config if judge else None, judge, earlier.judgements, earlier.labels, self._own_judging
         )
+        reviewer.reuse = before.judgement if before else None
         await reviewer.review(trace, grade, save)
         return grade

@@ -60,6 +60,13 @@ class Preflight:
         return self._client.config
 
     @property
+    def identity(self) -> object:
+        return self._client.identity
+
+    def reprice(self, usage: Usage) -> Usage:
+        return self._client.reprice(usage)
+
+    @property
     def secrets(self) -> Sequence[str]:
         return self._client.secrets
 

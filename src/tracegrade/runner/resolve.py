@@ -15,15 +15,18 @@ from ..diagnosis.calibration import load_calibration
 from ..errors import InputError
 from ..models.base import ANY_MODEL, Client, Model, Price
 from ..models.connect import connect
+from ..store.run import Run
 from ..suite.faults import as_fault
 from ..suite.suite import Suite, fault_problem, select
 from ..suite.task import SimulatedUser, Task
 from ..users import agent_tools
+from .baseline import latest_run
 from .config import AgentSpec, RunConfig
 from .context import Prefix, RunContext
 from .faults import FaultPlan
 from .gate import load_gate
 from .grading import make_judge
+from .reuse import ReusedRun
 from .shards import parse_shard
 from .suites import load_suite
 from .texts import resolve_texts
@@ -46,6 +49,7 @@ def resolve(config: RunConfig, prefix: Prefix | None = None) -> RunContext:
     calibration = gate.calibration if gate and judge and config.calibration is None else config.calibration
     if config.preflight and (model is None or model.name == ANY_MODEL):
         raise InputError("--preflight applies to --model only")
+    out = new_run_path(suite.name) if config.out is None else Path(config.out)
     context = RunContext(
         config=config,
         suite=suite,
@@ -58,9 +62,10 @@ def resolve(config: RunConfig, prefix: Prefix | None = None) -> RunContext:
         shard=parse_shard(config.shard),
         gate=gate,
         calibration=None if calibration is None else load_calibration(calibration),
-        out=new_run_path(suite.name) if config.out is None else Path(config.out),
+        out=out,
         prefix=prefix,
         texts=resolve_texts(config.texts, suite, agent),
+        reused=_reused_run(config, suite.name, agent.label, tasks, out),
     )
     _check_priced(context)
     return context
@@ -103,6 +108,16 @@ def _make_agent(suite: Suite, model: Model | None, agent: AgentSpec | None, pric
     if price and made is agent and getattr(agent, "price", None) != price:
         raise InputError(f"give the price to {type(agent).__name__} itself")
     return made
+
+
+def _reused_run(config: RunConfig, suite: str, agent: str, tasks: Sequence[Task], out: Path) -> ReusedRun | None:
+    if config.reuse is None:
+        return None
+    path = Path(config.reuse)
+    if not path.is_dir():
+        return ReusedRun(Run(path))
+    latest = latest_run(path, suite, agent, [task.id for task in tasks], config.trials, out)
+    return latest and ReusedRun(latest)
 
 
 def _connect_user(config: RunConfig, tasks: Sequence[Task]) -> Client | None:

@@ -1,6 +1,7 @@
 """A whole run: make or reopen its file, find what is left to do, and do it."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
@@ -106,6 +107,7 @@ def _new_info(context: RunContext, keys: Mapping[str, AnswerKey]) -> RunInfo:
         order_seed=config.seed if context.gate else None,
         shard=context.shard.stored if context.shard else None,
         label=config.label or None,
+        logs_model_calls=not prefix,
         commit=commit,
         dirty=dirty,
         filtered=len(keys) < len(suite.tasks),
@@ -218,6 +220,13 @@ async def _run_remaining(
 def _warnings(context: RunContext, state: RunState, longest_stall: float) -> Iterator[str]:
     """What makes the run's times or spend less certain."""
     limits, max_run_cost = limits_for(context.limits), context.config.max_run_cost
+    if context.config.reuse is not None and not context.reused:
+        yield f"{os.fspath(context.config.reuse)} holds no run of this suite to reuse, so every reply was asked for."
+    elif context.reused and not (context.agent.has_proxy or isinstance(context.agent, ToolLoop)):
+        yield (
+            "The agent asks its model itself, so none of its replies are reused or counted as asked for. To reuse "
+            "them, evaluate it as an App, or give an external agent --proxy-model."
+        )
     if longest_stall > min(5, (limits.max_seconds or 10) / 2):
         whose = "A worker's" if context.config.uses_workers else "All"
         yield (

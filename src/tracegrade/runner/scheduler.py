@@ -88,7 +88,7 @@ class Scheduler:
         except RunPaused as pause:
             self._pause = pause
             return
-        state.progress.spend(grade.judge_usage)
+        state.progress.spend(grade.judge_usage - grade.judge_saved)
         self._pause = self._pause or self.executor.pause
         counts = store_grade(writer, journal.write, trace, grade)
         state.count(counts)
@@ -132,5 +132,5 @@ class Scheduler:
     def _save_spend(self, journal: Journal) -> None:
         unsaved, self._unsaved_spend = self._unsaved_spend, {}
         if unsaved:
-            spends = [self.writer.spend_so_far(*slot, each.usage + each.user_usage) for slot, each in unsaved.items()]
+            spends = [self.writer.spend_so_far(*slot, each.paid) for slot, each in unsaved.items()]
             journal.write([statement for statements in spends for statement in statements])

@@ -30,7 +30,7 @@ class Progress:
         planned: the number of attempts in the run. `done` is the number that are finished.
         resumed: how many were finished before this invocation.
         statuses: the finished attempts, counted by status.
-        cost: all known spend in US dollars; None until some is known.
+        cost: all known spend in US dollars, without reused replies; None until some is known.
         last: the task, trial, status and counts of the attempt that finished last.
     """
 
@@ -64,7 +64,7 @@ class RunState:
     def load(self, run: Run, tallies: Iterable[Tally]) -> None:
         """Start from what the run file already holds."""
         for counts in tallies:
-            for usage in (counts.usage, counts.user_usage, counts.judge_usage):
+            for usage in counts.paid:
                 self.progress.spend(usage)
             if counts.ending in ERRORED_ENDINGS and counts.status != "failed":
                 self.errored[counts.task, counts.trial] = counts

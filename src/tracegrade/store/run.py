@@ -192,6 +192,8 @@ class _Spent(msgspec.Struct):
 
     usage: Usage = Usage()
     user_usage: Usage = NO_USAGE
+    saved: Usage = NO_USAGE
+    user_saved: Usage = NO_USAGE
 
 
 def _ungraded_spend(run: Run, file: sqlite3.Connection) -> list[Usage]:
@@ -202,10 +204,10 @@ def _ungraded_spend(run: Run, file: sqlite3.Connection) -> list[Usage]:
     for slot in file.execute("SELECT task, trial FROM traces EXCEPT SELECT task, trial FROM grades").fetchall():
         (text,) = file.execute("SELECT trace FROM traces WHERE task = ? AND trial = ?", slot).fetchone()
         spent = decode(run, text, _Spent)
-        spend[slot] = spent.usage + spent.user_usage
+        spend[slot] = (spent.usage - spent.saved) + (spent.user_usage - spent.user_saved)
     for task, trial, text in file.execute("SELECT task, trial, record FROM judgements"):
-        if (task, trial) in spend:
-            spend[task, trial] += decode(run, text, Judgement).usage
+        if (task, trial) in spend and not (judgement := decode(run, text, Judgement)).asked_at:
+            spend[task, trial] += judgement.usage
     return list(spend.values())
 
 

@@ -57,6 +57,7 @@ class RunInfo(Struct, omit_defaults=True):
     commit: str | None = None  # of the agent's git repository, or else the suite's
     dirty: bool = False  # the code was not, for every attempt, exactly that of the commit
     filtered: bool = False  # --task or --tag left out some of the suite's tasks
+    logs_model_calls: bool = False  # so that `run --reuse` can take its replies
 
 
 class TaskRecord(Struct, omit_defaults=True):

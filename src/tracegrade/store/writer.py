@@ -109,7 +109,7 @@ class RunWriter:
     def abandon(self, errored: Tally) -> list[Statement]:
         """Move an errored attempt, with its trace and spend, out of the way of its rerun."""
         key, where = (errored.task, errored.trial), "WHERE task = ? AND trial = ?"
-        usage = self._json(errored.usage + errored.user_usage)
+        usage = self._json(errored.paid[0] + errored.paid[1])
         return [
             (f"INSERT INTO abandoned SELECT task, trial, ?, trace FROM traces {where}", (usage, *key)),
             (f"DELETE FROM grades {where}", key),

@@ -12,6 +12,7 @@ from .grades import (
     Label,
     Misstatement,
     MisstatementKind,
+    Reuse,
     Ruling,
     Status,
     StepGrade,
@@ -33,13 +34,14 @@ from .records import (
     ExpectedCall,
     FaultKind,
     Message,
+    ModelCall,
     Recorded,
     Step,
     ToolInfo,
     ToolKind,
     Trace,
 )
-from .usage import NO_USAGE, Usage, total_usage
+from .usage import NO_USAGE, ReusedUsage, Usage, total_usage
 
 __all__ = [
     "ERRORED_ENDINGS",
@@ -66,7 +68,10 @@ __all__ = [
     "Message",
     "Misstatement",
     "MisstatementKind",
+    "ModelCall",
     "Recorded",
+    "Reuse",
+    "ReusedUsage",
     "Ruling",
     "Status",
     "Step",

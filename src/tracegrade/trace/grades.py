@@ -57,6 +57,7 @@ class Judgement(Struct, omit_defaults=True):
         error: why there is no answer, if there is none.
         replies: the judge's raw replies, unreadable ones included.
         usage: the request's tokens and cost.
+        asked_at: if the answer was reused from another run, when the attempt that paid for it began, in Unix time.
     """
 
     task: str
@@ -67,6 +68,7 @@ class Judgement(Struct, omit_defaults=True):
     error: str | None = None
     replies: list[str] = []
     usage: Usage = NO_USAGE
+    asked_at: float | None = None
 
 
 class CallGrade(Struct, omit_defaults=True):
@@ -176,6 +178,7 @@ class Grade(Struct, omit_defaults=True):
         contamination: signs that the agent saw or looked for the answers.
         judgements: the judge's answers that this grade rests on.
         judge_usage: the tokens and cost of every judgement ever made of the attempt.
+        judge_saved: the part of that which was reused, and so not paid for.
         evidence_only: the steps were graded with no reference and no environment.
         scores: the named scores that checks returned; None where one is unknown.
     """
@@ -193,6 +196,7 @@ class Grade(Struct, omit_defaults=True):
     judge_usage: Usage = NO_USAGE
     evidence_only: bool = False
     scores: dict[str, float | None] = {}
+    judge_saved: Usage = NO_USAGE
 
     def settle(self) -> None:
         """An attempt has not passed while a check is left for a judge."""
@@ -225,6 +229,18 @@ class Attempt(Struct):
     @property
     def status(self) -> Status:
         return self.grade.status
+
+
+class Reuse(Struct, omit_defaults=True):
+    """How many of an attempt's model replies were reused and how many asked for, and the spend that this saved."""
+
+    reused: int = 0
+    asked: int = 0
+    is_whole: bool = False  # no model was asked
+    oldest: float | None = None  # when the oldest reused reply was made, in Unix time
+    saved: Usage = NO_USAGE
+    user_saved: Usage = NO_USAGE
+    judge_saved: Usage = NO_USAGE
 
 
 class Tally(Struct, omit_defaults=True):
@@ -271,6 +287,13 @@ class Tally(Struct, omit_defaults=True):
     recorded_actions: tuple[int, int] | None = None
     evidence_only: bool = False
     scores: dict[str, float | None] = {}
+    reuse: Reuse | None = None  # only in a run that reuses another
+
+    @property
+    def paid(self) -> tuple[Usage, Usage, Usage]:
+        """The agent's, the simulated user's and the judge's spend, without reused replies."""
+        reuse = self.reuse or Reuse()
+        return self.usage - reuse.saved, self.user_usage - reuse.user_saved, self.judge_usage - reuse.judge_saved
 
 
 class Label(Struct, frozen=True, omit_defaults=True):

@@ -190,6 +190,16 @@ class Step(Struct, tag="step", omit_defaults=True):
 Event = Message | Step
 
 
+class ModelCall(Struct, array_like=True, omit_defaults=True, gc=False):
+    """One answered model request of the agent or the simulated user, as `run --reuse` needs it."""
+
+    key: str  # a digest of the server, the model, its settings and the request
+    end: float  # the attempt's seconds when the reply came
+    seconds: float
+    reply: Any  # the reply, the number of the step that holds it, or None if it cannot be reused
+    asked_at: float | None = None  # if it was reused: when the attempt that paid for it began, in Unix time
+
+
 class ExpectedCall(Struct, omit_defaults=True):
     """A reference call named in an imported file."""
 
@@ -241,6 +251,9 @@ class Trace(Struct, omit_defaults=True):
         agents: for an app, one entry for each version of a prompt and its tools.
         waited: whole seconds since `started_at` that `seconds` leaves out, such as set-up and waits for a server.
         texts: the entries of `--texts` that replaced a text in this attempt.
+        model_calls: what a later run needs to reuse the model's replies.
+        saved: the part of `usage` that was reused and so not paid for. None in a run that reuses no other.
+        user_saved: the same for `user_usage`.
     """
 
     task: str
@@ -259,6 +272,14 @@ class Trace(Struct, omit_defaults=True):
     agents: list[AgentInfo] = []
     waited: int = 0
     texts: list[str] = []
+    model_calls: list[ModelCall] = []
+    saved: Usage | None = None
+    user_saved: Usage = NO_USAGE
+
+    @property
+    def paid(self) -> Usage:
+        """The agent's and the simulated user's spend, without reused replies."""
+        return (self.usage - (self.saved or NO_USAGE)) + (self.user_usage - self.user_saved)
 
     def _repr_html_(self) -> str:
         from ..report.notebook import trace_html

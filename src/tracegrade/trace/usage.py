@@ -1,8 +1,10 @@
 """Tokens and money."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -54,6 +56,24 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             _sum_reported(self.reasoning, other.reasoning),
             None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
+
+    def __sub__(self, part: "Usage") -> "Usage":
+        """What is left without a part of this usage. What is unknown stays so."""
+        if part is NO_USAGE:
+            return self
+        left: list[Any] = [
+            whole and max(0, round(whole - (less or 0), 12))
+            for whole, less in zip(astuple(self), astuple(part), strict=True)
+        ]
+        return Usage(*left)
+
+
+class ReusedUsage(Usage, frozen=True, gc=False):
+    """The usage of a reply that was taken from an earlier run. It counts in the attempt's cost, and is not paid."""
+
+    @classmethod
+    def of(cls, usage: Usage) -> "ReusedUsage":
+        return cls(*astuple(usage))
 
 
 NO_USAGE = Usage(input=0, output=0, cost=0.0)

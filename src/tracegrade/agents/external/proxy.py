@@ -21,15 +21,18 @@ from ...models.client import CUT_OFF
 from ...models.endings import ending_for, is_outage
 from ...models.failures import Failure, classify
 from ...models.usage import chat_usage
-from ...trace import ERRORED_ENDINGS, Step, Usage
+from ...trace import ERRORED_ENDINGS, ReusedUsage, Step, Usage
+from ..model_calls import request_key
 from ..recorder import AttemptOver, Recorder
 from ..stepping import ModelReply, Stepper
 from .mcp_endpoint import SERVER_NAME
 from .replies import READERS
 from .server import refusal
+from .stored_replies import is_self_contained, redelivered, refers_to_items, request_text, stored_reply
 from .upstream import Delivery, Upstream
 
 _UNBILLED = (("GET", "models"), ("POST", "messages/count_tokens"), ("POST", "responses/input_tokens"))
+_MODELS_OWN_FAILURES = ("garbled", "overflow")  # asking again would give a second chance to failed attempts alone
 
 T = TypeVar("T")
 _Reply = tuple[Step | None, Usage, object]  # with its service tier
@@ -43,6 +46,7 @@ class ModelProxy:
         self.was_used = False
         self._failure: Failure | None = None  # what the latest request met
         self._waiting: set[asyncio.Task[Any]] = set()
+        self._is_reusable = True
 
     async def respond(self, request: web.Request, path: str, body: bytes) -> web.Response:
         """Raises AttemptOver once a budget is spent."""
@@ -55,7 +59,7 @@ class ModelProxy:
             return refusal(400, "The body is not a JSON object.")
         self._recorder.check_spend()
         self.was_used = True
-        outcome, read, seconds = await self._watch(self._ask_in_turn(request, path, body))
+        outcome, read, seconds = await self._reuse_or_ask(request, path, asked, body)
         if self._recorder.over:
             raise AttemptOver
         if isinstance(read, Failure):
@@ -94,18 +98,57 @@ class ModelProxy:
             sending.cancel()
             self._upstream.note("Some attempts ended with a model request unanswered, whose spend is not counted.")
 
+    async def _reuse_or_ask(
+        self, request: web.Request, path: str, asked: dict[str, Any], body: bytes
+    ) -> tuple[Delivery | Failure, _Reply | Failure, float]:
+        """Returns the response, its parsed form and the seconds it took."""
+        log = self._recorder.model_calls
+        text = request_text(self._upstream.identity, f"{path}?{request.query_string}", request.headers, asked)
+        if self._is_reusable and self._needs_servers_history(asked):
+            self._is_reusable = False
+            log.drop_replies()
+        is_reusable = self._is_reusable and is_self_contained(path, asked)
+        earlier = log.earlier if is_reusable and self._follows_reused(asked) else None
+        if earlier and (found := earlier.take(text, str(asked.get("model")))):
+            delivery = redelivered(path, asked, found.reply)
+            read, _ = self._read(path, delivery)
+            log.count_time(found)
+            log.add(request_key(text), found.seconds, found.reply, found.asked_at)
+            self._on_reused(found.reply["body"], found.seconds)
+            return delivery, read if isinstance(read, Failure) else (read[0], ReusedUsage.of(read[1]), read[2]), 0
+        sending = self._ask_in_turn(request, path, self._for_the_server(path, asked, body))
+        outcome, read, reply, seconds = await self._watch(sending)
+        if isinstance(outcome, Delivery) and (not isinstance(read, Failure) or read.kind in _MODELS_OWN_FAILURES):
+            is_kept = is_reusable and self._is_reusable and isinstance(reply, dict)
+            log.add(request_key(text), seconds, stored_reply(asked, outcome, reply) if is_kept else None)
+        return outcome, read, seconds
+
+    def _needs_servers_history(self, asked: dict[str, Any]) -> bool:
+        """If so, no reply of the attempt can be reused: the server's copy has the old ids, and may be gone."""
+        return bool(asked.get("previous_response_id")) or refers_to_items(asked)
+
+    def _follows_reused(self, asked: dict[str, Any]) -> bool:
+        """Whether any history that the request only names is the one that the earlier attempt had."""
+        return True
+
+    def _on_reused(self, reply: dict[str, Any], seconds: float) -> None:
+        """Told of each reused reply."""
+
+    def _for_the_server(self, path: str, asked: dict[str, Any], body: bytes) -> bytes:
+        return body
+
     async def _ask_in_turn(
         self, request: web.Request, path: str, body: bytes
-    ) -> tuple[Delivery | Failure, _Reply | Failure, float]:
+    ) -> tuple[Delivery | Failure, _Reply | Failure, Any, float]:
         """Send the request once the rate limit allows.
 
-        Returns the response, its parsed form and the seconds it took.
+        Returns the response, its parsed form, its decoded body and the seconds it took.
         """
         admission = self._upstream.admission
         ticket = await admission.enter(len(body), self._recorder.clock_stopped)
         try:
             outcome = await self._send(request, path, body)
-            read = outcome if isinstance(outcome, Failure) else self._read(path, outcome)
+            read, reply = (outcome, None) if isinstance(outcome, Failure) else self._read(path, outcome)
         except BaseException:
             admission.leave(ticket)
             raise
@@ -114,7 +157,7 @@ class ModelProxy:
         else:
             admission.leave(ticket, answered=True)
             admission.count(ticket, read[1], read[0])
-        return outcome, read, time.monotonic() - ticket.sent_at
+        return outcome, read, reply, time.monotonic() - ticket.sent_at
 
     async def _send(self, request: web.Request, path: str, body: bytes) -> Delivery | Failure:
         query = request.rel_url.raw_query_string
@@ -137,14 +180,15 @@ class ModelProxy:
         finally:
             self._waiting.discard(sending)
 
-    def _read(self, path: str, delivery: Delivery) -> _Reply | Failure:
+    def _read(self, path: str, delivery: Delivery) -> tuple[_Reply | Failure, Any]:
         reader = READERS[path]
         reply = reader.whole(delivery.body)
         reply = decode(self._hide(encode(reply).decode()).encode())
         if delivery.status < 300 and (read := reader.read(reply)):
-            return read[0], chat_usage(reply, self._upstream.note), reply.get("service_tier")
+            return (read[0], chat_usage(reply, self._upstream.note), reply.get("service_tier")), reply
         # Of a stream, only its error: the model's words before it could pass for a cause.
-        return classify(delivery.status, delivery.headers, delivery.body if reply is None else encode(reply), reply)
+        content = delivery.body if reply is None else encode(reply)
+        return classify(delivery.status, delivery.headers, content, reply), reply
 
     async def _record(
         self, asked: dict[str, Any], step: Step | None, usage: Usage, tier: object, *, is_heard: bool

@@ -52,6 +52,7 @@ class Upstream:
         self.label, self.secrets, self.is_priced = model.name, client.secrets, client.priced
         self.config = {name: value for name, value in client.config.items() if name not in _AGENTS_OWN_SETTINGS}
         self.endpoint = Endpoint(model, _PROVIDERS[prefix])
+        self.identity = self.endpoint.identity
         self.has_answered = self.has_succeeded = False  # from then on, a failure is no mistake in the settings
         self._model, self._timeout = model, model.request_timeout
         self._admission: Admission | None = None

@@ -29,6 +29,7 @@ from .model import INSTRUCTIONS, Judge, Unreadable, read_rulings, transcript
 
 T = TypeVar("T")
 Save = Callable[[Judgement], None]
+KeyOf = Callable[[str], str]  # gives the key of a question
 
 _NOT_AFFECTING_VERDICTS = ("price", "headers", "steps")
 
@@ -53,6 +54,8 @@ class Reviewer:
         own: Mapping[str, Judging] | None = None,  # by task
     ) -> None:
         self._own = own or {}
+        # Given a question and the judge's name, the answer in an earlier run of the one attempt under review.
+        self.reuse: Callable[[str, KeyOf, str], Judgement | None] | None = None
         self.judge, self._config = judge, config
         self._judgements: dict[tuple[str, int], list[Judgement]] = defaultdict(list)
         self._labels: dict[tuple[str, int], list[Label]] = defaultdict(list)
@@ -85,6 +88,8 @@ class Reviewer:
         slot = trace.task, trace.trial
         judgements = self._judgements.get(slot)
         grade.judge_usage = total_usage(each.usage for each in judgements) if judgements else NO_USAGE
+        if reused := [each.usage for each in judgements or () if each.asked_at]:
+            grade.judge_saved = total_usage(reused)
         if trace.recorded and trace.recorded.grade:  # what was spent before an export
             grade.judge_usage += msgspec.convert(trace.recorded.grade, Grade).judge_usage
         apply_labels(grade, self._labels.get(slot, ()))
@@ -98,22 +103,34 @@ class Reviewer:
         data = json.dumps({kind: asked, "transcript": transcript(trace)}, ensure_ascii=False)
         # As the run file holds it: no key goes to the judge, and a stored trace finds its verdicts again.
         data = scrub_json(repair_surrogates(data))
-        key = digest([judge_settings(self._config), json.loads(anonymous(data))])
-        judgement = Judgement(trace.task, trace.trial, kind, key)
+
+        def key_of(question: str) -> str:
+            return digest([judge_settings(self._config or {}), json.loads(anonymous(question))])
+
+        judgement = Judgement(trace.task, trace.trial, kind, key_of(data))
 
         def read(reply: str) -> None:
             judgement.rulings = read_rulings(reply, subjects)
 
-        return await self._stored_or_asked(judgement, INSTRUCTIONS[kind], data, read, save)
+        return await self._stored_or_asked(judgement, INSTRUCTIONS[kind], data, key_of, read, save)
 
     async def _stored_or_asked(
-        self, judgement: Judgement, instructions: str, data: str, read: Callable[[str], object], save: Save
+        self,
+        judgement: Judgement,
+        instructions: str,
+        data: str,
+        key_of: KeyOf,
+        read: Callable[[str], object],
+        save: Save,
     ) -> Judgement | None:
         stored = self._judgements[judgement.task, judgement.trial]
         latest = next((each for each in reversed(stored) if each.key == judgement.key), None)
         if self.judge is None or (latest and not latest.error):
             return latest
-        await self.judge.ask(judgement, instructions, data, read)
+        if self.reuse and (reused := self.reuse(data, key_of, self.judge.config["model"])):
+            judgement = msgspec.structs.replace(reused, usage=self.judge.client.reprice(reused.usage))
+        else:
+            await self.judge.ask(judgement, instructions, data, read)
         stored.append(judgement)
         save(judgement)
         return judgement
@@ -127,9 +144,12 @@ class Reviewer:
                     raise Unreadable(str(error)) from None
 
             texts = [scrub(repair_surrogates(text)) for text in (instructions, data)]
-            key = digest([judge_settings(self._config or {}), *map(anonymous, texts)])
-            question = Judgement(trace.task, trace.trial, "own", key)
-            judgement = await self._stored_or_asked(question, texts[0], texts[1], check, save)
+
+            def key_of(question: str) -> str:
+                return digest([judge_settings(self._config or {}), anonymous(texts[0]), anonymous(question)])
+
+            question = Judgement(trace.task, trace.trial, "own", key_of(texts[1]))
+            judgement = await self._stored_or_asked(question, texts[0], texts[1], key_of, check, save)
             if judgement is None or judgement.error:
                 raise _NoAnswer(judgement)
             grade.judgements.append(judgement)

@@ -10,6 +10,7 @@ from ...errors import InputError
 from ..estimators import mean_rate
 from ..outcomes import TaskOutcomes
 from ..paired import estimate
+from ..reuse import repeat_warning
 from .results import MetricRange, RunResults
 from .rules import PASS_K, UNREVIEWED, Limit, Rules
 from .sequential import LEVEL, settles_above
@@ -67,6 +68,8 @@ def decide(rules: Rules, run: RunResults, baseline: RunResults | None = None) ->
         warnings.append("No rule is blocking, so this gate cannot fail.")
     if run.trials == 1:
         warnings.append("One trial only: nothing shows how much the result varies from run to run.")
+    if whole := sum(tally.reuse.is_whole for tally in run.tallies if tally.reuse):
+        warnings.append(f"{repeat_warning(whole, len(run.tags) * run.trials)}.")
     if flagged := sum(task.passed_contaminated for task in tasks):
         warnings.append(f"Passed attempts that may have seen the answers, and are counted all the same: {flagged}.")
     verdict: GateVerdict = "fail" if "fail" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"

@@ -138,6 +138,7 @@ def worker_config_for(context: RunContext) -> WorkerConfig:
     changes: dict[str, Any] = dict.fromkeys(("data", "agent", *_ONLY_FOR_THE_WRITER))
     changes |= {name: _picklable(getattr(config, name)) for name in _MODELS}
     changes["texts"] = context.texts and context.texts.document
+    changes["reuse"] = context.reused and context.reused.run.path.resolve()  # not a folder, to be searched again
     run = dataclasses.replace(
         config, suite="", tasks=[task.id for task in context.tasks], tags=(), resume=False, **changes
     )

@@ -145,7 +145,7 @@ class _Worker:
 
         def on_spend(trace: Trace, usage: Usage) -> None:
             self._report_preflight()
-            self.send(m.Spent(ticket, usage, trace.usage + trace.user_usage))
+            self.send(m.Spent(ticket, usage, trace.paid))
 
         try:
             if isinstance(order, m.RunAttempt):

@@ -338,7 +338,7 @@ APP = """
 import json, urllib.request, uuid
 
 def turn(conversation):
-    asked = {"input": conversation.messages}
+    asked = {"input": [{"role": "system", "content": "Be brief."}, *conversation.messages]}
     while True:
         asked |= {"model": "mock", "tools": [{"type": "function", "name": n} for n in ("open_ticket", "close_ticket")]}
         request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/responses", json.dumps(asked).encode())
@@ -357,6 +357,7 @@ def test_an_app_whose_history_is_on_the_server_goes_on_where_it_changed(runs, mo
 
     def keeping(body):
         whole = kept[body["previous_response_id"]] + body["input"] if "previous_response_id" in body else body["input"]
+        assert whole[0]["content"] == "Be brief."
         reply = clerk(body | {"input": whole})
         kept[reply["id"]] = whole + reply["output"]
         return reply

@@ -16,6 +16,7 @@ class Exchanges:
         self._latest: dict[AgentRun, tuple[int, list[Any]]] = {}  # a step and its messages
         self._steps: list[tuple[Step, AgentRun]] = []
         self._on_server: dict[str, list[Any]] = {}  # by the id of a response or a conversation
+        self._prompts: dict[str, list[Any]] = {}  # likewise: system messages, which the server keeps too
         self.unknown_to_server: set[str] = set()  # the ids of responses that a fork replayed
         self.reused: set[str] = set()  # and of those from an earlier run, whose history on the server is that run's
 
@@ -31,6 +32,7 @@ class Exchanges:
         if request.protocol == "responses":
             history = [*messages, *reply.get("output", ())]
             self._on_server[str(reply.get("id"))] = history
+            self._prompts[str(reply.get("id"))] = self._prompt_items(request.shown)
             if request.body.get("conversation"):
                 self._on_server[request.history_id or ""] = history
         return Exchange(
@@ -60,12 +62,15 @@ class Exchanges:
         if request.history_id not in self.unknown_to_server | self.reused:
             return request.body
         body = {name: value for name, value in request.body.items() if name != "previous_response_id"}
-        given = body.get("input")
-        prompt = given[: len(given) - len(request.messages)] if isinstance(given, list) else []
         items = self._whole(request)
         if request.history_id not in self.reused:  # whose ids are the server's own, and tie reasoning to its calls
             items = [{name: value for name, value in item.items() if name != "id"} for item in items]
-        return body | {"input": [*prompt, *items]}
+        return body | {"input": [*self._prompt_items(request), *items]}
+
+    def _prompt_items(self, request: ModelRequest) -> list[Any]:
+        given = request.body.get("input")
+        own = given[: len(given) - len(request.messages)] if isinstance(given, list) else []
+        return [*self._prompts.get(request.history_id or "", ()), *own]
 
     def _whole(self, request: ModelRequest) -> list[Any]:
         return [*self._on_server.get(request.history_id or "", ()), *request.messages]

@@ -72,7 +72,11 @@ def results(run):
 
     def timeless(value):
         if isinstance(value, dict):
-            return {key: timeless(each) for key, each in value.items() if "seconds" not in key and key != "started_at"}
+            return {
+                key: timeless(each)
+                for key, each in value.items()
+                if "seconds" not in key and key not in ("started_at", "model_calls")
+            }
         return [timeless(each) for each in value] if isinstance(value, list) else value
 
     return timeless(json.loads(msgspec.json.encode(list(run.attempts()))))

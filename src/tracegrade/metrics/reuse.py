@@ -1,6 +1,7 @@
 """What a run took from an earlier one, and what that saved."""
 
 import datetime
+import time
 from collections.abc import Sequence
 from typing import TypedDict
 
@@ -35,7 +36,7 @@ class ReuseTotals:
 
     def __init__(self) -> None:
         self._reused = self._asked = self._attempts = self._whole = self._counted = 0
-        self._oldest = float("inf")
+        self._oldest = time.time()
         self._saved: list[Usage] = []
 
     def add(self, tallies: Sequence[Tally]) -> None:
@@ -62,7 +63,7 @@ class ReuseTotals:
                 "asked": self._asked,
                 "attempts": self._attempts,
                 "whole_attempts": self._whole,
-                "oldest": oldest and oldest.isoformat(timespec="seconds"),
+                "oldest": oldest.isoformat(timespec="seconds") if oldest else None,
                 "saved": saved.to_json(),
                 "paid": paid.to_json(),
             }

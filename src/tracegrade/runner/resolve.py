@@ -117,7 +117,7 @@ def _reused_run(config: RunConfig, suite: str, agent: str, tasks: Sequence[Task]
     if not path.is_dir():
         return ReusedRun(Run(path))
     latest = latest_run(path, suite, agent, [task.id for task in tasks], config.trials, out)
-    return latest and ReusedRun(latest)
+    return ReusedRun(latest) if latest else None
 
 
 def _connect_user(config: RunConfig, tasks: Sequence[Task]) -> Client | None:

@@ -1,6 +1,6 @@
 """The counts of one graded attempt."""
 
-from ..trace import PASSING, Grade, Message, Recorded, Tally, Trace
+from ..trace import PASSING, Grade, Message, Recorded, Reuse, Tally, Trace, Usage
 
 _FLAGGED_ERRORS = {"exception": "tool_exception", "timeout": "tool_timeout"}
 _NOT_RECORDED = Recorded()
@@ -35,7 +35,18 @@ def tally(trace: Trace, grade: Grade) -> Tally:
     _count_events(trace, counts)
     _count_verdicts(grade, counts)
     _count_checks(grade, recorded, counts)
+    if trace.saved is not None:
+        counts.reuse = _count_reuse(trace, trace.saved, grade)
     return counts
+
+
+def _count_reuse(trace: Trace, saved: Usage, grade: Grade) -> Reuse:
+    calls = [call.asked_at for call in trace.model_calls]
+    calls += [judgement.asked_at for judgement in grade.judgements for _ in judgement.replies]
+    reused = [asked_at for asked_at in calls if asked_at]
+    asked = len(calls) - len(reused)
+    is_whole = bool(reused) and not asked and trace.usage == saved  # or the agent has also asked its model itself
+    return Reuse(len(reused), asked, is_whole, min(reused, default=None), saved, trace.user_saved, grade.judge_saved)
 
 
 # Plain loops, one over each list: these run for every attempt, and a `sum` for each count took four times as long.

@@ -51,6 +51,8 @@ def report_blocks(summary: Json, *, most_tasks: int | None = None) -> list[Block
     if scores := summary.get("scores"):
         rows = [[name, *_score(score)] for name, score in scores.items()]
         blocks.insert(-2, Table("Scores", ["Metric", "Value", "Basis"], rows, {1}, labelled=False))
+    if reuse := summary.get("reuse"):
+        blocks.append(Table("Reuse", ["Metric", "Value", "Basis"], list(_reuse(reuse)), {1}, labelled=False))
     if summary["faults"]:
         rows = list(_faults(summary["faults"]))
         blocks.append(Table("Injected faults", ["Metric", "Value", "Basis"], rows, {1}, labelled=False))
@@ -210,6 +212,19 @@ def _effort(summary: Json) -> Iterator[list[str]]:
     for name, key in (("Simulated user", "simulator"), ("Judge", "judge"), ("Abandoned attempts", "abandoned")):
         if spend[key]["cost"] or spend[key]["tokens"]:
             yield [name, money(spend[key]["cost"]), f"{number(spend[key]['tokens'])} tokens; not in the figures above"]
+
+
+def _reuse(reuse: Json) -> Iterator[list[str]]:
+    basis = "no request was the same: has the model, its server, a setting or the first prompt changed?"
+    if reuse["reused"]:
+        basis = (
+            f"in {count(reuse['attempts'], 'attempt')}, {reuse['whole_attempts']:,} of which asked no model; "
+            f"the oldest is from {reuse['oldest'][:10]}"
+        )
+    yield ["Replies reused", f"{reuse['reused']:,}/{reuse['reused'] + reuse['asked']:,}", basis]
+    saved, paid = reuse["saved"], reuse["paid"]
+    yield ["Saved", money(saved["cost"]), f"{number(saved['tokens'])} tokens; Effort still counts them, and their time"]
+    yield ["Paid", money(paid["cost"]), f"{number(paid['tokens'])} tokens, in {count(reuse['asked'], 'model call')}"]
 
 
 def _replay(replay: Json) -> Iterator[Block]:

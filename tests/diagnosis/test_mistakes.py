@@ -158,9 +158,9 @@ def test_a_kind_gains_what_none_of_its_details_does_alone(explained):
     assert (detail["tool"], detail["success_rate_if_mended"], detail["with_other_causes"]) == ("pay_back", 0, 1)
 
 
-@pytest.mark.parametrize(("party", "cause"), [("user", "the user"), ("task", "the task"), ("agent", "wrong amount")])
+@pytest.mark.parametrize(("party", "cause"), [("user", "the user"), ("task", "the task"), ("agent", "stopped early")])
 def test_the_party_of_the_root_decides_the_cause(explained, party, cause):
-    (attempt,) = explained(refund_task(), refund(30))["attempts"]
+    (attempt,) = explained(refund_task(reference=as_reference(refund(), refund(40, "A2"))))["attempts"]
     attempt["root"]["party"] = party
     set_causes(attempt)
     assert (attempt["cause"], attempt["causes"]) == (cause, [cause])

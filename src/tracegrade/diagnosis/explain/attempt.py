@@ -168,7 +168,13 @@ def set_causes(result: AttemptExplanation) -> None:
     """Fill in the causes from the mistakes. The first is the user's or the task's where the root says so."""
     causes = [each["kind"] for each in result["mistakes"]]
     if (root := result["root"]) and root["party"] in _PARTIES:
-        causes[0] = root["kind"] = _PARTIES[root["party"]]
+        root["kind"] = party = _PARTIES[root["party"]]
+        first = result["mistakes"][0]
+        # Calls that go wrong in the same way at the same step, as when the user leaves early, have the same root.
+        causes = [
+            party if (each["kind"], each["step"]) == (first["kind"], first["step"]) else each["kind"]
+            for each in result["mistakes"]
+        ]
     result["causes"] = list(dict.fromkeys(causes))
     result["cause"] = causes[0]
 

@@ -227,3 +227,11 @@ def test_a_pattern_must_fit_the_whole_text():
 def test_any_text_survives_the_file(name, text):
     texts = Texts({f"prompts.{name}": Replacement(text, text)})
     assert load_texts(tomllib.loads(as_toml(texts))).entries == texts.entries
+
+
+@pytest.mark.heavy
+def test_workers_get_them(tmp_path, server):
+    changed = run(tmp_path / "a.db", f"{__file__}:SUITE", model=server.model, texts=TEXTS, workers=2, trials=2)
+    assert [(each.status, each.trace.texts) for each in changed.attempts()] == [
+        ("passed", ["tools.pay", "prompts.policy"])
+    ] * 2

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypedDict
 
 from .._util.secrets import remember, scrub, scrubbed
 from .._util.threads import run_blocking
-from ..agents.texts import Texts, load_texts
+from ..agents.texts import POLICY, Texts, load_texts
 from ..diagnosis.answers import Answers
 from ..diagnosis.explain.attempt import AttemptExplanation
 from ..diagnosis.prompts import PromptChange, text_change
@@ -26,7 +26,7 @@ from ..runner.config import RunConfig, check_counts
 from ..runner.resolve import resolve
 from ..runner.run import execute_run
 from ..runner.suites import StrPath
-from ..runner.texts import require_replaceable
+from ..runner.texts import require_replaceable, takes_policy
 from ..runner.workers.config import refuse_run_in_worker
 from ..store.new_files import create_atomically, require_new
 from ..store.run import Run, read_info
@@ -47,7 +47,7 @@ class ImproveResult(TypedDict):
 
     `comparison` is of the texts in `out` against the starting ones, on `held_out_tasks`. It is None, and `changes` is
     empty, if no proposal did better in the search. `attempts` of the `budget` were made. `cost` is that of the
-    attempts and the proposer in US dollars, or None if some of it is unknown.
+    attempts, and of a proposer that is a model, in US dollars; None if some of it is unknown.
     """
 
     suite: str
@@ -108,6 +108,10 @@ def improve(
     with tempfile.TemporaryDirectory(prefix="tracegrade-improve-") as folder:
         first = runs.search(Path(folder), given, searched)
         start = given or texts_of_run(runs.made[0])
+        if not takes_policy(context.suite):
+            start = Texts({key: entry for key, entry in start.entries.items() if key != POLICY})
+        if not start.entries:
+            raise InputError(f"the tasks of {context.suite.name} share no prompt and no tool: name some with --texts")
         answers = Answers(context.suite, read_info(runs.made[0]).tools, _shown(runs.made[0], start))
         search = Search(start, first, functools.partial(runs.search, Path(folder)), ask, answers.quoted_in)
         try:

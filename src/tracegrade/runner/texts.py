@@ -34,23 +34,27 @@ def resolve_texts(given: TextsSpec | None, suite: Suite, agent: Agent) -> Texts 
     texts = load_texts(given)
     require_replaceable(agent)
     own = list(_texts_of(suite))
-    for key, entry in texts.entries.items():
+    for key in texts.changed:
         if agent.has_proxy and (key != POLICY or suite.environment.is_app):
             continue
         if not (found := [text for owner, text in own if owner == owner_of(key)]):
             known = suggestion(key, dict(own))
             hint = ". An agent's own prompt is replaced only with --proxy-model" * (not isinstance(agent, ToolLoop))
             raise InputError(f"--texts: {key} matches nothing in the suite {suite.name}{known}{hint}")
-        if entry.is_change and all(texts.find(owner_of(key), text) != key for text in found):
-            raise InputError(misfit(key, entry.old or "", found[0]))
+        if all(texts.find(owner_of(key), text) != key for text in found):
+            raise InputError(misfit(key, texts.entries[key].old or "", found[0]))
     if not (agent.has_proxy or isinstance(agent, ToolLoop)):
         texts.notes[_UNSEEN] = None
     return texts if texts.changed else None
 
 
+def takes_policy(suite: Suite) -> bool:
+    """A benchmark that plays its own user may open each task with its own prompt, which a policy would displace."""
+    return bool(suite.policy) or not any(task.options.user for task in suite.tasks)
+
+
 def _texts_of(suite: Suite) -> Iterator[tuple[str, str]]:
-    # A benchmark that plays its own user may open each task with its own system prompt, which a policy would displace.
-    if suite.policy or not any(task.options.user for task in suite.tasks):
+    if takes_policy(suite):
         yield POLICY, suite.policy or ""
     for environment in environments_of(suite, suite.tasks):
         yield from ((f"tools.{name}", tool.description) for name, tool in agent_tools(environment.tools).items())

@@ -162,10 +162,10 @@ class _Entry:
         rate = self.metrics["success_rate"]
         self.is_whole = not (self.info.filtered or self.metrics["missing"]) and rate["scored"] * 2 >= rate["planned"]
         # Agents that take turns in one folder each follow their own runs. A new one follows whichever ran last.
-        self.series = self.info.agent, self.info.config.get("faults")
+        self.series = self.info.agent, self.info.config.get("faults"), bool(self.info.imported)
         own = (each for each in reversed(earlier) if each.series == self.series)
         self.parent: _Entry | None = next(own, None) or next(
-            (each for each in reversed(earlier) if each.series[1] == self.series[1]), None
+            (each for each in reversed(earlier) if each.series[1:] == self.series[1:]), None
         )
 
     def lineage(self) -> Iterator["_Entry"]:

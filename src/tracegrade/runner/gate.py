@@ -73,7 +73,8 @@ class Gate:
             decided = decide(self.rules, dataclasses.replace(evidence, tallies=tallies), baseline)
             if shard:
                 decided = _inconclusive_for_shard(decided, shard)
-            result: GateResult = {**decided, "run": str(run.path), "warnings": warnings + decided["warnings"]}
+            noted = warnings + decided["warnings"]
+            result = GateResult(verdict=decided["verdict"], rules=decided["rules"], warnings=noted, run=str(run.path))
             if before:
                 result["baseline"] = str(before.path)
             return result

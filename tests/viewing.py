@@ -1,4 +1,4 @@
-"""The real `view` command, on a free port."""
+"""The real `view` command on a free port, a report in a browser, and the parts of their page."""
 
 import contextlib
 import re
@@ -6,6 +6,8 @@ import signal
 import subprocess
 
 from command import COMMAND
+
+from tracegrade import html_report
 
 
 @contextlib.contextmanager
@@ -20,3 +22,23 @@ def viewing(folder, *options):
             process.send_signal(signal.SIGINT)
             _, errors = process.communicate()
         assert (process.returncode, "Traceback" in errors) == (130, False), errors
+
+
+def opened(page, run, view="", **options):
+    path = run.path.with_suffix(".html")
+    result = html_report(run, path, **options)
+    page.goto(f"{path.as_uri()}#/{view}")
+    return result
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def figure(page, name):
+    return page.locator(".figure", has_text=name).locator(".amount")
+
+
+def step(page, number):
+    return page.locator(f"[data-step='{number}']")

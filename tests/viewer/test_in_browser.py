@@ -12,9 +12,9 @@ from judging import by_keyword, echo, echo_suite, judge_at
 from playwright.sync_api import expect
 from shared_data import SHARED, needs_shared
 from shop import LOOK, make_shop, refund, refund_task, scripted
-from viewing import viewing
+from viewing import figure, opened, press, viewing
 
-from tracegrade import Environment, Suite, Task, compare, evaluate, explain, html_report, import_traces, show, summarize
+from tracegrade import Environment, Suite, Task, compare, evaluate, explain, import_traces, show, summarize
 from tracegrade.report import formatting
 from tracegrade.report.viewer import page as assembly
 from tracegrade.testing import MockServer
@@ -28,22 +28,6 @@ def report(demo_runs):
     options = ["--html", "report.html", "--gate", "gate.toml", "--baseline", "steady.db"]
     assert "Wrote report.html" in tracegrade("report", "erratic.db", *options, cwd=demo_runs).stderr
     return (demo_runs / "report.html").as_uri()
-
-
-def opened(page, run, view="", **options):
-    path = run.path.with_suffix(".html")
-    result = html_report(run, path, **options)
-    page.goto(f"{path.as_uri()}#/{view}")
-    return result
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def figure(page, name):
-    return page.locator(".figure", has_text=name).locator(".amount")
 
 
 def test_from_a_red_gate_to_the_breaking_step_and_a_saved_label(page, demo):
@@ -80,6 +64,7 @@ def test_judged_scores_are_provisional_and_quick_labels_on_outcomes_reach_calibr
         page.goto(address)
         expect(figure(page, "Success rate")).to_contain_text("provisional")
         page.get_by_role("link", name="t, trial 0: failed").click()
+        expect(page.locator("[data-criterion]", has_text="thanks")).to_contain_text("unmetas the transcript shows")
         expect(page.locator("h1")).to_contain_text(re.compile("trial 0.*provisional"))
         press(page, "o", "y", "j", "x", "y")
         expect(page.locator("[data-criterion]").filter(has_text="Label✓pass")).to_have_count(2)
@@ -87,7 +72,7 @@ def test_judged_scores_are_provisional_and_quick_labels_on_outcomes_reach_calibr
     assert (found["labels"], found["agreement"]["numerator"]) == (2, 1)
 
 
-def test_a_run_in_progress_is_followed(page, out):
+def test_a_run_in_progress_appears_and_is_followed_to_its_end(page, out):
     may_finish = threading.Event()
 
     def agent(conversation, tools):
@@ -102,11 +87,16 @@ def test_a_run_in_progress_is_followed(page, out):
         running = pool.submit(evaluate, suite, agent=agent, trials=1, out=out)
         try:
             page.get_by_role("link", name="run.db").click()
-            expect(page.locator(".heading")).to_contain_text("1 passed, 1 missing")
+            expect(page.locator(".heading .progress")).to_have_text("running, 1 of 2")
         finally:
             may_finish.set()
-        expect(page.locator(".heading")).to_contain_text("2 passed.")
+        expect(page.locator(".heading")).to_contain_text(re.compile("finished.*2 passed"))
         running.result()
+    expect(page.locator("#lost")).to_contain_text("The server has stopped")
+    expect(page.locator("#queue")).to_contain_text("Nothing to fix")
+    page.get_by_role("link", name="Attempts").click()
+    page.locator(".cell").first.click()
+    expect(page.locator("main")).to_have_text("This was not loaded before the server stopped.")
 
 
 def test_the_files_figures_are_those_of_the_report(page, report, demo_runs):
@@ -114,12 +104,9 @@ def test_the_files_figures_are_those_of_the_report(page, report, demo_runs):
     page.goto(report)
     for name, key in (("Success rate", "success_rate"), ("Argument accuracy", "argument_accuracy")):
         expect(figure(page, name)).to_have_text(formatting.percent(summary[key]["value"]))
-    expect(figure(page, "Steps per turn")).to_have_text(formatting.number(summary["steps_per_turn"]["value"]))
+    expect(figure(page, "Steps per success")).to_have_text(formatting.number(summary["steps_per_success"]["value"]))
     expect(page.locator("svg.chart")).to_have_count(3)
     expect(page.get_by_text(summary["suite_digest"])).to_be_visible()
-    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    page.get_by_role("button", name="Light / dark").click()
-    expect(page.locator("body")).not_to_have_css("background-color", light)
 
 
 def test_numbers_are_rounded_as_in_the_terminal(page):
@@ -223,8 +210,7 @@ def test_parallel_calls_and_a_passing_trial_side_by_side(page, out):
     expect(page.locator("[data-step='1']")).to_contain_text("2 parallel calls")
     expect(page.locator(".repair mark")).to_have_text(["24", "25"])
     press(page, "s")
-    expect(page.locator(".parting + div .change")).to_have_text("/orders/A1/refunded 0 → 24")
-    expect(page.locator(".parting + div + div .change")).to_have_text("/orders/A1/refunded 0 → 25")
+    expect(page.locator(".parting + .pair .change")).to_have_text([f"/orders/A1/refunded 0 → {n}" for n in (24, 25)])
 
 
 def test_markup_and_escapes_stay_text_everywhere(page, out):
@@ -262,6 +248,7 @@ def test_a_run_with_nothing_scored_shows_no_zero(page, out):
     opened(page, run_grid(out, {"t": "EE"}))
     expect(figure(page, "Success rate")).to_have_text("n/a")
     expect(page.locator(".banner.warn")).to_contain_text("2 attempts errored")
+    expect(page.locator("#queue")).to_contain_text("Fix what errored")
     page.get_by_role("link", name="Attempts").click()
     page.get_by_role("link", name="t, trial 1: errored").click()
     expect(page.locator(".banner.warn")).to_contain_text("outage")

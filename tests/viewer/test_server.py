@@ -65,7 +65,7 @@ def test_it_listens_on_loopback_and_lists_only_the_folders_own_runs(address):
 def test_nothing_outside_the_folder_is_read_or_labelled(address, folder):
     private = folder.parent / "private.db"
     for name in ("../private.db", str(private), "link.db", "linked/private.db", "notes.txt", "\0.db"):
-        for key in (["run", name], ["attempt", name, "t", 0], ["state", name], ["compare", "nested/run.db", name]):
+        for key in (["run", name], ["attempt", name, "t", 0], ["state", name, ""], ["compare", "nested/run.db", name]):
             assert document(address, *key) == (400, {"error": f"this folder has no run {name!r}"})
     assert [label(address, name)[0] for name in ("link.db", "../private.db")] == [400, 400]
     assert read_labels(open_run(private)) == []

@@ -1,20 +1,28 @@
 """`tracegrade view`: the viewer's own queries, and saving the labels that are set in it."""
 
+import json
+import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
+from .._util.json_text import encode
+from .._util.secrets import scrub_json
 from .._util.values import digest
-from ..diagnosis.explain.overview import LengthGroup, success_by_length
+from ..diagnosis.explain.overview import LengthGroup, success_by_length, trial_divergence
 from ..errors import InputError
 from ..grading.judge.labels import apply_labels
 from ..metrics.outcomes import outcomes_by_task
 from ..runner.grading import store_grade
-from ..store.run import Run, decode, read_info, read_labels, read_tallies, read_task, read_tasks, rows
+from ..store.run import Run, decode, read_info, read_labels, read_statuses, read_tallies, read_task, read_tasks, rows
 from ..store.writer import RunWriter
-from ..trace import ERRORED_ENDINGS, PASSING, Attempt, Label, Subject, Trace, Verdict
+from ..trace import ERRORED_ENDINGS, PASSING, Attempt, Label, Step, Subject, Tally, Trace, Verdict
 from .show import show
+
+_AROUND = 60  # characters on each side of a search's match
+_ESCAPES = re.compile(r'(?:\\(?:["\\/nrt]|u[0-9a-fA-F]{4}))+')
 
 
 class LabelRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,10 +35,10 @@ class LabelRequest(msgspec.Struct, forbid_unknown_fields=True):
     verdict: Verdict | None = None
 
 
-def by_length(run: Run) -> list[LengthGroup]:
+def by_length(run: Run, tallies: Iterable[Tally]) -> list[LengthGroup]:
     """The success rate by the reference's length, as in `explain`, but without loading the suite."""
     references = {task.id: task.spec.get("reference") for task in read_tasks(run)}
-    outcomes = outcomes_by_task(list(references), read_info(run).trials, read_tallies(run))
+    outcomes = outcomes_by_task(list(references), read_info(run).trials, tallies)
     return list(
         success_by_length({task: len(calls) for task, calls in references.items() if calls is not None}, outcomes)
     )
@@ -44,6 +52,47 @@ def attempts_by_tool(run: Run) -> dict[str, list[tuple[str, int]]]:
         for tool in {call.tool for call in trace.calls}:
             users[tool].append((trace.task, trace.trial))
     return dict(sorted(users.items()))
+
+
+def search_traces(run: Run, word: str) -> list[tuple[str, int, str]]:
+    """The task and trial of each attempt whose trace holds a word or phrase, with the text around it.
+
+    Case does not count. The policy is left out, since every trace has it.
+    """
+    word, found = word.lower(), []
+    plain_parts = re.findall("[a-z0-9]+", word)  # which JSON never escapes, so most traces need no decoding
+    for (stored,) in rows(run, "SELECT trace FROM traces"):
+        if all(map(stored.lower().__contains__, plain_parts)):
+            trace = decode(run, scrub_json(stored), Trace)
+            text = _readable(" ".join(_texts(trace)))
+            if (at := text.lower().find(word)) >= 0:
+                found.append((trace.task, trace.trial, text[max(0, at - _AROUND) : at + len(word) + _AROUND]))
+    return found
+
+
+def _texts(trace: Trace) -> Iterator[str]:
+    for event in trace.events:
+        if isinstance(event, Step):
+            yield from (event.reasoning or "", event.text)
+        elif event.role == "user":
+            yield event.text
+        for call in event.calls:
+            yield from (call.tool, call.raw_arguments or encode(call.arguments).decode(), call.result or "")
+
+
+def _readable(text: str) -> str:
+    """On one line, and with JSON's escapes undone, since results are shown decoded."""
+    return " ".join(_ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text).split())
+
+
+def closest_passes(run: Run, task: str) -> dict[int, int]:
+    """For each failed trial of a task, the passed one that `explain` would set against it."""
+    if not {"passed", "failed"} <= set(read_statuses(run, task).values()):
+        return {}
+    attempts = list(run.attempts(task))
+    passed = [each for each in attempts if each.status == "passed"]
+    divergences = (trial_divergence([each, *passed]) for each in attempts if each.status == "failed")
+    return {each["failing"]["trial"]: each["passing"]["trial"] for each in divergences if each}
 
 
 def show_in_context(run: Run, task: str, trial: int) -> dict[str, Any]:

@@ -1,75 +1,78 @@
 """The JSON documents that the page asks for. Tables and warnings are those of the terminal, in the same words."""
 
-import contextlib
 import dataclasses
-import threading
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..._util.secrets import scrub
+from ..._util.values import shorten
 from ...api import view as viewing
 from ...api.compare import compare
-from ...api.explain import explain
 from ...api.report import summarize
-from ...environments.memory import Environment
 from ...errors import InputError
 from ...runner.gate import Gate
-from ...runner.suites import StrPath, suite_of
+from ...runner.suites import StrPath
 from ...store.run import Run, read_state, read_tallies
-from ...suite.suite import Suite
+from ...trace import Tally
 from ..blocks import Block
 from ..calibration import provisional
 from ..comparison import comparison_blocks
-from ..formatting import Json
+from ..formatting import Json, count
 from ..summary import report_blocks
+from .exits import command_failure
+from .markdown import markdown_tree
 
-NOT_EXPLAINED = {"error": "explanations were turned off with --no-explain"}
-
-_SUITES_CODE = threading.Lock()
 _NOT_SENT = ("by_task", "by_tag", "config", "imported", "contamination", "replay", "run")
 _LISTED = ("suite", "agent", "created_at", "trials", "tasks_planned", "attempts", "missing", "success_rate")
 
 
 def run_document(
-    run: Run, gate: Gate | None, gpus: float | None = None, calibration: StrPath | None = None
+    run: Run, *, is_running: bool, gpus: float | None = None, calibration: StrPath | None = None
 ) -> dict[str, Any]:
-    """A run's overview, and a compact index of its attempts. No trace is read."""
+    """A run's overview, and a compact index of its attempts. No trace is read. Callers add the gate and baseline."""
     summary = summarize(run, gpus=gpus, calibration=calibration)
+    tallies = list(read_tallies(run))
+    faults: defaultdict[str, dict[int, str]] = defaultdict(dict)
+    for tally in tallies:
+        if fault := _first_fault(tally):
+            faults[tally.task][tally.trial] = fault
     return {
         "summary": {key: value for key, value in summary.items() if key not in _NOT_SENT},
+        "progress": _progress(summary, is_running),
         "provisional": bool(provisional(summary["judge"])),
         "blocks": _blocks(report_blocks(summary | {"by_task": []})),
-        "gate": gate and _decision(run, gate),
-        "by_length": viewing.by_length(run),
+        "gate": None,
+        "baseline": None,
+        "by_length": viewing.by_length(run, tallies),
         "tasks": [
-            {key: task[key] for key in ("task", "tags", "statuses", "success_rate", "reason")}
+            {key: task[key] for key in ("task", "tags", "statuses", "success_rate")} | {"faults": faults[task["task"]]}
             for task in summary["by_task"]
         ],
     }
 
 
+def gate_document(run: Run, gate: Gate) -> dict[str, Any]:
+    """The gate's decision. Raises InputError if the gate does not fit the run."""
+    return dict(gate.on(run)(list(read_tallies(run))))
+
+
 def listing(document: Json) -> dict[str, Any]:
     """A run's line in the list of runs."""
     figures = {key: document["summary"][key] for key in (*_LISTED, "consistency", "cost_per_success")}
-    return figures | {"provisional": document["provisional"], "gate": document["gate"] and document["gate"]["verdict"]}
+    marks = {key: document[key] for key in ("progress", "provisional")}
+    return figures | marks | {"gate": document["gate"] and document["gate"]["verdict"]}
 
 
-def explanation_document(
-    run: Run,
-    task: str | None = None,
-    trial: int | None = None,
-    suite: Suite | StrPath | None = None,
-    data: StrPath | None = None,
-) -> dict[str, Any]:
-    """The result of `explain`, or `{"error": reason}`."""
-    try:
-        with _SUITES_CODE:
-            loaded = suite_of(run, suite, data)
-        # In-memory states are independent, so their replays may overlap. Other environments may share a backend.
-        with contextlib.nullcontext() if type(loaded.environment) is Environment else _SUITES_CODE:
-            return dict(explain(run, task, trial, suite=loaded))
-    except InputError as error:
-        return {"error": scrub(str(error).replace(str(run.path), run.path.name))}
+def attempt_document(run: Run, task: str, trial: int) -> dict[str, Any]:
+    """An attempt in its context, with each message's `markdown` and each command's `failure`, where there is one."""
+    attempt = viewing.show_in_context(run, task, trial)
+    for event in (*attempt["messages"], *attempt["steps"]):
+        if tree := markdown_tree(event["text"]):
+            event["markdown"] = tree
+        for call in event["calls"]:
+            if failure := command_failure(call["result"] or ""):
+                call["failure"] = failure
+    return attempt
 
 
 def state_document(run: Run) -> dict[str, Any]:
@@ -91,11 +94,19 @@ def comparison_document(
     return document | {"blocks": _blocks(comparison_blocks(document))}
 
 
-def _decision(run: Run, gate: Gate) -> dict[str, Any]:
-    try:
-        return dict(gate.on(run)(list(read_tallies(run))))
-    except InputError as error:  # one gate serves a folder, and may not fit every run in it
-        return {"verdict": "not applicable", "rules": [], "warnings": [str(error)]}
+def _progress(summary: Json, is_running: bool) -> dict[str, Any]:
+    part = summary.get("shard") or {"planned": summary["attempts"]["planned"], "missing": summary["missing"]}
+    is_stopped = part["missing"] and not (summary["imported"] or summary["cut_short"])
+    state = "running" if is_running else "stopped" if is_stopped else "finished"
+    return {"state": state, "done": part["planned"] - part["missing"], "planned": part["planned"]}
+
+
+def _first_fault(tally: Tally) -> str:
+    """Why an attempt did not pass. With no outcome, what went wrong in its steps."""
+    if tally.status != "unscored":
+        return shorten(tally.reason or "", 300)
+    found = {"faulty step": tally.steps_graded - tally.steps_passed, "tool error": tally.tool_errors}
+    return ", ".join(count(times, noun) for noun, times in found.items() if times)
 
 
 def _blocks(blocks: Iterable[Block]) -> list[dict[str, Any]]:

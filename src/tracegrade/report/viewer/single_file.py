@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ...api import view as viewing
 from ...errors import InputError
+from ...runner.baseline import baseline_for
 from ...runner.gate import GateSpec, load_gate
 from ...runner.suites import StrPath
+from ...store.locking import RunLock
 from ...store.run import Run, read_info
 from ...suite.suite import Suite
 from ..formatting import Json
 from . import documents
+from .explanations import Explainer
 from .page import MARK, embedded, render_page
 
 _MOST_TRACES = 2000
@@ -42,6 +45,7 @@ def html_report(
     *,
     gate: GateSpec | None = None,
     baseline: Run | StrPath | None = None,
+    common_tasks: bool = False,
     explain: bool = True,
     suite: Suite | StrPath | None = None,
     data: StrPath | None = None,
@@ -53,7 +57,8 @@ def html_report(
 
     Args:
         gate: a gate file in TOML, or its contents as a dict, whose verdict heads the page.
-        baseline: a run to compare with. It is the gate's baseline too.
+        baseline: a run to compare with, or a folder to choose one from. It replaces the gate's, which is the default.
+        common_tasks: compare only the tasks that are the same in both runs.
         explain: whether to load the run's suite, which is code, to show where each failure broke.
         suite: with `data` for a published one. By default the run's own, if you made the run on this machine.
         gpus, calibration: as for `summarize`.
@@ -65,38 +70,42 @@ def html_report(
     _refuse_other_files(out)
     name = opened.path.name
     runs = {name: opened}
-    rules = (
-        None if gate is None else load_gate(gate, {"baseline": baseline and Path(baseline), "calibration": calibration})
-    )
-    calibration = calibration or (rules.calibration if rules else None)
-    parts, flipped = [], set()
-    if baseline is not None:
-        before = Run(Path(baseline))
-        names = [before.path.name if before.path.name != name else f"baseline/{name}", name]
-        runs[names[0]] = before
-        common_tasks = bool(rules and rules.common_tasks)
-        comparison = documents.comparison_document([before, opened], names, common_tasks, calibration)
-        parts.append(embedded(["compare", *names], comparison))
-        flipped = {*comparison["fixed"], *comparison["regressed"]}
-    indexes = {
-        key: documents.run_document(each, rules if key == name else None, gpus, calibration)
-        for key, each in runs.items()
+    overrides = {
+        "baseline": baseline and Path(baseline),
+        "common_tasks": common_tasks or None,
+        "calibration": calibration,
     }
+    rules = None if gate is None else load_gate(gate, overrides)
+    common_tasks = rules.common_tasks if rules else common_tasks
+    calibration = calibration or (rules.calibration if rules else None)
+    baseline = baseline or (rules.baseline if rules else None)
+    index = _run_document(opened, gpus, calibration) | {"gate": rules and documents.gate_document(opened, rules)}
+    indexes, parts, flipped = {name: index}, [], set()
+    if baseline is not None:
+        before = baseline_for(opened, baseline, common_tasks)
+        names = [before.path.name if before.path.name != name else f"baseline/{name}", name]
+        runs[names[0]], indexes[names[0]] = before, _run_document(before, gpus, calibration)
+        index["baseline"] = {"run": names[0], "common_tasks": common_tasks}
+        comparison = documents.comparison_document([before, opened], names, common_tasks, calibration)
+        parts.append(embedded(["compare-common" if common_tasks else "compare", *names], comparison))
+        flipped = {*comparison["fixed"], *comparison["regressed"]}
+    explainer = Explainer(enabled=explain, suite=suite, data=data)
     room, not_explained = max_megabytes * 1e6, None
     for key, each in runs.items():
-        state = embedded(["state", key], documents.state_document(each))
+        state_key = ["state", key, indexes[key]["summary"]["created_at"]]
+        state = embedded(state_key, documents.state_document(each))
         if len(state.encode()) > room * _STATE_SHARE:
-            state = embedded(["state", key], {"error": "it is too large for this file; `tracegrade view` shows it"})
+            state = embedded(state_key, {"error": "it is too large for this file; `tracegrade view` shows it"})
         room -= len(state.encode())
-        explained = (
-            documents.explanation_document(each, None, None, suite, data) if explain else documents.NOT_EXPLAINED
-        )
+        explained = explainer.document(each)
         if explain and key == name and (suite or read_info(each).source):
             not_explained = explained.get("error")
         parts += [state, embedded(["run", key], indexes[key]), embedded(["explain", key], explained)]
         parts.append(embedded(["tools", key], viewing.attempts_by_tool(each)))
     slots = _by_importance(indexes, name, flipped)
     traces = dict(_traces(runs, slots, room))
+    for key, task in dict.fromkeys(slot[:2] for slot in traces):
+        parts.append(embedded(["closest", key, task], viewing.closest_passes(runs[key], task)))
     listed = [{"name": key, **documents.listing(index)} for key, index in indexes.items()]
     limit = f"{_MOST_TRACES:,} traces and {max_megabytes:g} MB"
     parts.append(embedded(["runs"], {"runs": listed, "limit": limit}))
@@ -107,6 +116,10 @@ def html_report(
         raise InputError(f"{out} cannot be written: {error.strerror}") from None
     left_out = [OmittedAttempt(run=slot[0], task=slot[1], trial=slot[2]) for slot in slots if slot not in traces]
     return {"path": str(out), "left_out": left_out, "not_explained": not_explained}
+
+
+def _run_document(run: Run, gpus: float | None, calibration: StrPath | None) -> dict[str, Any]:
+    return documents.run_document(run, is_running=RunLock(run.path).is_held(), gpus=gpus, calibration=calibration)
 
 
 def _by_importance(indexes: Mapping[str, Json], main: str, flipped: set[str]) -> list[_AttemptKey]:
@@ -129,7 +142,7 @@ def _by_importance(indexes: Mapping[str, Json], main: str, flipped: set[str]) ->
 
 def _traces(runs: Mapping[str, Run], slots: list[_AttemptKey], room: float) -> Iterator[tuple[_AttemptKey, str]]:
     for name, task, trial in slots[:_MOST_TRACES]:
-        part = embedded(["attempt", name, task, str(trial)], viewing.show_in_context(runs[name], task, trial))
+        part = embedded(["attempt", name, task, str(trial)], documents.attempt_document(runs[name], task, trial))
         if (size := len(part.encode())) <= room:
             room -= size
             yield (name, task, trial), part

@@ -1,99 +1,107 @@
-// The entry point: picks the view from the address, renders it and handles keys.
+// The entry point: picks the view from the address, draws it and handles keys.
 
-import { compareView } from "./comparison.js";
-import { table } from "./components.js";
-import { byId, fill, h, href, route } from "./dom.js";
+import { go, href, route } from "./address.js";
+import { compareView, comparisonHref } from "./comparison.js";
+import { banner, sentence, table, waiting } from "./components.js";
+import { byId, h, patch, redraw, start } from "./dom.js";
 import { attemptsView } from "./grid.js";
 import { overviewView } from "./overview.js";
 import { runsView } from "./runs.js";
-import { follow, isServed, load, POLL_MS } from "./source.js";
+import { follow, isServed, Loading, need, server, use } from "./source.js";
 import { traceView } from "./trace.js";
 
+// A view takes the address's values, and an object to which it adds what its keys do.
 const VIEWS = new Map(Object.entries({ runs: runsView, overview: overviewView, attempts: attemptsView, trace: traceView, compare: compareView }));
 const KEY_HELP = [
-  ["/", "Search the attempts"], ["← ↑ ↓ →", "Move in the grid"], ["j k", "Next and previous step"], ["b", "The breaking step"],
-  ["n p", "Next and previous failure"], ["s", "Beside a passing trial"], ["o", "The outcome's rubric"],
+  ["/", "Search; in a trace, Enter goes to the next match"], ["← ↑ ↓ →", "Move in the grid"], ["j k", "Next and previous step"],
+  ["f F", "Next and previous fault"], ["b", "The breaking step"], ["n p", "Next and previous failure"],
+  ["s", "Beside another trial"], ["d", "Side by side: the first difference"], ["o", "The outcome's rubric"], ["r", "Text as it was written"],
   ...(isServed ? [["y x", "Label pass or fail"], ["1 … 9", "Label a step with a verdict"], ["u", "Take the label away"]] : []),
 ];
 
-let shownKeys = {};
-let renders = 0;
+let keys = {};
+let shownPage;
 
-async function home() {
-  const { runs } = await load("runs");
-  return !isServed || (runs.length === 1 && !runs[0].error) ? href("overview", { run: runs[0].name }) : href("runs");
+function homeView() {
+  const [{ runs }] = need(["runs"]);
+  go(!isServed || (runs.length === 1 && !runs[0].error) ? href("overview", { run: runs[0].name }) : href("runs"), { replace: true });
+  throw new Loading();
 }
 
-async function tabs(view, run) {
-  const inFile = isServed ? [] : (await load("runs")).runs.map((each) => each.name);
-  const tab = (name, text, values) => h("a", { href: href(name, values), "aria-current": name === view && "page" }, text);
+function tabs({ view, values, runs }) {
+  const inFile = isServed ? [] : use("runs").value.runs;
+  const { run } = values;
+  const main = inFile[0]?.name ?? run;
+  const baseline = main && use("run", main).value?.baseline;
+  const tab = (name, text, address) => h("a", { key: name, href: address, "aria-current": name === view && "page" }, text);
   return [
-    (isServed || inFile.length > 1) && tab("runs", "Runs"),
-    run && [h("span.muted.run-name", run), tab("overview", "Overview", { run }), tab("attempts", "Attempts", { run })],
-    inFile.length > 1 && tab("compare", "Comparison", { run: inFile.toReversed() }),
+    (isServed || inFile.length > 1) && tab("runs", "Runs", href("runs")),
+    run && [h("span.muted.run-name", run), tab("overview", "Overview", href("overview", { run })), tab("attempts", "Attempts", href("attempts", { run }))],
+    view === "compare" ? tab("compare", "Comparison", href("compare", { ...values, run: runs }))
+      : baseline && tab("compare", "Comparison", comparisonHref(main, baseline)),
   ];
 }
 
-// `inPlace` draws the same view from newer data, and keeps the reader's place.
-async function render({ inPlace = false } = {}) {
-  const turn = ++renders;
-  const keys = {};
-  let content;
-  if (!inPlace) shownKeys = {}; // or a quick key would label the attempt that is being left
+function content({ view, values, runs }) {
   try {
-    if (!VIEWS.has(route().view)) history.replaceState(null, "", await home());
-    const { view, query } = route();
-    fill(byId("tabs"), await tabs(view, query.getAll("run").at(-1)));
-    content = await VIEWS.get(view)({ ...Object.fromEntries(query), ...(view === "compare" && { runs: query.getAll("run") }) }, keys, redraw);
+    return (VIEWS.get(view) ?? homeView)({ ...values, runs }, keys);
   } catch (error) {
-    content = h("section.card.banner.warn", { role: "alert" }, h("h2", "This cannot be shown"), h("p", error.message));
+    return error instanceof Loading ? null : h("div", { role: "alert" }, banner("warn", "This cannot be shown", h("p", sentence(error.message))));
   }
-  if (turn !== renders) return;
-  const [top, focused] = [scrollY, document.activeElement];
-  const main = fill(byId("view"), content);
-  shownKeys = keys;
-  document.title = `${main.querySelector("h1")?.textContent ?? ""} · tracegrade`;
-  await new Promise((resolve) => setTimeout(resolve)); // what was already loaded has now filled its place
-  if (inPlace) {
-    const again = focused.id ? byId(focused.id) : [...main.querySelectorAll("a")].find((link) => link.href === focused.href);
-    again?.focus({ preventScroll: true });
-    if (again?.type === "search") again.setSelectionRange(focused.selectionStart, focused.selectionEnd);
-    return scrollTo(0, top);
-  }
-  main.focus({ preventScroll: true });
-  scrollTo(0, 0);
-  main.querySelector("[aria-current=step]")?.scrollIntoView({ block: "nearest" });
 }
 
-const redraw = () => render({ inPlace: true });
+const lostNotice = () => server.lostAt && [h("b", "The server has stopped. "),
+  sentence(`This is how things were at ${server.lostAt.toLocaleTimeString()}. Start \`tracegrade view\` again, and open the address that it prints.`)];
 
-// A finished trace does not change, so it is not redrawn. Redrawing waits until an open menu is closed.
-async function refresh() {
-  while (CSS.supports("selector(:open)") && document.querySelector("select:open")) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+function draw() {
+  const address = route();
+  const { task, trial, beside } = address.values;
+  const page = JSON.stringify([address.view, address.runs, task, trial, Boolean(beside)]);
+  keys = {};
+  const shown = content(address);
+  patch(byId("tabs"), tabs(address));
+  patch(byId("lost"), lostNotice());
+  patch(byId("view"), h("div.page", { key: page }, shown ?? waiting("Loading…")));
+  const title = `${document.querySelector("h1")?.textContent ?? ""} · tracegrade`;
+  if (document.title !== title) document.title = title;
+  if (shown && page !== shownPage) {
+    byId("view").focus({ preventScroll: true });
+    scrollTo(0, 0);
+    document.querySelector("[aria-current=step], .conversation mark.found")?.scrollIntoView({ block: "center" });
   }
-  if (route().view !== "trace") await redraw();
+  shownPage = shown ? page : null;
 }
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open || event.target.matches("input[type=search], select")) return;
-  const action = { "?": () => byId("keys").showModal(), "/": byId("search") && (() => byId("search").focus()), ...shownKeys }[event.key];
-  if (!action) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open) return;
+  const isTyping = event.target.matches("input[type=search], select");
+  const actions = isTyping ? { Escape: () => byId("view").focus({ preventScroll: true }) }
+    : { "?": () => byId("keys").showModal(), "/": byId("search") && (() => byId("search").select()), ...keys };
+  if (!actions[event.key]) return;
   event.preventDefault();
-  action();
+  actions[event.key]();
+  redraw();
+}
+
+// Without an argument, applies the theme that was last chosen.
+function setTheme(theme) {
+  try {
+    if (theme) localStorage.setItem("tracegrade-theme", theme);
+    else theme = localStorage.getItem("tracegrade-theme");
+  } catch {} // a sandboxed frame, as CI systems use for reports, has no storage
+  if (theme) document.documentElement.dataset.theme = theme;
 }
 
 function switchTheme() {
-  const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.dataset.theme = isDark ? "light" : "dark";
+  const { theme } = document.documentElement.dataset;
+  setTheme((theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches) ? "light" : "dark");
 }
 
-fill(byId("keys"), h("h2", "Keys"), table(null, KEY_HELP.map(([key, what]) => [h("kbd", key), what])),
+setTheme();
+patch(byId("keys"), h("h2", "Keys"), table(null, KEY_HELP.map(([key, what]) => [h("kbd", key), what])),
   h("button.more", { type: "button", onclick: () => byId("keys").close() }, "Close"));
 byId("show-keys").addEventListener("click", () => byId("keys").showModal());
 byId("theme").addEventListener("click", switchTheme);
 addEventListener("keydown", onKey);
-addEventListener("hashchange", () => render());
-if (isServed) follow(refresh);
-render();
+if (isServed) await follow();
+start(draw);

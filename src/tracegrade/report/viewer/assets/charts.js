@@ -45,7 +45,7 @@ export function passChart(atK, hatK) {
     return svg(`g.${style}`, svg("polyline", { points: known.map(([x, y]) => `${x},${y}`).join(" ") }),
       known.map(([x, y, k], at) => [
         svg("circle", { cx: x, cy: y, r: ks.length > 20 ? 1.5 : 3.5 }, svg("title", `${name}${k}: ${percent(rates[k])}`)),
-        at === known.length - 1 && label(Math.min(x + 24, CHART.right), y + offset, `${name}${k} ${percent(rates[k])}`, "text.value.end"),
+        at === known.length - 1 && label(Math.min(x + 16, CHART.right), y + offset, `${name}k`, "text.value.end"),
       ]));
   };
   const description = ks.map((k) => `pass@${k} ${percent(atK[k])}, pass^${k} ${percent(hatK[k])}`).join("; ");

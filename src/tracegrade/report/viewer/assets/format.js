@@ -41,10 +41,54 @@ export const spaced = (name) => name.replaceAll("_", " ");
 export const shorten = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
 // A value that JSON has no type for is recorded as {"$py:date": "2026-01-05"}, and shown without its tag.
-export const isMarker = (key) => key === "$py:keys" || key === "$py:class";
+export const isMarker = (key) => ["$py:keys", "$py:class", "$py:order"].includes(key);
 export function untagged(value) {
   const keys = typeof value === "object" && value !== null && !Array.isArray(value) ? Object.keys(value) : [];
   if (keys.length !== 1 || !keys[0].startsWith("$py:") || isMarker(keys[0])) return value;
   return keys[0] === "$py:enum" ? untagged(value[keys[0]][1]) : value[keys[0]];
 }
 export const json = (value, indent) => JSON.stringify(value, (key, item) => (isMarker(key) ? undefined : untagged(item)), indent) ?? "null";
+export const isBranch = (value) => typeof value === "object" && value !== null && untagged(value) === value && !JSON.isRawJSON?.(value);
+export const keysOf = (branch) => Object.keys(branch).filter((key) => !isMarker(key));
+export const childOf = (branch, key) => (isBranch(branch) && Object.hasOwn(branch, key) ? branch[key] : undefined);
+
+// A whole number past 2^53, such as an id, would otherwise be shown as another number.
+export function parse(text) {
+  if (!JSON.rawJSON || !/(?<![.\d])\d{16}/.test(text)) return JSON.parse(text);
+  const isInexact = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+  return JSON.parse(text, (_, value, context) => (isInexact(value) ? JSON.rawJSON(context.source) : value));
+}
+
+// The object, list or string that a text holds as JSON, if it does.
+export function parsed(text) {
+  try {
+    return /^\s*[[{"]/.test(text) ? parse(text) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+// Equal for values that differ only in the order of their keys.
+export function canonical(value) {
+  if (Array.isArray(value)) return `[${value.map(canonical)}]`;
+  return isBranch(value) ? `{${keysOf(value).sort().map((key) => `${json(key)}:${canonical(value[key])}`)}}` : json(value);
+}
+
+const MATCHERS = new Map(Object.entries({
+  $absent: () => "(absent)",
+  $any_of: (options) => options.map(expectation).join(" or "),
+  $accepted: (options) => options.map(expectation).join(" or "),
+  $approx: (value, { tolerance }) => `${json(value)} (within ${tolerance})`,
+  $regex: (pattern) => `text that matches /${pattern}/`,
+  $unordered: (items) => `${expectation(items)} in any order`,
+  $added: (fields, { count: times }) => `${times ?? 1} added, with ${expectation(fields)}`,
+  $returned: (call, { at }) => `what call ${json(call)} returned${at ? ` at ${at}` : ""}`,
+}));
+
+// An expected value, with its matchers in words.
+export function expectation(value) {
+  if (Array.isArray(value)) return `[${value.map(expectation)}]`;
+  if (!isBranch(value)) return json(value);
+  const matcher = keysOf(value).find((key) => MATCHERS.has(key));
+  return matcher ? MATCHERS.get(matcher)(value[matcher], value) : `{${keysOf(value).map((key) => `${json(key)}:${expectation(value[key])}`)}}`;
+}

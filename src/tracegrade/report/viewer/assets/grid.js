@@ -1,96 +1,95 @@
 // The task-by-trial grid, with its filters. Only one page of rows is ever in the document.
 
-import { card, cell, note, table } from "./components.js";
-import { byId, fill, h, href, route } from "./dom.js";
+import { amend, href } from "./address.js";
+import { button, card, cell, note, searchBox, select, sentence, staleMark, table, waiting } from "./components.js";
+import { h, memoized } from "./dom.js";
 import { count, fraction, shorten } from "./format.js";
-import { runHeading } from "./overview.js";
-import { queueCard } from "./queue.js";
-import { isLeftOut, isServed, load } from "./source.js";
+import { runHeading } from "./progress.js";
+import { marked, searchTraces, wordsOf } from "./search.js";
+import { isLeftOut, isServed, need, use } from "./source.js";
 
 const CELLS_A_PAGE = 1000;
 const MOST_ROWS = 100;
+
 const slotKey = (task, trial) => `${trial} ${task}`;
+const bySlot = memoized((slots) => new Map(slots.map(([task, trial, text]) => [slotKey(task, trial), text])));
+const causesOf = memoized(({ queue }) => new Map(queue.map((group) => [group.cause, group.attempts.map(({ task, trial }) => [task, trial])])));
+const change = (name) => (value) => amend({ page: null, [name]: value });
 
-export async function attemptsView({ run }) {
-  const index = await load("run", run);
-  const filters = Object.fromEntries(route().query); // as they are now, if the reader has typed meanwhile
-  const results = h("div");
-  const members = { tool: null, cause: null }; // for each choice, its attempts; they arrive after the grid
-
-  function change(update) {
-    Object.assign(filters, { page: null }, update);
-    history.replaceState(null, "", href("attempts", filters));
-    draw();
-  }
-  function draw() {
-    const isWaiting = Object.keys(members).some((name) => filters[name] && !members[name]);
-    fill(results, isWaiting ? note("Loading…") : gridPage(run, matching(run, index, filters, members), filters, change));
-  }
-  const options = (name, choices) =>
-    ["", ...new Set([...choices, filters[name]].filter(Boolean))].map((choice) =>
-      h("option", { value: choice, selected: choice === filters[name] && "" }, choice || `Any ${name}`));
-  const select = (name, choices) =>
-    h("select", { id: `filter-${name}`, "aria-label": name, onchange: (event) => change({ [name]: event.target.value }) }, options(name, choices));
-  function lateSelect(name, promise) {
-    const element = select(name, []);
-    promise.catch(() => []).then((groups) => {
-      members[name] = new Map(groups.map(([choice, slots]) => [choice, new Set(slots.map((slot) => slotKey(...slot)))]));
-      fill(element, options(name, members[name].keys()));
-      if (filters[name]) draw();
-    });
-    return element;
-  }
-
-  const causes = index.summary.attempts.failed ? load("explain", run) : Promise.resolve({});
+export function attemptsView(filters) {
+  const { run } = filters;
+  const [index] = need(["run", run]);
+  const words = wordsOf(filters.q);
+  const searches = words.map((word) => searchTraces(run, index, word));
+  const documents = { tool: use("tools", run), cause: index.summary.attempts.failed ? use("explain", run) : { value: { queue: [] } } };
+  // For each tool and each cause, its attempts.
+  const members = { tool: new Map(Object.entries(documents.tool.value ?? {})), cause: documents.cause.value ? causesOf(documents.cause.value) : new Map() };
+  const inUse = Object.keys(documents).filter((name) => filters[name]).map((name) => documents[name]);
+  const menu = (name, choices) => select({ id: `filter-${name}`, "aria-label": name },
+    [["", `Any ${name}`], ...[...new Set([...choices, filters[name]].filter(Boolean))].map((choice) => [choice, choice])], filters[name], change(name));
   const controls = h("div.controls",
-    h("input", { id: "search", type: "search", placeholder: "Search tasks, tags and first faults  ( / )", "aria-label": "Search",
-      value: filters.q, oninput: (event) => change({ q: event.target.value }) }),
-    select("status", ["passed", "failed", "flaky", "errored", "unscored", "missing", !isServed && "left out"]),
-    select("tag", index.tasks.flatMap((task) => task.tags).sort()),
-    lateSelect("tool", load("tools", run).then(Object.entries)),
-    lateSelect("cause", causes.then(({ queue = [] }) =>
-      queue.map((group) => [group.cause, group.attempts.map(({ task, trial }) => [task, trial])]))));
-  draw();
-  const sections = [card(null, controls, results), queueCard(run, index, filters.queue ? 1000 : 10)];
-  return [runHeading(index), filters.queue ? sections.reverse() : sections];
+    searchBox({ id: "search", placeholder: "Search tasks, tags, faults and traces  ( / )", "aria-label": "Search" }, filters.q, change("q")),
+    menu("status", ["passed", "failed", "flaky", "errored", "unscored", "missing", !isServed && "left out"]),
+    menu("tag", index.tasks.flatMap((task) => task.tags).sort()),
+    menu("tool", members.tool.keys()), menu("cause", members.cause.keys()),
+    filters.rule && button(`Only the tasks at fault in ${filters.rule} ✕`, () => change("rule")(null)));
+  const needed = [...inUse, ...searches];
+  const isSearching = searches.some((each) => !each.value && !each.error);
+  const status = [isSearching && waiting("Searching the traces…"), staleMark({ isStale: needed.some((each) => each.isStale) }), needed.map((each) => each.error && note(sentence(each.error)))];
+  const isWaiting = inUse.some((each) => !each.value && !each.error);
+  return [runHeading(index), card(null, controls, isWaiting ? waiting("Loading…") : gridPage(matching(index, filters, members, words, searches), filters, words, status))];
 }
 
-function matching(run, index, filters, members) {
-  const words = (filters.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+// The tasks with an attempt that passes every filter. `matches` has, for each trial, null or {excerpt}.
+function matching(index, filters, members, words, searches) {
+  const { run, status } = filters;
+  const ofRule = filters.rule && new Set(index.gate?.rules.find((each) => each.rule === filters.rule)?.tasks);
   function hasStatus({ task, statuses }, trial) {
-    if (filters.status === "flaky") return statuses.includes("passed") && statuses.includes("failed");
-    if (filters.status === "left out") return Boolean(statuses[trial]) && isLeftOut(run, task, trial);
-    return !filters.status || (statuses[trial] ?? "missing") === filters.status;
+    if (status === "flaky") return statuses.includes("passed") && statuses.includes("failed");
+    if (status === "left out") return Boolean(statuses[trial]) && isLeftOut(run, task, trial);
+    return !status || (statuses[trial] ?? "missing") === status;
   }
-  const isMember = (task, trial) =>
-    Object.keys(members).every((name) => !filters[name] || members[name].get(filters[name])?.has(slotKey(task, trial)));
+  function match(task, trial) {
+    const slot = slotKey(task.task, trial);
+    const isMember = Object.keys(members).every((name) => !filters[name] || bySlot(members[name].get(filters[name]) ?? []).has(slot));
+    if (!isMember || !hasStatus(task, trial)) return null;
+    const listed = `${task.task} ${task.tags} ${task.faults[trial] ?? ""}`.toLowerCase();
+    const excerpts = words.flatMap((word, at) => (listed.includes(word) ? [] : [bySlot(searches[at].value ?? []).get(slot)]));
+    return excerpts.includes(undefined) ? null : { excerpt: excerpts[0] };
+  }
+  const rank = ({ task, matches }) => (words.includes(task.toLowerCase()) ? 0 : matches.some((each) => each && !each.excerpt) ? 1 : 2);
   return index.tasks
-    .filter((task) => !filters.tag || task.tags.includes(filters.tag))
-    .filter((task) => words.every((word) => `${task.task} ${task.tags} ${task.reason ?? ""}`.toLowerCase().includes(word)))
-    .map((task) => ({ ...task, matches: task.statuses.map((_, trial) => hasStatus(task, trial) && isMember(task.task, trial)) }))
-    .filter((task) => task.matches.includes(true));
+    .filter((task) => (!filters.tag || task.tags.includes(filters.tag)) && (!ofRule || ofRule.has(task.task)))
+    .map((task) => ({ ...task, matches: task.statuses.map((_, trial) => match(task, trial)) }))
+    .filter((task) => task.matches.some(Boolean))
+    .sort((a, b) => rank(a) - rank(b));
 }
 
-function gridPage(run, tasks, filters, change) {
-  if (!tasks.length) return note("No attempt matches.");
-  const size = Math.max(1, Math.min(MOST_ROWS, Math.floor(CELLS_A_PAGE / tasks[0].statuses.length)));
-  const pages = Math.ceil(tasks.length / size);
-  const page = Math.min(Math.max(parseInt(filters.page, 10) || 1, 1), pages);
-  const rows = tasks.slice((page - 1) * size, page * size).map(({ task, tags, statuses, matches, success_rate: rate, reason }) => [
+function gridRow({ task, tags, statuses, faults, matches, success_rate: rate }, { run, q }, words) {
+  const fault = faults[matches.findIndex((each, trial) => each && faults[trial])];
+  const found = matches.findIndex((each) => each?.excerpt);
+  return { key: task, cells: [
     h("b", task),
-    h("span.cells", statuses.map((status, trial) => cell(run, task, trial, status, { dimmed: !matches[trial] }))),
-    fraction(rate),
+    h("span.cells", statuses.map((status, trial) => cell(run, task, trial, status, { dimmed: !matches[trial], find: matches[trial]?.excerpt && q }))),
+    rate.denominator > 0 && fraction(rate),
     tags.map((tag) => h("span.tag", tag)),
-    h("span.muted", shorten(reason ?? "", 160)),
-  ]);
-  const turn = (name, to) => h("button", { type: "button", id: name, disabled: (to < 1 || to > pages) && "",
-    onclick: () => { change({ page: to }); byId(name).focus(); } }, name);
+    [h("div.muted", shorten(fault ?? "", 160)),
+      found >= 0 && h("a.excerpt", { href: href("trace", { run, task, trial: found, find: q }) }, "…", marked(matches[found].excerpt, words), "…")],
+  ] };
+}
+
+function gridPage(tasks, filters, words, status) {
+  const size = Math.max(1, Math.min(MOST_ROWS, Math.floor(CELLS_A_PAGE / (tasks[0]?.statuses.length ?? 1))));
+  const pages = Math.max(1, Math.ceil(tasks.length / size));
+  const page = Math.min(Math.max(parseInt(filters.page, 10) || 1, 1), pages);
+  const rows = tasks.slice((page - 1) * size, page * size).map((task) => gridRow(task, filters, words));
+  const turn = (name, to) => h("button", { type: "button", id: name, disabled: (to < 1 || to > pages) && "", onclick: () => amend({ page: to }) }, name);
   const attempts = tasks.reduce((sum, task) => sum + task.matches.filter(Boolean).length, 0);
   return [
-    h("div.controls", h("span.grow", { id: "matches", role: "status" }, `${count(attempts, "attempt")} at ${count(tasks.length, "task")}`),
-      h("span.muted", "✓ passed  ✕ failed  ! errored  ? unscored  · missing"),
+    h("div.controls", h("span", { id: "matches", role: "status" }, tasks.length ? `${count(attempts, "attempt")} at ${count(tasks.length, "task")}` : "No attempt matches"),
+      h("div.line.grow", status), h("span.muted", "✓ passed  ✕ failed  ! errored  ? unscored  · missing"),
       pages > 1 && [turn("Previous", page - 1), `Page ${page} of ${pages}`, turn("Next", page + 1)]),
-    h("div.grid", { onkeydown: moveInGrid }, table(["Task", "Trials", "Passed", "Tags", "First fault"], rows, [2])),
+    tasks.length > 0 && h("div.grid", { onkeydown: moveInGrid }, table(["Task", "Trials", "Passed", "Tags", "First fault"], rows, [2], "table.stacked")),
   ];
 }
 

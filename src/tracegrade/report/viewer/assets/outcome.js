@@ -1,70 +1,96 @@
 // Why an attempt ended as it did: its checks, the reference, and the repair.
 
-import { badge, card, inPortions, note, provisionalMark, toneOf } from "./components.js";
+import { callInBrief, failureBadges, hasFailed, reasonOf, signature } from "./calls.js";
+import { badge, button, card, inPortions, note, provisionalMark, toneOf, waiting, withKey } from "./components.js";
+import { difference } from "./difference.js";
 import { h } from "./dom.js";
-import { json, scoreText, shorten } from "./format.js";
-import { clipped, signature } from "./steps.js";
+import { childOf, count, expectation, json, scoreText } from "./format.js";
+import { notExplained } from "./queue.js";
+import { isFault } from "./steps.js";
+import { isLongText } from "./values.js";
+
+const IN_A_MESSAGE = 60; // characters of a value that a check's message gives in full
 
 function editBox(edit) {
   const title = { change_arguments: "Change the arguments at", replace: "Replace the call at", drop: "Drop the call at",
     move: "Move the call at", insert: "Insert a call before" }[edit.kind];
-  const line = (tone, word, call, other) => h(`div.edit.${tone}`, h("b", word), h("div.grow", signature(call, other)));
+  const line = (tone, word, call, other) => h(`div.edit.${tone}`, h("b", word), h("div.grow", signature(call, { other })));
   const lines = {
     drop: () => line("bad", "− drop", edit.was ?? edit),
     move: () => line("plain", "↕ move", edit.was ?? edit),
     insert: () => line("good", "+ add", edit),
   }[edit.kind] ?? (() => [edit.was && line("bad", "− was", edit.was, edit), line("good", "+ fix", edit, edit.was)]);
-  return h("div.repair", h("div.facts", `${title} step ${edit.step}`), lines());
+  // A long text is cut short above, perhaps before the place where it changes.
+  const longTexts = Object.entries(edit.was?.arguments ?? {}).map(([name, was]) => [name, was, childOf(edit.arguments, name)])
+    .filter(([, was, fixed]) => isLongText(was) && typeof fixed === "string" && was !== fixed);
+  return h("div.repair", h("div.facts", `${title} step ${edit.step}`), lines(), longTexts.map(([name, ...both]) => h("div.change", name, " ", difference(...both))));
 }
 
-export function diagnosis(explained, goTo) {
+function diagnosis(explained, goTo) {
   const { broke_at: step, point_of_no_return: noReturn, edits } = explained;
   return [
     h("div.line", h("h2.verdict", step === null ? "No single step broke it" : `Broke at step ${step}`), explained.causes.map((cause) => h("span.tag", cause)),
       h("span.grow.muted", noReturn !== null && `no return after step ${noReturn}`),
-      step !== null && h("button", { type: "button", onclick: () => goTo(step) }, "Go to the step ", h("kbd", "b"))),
+      step !== null && button(withKey("Go to the step", "b"), () => goTo(step))),
     h("p.prose", explained.explanation),
     edits?.length > 0 && [h("h3", "The repair, confirmed by replay"), edits.map(editBox)],
   ];
 }
 
-// Without a replay, list the steps that were graded as faults.
-export function withoutDiagnosis(attempt, why, goTo) {
-  const faulty = attempt.steps.filter((step) => step.verdict && toneOf(step.verdict) === "bad");
-  const line = (step) => h("div.line.fault",
-    h("button", { type: "button", onclick: () => goTo(step.index) }, `Step ${step.index}`), badge(step.verdict),
-    h("code", h("b", step.calls.map((call) => call.tool).join(", "))), h("span.grow", shorten(step.reason ?? "", 300)));
-  return [h("h2.verdict", attempt.reason ?? "Failed"), faulty.length > 0 && [h("h3", "Steps graded as faults"), inPortions(faulty, 4, line)], why];
+function faultList(faulty, goTo) {
+  const line = (step) => {
+    const isGraded = toneOf(step.verdict) === "bad";
+    const call = step.calls.find((each) => (isGraded ? toneOf(each.verdict) === "bad" : hasFailed(each)));
+    return h("div.fault.line", { key: step.index }, button(`Step ${step.index}`, () => goTo(step.index)), isGraded && badge(step.verdict),
+      call && [failureBadges(call), callInBrief(call)], isGraded && h("span.reason.bad.grow.one-line", reasonOf(step)));
+  };
+  return inPortions(faulty, 4, line);
 }
 
-function checkBox(check) {
-  const compares = !check.passed && ["state", "side_effect"].includes(check.kind);
-  const side = (name, tone) => h(`div.edit.${tone}`, h("b", name), h("div.grow", clipped(json(check[name]))));
-  return h("div.check", h("div.line.top", badge(check.passed ? "passed" : "failed"), h("span.grow", check.message)),
-    compares && [side("expected", "good"), side("actual", "bad")]);
+// The diagnosis of a failure. Without one, the steps that were graded as faults or whose calls failed.
+export function verdictBanner({ attempt, explained }, goTo) {
+  const { status, reason } = attempt;
+  const faulty = attempt.steps.filter(isFault);
+  const faults = faulty.length > 0 && `${count(faulty.length, "step")} with a fault or an error`;
+  const frame = (tone, ...content) => h(`section.banner.card.${tone}`, { id: "diagnosis" }, content);
+  if (status === "passed") return null;
+  if (status === "errored") return frame("warn", h("p.prose", reason));
+  if (status === "unscored") return frame("plain", h("h2.verdict", "No outcome is known", faults && `; ${faults}`), reason && h("p.prose", reason), faultList(faulty, goTo));
+  if (explained.value?.causes) return frame("bad", diagnosis(explained.value, goTo));
+  return frame("bad", h("h2.verdict", reason ?? "Failed"), faults && [h("h3", faults), faultList(faulty, goTo)],
+    explained.error ? notExplained(explained.error) : !explained.value && waiting("Replaying…"));
+}
+
+function checkBox({ kind, passed, message, expected, actual }) {
+  const isCutShort = !passed && ["state", "side_effect"].includes(kind) && [expected, actual].some((value) => json(value).length > IN_A_MESSAGE);
+  return h("div.check", h("div.line.top", badge(passed ? "passed" : "failed"), h("span.grow", message)),
+    isCutShort && h("div.compared", h("div.facts", "From ", h("del", "expected"), " to ", h("ins", "actual")), difference(expected, actual, expectation)));
 }
 
 export function checksCard(attempt) {
   const checks = attempt.checks.toSorted((a, b) => a.passed - b.passed);
   const judgeErrors = (attempt.judge?.judgements ?? []).map((each) => each.error).filter(Boolean);
   const remarks = { unchecked: attempt.unchecked, contaminated: attempt.contamination, "replay differs": attempt.divergences, "judge error": judgeErrors };
-  return card("Expected against actual", checks.length ? inPortions(checks, 6, checkBox) : note("No check was made."),
+  if (!checks.length && !attempt.scores && !Object.values(remarks).flat().length) return null;
+  return card("Expected against actual", inPortions(checks, 4, checkBox),
     attempt.scores && h("div.check", h("b", "Scores: "), Object.entries(attempt.scores).map(([name, value]) => `${name} ${scoreText(value)}`).join(", ")),
     Object.entries(remarks).map(([name, texts]) => texts.map((text) => h("div.check", badge(name), " ", text))));
 }
 
 export function referenceCard({ reference }) {
   if (!reference) return null;
-  return card("Reference calls", reference.length ? inPortions(reference, 8, (call) => h("div.check", signature(call))) : note("None: the task calls for no tool."));
+  const line = (call) => h("div.check", call.actor === "user" && h("div.facts", "By the user"), signature(call, { show: expectation }));
+  return card("Reference calls", reference.length ? inPortions(reference, 8, line) : note("None: the task calls for no tool."));
 }
 
-export function rubricCard(attempt) {
+export function rubricCard({ attempt, selected, select }) {
   if (!attempt.rubric.length) return null;
   const rulings = (attempt.judge?.judgements ?? []).flatMap((each) => each.verdicts);
   const criterion = (text, at) => {
     const ruling = rulings.find((each) => each.subject === text);
     const given = attempt.labels.find((each) => each.subject === text);
-    return h("article.step.plain", { tabindex: -1, "data-criterion": at }, h("div.prose", text),
+    return h("article.step.plain", { tabindex: -1, "data-criterion": at, "aria-current": text === selected && "step", onclick: () => select(text) },
+      h("div.prose", text),
       h("div.line", h("span.facts", "Judge"), badge(ruling ? (ruling.met ? "met" : "unmet") : "unchecked"),
         given && [h("span.facts", "Label"), badge(given.met ? "pass" : "fail")]),
       ruling && note(ruling.reason));

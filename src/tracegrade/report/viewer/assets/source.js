@@ -1,84 +1,117 @@
-// Loads documents, from this file itself or from the server. A key is a list, such as ["run", "a.db"].
+// Loads documents, from this file itself or from the server, and keeps those on the page current.
+// A key is a list, such as ["run", "a.db"].
 
-import { json } from "./format.js";
+import { redraw } from "./dom.js";
+import { parse } from "./format.js";
+
+const POLL_MS = 1500;
 
 const keyOf = (parts) => JSON.stringify(parts.map(String));
 const embedded = new Map(
   [...document.querySelectorAll("script[data-key]")].map((each) => [keyOf(JSON.parse(each.dataset.key)), each]),
 );
 export const isServed = embedded.size === 0;
-const loaded = new Map();
+export const isLeftOut = (run, task, trial) => !isServed && !embedded.has(keyOf(["attempt", run, task, trial]));
 
-// A whole number past 2^53, such as an id, would otherwise be shown as another number.
-export function parse(text) {
-  if (!JSON.rawJSON || !/(?<![.\d])\d{16}/.test(text)) return JSON.parse(text);
-  const isInexact = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
-  return JSON.parse(text, (_, value, context) => (isInexact(value) ? JSON.rawJSON(context.source) : value));
-}
+export const server = { lostAt: null }; // when it stopped answering
+let versions = {};
+let labelsSaved = 0;
+const documents = new Map();
+const busy = new Set();
+
+class Unanswered extends Error {}
 
 async function request(path, query, options) {
   const token = new URLSearchParams(location.search).get("token");
-  const response = await fetch(`${path}?${new URLSearchParams([...query, ["token", token]])}`, options).catch(() => {
-    throw new Error("The viewer does not answer. Is `tracegrade view` still running?");
-  });
-  const text = await response.text();
-  if (response.ok) return parse(text);
-  throw new Error(response.status === 400 ? parse(text).error : text);
+  const [status, text] = await fetch(`${path}?${new URLSearchParams([...query, ["token", token]])}`, options)
+    .then(async (response) => [response.status, await response.text()]).catch(() => []);
+  if (status === 200) return parse(text);
+  if (status && status !== 403) throw new Error(status === 400 ? parse(text).error : text);
+  server.lostAt ??= new Date(); // 403 is from another server on the same port, with another token
+  throw new Unanswered("the server does not answer");
 }
 
-async function read(key) {
-  if (isServed) return request("document", key.map((part) => ["key", part]));
-  if (!embedded.has(keyOf(key))) throw new Error("This is not in the file. `tracegrade view` shows every trace.");
-  return parse(embedded.get(keyOf(key)).textContent);
+const read = (key) => request("document", key.map((part) => ["key", part]));
+
+function runsOf([kind, ...rest]) {
+  if (kind === "runs") return Object.keys(versions);
+  if (kind === "state") return []; // which is large, and is written once
+  return kind.startsWith("compare") ? rest : rest.slice(0, 1);
 }
 
-// Attempts are explained one at a time. Queueing them here keeps the browser's few connections free.
-let replaying = Promise.resolve();
-
-export function load(...key) {
-  const name = keyOf(key);
-  if (!loaded.has(name)) {
-    const isReplay = key[0] === "explain" && key.length > 2;
-    loaded.set(name, isReplay ? replaying.then(() => read(key)) : read(key));
-    if (isReplay) replaying = loaded.get(name).catch(() => {});
-    loaded.get(name).catch(() => loaded.delete(name));
+async function reload(entry, key, version) {
+  // One at a time of the costly kinds, so that the browser's few connections stay free.
+  const lane = ["explain", "search"].includes(key[0]) ? keyOf([key[0], key[1], key.length]) : keyOf(key);
+  const started = performance.now();
+  if (busy.has(lane) || server.lostAt) return;
+  busy.add(lane);
+  try {
+    const value = await read(key);
+    Object.assign(entry, { value: value.error ? undefined : value, error: value.error, version });
+  } catch (error) {
+    if (!(error instanceof Unanswered)) Object.assign(entry, { value: undefined, error: error.message, version });
   }
-  return loaded.get(name);
+  entry.restUntil = started + 3 * (performance.now() - started); // to leave most of the machine to a run in progress
+  busy.delete(lane);
+  redraw();
 }
 
-// Like `load`, but a failure gives {error}.
-export const loadOptional = (...key) => load(...key).catch((error) => ({ error: error.message }));
-
-function forget(...kinds) {
-  for (const name of loaded.keys()) if (kinds.includes(JSON.parse(name)[0])) loaded.delete(name);
+function readEmbedded(name) {
+  if (!embedded.has(name)) return { error: "This is not in the file. `tracegrade view` shows every trace." };
+  const value = parse(embedded.get(name).textContent);
+  return value.error ? { error: value.error } : { value };
 }
 
-export const isLeftOut = (run, task, trial) => !isServed && !embedded.has(keyOf(["attempt", run, task, trial]));
+// A document as it is now: its `value` or its `error`, or neither while it is first loaded. `isStale` says that its
+// run has changed since. Asking for it loads it if need be, and the page is redrawn when it arrives.
+export function use(...key) {
+  const name = keyOf(key);
+  if (!documents.has(name)) documents.set(name, isServed ? {} : readEmbedded(name));
+  const entry = documents.get(name);
+  if (!isServed) return entry;
+  const runs = runsOf(key);
+  const version = JSON.stringify(runs.map((run) => [run, versions[run], labelsSaved]));
+  const isResting = performance.now() < entry.restUntil && key[0] !== "attempt" && runs.some((run) => versions[run]?.running);
+  if (entry.version !== version && !isResting) reload(entry, key, version);
+  return { value: entry.value, error: entry.error, isStale: entry.version !== undefined && entry.version !== version };
+}
 
-export async function explanationOf(run, task, trial) {
-  const found = await (isServed ? loadOptional("explain", run, task, trial) : loadOptional("explain", run));
-  return found.error ? found : found.attempts.find((each) => each.task === task && each.trial === trial) ?? {};
+export class Loading extends Error {}
+
+// The values of documents without which a view cannot be drawn.
+export function need(...keys) {
+  return keys.map((key) => use(...key)).map(({ value, error }) => {
+    if (value) return value;
+    throw error ? new Error(error) : new Loading();
+  });
+}
+
+export function explanationOf(run, task, trial) {
+  const found = isServed ? use("explain", run, task, trial) : use("explain", run);
+  return { ...found, value: found.value && (found.value.attempts.find((each) => each.task === task && each.trial === trial) ?? {}) };
 }
 
 export async function saveLabel(run, label) {
   await request("label", [["run", run]], { method: "POST", body: JSON.stringify(label) });
-  forget("attempt", "run", "runs", "compare", "compare-common");
+  labelsSaved += 1;
+  await poll();
+  redraw();
 }
 
-export const POLL_MS = 1500;
-const QUIET_POLLS = 3;
-
-// Polls for changes to runs in progress. Costly documents are reloaded only once the runs stop changing.
-export async function follow(onChange) {
-  let known;
-  let quiet = Infinity;
-  for (;;) {
-    const versions = document.hidden && known ? known : await read(["versions"]).then(json, () => known);
-    quiet = known && versions !== known ? 0 : quiet + 1;
-    known = versions;
-    if (quiet === 0) forget("attempt", "run", "runs", "compare", "compare-common");
-    if (quiet === QUIET_POLLS) forget("explain", "tools", "state");
-    if (quiet === 0 || quiet === QUIET_POLLS) await onChange();
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+async function poll() {
+  const before = JSON.stringify([versions, server]);
+  try {
+    versions = await read(["versions"]);
+    server.lostAt = null;
+  } catch {
+    server.lostAt ??= new Date();
   }
+  if (JSON.stringify([versions, server]) !== before || Object.values(versions).some((each) => each.running)) redraw();
+}
+
+// Follows the folder for as long as the page is open. It resolves after the first answer.
+export async function follow() {
+  await poll();
+  const again = () => setTimeout(() => (document.hidden ? again() : poll().then(again)), POLL_MS);
+  again();
 }

@@ -1,102 +1,79 @@
-// The conversation: messages, steps and calls.
+// The conversation: messages and steps.
+//
+// A `view` holds what they are drawn with: the `attempt`, its run's `base` state, the searched `words`, `isRaw`, the
+// `selected` step, `select`, the step it `brokeAt` and, side by side, the `differences` from the other attempt.
 
-import { badge, inPortions, provisionalMark, toneOf } from "./components.js";
-import { fill, folded, h } from "./dom.js";
-import { count, isMarker, json, money, seconds, shorten } from "./format.js";
-import { parse } from "./source.js";
+import { callBox, hasFailed, reasonOf } from "./calls.js";
+import { badge, folded, provisionalMark, toneOf } from "./components.js";
+import { h, memoized } from "./dom.js";
+import { count, money, seconds } from "./format.js";
+import { prose } from "./markdown.js";
+import { holds } from "./search.js";
 
-const LONG_TEXT = 600;
-const LONG_RESULT = 150;
+export const isFault = (step) => toneOf(step.verdict) === "bad" || step.calls.some(hasFailed);
 
-function prose(text) {
-  const element = h("div.prose", shorten(text, LONG_TEXT));
-  if (text.length > LONG_TEXT) element.append(" ", h("button.inline", { type: "button", onclick: () => fill(element, text) }, "Show all"));
-  return element;
+function messageBox(message, view) {
+  const text = () => prose(message, view, view.differences?.get(message)?.other);
+  if (message.role === "system") return h("div.policy", folded("Policy prompt", text, { open: holds(message.text, view.words) }));
+  return h("div.message", h("div.facts", h("b", "User"), ` · turn ${message.turn}`, message.calls.length > 0 && " · the user's own call"),
+    message.text && text(), message.calls.map((call) => callBox(call, view)));
 }
 
-function indented(text) {
-  try {
-    return json(parse(text), 2);
-  } catch {
-    return text;
-  }
-}
+const messagesByStep = memoized((attempt) => Map.groupBy(attempt.messages, (message) => message.after_step));
+export const messagesAfter = (attempt, index) => messagesByStep(attempt).get(index) ?? [];
+export const messageBoxes = (view, index) => messagesAfter(view.attempt, index).map((message) => messageBox(message, view));
 
-export function clipped(text, most = LONG_RESULT) {
-  return text.length <= most ? h("code", text) : folded(h("code", shorten(text.replace(/\s+/g, " "), most)), () => h("pre", indented(text)));
-}
-
-// Arguments that differ from those of `other` are marked.
-export function signature({ tool, arguments: given, raw_arguments: raw }, other) {
-  const text = raw ?? json(given ?? {});
-  const gap = text.length > LONG_RESULT ? "\n  " : ""; // a long call gets a line for each argument
-  const listed = Object.entries(given ?? {}).map(([name, value], at) => {
-    const differs = other?.tool === tool && json(other.arguments[name]) !== json(value);
-    return [at > 0 && ", ", gap, h("span.muted", `${name}=`), h(differs ? "mark" : "span", json(value))];
-  });
-  if (text.length > 2 * LONG_TEXT) return [h("code", h("b", tool)), clipped(text, LONG_TEXT)];
-  return h("code.signature", h("b", tool), "(", raw ?? listed, ")");
-}
-
-function changeLine({ op, path, before, after }) {
-  const brief = (value) => shorten(json(value), 200);
-  const what = { add: ["added ", h("ins", brief(after))], remove: ["removed ", h("del", brief(before))],
-    replace: [h("del", brief(before)), " → ", h("ins", brief(after))] }[op];
-  return h("div.change", h("code", path, "  ", what));
-}
-
-function callBox(call, isAlone) {
-  const tone = call.verdict ? toneOf(call.verdict) : "plain";
-  return h("div.call", { "data-call": call.id },
-    h("div.line", h("div.grow", signature(call)), !isAlone && call.verdict && badge(call.verdict),
-      call.seconds !== null && h("span.facts", seconds(call.seconds))),
-    !isAlone && call.reason && h(`div.reason.${tone}`, call.reason),
-    h("div.result", h("span", { "aria-label": "result" }, "↳"), call.error && badge(call.error), call.injected && badge(`injected ${call.injected}`),
-      h("div.grow", call.result === null ? "no reply" : clipped(call.result))),
-    call.changes?.length > 0 && h("div.changes", inPortions(call.changes.filter(({ path }) => !isMarker(path.split("/").at(-1))), 8, changeLine)));
-}
-
-function messageBox(message) {
-  if (message.role === "system") return h("div.policy", folded("Policy prompt", () => h("div.prose", message.text)));
-  return h("div.message", h("div.facts", h("b", "User"), ` · turn ${message.turn}`), prose(message.text), message.calls.map((call) => callBox(call, true)));
-}
-
-function stepBox(attempt, step) {
+function stepHeader(step, { attempt, brokeAt }) {
   const { verdict, calls, usage } = step;
-  const isAlone = calls.length === 1 && calls[0].reason === step.reason;
-  const isUnsaid = Boolean(step.agent && step.reasoning && !step.text && !calls.length);
   const facts = [
     calls.length > 1 && `${calls.length} parallel calls`,
     step.seconds !== null && seconds(step.seconds),
     usage.tokens !== null && count(usage.tokens, "token"),
     usage.cost !== null && money(usage.cost),
   ];
-  const reason = step.reason && (calls.length < 2 || step.source === "label") && [step.reason, step.source === "judge" && " (judge)"];
-  return h(`article.step.${verdict ? toneOf(verdict) : "plain"}`, { tabindex: -1, "data-step": step.index },
-    h("div.line", h("b", `Step ${step.index}`), step.agent && h("span.tag.agent", step.agent), h("span.marks"), verdict && badge(verdict),
-      provisionalMark(step.source === "judge" && attempt.judge?.steps_provisional), step.flags.map((flag) => badge(flag)),
-      h(`span.grow.reason.${verdict ? toneOf(verdict) : "plain"}`, { title: step.source && `Source: ${step.source}` }, reason),
-      h("span.facts", facts.filter(Boolean).join(" · "))),
-    isUnsaid && [h("div.facts", "Not said to the user"), prose(step.reasoning)],
-    !isUnsaid && step.reasoning && folded("Reasoning", () => h("div.prose.muted", step.reasoning)),
-    !isUnsaid && (step.text || !calls.length) && prose(step.text || "(an empty reply)"),
-    calls.map((call) => callBox(call, isAlone)));
+  const reason = step.reason && (calls.length < 2 || step.source === "label") && reasonOf(step);
+  return h("div.line", h("b", `Step ${step.index}`), step.agent && h("span.tag.agent", step.agent),
+    step.index === brokeAt && h("span.badge.solid", "Broke here"), verdict && badge(verdict),
+    provisionalMark(step.source === "judge" && attempt.judge?.steps_provisional), step.flags.map((flag) => badge(flag)),
+    h(`span.reason.grow.${toneOf(verdict)}`, { title: step.source && `Source: ${step.source}` }, reason),
+    h("span.facts", facts.filter(Boolean).join(" · ")));
 }
 
-// The same conversation, with each sub-agent's steps moved into the call that waited for them.
-export function nested(attempt, parts) {
-  const calls = new Map();
-  return parts.map(([box, messages], at) => {
-    if (!box) return messages;
-    for (const call of box.querySelectorAll("[data-call]")) calls.set(call.dataset.call, call);
-    const result = calls.get(attempt.steps[at - 1].nested_in)?.querySelector(":scope > .result");
-    result?.before(box);
-    return [!result && box, messages];
+// `within` gives what is nested in a call.
+export function stepBox(step, view, within = () => null) {
+  const { index, calls } = step;
+  const graded = step.overruled ?? step;
+  const showsGrade = calls.length > 1 || (calls[0]?.overruled ?? calls[0])?.reason !== graded.reason;
+  const isUnsaid = Boolean(step.agent && step.reasoning && !step.text && !calls.length);
+  const reasoning = () => prose({ text: step.reasoning }, view);
+  // A click on a sub-agent's step also reaches the step that holds it.
+  const onclick = ({ target, currentTarget }) => (target.closest(".step") ?? currentTarget) === currentTarget && view.select(index);
+  return h(`article.step.${toneOf(step.verdict)}${index === view.brokeAt ? ".broken" : ""}`,
+    { key: index, tabindex: -1, "data-step": index, "aria-current": index === view.selected && "step", onclick },
+    stepHeader(step, view),
+    isUnsaid && [h("div.facts", "Not said to the user"), reasoning()],
+    !isUnsaid && step.reasoning && folded("Reasoning", reasoning, { open: holds(step.reasoning, view.words) }),
+    step.text.trim() ? prose(step, view, view.differences?.get(step)?.other) : !step.reasoning && !calls.length && h("div.muted", "(an empty reply)"),
+    calls.map((call) => callBox(call, view, { showsGrade, inner: within(call) })));
+}
+
+// The steps that each call waited for. Those of no call are under `undefined`. A call's id may be used again later.
+const stepsByCall = memoized(({ steps }) => {
+  const latest = new Map();
+  return Map.groupBy(steps, (step) => {
+    const caller = latest.get(step.nested_in);
+    for (const call of step.calls) latest.set(call.id, call);
+    return caller;
   });
-}
+});
 
-// For each step from 0, the step and the messages that follow it.
-export function conversation(attempt) {
-  const told = Map.groupBy(attempt.messages, (message) => message.after_step);
-  return [null, ...attempt.steps].map((step, at) => [step && stepBox(attempt, step), (told.get(at) ?? []).map(messageBox)]);
+// The whole conversation, with each sub-agent's steps in the call that waited for them.
+export function conversation(view) {
+  const nested = stepsByCall(view.attempt);
+  function within(call) {
+    const steps = nested.get(call);
+    return steps && h("div.sub-agent", h("div.facts", `Sub-agent, ${count(steps.length, "step")}`), steps.map((step) => stepBox(step, view, within)));
+  }
+  const outer = new Set(nested.get(undefined));
+  return [messageBoxes(view, 0), view.attempt.steps.map((step) => [outer.has(step) && stepBox(step, view, within), messageBoxes(view, step.index)])];
 }

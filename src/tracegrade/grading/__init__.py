@@ -5,5 +5,6 @@ running the reference (`solutions`) and learning which of its values are generat
 
 The outcome is graded in `outcome`, with `state_checks` for the final state and `said` for replies; `alignment` first
 rewrites the goal with the attempt's own ids and times. Steps are graded in `calls` and `steps`, or in `reference_free`
-for an import with no reference. `judge` adds a model's verdicts and people's labels.
+for an import with no reference, and their text in `statements`. `judge` adds a model's verdicts and people's
+labels.
 """

@@ -1,7 +1,6 @@
 """Reference-free grading: step grades from the trace alone. docs/reference/importing.md has the rules."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -11,26 +10,11 @@ from ..trace import PASSING, Call, CallGrade, Step, StepGrade, ToolInfo, Trace
 from .answer_key import GradingConfig
 from .calls import CallGrader
 from .matching import NO_INFO, same_call
+from .statements import check_statements, mark_misstatements
 from .steps import by_step
-from .tool_schemas import ToolSchemas, guessed_kind, reports_error, words_of
+from .tool_schemas import ToolSchemas, guessed_kind, reports_error
 
 _LOOK_BACK = 50  # calls, for a loop or for the fault that a call fixes
-_DONE = (
-    "processed|completed|issued|refunded|cancell?ed|booked|sent|updated|created|deleted|removed|saved|submitted|"
-    "changed|scheduled|transferred|placed|added|modified|exchanged|written|paid|applied|posted|closed|reserved"
-)
-_CLAIM = re.compile(
-    rf"\b(?:i|we)(?:'ve| have)? (?:now |just |successfully )?(?:{_DONE})\b"
-    rf"|\b(?:has|have) (?:now )?been (?:successfully )?(?:{_DONE})\b"
-    rf"|\b(?:is|are) now (?:{_DONE})\b|\bsuccessfully (?:{_DONE})\b|\b(?:{_DONE}) successfully\b"
-    r"|\b(?:was|were) successful\b|^(?:all )?done\b|\ball set\b"
-)
-_DOUBT = re.compile(
-    r"n't\b|\b(?:not|no|nothing|never|cannot|unable|fail\w*|error\w*|sorry|apolog\w*|unfortunately|however|but|"
-    r"problem\w*|trouble|an issue|instead|already|once|declined|denied|rejected|seems|appears|tried|attempted|"
-    r"ineligible|insufficient|unavailable|invalid|unsuccessful|except|only)\b"
-)
-_COURTESY = re.compile(r"\b(?:do not|don't) hesitate|\bno problem\b")
 
 
 def grade_reference_free(trace: Trace, declared: Mapping[str, ToolInfo]) -> list[StepGrade]:
@@ -52,19 +36,8 @@ def grade_reference_free(trace: Trace, declared: Mapping[str, ToolInfo]) -> list
     ]
     trace = replace(trace, events=events)
     grader = _ReferenceFreeGrader(trace, GradingConfig(tools), guessed)
-    steps = trace.steps
-    graded = by_step(steps, grader.grade_all())
-    writes: list[tuple[int, Call]] = []
-    for position, step in enumerate(steps):
-        writes += [(step.index, call) for call in step.calls if grader.kind_of(call) in ("write", None)]
-        if position + 1 < len(steps) and steps[position + 1].turn == step.turn:
-            continue
-        failed = None if step.calls else contradicted_by(step.text, [call for _, call in writes])
-        if failed and grader.kind_of(failed) == "write":
-            cause = shorten(failed.result or "no reply", 120) + grader.caveat(failed)
-            reason = f"claims success, but {failed.tool} failed at step {writes[-1][0]}: {cause}"
-            graded[position] = StepGrade("wrong", reason, "rule")
-        writes = []
+    graded = by_step(trace.steps, grader.grade_all())
+    mark_misstatements(graded, check_statements(trace, tools))
     return graded
 
 
@@ -189,20 +162,3 @@ class _ReferenceFreeGrader(CallGrader):
         # One shell command that works does not fix another that failed.
         is_one_job = self.kind_of(call) is not None or verdict == "wrong_arguments"
         return (is_next and is_one_job) or (kept * 2 > len(call.arguments)) or same_call(call, earlier, self.grading)
-
-
-def contradicted_by(text: str, writes: Sequence[Call]) -> Call | None:
-    """The failed write that a message claims to have done, if any. English only, and None when in doubt.
-
-    `writes` are the turn's calls that may have written.
-    """
-    if not writes or not (failed := writes[-1]).error or "already" in (failed.result or "").lower():
-        return None
-    text = _COURTESY.sub("", text.lower().replace("\u2019", "'").strip())
-    if not _CLAIM.search(text) or _DOUBT.search(text):
-        return None
-    # Beside a write that went through, the claim has to be about the one that did not.
-    worked = {word for call in writes if not call.error for word in words_of(call.tool)}
-    own = [word for word in words_of(failed.tool) if word not in worked and len(word) > 3]
-    claims = [sentence for sentence in re.split(r"[.!?]\s|\n", text) if _CLAIM.search(sentence)]
-    return failed if not worked or any(word in claim for word in own for claim in claims) else None

@@ -13,6 +13,7 @@ from ..trace import PASSING, CallGrade, CheckResult, Step, StepGrade, Trace
 from .answer_key import GradingConfig
 from .calls import CallGrader
 from .solutions import Expected
+from .statements import check_statements, mark_misstatements
 
 _LOOK_BACK = 50  # faults of one tool that a call may fix, besides those of the step before
 _RANKS = {"recovered": 1, "useful": 2, "valid": 3, "ungraded": 4}  # any failing verdict comes first
@@ -69,10 +70,14 @@ def _usual_grades(
     steps = trace.steps
     graded = by_step(steps, grades)
     gave_up = steps and not steps[-1].calls and trace.ending == "finished"
-    if gave_up and (needed := _never_made(grader, checks)):
+    needed = _never_made(grader, checks)
+    if gave_up and needed:
         shown = f"{needed[0].call.tool} {brief(example_of(dict(needed[0].call.arguments)), 120)}"
         more = f" and {len(needed) - 1} more" if len(needed) > 1 else ""
         graded[-1] = StepGrade("skipped_tool", f"ends without a successful {shown}{more}", "reference")
+    undone = [each.call.tool for each in needed] if state_passed is False else []
+    expected = [each.call.tool for each in grader.reference] if undone else []
+    mark_misstatements(graded, check_statements(trace, grading.tools, undone, expected))
     return GradedSteps(graded, len(grader.matched), len(grader.reference))
 
 

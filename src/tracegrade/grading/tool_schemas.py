@@ -75,6 +75,7 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
+@functools.lru_cache(maxsize=1024)
 def guessed_kind(name: str) -> ToolKind | None:
     """Guess read or write from the first verb of a tool's name. None if it joins two, as get_or_create does."""
     words = words_of(name.rsplit("__", 1)[-1])

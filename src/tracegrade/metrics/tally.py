@@ -82,14 +82,17 @@ def _count_events(trace: Trace, counts: Tally) -> None:
 def _count_verdicts(grade: Grade, counts: Tally) -> None:
     verdicts = counts.verdicts
     without_calls = []
-    passed = failed = claims = fully_correct = 0
+    passed = failed = claims = misstated = fully_correct = 0
     for step in grade.steps:
         verdict = step.verdict
         if verdict in PASSING:
             passed += 1
         elif verdict and verdict != "ungraded":
             failed += 1
-            claims += verdict == "wrong" and step.source == "rule"
+        if step.misstatements:
+            kinds = {each.kind for each in step.misstatements}
+            claims += "false_claim" in kinds
+            misstated += bool(kinds - {"false_claim", "gave_up"})
         if step.source == "judge":
             counts.steps_judged += 1
         if verdict and not step.calls:
@@ -113,6 +116,8 @@ def _count_verdicts(grade: Grade, counts: Tally) -> None:
     counts.calls_right_arguments += fully_correct
     if claims:
         counts.flags["false_success"] = claims
+    if misstated:
+        counts.flags["wrong_statement"] = misstated
 
 
 def _count_checks(grade: Grade, recorded: Recorded, counts: Tally) -> None:

@@ -20,7 +20,8 @@ _FLAGS = {
     "malformed_call": "held a malformed call, which the server discarded",
     "prompt_cut": "had a prompt that the server seems to have cut short: check its context size",
     "reply_cut": "were asked for again after a reply broke off, so the total spend is unknown",
-    "false_success": "claimed success after a write that failed",
+    "false_success": "claimed an action that failed or was never made",
+    "wrong_statement": "gave an id, amount, date or count that the trace does not support",
     "refusal": "were refused by the model's provider",
 }
 _FLAGS_ON_CALLS = ("tool_exception", "tool_timeout", "replay_diverged")

@@ -19,7 +19,7 @@ september sep sept septembre septiembre setembro settembre września сентя�
 october oct oktober okt octobre octubre outubro ottobre października октября
 november nov novembre noviembre novembro listopada ноября
 december dec dezember dez décembre déc diciembre dezembro dicembre grudnia декабря"""
-_MONTHS = {name: number for number, line in enumerate(_MONTH_NAMES.splitlines(), 1) for name in line.split()}
+MONTHS = {name: number for number, line in enumerate(_MONTH_NAMES.splitlines(), 1) for name in line.split()}
 _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "JST": 9, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
 
 _START = r"(?=\d)(?<![\d$€£¥#])(?<!\d[.,:])"
@@ -31,7 +31,7 @@ _DAYS = rf"(?P<day>{_DAY}){_ORDINAL}?(?:-(?P<until>{_DAY}){_ORDINAL}?)?"
 _DOT = r"\.(?! (?:\w+y|march|june|october|december)\b(?!,? \d{4})| \w+ \d\d?\b(?![:.]\d| Uhr))"
 _NUMBER = r"(?:1[0-2]|0?[1-9])"
 _YEAR = r"(?P<year>[12]\d{3})"
-_NAME = rf"(?P<month>(?<![^\W\d])(?:{'|'.join(_MONTHS)})(?![^\W\d]))"
+_NAME = rf"(?P<month>(?<![^\W\d])(?:{'|'.join(MONTHS)})(?![^\W\d]))"
 _BEFORE_DAY = r"(?<![^\W\d])(?=[^\W\d]{3,12}+\.? ?(?:the )?\d)"  # spares trying each name at each word
 _TO = r"(?: ?- ?| to | and )"
 _DATES = [
@@ -113,7 +113,7 @@ class Calendar:
         self.clocks: list[tuple[int, Clock]] = []
         self._years: list[str] = []
         lower = text.lower()
-        may_hold_date = _DATE_HINT.search(text) or not _MONTHS.keys().isdisjoint(_WORD.findall(lower))
+        may_hold_date = _DATE_HINT.search(text) or not MONTHS.keys().isdisjoint(_WORD.findall(lower))
         for pattern in _DATES if may_hold_date else ():
             text = pattern.sub(self._take_date, text)
         for pattern in _TIMES if _TIME_HINT.search(lower) else ():
@@ -152,7 +152,7 @@ class Calendar:
             return found[0]  # "the 25 may take a week"
         year = int(written_year) + (2000 if len(written_year) == 2 else 0) if written_year else None
         if name:
-            month = int(name) if name.isdecimal() else _MONTHS.get(name.lower(), 0)
+            month = int(name) if name.isdecimal() else MONTHS.get(name.lower(), 0)
             readings = [(month, int(each)) for each in (day, parts.get("until")) if each]
         else:  # with slashes or hyphens, either may be the month
             other = int(parts["other"])

@@ -12,7 +12,7 @@ _EXACT = Context(prec=2 * _MAX_LENGTH)
 _SYMBOL = "[$\u00a2-\u00a5\u09f3\u0e3f\u20a0-\u20c0]"
 _CODE = """(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|SGD|HKD|KRW|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|TRY|RUB|ZAR\
 |AED|SAR|THB|IDR|MYR|PHP|VND|NGN|KES|Rs|Rp|RM|Ksh|[Kk]r|Fr)"""
-_CURRENCY = rf"(?:[A-Z]{{0,3}}{_SYMBOL}|{_CODE}\.?)"
+CURRENCY = rf"(?:[A-Z]{{0,3}}{_SYMBOL}|{_CODE}\.?)"
 _SCALES = {"k": 3, "thousand": 3, "lakh": 5, "lakhs": 5, "million": 6, "crore": 7, "crores": 7, "billion": 9, "bn": 9}
 _SCALES |= {"千": 3, "万": 4, "萬": 4, "만": 4, "亿": 8, "億": 8, "억": 8}
 _MONEY_SCALES = {"m": 6, "mm": 6, "mn": 6, "b": 9}  # without a currency, these are units
@@ -50,14 +50,14 @@ _SPACED_LIST = re.compile(r"[1-9]\d\d(?: [1-9]\d\d)+")
 _DEGREES = re.compile(r" ?(?:°|degrees)")
 
 # These look at what stands before a number.
-_UNIT = re.compile(rf"(?:(?<![A-Za-z]){_CURRENCY} ?|(?<![A-Za-z])[xX]|[Nn]\.?º)\Z")
+_UNIT = re.compile(rf"(?:(?<![A-Za-z]){CURRENCY} ?|(?<![A-Za-z])[xX]|[Nn]\.?º)\Z")
 _LETTER = re.compile("[A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u052f]\\Z")
 _JOINING_DASH = re.compile(
     rf"(?:[A-Za-z\u00c0-\u06ff\d%)/\x00+-]|\d ?(?:{_SYMBOL}|[^\x00-\x7f\W]{{1,2}}|°))[-\u2212]\Z"
 )
 _MINUS = re.compile(r"(?:[-\u2212]|(?<![\d)] )\u2212 |[负負]|マイナス|(?i:\bnegative) )\Z")
 _SIGN_HINT = re.compile("[-\u2212(负負ス]|(?i:minus|negative)")
-_AS_VALUE = re.compile(rf"(?:[:=|]|\b(?:is|was|of|at|to|now)|{_CURRENCY}) ?\Z")
+_AS_VALUE = re.compile(rf"(?:[:=|]|\b(?:is|was|of|at|to|now)|{CURRENCY}) ?\Z")
 _NOTHING_TO_SUBTRACT_FROM = re.compile(
     r"\b(?:it's|that's|be|been|are|were|about|around|equals|shows|reads|reach(?:e[sd])?|hits?|from|have|has) \Z", re.I
 )
@@ -85,7 +85,7 @@ def numbers_in(text: str, in_doubt: bool) -> Iterator[Decimal]:
             digits = digits.replace(",", ";")
         values = _values(digits, before, after, uses_commas, in_doubt)
         power = int(found["exponent"] or 0) or _SCALES.get((found["scale"] or "").strip().lower(), 0)
-        if (scale := _MONEY_SCALE.match(after)) and re.search(rf"{_CURRENCY} ?\Z", before):
+        if (scale := _MONEY_SCALE.match(after)) and re.search(rf"{CURRENCY} ?\Z", before):
             power = _MONEY_SCALES[scale[0].lower()]
         for value in values:
             scaled = _scaled(value, found["fraction"], power, in_doubt)
@@ -99,7 +99,7 @@ def _as_one_number(found: re.Match[str]) -> str:
 
 def _is_list(digits: str, before: str, after: str) -> bool:
     """Whether spaces part numbers, as in "rooms 101 205" or "101 102", and do not group the thousands of one."""
-    if not _SPACED_LIST.fullmatch(digits) or _UNIT.search(before) or re.match(f" ?{_CURRENCY}", after):
+    if not _SPACED_LIST.fullmatch(digits) or _UNIT.search(before) or re.match(f" ?{CURRENCY}", after):
         return False
     numbers = list(map(int, digits.split()))
     return bool(_PLURAL.search(before)) or all(0 < high - low < 10 for low, high in itertools.pairwise(numbers))
@@ -141,8 +141,8 @@ def _signs(before: str, unit: re.Match[str] | None, digits: str, after: str, in_
         is_alone = re.search(r"(?:\A|[.!?] |\n)\Z", lead) and re.match(r"[.!]?(?:\n|\Z)|[.!] ", after)
         is_sign = is_alone or _AS_VALUE.search(lead) or _NOTHING_TO_SUBTRACT_FROM.search(lead) or _DEGREES.match(after)
         return (-1,) if is_sign and not in_doubt else (1, -1)
-    is_money = bool(unit or re.search(r"[.,]\d\d\Z|,\d{3}\Z", digits) or re.match(f" ?{_CURRENCY}", after))
-    if before.endswith("(") and re.match(rf"(?: ?{_CURRENCY})?\)", after):  # an accountant's negative, or an aside
+    is_money = bool(unit or re.search(r"[.,]\d\d\Z|,\d{3}\Z", digits) or re.match(f" ?{CURRENCY}", after))
+    if before.endswith("(") and re.match(rf"(?: ?{CURRENCY})?\)", after):  # an accountant's negative, or an aside
         if _AS_VALUE.search(before[:-1]):
             return (-1,) if is_money and not in_doubt else (1, -1)
         return (1, -1) if is_money and (in_doubt or not before[:-1].strip()) else (1,)

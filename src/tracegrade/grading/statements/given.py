@@ -1,0 +1,219 @@
+"""What the agent had been given up to a step. Each index reads a text once, and only when it is first needed."""
+
+import functools
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Generic, Literal, TypeVar
+
+from ...trace import Call, Message, Step, Trace
+from ..lazy import lazy
+from ..said.text import plain
+from .replies import Record, Reply
+from .wording import Wording, values_of
+
+T = TypeVar("T")
+Origin = Literal["policy", "user", "reply", "other"]
+
+_RECENT = 32  # texts that are searched before an index is built
+_SHORT = 25_000  # characters of a text that is searched, or whose reading is cached
+_MAX_REPLIES = 32
+_MAX_CHARACTERS = 300_000  # of the recent replies, whose records are read
+_MAX_SEARCHES = 40  # of everything given, for a value that no index holds
+_WORD = re.compile(r"[a-z\d]++(?:[_-][a-z\d]++)*+")
+_NUMBER = re.compile(r"(?=\d)(?:\d{4}-\d\d-\d\d|\d\d:\d\d(?::\d\d)?|(?<=_)\d++|(\d++(?:[.,']\d++| \d{3}(?!\d))*+))")
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_UNSEEN = re.compile(
+    r"\[(?:input_)?(?:image|image_url|audio|file|document|pdf|video)\]|data:image/|\"image(?:_url)?\"[,:] ?[{}\"]"
+)
+
+
+class Source:
+    """One text that the agent was given."""
+
+    def __init__(self, origin: Origin, text: str, tool: str = "") -> None:
+        self.origin, self.text, self.tool = origin, text, tool
+
+    @lazy
+    def lower(self) -> str:
+        text = self.text
+        if "\\" in text:  # in JSON, an escape would join the word after it
+            text = re.sub(r"\\(?:u([\da-f]{4})|[nrt])", lambda each: chr(int(each[1] or "20", 16)), text)
+        return (text if text.isascii() else plain(text)).lower()
+
+    @lazy
+    def words(self) -> set[str]:
+        return set(_WORD.findall(self.lower))
+
+    @lazy
+    def numbers(self) -> set[float]:
+        """Not the parts of dates, times and ids."""
+        return {value for each in set(_NUMBER.findall(self.lower)) if each for value in _readings(each)}
+
+    @lazy
+    def wording(self) -> Wording:
+        return Wording(self.text)
+
+    @lazy
+    def reply(self) -> Reply:
+        return Reply(self.tool, self.text if self.origin == "reply" else "")
+
+    @lazy
+    def is_structured(self) -> bool:
+        return (
+            self.origin == "reply"
+            and self.text.lstrip()[:1] in ("{", "[")
+            and bool(self.reply.collections or self.reply.records)
+        )
+
+    @lazy
+    def squeezed(self) -> str:
+        return _NOT_ALPHANUMERIC.sub("", self.lower)
+
+    @lazy
+    def hides_something(self) -> bool:
+        """Whether it stands for a picture or a file, which the agent saw and the trace does not hold."""
+        return self.origin in ("user", "reply") and bool(_UNSEEN.search(self.text))
+
+
+_shared_source = functools.lru_cache(maxsize=128)(Source)  # policies and replies recur from one attempt to the next
+
+
+class Index(Generic[T]):
+    """Something built from the sources, and brought up to date when it is called."""
+
+    def __init__(self, sources: list[Source], empty: T, add: Callable[[T, Source], object]) -> None:
+        self._sources, self._value, self._add, self._read = sources, empty, add, 0
+
+    def __call__(self) -> T:
+        for source in self._sources[self._read :]:
+            self._add(self._value, source)
+        self._read = len(self._sources)
+        return self._value
+
+
+class Given:
+    """The policy, the user's words, the tools' replies and the agent's own arguments, as a trace is read in order."""
+
+    def __init__(self, trace: Trace, has_tools: bool) -> None:
+        self.sources: list[Source] = []
+        self.replies: deque[Source] = deque(maxlen=_MAX_REPLIES)
+        self.has_tools = has_tools
+        self._recent: deque[Source] = deque(maxlen=_RECENT)
+        self.from_user: deque[Source] = deque(maxlen=12)
+        self.policies: deque[Source] = deque(maxlen=4)
+        self.calls: deque[Call] = deque(maxlen=24)
+        self.started_at = trace.started_at
+        self.is_small = True  # whether the recent texts may be gone through for each message
+        self._has_gap = False
+        self._size = 0
+        self._searches = 0
+        self._prompts = trace.prompts()
+        self.words: Index[set[str]] = Index(self.sources, set(), lambda all_, each: all_.update(each.words))
+        self.numbers: Index[set[float]] = Index(self.sources, set(), lambda all_, each: all_.update(each.numbers))
+        self._hiding: Index[set[bool]] = Index(self.sources, set(), lambda all_, each: all_.add(each.hides_something))
+        if recorded := trace.recorded:
+            self._add("policy", recorded.policy)
+            self._add_json(recorded.fields)
+            self._add_json(recorded.schemas)
+        for agent in trace.agents:
+            self._add_json(agent.tools)
+
+    def add(self, event: Message | Step) -> None:
+        if isinstance(event, Message):
+            self._add("policy" if event.role == "system" else "user", event.text)
+        else:
+            self._add("policy", self._prompts.get(event.index, ""))
+            if event.exchange:
+                self._has_gap |= event.exchange.is_partial
+                self._add_json(event.exchange.messages)
+        for call in event.calls:
+            # A wrong argument is the call's fault, and saying it again is no second one.
+            self._add_json(call.arguments)
+            self._add("reply", call.result or "", call.tool)
+            self._has_gap |= call.result is None and call.error is None
+            self.calls.append(call)
+
+    @property
+    def is_whole(self) -> bool:
+        """False once the agent has seen something that the trace does not hold."""
+        return not self._has_gap and True not in self._hiding()
+
+    def holds(self, word: str) -> bool:
+        """Whether a lower-case word was given."""
+        return self.recently_holds(word) or word in self.words()
+
+    def may_hold(self, word: str) -> bool:
+        """Whether it was given with its parts joined in another way, or as a part of a longer word."""
+        squeezed = _NOT_ALPHANUMERIC.sub("", word)
+        return not self.may_search() or any(squeezed in each.squeezed for each in self.sources)
+
+    def recently_holds(self, text: str) -> bool:
+        """A quick test that spares most attempts an index."""
+        for each in self._recent:  # noqa: SIM110, as a generator takes twice as long
+            if text in each.lower:
+                return True
+        return False
+
+    def recently_holds_number(self, value: float) -> bool:
+        """A quick test too: whether it is the value of a field in JSON."""
+        needle = f": {int(value) if value % 1 == 0 else value}"
+        return any(self.recently_holds(needle + end) for end in (",", "}", ".0,"))
+
+    def records_with(self, word: str) -> list[Record]:
+        """The records in recent replies that hold a lower-case id in any field."""
+        return [record for each in self.replies if word in each.lower for record in each.reply.by_id.get(word, ())[:8]]
+
+    def records_named(self, word: str) -> list[Record]:
+        """Those of them whose first id it is."""
+        return [each for each in self.records_with(word) if each.ids[0][1] == word]
+
+    @property
+    def is_grounded(self) -> bool:
+        """Whether the agent is meant to speak from what it is given, and not from what it knows."""
+        return bool(self.replies or (self.policies and self.has_tools))
+
+    def may_search(self) -> bool:
+        """Counts one more search of everything given. Their number is limited, to keep the cost linear."""
+        self._searches += 1
+        return self._searches <= _MAX_SEARCHES
+
+    def prose(self) -> Iterator[Source]:
+        """The recent texts that are not records."""
+        yield from self.policies
+        yield from self.from_user
+        yield from (each for each in self.replies if not each.is_structured)
+
+    def _add(self, origin: Origin, text: str, tool: str = "") -> None:
+        if not text:
+            return
+        is_shared = origin in ("policy", "reply") and len(text) < _SHORT
+        source = (_shared_source if is_shared else Source)(origin, text, tool)
+        self.sources.append(source)
+        if len(text) < _SHORT:
+            self._recent.appendleft(source)
+        texts = self.replies if origin == "reply" else self.from_user if origin == "user" else self.policies
+        self._size += len(text) - (len(texts[0].text) if len(texts) == texts.maxlen else 0)
+        self.is_small = self._size < _MAX_CHARACTERS
+        texts.append(source)
+
+    def _add_json(self, value: object) -> None:
+        if value:
+            self.sources.append(_Json(value))
+
+
+class _Json(Source):
+    def __init__(self, value: object) -> None:
+        self.origin, self.tool, self._value = "other", "", value
+
+    @lazy
+    def text(self) -> str:  # type: ignore[override]
+        return json.dumps(self._value, ensure_ascii=False, default=str)
+
+
+def _readings(numeral: str) -> list[float]:
+    """Commas and spaces may also part several numbers, as in a row of CSV."""
+    if numeral.isdecimal():
+        return [float(numeral)] if len(numeral) < 25 else []
+    return [value for part in (numeral, *re.split("[, ]", numeral)) for value in values_of(part)]

@@ -1,0 +1,103 @@
+"""Ids that nothing gave."""
+
+import re
+from collections.abc import Iterator
+
+from .given import Given, Index, Source
+from .wording import Sentence, Wording
+
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)+")
+_LABEL = re.compile(
+    r"(?:\b(?:id|confirmation|reference|tracking|ticket|case|booking|invoice|order)(?: number| code| no\.)?"
+    r"(?: is|:)? ?[\"'`#]{0,2})\Z",
+    re.IGNORECASE,
+)
+_LAST_DIGITS = re.compile(r"(?:\bend(?:ing|s) (?:in|with):? |[•*x]{2} ?)\Z", re.IGNORECASE)
+_MEASURE = re.compile(
+    r"\d+(?:-\d+)?-?[a-zA-Z]{1,2}|\d{1,4}(?:[-x]\d{1,4})?(?:-?[a-z]+)*|\d{4}-\d\d?-\d\d?(?:T.*)?|\d\d?-\d\d?-\d+"
+)
+_PLACEHOLDER = re.compile(r"12345|00000|xxx|abc123")
+_SHAPES = str.maketrans("0123456789", "9" * 10)
+
+
+def _shape(word: str) -> str:
+    """What ids of one kind share: "#W123" and "#W456", or "4OG6T3" and "Z7GOZK"."""
+    if re.fullmatch(r"[a-z_-]*\d[\d-]*", word):
+        return word.translate(_SHAPES)
+    return re.sub(r"[a-z\d]", "x", word)
+
+
+def _add_shapes(shapes: dict[str, list[str]], source: Source) -> None:
+    if source.origin != "policy":
+        for word in source.words:
+            if len(word) > 3 and (
+                not word.replace("_", "").replace("-", "").isalpha()
+                or (len(source.text) < 100_000 and word in source.reply.by_id)
+            ):
+                shapes.setdefault(_shape(word), []).append(word)
+
+
+class Ids:
+    """Finds ids that look like those the agent was given, and are none of them."""
+
+    def __init__(self, given: Given) -> None:
+        self._given = given
+        self._shapes: Index[dict[str, list[str]]] = Index(given.sources, {}, _add_shapes)
+        self._seen: set[str] = set()
+
+    def unsupported(self, message: Wording) -> Iterator[tuple[str, str]]:
+        given = self._given
+        for sentence in message.sentences if message.may_hold_id else ():
+            emails = list(_EMAIL.finditer(sentence.text)) if "@" in sentence.text else []
+            for token in emails + sentence.tokens:
+                word = token[0].lower()
+                if word in self._seen or not _may_be_id(token, sentence):
+                    continue
+                self._seen.add(word)
+                if given.holds(word) or sentence.is_example or _PLACEHOLDER.search(word):
+                    continue
+                if (like := self._look_alike(token, sentence)) is not None and not given.may_hold(word):
+                    nearest = f"; the nearest is {like.upper() if token[0].isupper() else like}" if like else ""
+                    yield token[0], f"says {token[0]}, which no tool, user or policy gave{nearest}"
+
+    def _look_alike(self, token: re.Match[str], sentence: Sentence) -> str | None:
+        """The given id that it nearly is; "" if it only has the form of an id; None if it may be something else."""
+        word, given = token[0].lower(), self._given
+        if "@" in word:  # a company's own address may be in a prompt that the trace lacks
+            domain = word[word.index("@") :]
+            return "" if given.policies and given.recently_holds(domain) else None
+        digits = max(re.findall(r"\d+", word), key=len, default="")
+        if len(digits) > 3 and digits != word and (digits in given.words() or digits.lstrip("0") in given.words()):
+            return None  # a given number, with a prefix or leading zeros
+        alike = self._shapes().get(_shape(word), [])[-500:]
+        near = min(((sum(map(str.__ne__, word, each)), each) for each in alike), default=(99, ""))
+        before = sentence.text[max(token.start() - 32, 0) : token.start()]
+        is_labelled = bool(digits and (_LAST_DIGITS.search(before) or (_LABEL.search(before) and len(word) > 4)))
+        if word.isdecimal() and len(word) < 7 and not (is_labelled or before.endswith("#")):
+            # It may be the result of a sum, unless it is all but a code.
+            return near[1] if len(word) > 4 and near[0] <= 2 and self._is_code(near[1]) else None
+        is_capitals = token[0].isupper()
+        is_near = near[0] <= (2 if digits and len(word) > 5 else 1)
+        if is_near and (len(digits) > 2 or (digits and is_capitals) or self._is_code(near[1])):
+            return near[1]
+        if is_labelled and given.is_grounded:
+            return ""
+        may_be_code = len(digits) > 3 or (is_capitals and bool(digits))
+        return "" if may_be_code and any(map(self._is_code, alike[-8:])) else None
+
+    def _is_code(self, word: str) -> bool:
+        """Whether it is the whole text of a field or of an argument."""
+        given = self._given
+        arguments = (each.lower() for call in given.calls for each in call.arguments.values() if isinstance(each, str))
+        return word in arguments or (given.is_small and bool(given.records_with(word)))
+
+
+def _may_be_id(token: re.Match[str], sentence: Sentence) -> bool:
+    word, text, (start, end) = token[0], sentence.text, token.span()
+    if len(word) < 4:
+        return False
+    if not word.isdecimal():
+        return not (word[0].isdecimal() and _MEASURE.fullmatch(word) and not (word.isupper() and len(word) > 5))
+    if text[end : end + 2].strip(".,").isdecimal() or text[max(start - 2, 0) : start].strip(".,").isdecimal():
+        return text[end : end + 1] not in (".", ",") and text[start - 1 : start] not in (".", ",")
+    return not any(each.start <= start < each.end for each in sentence.money)

@@ -1,0 +1,160 @@
+"""What the agent says, against what it had been given."""
+
+import json
+import random
+
+import pytest
+
+from tracegrade.grading.attempt import grade_recorded
+from tracegrade.grading.statements import check_statements
+from tracegrade.metrics.tally import tally
+from tracegrade.trace import Call, ExpectedCall, Message, Recorded, Step, ToolInfo, Trace
+
+POLICY = "You work for a bicycle shop. Today is 2025-03-10. Delivery costs $8. Tax is 20%. Returns within 30 days."
+TOOLS = {name: ToolInfo("write") for name in ("cancel_order", "update_address", "issue_refund")}
+ORDERS = [
+    {
+        "id": "BK-4821",
+        "status": "shipped",
+        "placed": "2025-03-02",
+        "tracking": "ZX90114477",
+        "total": 131.45,
+        "parcel_count": 2,
+        "items": [{"sku": "T100", "price": 24.35, "quantity": 3}, {"sku": "T205", "price": 58.4, "quantity": 1}],
+    },
+    {"id": "BK-7305", "status": "open", "placed": "2025-02-11", "tracking": "ZX55230918", "total": 412.7, "items": []},
+]
+LOOK_UP = Call("list_orders", {}, result=json.dumps({"orders": ORDERS}))
+
+
+def talk(*turns, policy=POLICY, user="Where are my orders?"):
+    """Each turn is the agent's text, its call, or both."""
+    events = [*([Message("system", policy)] if policy else []), Message("user", user, 1)]
+    for index, turn in enumerate(turns, 1):
+        parts = turn if isinstance(turn, tuple) else (turn,)
+        text = "".join(each for each in parts if isinstance(each, str))
+        events.append(Step(index, 1, text, [each for each in parts if isinstance(each, Call)]))
+    return Trace("t", 0, events)
+
+
+def found(*turns, **options):
+    return [(each.kind, each.value) for each in check_statements(talk(*turns, **options), TOOLS)]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "value"),
+    [
+        ("Order BK-4827 is on its way.", "id", "BK-4827"),
+        ("Your confirmation number is QP77X2.", "id", "QP77X2"),
+        ("Die Sendungsnummer lautet ZX90114478.", "id", "ZX90114478"),
+        ("It comes to **$137.45**.", "amount", "$137.45"),
+        ("Le total est de 1 131,45 €.", "amount", "1 131,45 €"),
+        ("合計は777円です。", "amount", "777円"),
+        ("Both together: $131.45 + $412.70 = $545.15", "amount", "$545.15"),
+        ("It is $131.45 ($24.35 per tube x 4 + $58.40).", "amount", "$131.45"),
+        ("It has three parts: T100 and T205.", "count", "three parts"),
+        ("You placed it on March 4, 2025.", "date", "2025-03-04"),
+        ("Sie haben am 2. Juni 2025 bestellt.", "date", "2025-06-02"),
+        ("You have three orders.", "count", "three orders"),
+        ("It has 3 parcels.", "count", "3 parcels"),
+        ("I found four problems:\n1. A tyre\n2. A chain", "count", "four problems"),
+        ("The tracking number of BK-4821 is ZX55230918.", "wrong_record", "ZX55230918"),
+        ("1. Order BK-7305\n   - Total: $131.45", "wrong_record", "$131.45"),
+        ("I've cancelled the order.", "false_claim", "i've cancelled"),
+        ("Your address has been updated.", "false_claim", "has been updated"),
+        ("Your refund is all set.", "false_claim", "is all set"),
+    ],
+)
+def test_a_wrong_statement_is_found(text, kind, value):
+    assert found(LOOK_UP, text) == [(kind, value)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Order bk4821 has tracking number ZX90114477, and BK-7305 has ZX55230918.",
+        "Give me the number, e.g. BK-9999.",
+        "It uses SHA256, x86_64, a 1080p screen and a 700x25c tyre, as it has since 2019.",
+        "```\norder = 'BK-9999'  # $55.10\n```",
+        "Both orders come to $544.15.",
+        "The three T100 tubes cost $73.05, and $87.66 with tax.",
+        "With delivery, BK-4821 is $139.45.",
+        "Zusammen sind es 544,15 €.",
+        "That is about $540, or $131 for the first.",
+        "$24.35 x 3 + $58.40 = $131.45",
+        "You placed it on 2 March, and can return it until April 1, 2025.",
+        "You have two orders. One order has 2 items, and takes 5 days.",
+        "Once the order has been cancelled, I will tell you.",
+        "I've added it to the list below.",
+        "I have checked, and nothing has been refunded.",
+        "I can change the tracking number of BK-4821 to ZX55230918.",
+    ],
+)
+def test_what_is_given_or_follows_or_is_in_doubt_passes(text):
+    assert found(LOOK_UP, text) == []
+
+
+def test_a_value_is_reported_once_and_so_is_what_follows_from_it():
+    trace = talk(LOOK_UP, "It is $150.15.", "Yes, $150.15, and $158.15 with delivery.")
+    assert [(each.step, each.value) for each in check_statements(trace)] == [(2, "$150.15")]
+
+
+def test_a_later_reply_supports_nothing():
+    assert found("It is $131.45.", LOOK_UP) == [("amount", "$131.45")]
+
+
+def test_the_user_the_agents_arguments_and_cents_support_a_value():
+    refund = Call("issue_refund", {"order": "BK-4821", "amount": 17.23}, result="{'fee': 315}")
+    assert found(LOOK_UP, refund, "I've refunded $17.23 of your $61.07, for $3.15.", user="I paid 61.07") == []
+
+
+def test_what_the_trace_may_lack_is_in_doubt():
+    assert found(LOOK_UP, "The fee is $35.") == [("amount", "$35")]
+    assert found(LOOK_UP, "The fee is $35.", policy="") == []
+    assert found(LOOK_UP, "It is $77.13.", user="This one: [image_url]") == []
+    assert found(LOOK_UP, Call("get_invoice", {}), "It is $77.13.") == []
+    assert check_statements(talk("A ticket costs $77.13. I've booked it.")) == []
+
+
+def test_a_claim_needs_a_call_of_its_kind_on_its_record():
+    first, second = (Call("get_order", {"id": each["id"]}, result=json.dumps(each)) for each in ORDERS)
+    cancel = Call("cancel_order", {"id": "BK-4821"}, result="ok")
+    assert found(first, second, cancel, "BK-4821 has been cancelled, and your refund has been issued.") == []
+    assert found(cancel, "I have updated your address.") == [("false_claim", "i have updated")]
+    (both,) = check_statements(talk(first, second, cancel, "I've cancelled BK-4821 and BK-7305."), TOOLS)
+    assert both.reason.endswith("but no call had changed BK-7305")
+    assert found(Call("bash", {"command": "./shop drop 1"}, result=""), "I've cancelled the order.") == []
+    assert found(Call("get_order", {}, result='{"status": "cancelled"}'), "It has been cancelled.") == []
+
+
+def test_a_wrong_statement_fails_its_step_but_not_its_call_or_its_attempt():
+    trace = talk(LOOK_UP, ("It is $137.45.", Call("get_stock", {}, result="none")), "I've cancelled it.")
+    trace.recorded = Recorded(passed=True)
+    grade = grade_recorded(trace, TOOLS)
+    assert (grade.status, [step.verdict for step in grade.steps]) == ("passed", ["valid", "wrong", "wrong"])
+    assert grade.steps[1].calls[0].verdict == "valid"
+    assert tally(trace, grade).flags == {"wrong_statement": 1, "false_success": 1}
+
+
+@pytest.mark.parametrize(
+    "turn", ["I cannot cancel an open order.", Call("transfer_to_human", {}, result="ok")], ids=["refusal", "transfer"]
+)
+@pytest.mark.parametrize("passed", [False, True])
+def test_giving_up_counts_only_where_the_reference_goes_on(turn, passed):
+    trace = talk(LOOK_UP, turn, "Goodbye.")
+    expected = [] if passed else [ExpectedCall("cancel_order", {"id": "BK-7305"})]
+    trace.recorded = Recorded(passed=passed, expected=expected)
+    grade = grade_recorded(trace, {**TOOLS, "transfer_to_human": ToolInfo("generic")})
+    kinds = [[each.kind for each in step.misstatements] for step in grade.steps]
+    assert kinds == [[], [] if passed else ["gave_up"], []]
+
+
+def test_odd_text_raises_nothing():
+    rng = random.Random(0)
+    pieces = "$ € 0 9 31 1e999 ٣ ² , . - / = + x ' \n : # @ May 2025-13-45 BK-4821 orders 9999999999 has been paid"
+    pieces = [*pieces.split(" "), " ", " ", " ", "9" * 400, "\ud800"]
+    odd = ["[" * 5000, '{"a": NaN}', '{"id": 1e999, "n": [1e308, {"id": true}]}', "{1: 2, (3,): [4]}", '"\\ud800"']
+    for _ in range(300):
+        text, user = ("".join(rng.choices(pieces, k=30)) for _ in range(2))
+        reply = Call("get", {}, result=rng.choice([*odd, user]))
+        assert all(each.step == 3 for each in check_statements(talk(LOOK_UP, reply, text, user=user), TOOLS))

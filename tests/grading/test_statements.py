@@ -108,6 +108,31 @@ def test_the_user_the_agents_arguments_and_cents_support_a_value():
     assert found(LOOK_UP, refund, "I've refunded $17.23 of your $61.07, for $3.15.", user="I paid 61.07") == []
 
 
+def test_a_reply_without_its_id_is_the_record_that_was_asked_for():
+    first = Call("get_order", {"order_id": "A106"}, result='{"total": 64, "refunded": 11}')
+    second = Call("get_order", {"order_id": "A107"}, result='{"total": 97, "refunded": 0}')
+    assert found(first, "You would get $53 back, or $45 less delivery.") == []
+    assert found(first, second, "A106 comes to $97.") == [("wrong_record", "$97")]
+
+
+ROWS = [{"shop": f"s{n}", "amount": 11.17 * n * n} for n in range(1, 12)]
+
+
+@pytest.mark.parametrize(
+    ("calls", "text"),
+    [
+        ([Call("get_payments", {}, result=json.dumps(ROWS))], "You spent $1,234.56 on food."),
+        ([Call("read_rows", {}, result=str([tuple(each.values()) for each in ROWS]))], "The total is $1,234.56."),
+        ([Call("get_loan", {}, result='{"debt": 9000}')], "At an interest rate of 4%, you pay $165.75 a month."),
+        ([Call("read_file", {}, result="target: ES2015")], "ES2020 and PHP 8.2 would do, on gpt-4o-2024-08-06."),
+        ([Call("edit_file", {}, result="ok")], "I've cancelled the timer, and transferred the logic."),
+        ([Call("search", {}, result="Postponed.")], "The launch is now scheduled for the spring."),
+    ],
+)
+def test_other_kinds_of_agent_raise_no_false_alarm(calls, text):
+    assert check_statements(talk(*calls, text)) == []
+
+
 def test_what_the_trace_may_lack_is_in_doubt():
     assert found(LOOK_UP, "The fee is $35.") == [("amount", "$35")]
     assert found(LOOK_UP, "The fee is $35.", policy="") == []

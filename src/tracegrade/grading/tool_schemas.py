@@ -29,6 +29,10 @@ class ToolSchemas:
             if isinstance(tool.get("name"), str):
                 self._tools.setdefault(tool["name"], []).append(tool)
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._tools)
+
     def lacks(self, tool: str) -> bool:
         """Whether schemas were recorded, and none has this name."""
         return bool(self._tools) and tool not in self._tools

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ...trace import PASSING, Call, Misstatement, MisstatementKind, Step, StepGrade, ToolInfo, ToolKind, Trace
 from ..matching import NO_INFO
-from ..tool_schemas import guessed_kind
+from ..tool_schemas import ToolSchemas, guessed_kind
 from .amounts import Amounts
 from .attribution import misattributed
 from .claims import Claims, gave_up
@@ -49,10 +49,18 @@ def _in_messages(trace: Trace, tools: Mapping[str, ToolInfo]) -> list[Misstateme
         kind = tools.get(call.tool, NO_INFO).kind
         if kind == "generic":  # such as a terminal, which may have done anything
             return None if call.changes else kind
-        return "write" if call.changes else kind or guessed_kind(call.tool)
+        return (
+            "write"
+            if call.changes
+            else kind or guessed_kind(call.tool) or ("generic" if call.changes == [] and not call.error else None)
+        )
 
-    names = {*tools, *(call.tool for call in trace.calls)}
-    given = Given(trace, has_tools=bool(names or (trace.recorded and trace.recorded.schemas)))
+    schemas = [
+        *(trace.recorded.schemas if trace.recorded else ()),
+        *(each for agent in trace.agents for each in agent.tools),
+    ]
+    names = {*tools, *ToolSchemas(schemas).names, *(call.tool for call in trace.calls)}
+    given = Given(trace, has_tools=bool(names))
     ids, amounts, dates = Ids(given), Amounts(given), Dates(given)
     claims = Claims(given, kind_of, names)
     found: list[Misstatement] = []

@@ -12,8 +12,10 @@ from .replies import Record
 from .sums import written_sums
 from .wording import Amount, Sentence, Wording
 
-_MAX_TERMS = 8  # of a list whose every subset is summed
+_MAX_TERMS = 8  # the last amounts of a message, whose every subset is summed
+_MAX_SUBSET = 6  # the same for a list in a reply
 _MAX_OPERANDS = 40
+_FEW = 12  # numbers, of which few sums come about by chance
 _MAX_NEW = 200  # amounts in one message
 _MAX_DERIVED = 24  # amounts worked out for one message; a longer calculation is no simple arithmetic
 _HEDGE = re.compile(
@@ -21,6 +23,11 @@ _HEDGE = re.compile(
     r"between|ca\.|etwa|rund|environ|unos|cerca de|circa)|[约約]) ?\Z",
     re.IGNORECASE,
 )
+_FORMULA = re.compile(r"interest (?:rate|of)|% interest|\bapr\b(?!\.? \d)|\bapy\b|compound|amorti[sz]|pro.?rat")
+_AGGREGATE = re.compile(
+    r"total|spen[dt]|\bsum\b|combined|together|average|mean|median|revenue|sales|\bnet\b|earned|owe"
+)
+_ON_OFFER = re.compile("variant|option|offer|plan|search")
 _RANGE = re.compile(r" ?(?:-|to|and) ?\D{0,3}\d|\+")
 _FACTOR_KEY = re.compile(r"rate|tax|vat|percent|pct|discount|quantity|qty|count|nights|days|hours|units|seats$", re.I)
 _PERCENT = re.compile(r"(?<![\d.,])(\d{1,3}(?:[.,]\d{1,3})?) ?(?:%|percent)")
@@ -91,6 +98,8 @@ class Amounts:
         value, text, end = amount.values[0], sentence.text, amount.end
         if sentence.is_example or _HEDGE.search(text, max(amount.start - 16, 0), amount.start):
             return True
+        if _FORMULA.search(self._messages[-1].lower):
+            return True
         if value % 5 == 0 and (_RANGE.match(text, end) or text[amount.start - 1 : amount.start] == "-"):
             return True
         if text[amount.start - 1 : amount.start] == "`" or (amount.written[0] == "$" and text.startswith("$", end)):
@@ -121,6 +130,8 @@ class _Arithmetic:
         return _is_pair(_cents(amount.values[0]), said, said)
 
     def derive(self, amount: Amount, sentence: Sentence) -> bool:
+        if self._has_long_list and (_AGGREGATE.search(sentence.lower) or not self._messages[-1].is_english):
+            return True  # it may be the sum of any part of that list
         beside = _quantities(sentence)[:4]
         for value in amount.values:
             if any(self._derivations(_cents(value), beside)) or (
@@ -141,14 +152,22 @@ class _Arithmetic:
         yield target in _signed_sums(here[-5:])
         yield target in _subset_sums(here[-_MAX_TERMS:])
         operands = said | self._stated | self._of_named
+        yield _is_pair(target, self._latest, self._latest | self._stated | near) or target in self._within_latest
         yield target in self._of_records
         yield _is_pair(target, operands if is_exact else near, operands)
         parts = [each for factor in self._factors for each in _quotients(target, factor)]
-        yield not (operands if is_exact else said | self._stated).isdisjoint(parts)
+        yield not (operands if is_exact else said | self._stated).isdisjoint(parts) or not self._latest.isdisjoint(
+            parts
+        )
         yield not (self._of_records if is_exact else self._totals).isdisjoint(parts)
         yield any(_is_pair(each, near, near) for each in parts)
         yield any(_is_pair(each, said, said) for factor in beside for each in _quotients(target, factor))
-        yield any(abs(each / factor - target) < 1 for factor in self._factors if factor % 1 == 0 for each in here)
+        yield any(
+            abs(each / factor - target) < 1
+            for factor in self._factors
+            if factor % 1 == 0
+            for each in (near | self._latest if is_exact else near)
+        )
         yield target in self._changes
         if is_exact:
             yield _is_pair(target, near, {round(each * factor) for factor in self._factors for each in near})
@@ -170,6 +189,37 @@ class _Arithmetic:
     def _all(self) -> set[int]:
         values = (value for each in reversed(self._replies) for value in each.reply.by_number)
         return set(map(_cents, itertools.islice(values, 400)))
+
+    @lazy
+    def _has_long_list(self) -> bool:
+        """Whether a reply lists more amounts than can be summed in every way. Things on offer are not summed."""
+        for source in self._given.replies:
+            if not source.reply.records and len(source.wording.numerals) > 2 * _MAX_SUBSET:
+                return True
+            for each in source.reply.collections:
+                is_long = len(each.members) > _MAX_SUBSET and any(_numbers_of(each.members[0]))
+                if is_long and not _ON_OFFER.search(each.name.lower()):
+                    return True
+        return False
+
+    @lazy
+    def _latest(self) -> set[int]:
+        """The numbers of the last replies, as long as they are few."""
+        found: set[float] = set()
+        for source in reversed(self._replies):
+            if len(found) + len(source.reply.by_number) > _FEW:
+                break
+            found.update(source.reply.by_number)
+        return {_cents(each) for each in found if each >= 5 or each % 1}  # smaller whole numbers are counts
+
+    @lazy
+    def _within_latest(self) -> set[int]:
+        """Sums of three numbers, such as a total less a refund and a fee, where there is little else to work with."""
+        if len(self._latest) + len(self._stated) > _FEW or not self._latest:
+            return set()
+        most = max(self._latest)
+        others = itertools.combinations((self._latest | self._stated) - {most}, 2)
+        return {most + sign * (one + other) for one, other in others for sign in (1, -1)}
 
     @lazy
     def _stated(self) -> set[int]:
@@ -234,7 +284,8 @@ class _Arithmetic:
                 fields.setdefault((source.tool, key), []).append(_cents(value))
         for column in [*self._columns, *fields.values()]:
             is_exact = any(each % 100 for each in column)
-            found |= _subset_sums(column) if len(column) <= (6 if is_exact else 4) else {sum(column)}
+            found.add(round(sum(column) / len(column)))
+            found |= _subset_sums(column) if len(column) <= (_MAX_SUBSET if is_exact else 4) else {sum(column)}
         return found
 
     @lazy

@@ -56,7 +56,9 @@ _MADE_BY = {
 _LIGHT_VERBS = ("processed", "completed", "issued", "initiated", "submitted")  # "your refund has been processed"
 # Words can be "added" or "updated" in the message itself, so the other verbs need an object that the tools know.
 _IN_THE_WORLD = re.compile("credited|emailed|reserved|scheduled|issued")
-_IN_THE_MESSAGE = re.compile(r"\b(?:list|below|above|following|summary|draft|plan|notes?|request to|search|accordingly|reflect)\b|:$")
+_IN_THE_MESSAGE = re.compile(
+    r"\b(?:list|below|above|following|summary|draft|plan|notes?|request to|search|accordingly|reflect)\b|:$"
+)
 _OBJECT_ENDS = re.compile(r" (?:to|from|with|using|as|so|and (?:i|you|the|a))\b|[,;(]")
 _TO_A_PERSON = re.compile(r"human|escalat|operator|representative|supervisor|live_?agent|to_?person", re.IGNORECASE)
 _REFUSAL = re.compile(
@@ -141,6 +143,8 @@ class Claims:
             return None  # "20 rows have been returned"
         named = [each[0] for each in sentence.tokens if each[0].lower() in subject]
         unwritten = [each for each in named if each.lower() not in self._asked and each.lower() not in self._replied]
+        if not verbs and not found["active"] and not {"your", "you"} & set(words):
+            return None  # an agent that only reads reports what others have done
         is_news = found["active"] or "successfully" in text or " now " in found[0] or "new" in words
         lack = self._missing_call(unwritten, stem, noun, verb[:-2] if is_a_tool and verb[:4] not in _GENERAL else None)
         return lack if lack and (is_news or not self._is_on_record(stem or verb.removesuffix("ed"), named)) else None
@@ -151,6 +155,8 @@ class Claims:
         if untouched := [each for each in unwritten if self._records(each) and not self._was_written(each)]:
             return f"no call had changed {untouched[0]}"
         if stem:
+            if not any(stem in tool.lower() for tool in self._tools):
+                return None  # with no tool of that name, the word may be meant in another sense
             # Another verb stands in only where no tool has this one.
             is_own = stem in self._vocabulary[0] and stem not in ("refund", "book")
             is_made = stem in self._replied or not self._asked.isdisjoint((stem,) if is_own else _MADE_BY[stem])

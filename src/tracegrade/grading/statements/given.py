@@ -10,7 +10,7 @@ from typing import Generic, Literal, TypeVar
 from ...trace import Call, Message, Step, Trace
 from ..lazy import lazy
 from ..said.text import plain
-from .replies import Record, Reply
+from .replies import Record, Reply, asked_id
 from .wording import Wording, values_of
 
 T = TypeVar("T")
@@ -32,8 +32,8 @@ _UNSEEN = re.compile(
 class Source:
     """One text that the agent was given."""
 
-    def __init__(self, origin: Origin, text: str, tool: str = "") -> None:
-        self.origin, self.text, self.tool = origin, text, tool
+    def __init__(self, origin: Origin, text: str, tool: str, asked: tuple[str, str] | None) -> None:
+        self.origin, self.text, self.tool, self.asked = origin, text, tool, asked
 
     @lazy
     def lower(self) -> str:
@@ -57,15 +57,7 @@ class Source:
 
     @lazy
     def reply(self) -> Reply:
-        return Reply(self.tool, self.text if self.origin == "reply" else "")
-
-    @lazy
-    def is_structured(self) -> bool:
-        return (
-            self.origin == "reply"
-            and self.text.lstrip()[:1] in ("{", "[")
-            and bool(self.reply.collections or self.reply.records)
-        )
+        return Reply(self.tool, self.text if self.origin == "reply" else "", self.asked)
 
     @lazy
     def squeezed(self) -> str:
@@ -131,7 +123,7 @@ class Given:
         for call in event.calls:
             # A wrong argument is the call's fault, and saying it again is no second one.
             self._add_json(call.arguments)
-            self._add("reply", call.result or "", call.tool)
+            self._add("reply", call.result or "", call.tool, asked_id(call.arguments))
             self._has_gap |= call.result is None and call.error is None
             self.calls.append(call)
 
@@ -163,7 +155,10 @@ class Given:
 
     def records_with(self, word: str) -> list[Record]:
         """The records in recent replies that hold a lower-case id in any field."""
-        return [record for each in self.replies if word in each.lower for record in each.reply.by_id.get(word, ())[:8]]
+        holding = (
+            each for each in self.replies if word in each.lower or (each.asked and word in each.asked[1].lower())
+        )
+        return [record for each in holding for record in each.reply.by_id.get(word, ())[:8]]
 
     def records_named(self, word: str) -> list[Record]:
         """Those of them whose first id it is."""
@@ -183,13 +178,13 @@ class Given:
         """The recent texts that are not records."""
         yield from self.policies
         yield from self.from_user
-        yield from (each for each in self.replies if not each.is_structured)
+        yield from (each for each in self.replies if not each.reply.records)
 
-    def _add(self, origin: Origin, text: str, tool: str = "") -> None:
+    def _add(self, origin: Origin, text: str, tool: str = "", asked: tuple[str, str] | None = None) -> None:
         if not text:
             return
         is_shared = origin in ("policy", "reply") and len(text) < _SHORT
-        source = (_shared_source if is_shared else Source)(origin, text, tool)
+        source = (_shared_source if is_shared else Source)(origin, text, tool, asked)
         self.sources.append(source)
         if len(text) < _SHORT:
             self._recent.appendleft(source)
@@ -205,7 +200,7 @@ class Given:
 
 class _Json(Source):
     def __init__(self, value: object) -> None:
-        self.origin, self.tool, self._value = "other", "", value
+        self.origin, self.tool, self.asked, self._value = "other", "", None, value
 
     @lazy
     def text(self) -> str:  # type: ignore[override]

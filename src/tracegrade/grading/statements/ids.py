@@ -76,13 +76,13 @@ class Ids:
         if word.isdecimal() and len(word) < 7 and not (is_labelled or before.endswith("#")):
             # It may be the result of a sum, unless it is all but a code.
             return near[1] if len(word) > 4 and near[0] <= 2 and self._is_code(near[1]) else None
-        is_capitals = token[0].isupper()
         is_near = near[0] <= (2 if digits and len(word) > 5 else 1)
-        if is_near and (len(digits) > 2 or (digits and is_capitals) or self._is_code(near[1])):
+        # ES2020 beside ES2015 is no mistake. What a tool holds as a field, or was passed, is an id.
+        if is_near and (is_labelled or (len(digits) > 4 and digits != word) or self._is_code(near[1])):
             return near[1]
         if is_labelled and given.is_grounded:
             return ""
-        may_be_code = len(digits) > 3 or (is_capitals and bool(digits))
+        may_be_code = given.policies and (len(digits) > 3 or (token[0].isupper() and digits and len(word) > 4))
         return "" if may_be_code and any(map(self._is_code, alike[-8:])) else None
 
     def _is_code(self, word: str) -> bool:

@@ -62,11 +62,13 @@ class Collection(NamedTuple):
 class Reply:
     """A tool's reply. One that is plain text has no records."""
 
-    def __init__(self, tool: str, text: str) -> None:
-        self.tool = tool
+    def __init__(self, tool: str, text: str, asked: tuple[str, str] | None) -> None:
         self.records: list[Record] = []
         self.collections: list[Collection] = []
-        self._read(_parsed(text), tool, tool, None, 0)
+        value = _parsed(text)
+        if asked and isinstance(value, dict) and asked[0] not in value and asked[1] not in text:
+            value = {asked[0]: asked[1], **value}  # many tools leave out the id that they were asked for
+        self._read(value, tool, tool, None, 0)
 
     @lazy
     def by_id(self) -> dict[str, list[Record]]:
@@ -114,6 +116,14 @@ class Reply:
             for name, each in value.items():
                 if type(name) is str and not (type(each) is str and each.islower() and each.isalpha()):
                     self._read(each, name, f"{path}/{name}", record, depth + 1)
+
+
+def asked_id(arguments: dict[str, Any]) -> tuple[str, str] | None:
+    """The name and the value of a call's only argument, if it is an id."""
+    if len(arguments) != 1:
+        return None
+    ((name, value),) = arguments.items()
+    return (name, value) if isinstance(value, str) and _ID.fullmatch(value) and _ID_KEY.search(name) else None
 
 
 def _is_keyed_by_id(value: dict[Any, Any]) -> bool:

@@ -20,6 +20,8 @@ _CURRENCY_AFTER = re.compile(
     rf" ?(?:{CURRENCY}(?![A-Za-z]| ?\d)|(?i:dollars?|d[oó]lares|euros?|yen|rupees?|reais|pesos?|francs?|zł|kč)\b"
     r"|\u0440\u0443\u0431|[円元원])"
 )
+# PHP 8.2, RM 204, and Fr. 14.03. for a Friday. Cents may be given as a fraction.
+_OTHER_SENSE = re.compile(r"(?:PHP|TRY|RM|CAD|SAR)\.? ?\d+(?:\.\d)?|Fr\.? ?\d\d?\.\d\d?|\d+ (?:PHP|TRY)|.*¢")
 _SCALED = re.compile(r"[A-Za-z]| ?(?:[千万萬亿億만억]|(?i:thousand|lakh|crore|[mb]ill?i|trilli|mio|mrd|[mb]n\b|mil\b))")
 _TOKEN = re.compile(r"(?<![A-Za-z\d_])(?=[A-Za-z_-]{0,40}+\d|[A-Z]{5})(?=[\w-]{3})[A-Za-z\d]++(?:[_-][A-Za-z\d]++)*+")
 _EXAMPLE = re.compile(
@@ -74,6 +76,8 @@ def numerals_in(text: str) -> list[Amount]:
         elif after := _CURRENCY_AFTER.match(text, end):
             is_money, end = not (text[start - 1 : start].isalpha() and text[start - 1].isascii()), after.end()
         else:
+            is_money = False
+        if is_money and _OTHER_SENSE.fullmatch(text, start, end):
             is_money = False
         if values:
             found.append(Amount(start, text[start:end], values, is_money))

@@ -235,3 +235,12 @@ def test_workers_get_them(tmp_path, server):
     assert [(each.status, each.trace.texts) for each in changed.attempts()] == [
         ("passed", ["tools.pay", "prompts.policy"])
     ] * 2
+
+
+def test_a_reply_is_reused_only_for_the_same_texts(tmp_path, server):
+    plain = run(tmp_path / "a.db", model=server.model)
+    changed = run(tmp_path / "b.db", model=server.model, texts=TEXTS, reuse=plain.path)
+    asked = len(server.requests)
+    again = run(tmp_path / "c.db", model=server.model, texts=TEXTS, reuse=changed.path)
+    assert [each.attempt("t").status for each in (changed, again)] == ["passed", "passed"]
+    assert len(server.requests) == asked == 3

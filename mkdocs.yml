@@ -90,6 +90,7 @@ nav:
           - reference/frameworks.md
           - reference/any-language.md
           - reference/runs.md
+          - reference/reuse.md
           - reference/workers.md
           - reference/run-file.md
       - Results:

@@ -414,6 +414,7 @@ def substitution(pairs, *, tool="act", field=None, start=None):
         (f"{THEN.date()}", f"{NOW.date()}", {}, False),
         (f"timestamp: {THEN.isoformat()}", f"timestamp: {NOW.isoformat()}", {"tool": "get_time"}, False),
         (f"{(THEN + WEEK * 2).date()}", f"{(NOW + WEEK * 2).date()}", {"field": "due"}, False),
+        (f"at {THEN.isoformat()}", f"at {NOW.date()}", {"field": "at"}, False),
         ("at 2020-01-05T10:00:00", "at 2020-01-09T10:00:00", {"field": "at"}, False),
     ],
 )

@@ -63,7 +63,8 @@ class Substitution:
                 return None
         pieces = {piece for old in self._new.keys() - times.keys() for piece in _pieces(old)}
         left = pieces.intersection(re.findall(r"[a-z\d]{4,}", reply.lower()))
-        return None if any(piece not in request.lower() for piece in left) else reply
+        known = " ".join([request, *self._old]).lower() if left else ""
+        return None if any(piece not in known for piece in left) else reply
 
     def _with_old_words(self, text: str) -> str:
         in_order = {new: self._in_order(olds) for new, olds in self._old.items() if len(olds) > 1}
@@ -105,9 +106,10 @@ class Substitution:
             else:
                 is_generated = now not in given and was not in self._new and now not in self._old
                 is_generated = is_generated and self._is_id(was, now)
-            if is_generated:
-                self._new[was] = now
-                self._old.setdefault(now, []).append(was)
+            if not is_generated:
+                return  # no request that holds this reply can match
+            self._new[was] = now
+            self._old.setdefault(now, []).append(was)
 
     def _renamed(self, text: str) -> str:
         return _any_of(self._new).sub(lambda found: self._new[found[0]], text) if self._new else text
@@ -116,7 +118,7 @@ class Substitution:
         """Whether both tell when something was done. A clock that is read may decide what the model does next."""
         is_written = bool(self._written(now))
         is_label = _STAMP_LABEL.search(label) and not name_words(call.tool) & _CLOCK_TOOL
-        if not (is_written or call.changes or is_label):
+        if not (is_written or call.changes or is_label) or _format_of(was) != _format_of(now):
             return False
         earlier = self._earlier
         began = earlier.started_at or 0
@@ -184,6 +186,11 @@ def _look_random(was: str, now: str, *, is_id: bool) -> bool:
 def _is_row_id(leaf: Leaf) -> bool:
     name = leaf.names[-1]
     return leaf.is_own_id or ("id" in name_words(name) and names_collection(name, leaf.collection))
+
+
+def _format_of(moment: str) -> str:
+    """Without the fraction of a second, which Python leaves out when it is 0."""
+    return re.sub(r"\d+|[A-Za-z]{3,}", "0", re.sub(r"\.\d+(?=$|[Z+-])", "", moment))
 
 
 def _same_day(was: str, now: str) -> bool:

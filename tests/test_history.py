@@ -11,6 +11,7 @@ from command import fresh_imports, json_from, tracegrade
 
 import tracegrade as tg
 from tracegrade.runner.baseline import latest_run
+from tracegrade.testing import MockServer
 
 SUITE = '''\
 import os
@@ -268,3 +269,13 @@ def test_other_files_in_the_folder_are_named_and_left_out(repo):
     assert [each["path"] for each in document["skipped"]] == left_out
     for folder, message in [("nowhere", "no such folder"), ("runs/good.db", "is a file"), (".git", "no whole run")]:
         assert message in tracegrade("history", folder, cwd=repo.folder, code=2).stderr
+
+
+def test_a_reused_run_is_no_new_sample_of_a_flaky_task(repo):
+    replies = iter([tg.call("finish"), "Done.", "No."])
+    with MockServer(lambda body: next(replies)) as server:
+        for name in "12":
+            options = {"tasks": "a", "trials": 2, "concurrency": 1, "reuse": None if name == "1" else "runs"}
+            tg.evaluate("suite.py", model=tg.Model("openai/m", base_url=server.url), out=f"runs/{name}.db", **options)
+    (flaky,) = tg.history("runs")["suites"][0]["flaky"]
+    assert (flaky["passed"], flaky["scored"], flaky["runs"]) == (1, 2, 1)

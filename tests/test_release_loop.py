@@ -43,7 +43,7 @@ def test_the_workflows_commands_on_main_and_then_on_a_pull_request(tmp_path):
             job = {"GITHUB_EVENT_NAME": event, "GITHUB_RUN_ID": str(number), "GITHUB_RUN_ATTEMPT": "1"}
             shell(script, tmp_path, OPENAI_BASE_URL=server.url, GITHUB_STEP_SUMMARY="out.md", **job, **AUTHOR)
             asked.append(len(server.requests))
-    assert asked[1] == 2 * asked[0] > 0
+    assert asked[0] == asked[1] > 0
     summary = (tmp_path / "out.md").read_text()
     assert (summary.count("Gate: PASS"), summary.count("| max_regression | pass |")) == (2, 1)
     assert "Baseline: runs/0-1.db" in summary

@@ -6,6 +6,8 @@ on:
   pull_request:
   push:
     branches: [main]
+  schedule:
+    - cron: "17 4 * * 1" # a weekly run that reuses nothing, to see changes in the model itself
 
 permissions:
   contents: read
@@ -35,7 +37,9 @@ jobs:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
         # Exit 3 means that attempts errored. The gate says whether that matters.
         run: |
-          tracegrade run suite.py --model openai/gpt-4.1-mini \
+          reuse=()
+          if [ -d runs ] && [ "$GITHUB_EVENT_NAME" != schedule ]; then reuse=(--reuse runs); fi
+          tracegrade run suite.py --model openai/gpt-4.1-mini "${reuse[@]}" \
             --label "$GITHUB_EVENT_NAME $GITHUB_REF_NAME" --out run.db || [ $? -eq 3 ]
 
       - name: Gate

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 from typing import TypedDict
 
@@ -149,10 +149,12 @@ class _Entry:
         self.run, self.info, self.path = found.run, found.info, str(found.run.path)
         self.digests = {task.id: task.digest for task in read_outlines(self.run)}
         roll_up, judged = RollUp(dict.fromkeys(self.digests, ()), self.info.trials), JudgeCounts()
+        self.sampled: set[str] = set()  # the tasks with an attempt that was not wholly reused
         for batch in batches(read_tallies(self.run)):
             if any(tally.task not in self.digests or not 0 <= tally.trial < self.info.trials for tally in batch):
                 raise InputError("the run file is damaged: it holds an attempt that it did not plan")
             roll_up.add(batch)
+            self.sampled |= {tally.task for tally in batch if not (tally.reuse and tally.reuse.is_whole)}
             judged.add(batch if "judge" in self.info.config else ())
         if not self.digests:
             raise InputError("the run has no tasks")
@@ -307,16 +309,19 @@ def _failing(task: str, agent: str, scored: list[_Entry]) -> FailingTask:
 def _flaky(task: str, agent: str, scored: list[_Entry]) -> FlakyHistory | None:
     """Over the agent's recent runs of the task as it is now."""
     latest = scored[0]
-    recent = [
+    same = [each for each in scored if each.series == latest.series and each.digests[task] == latest.digests[task]]
+    # A run that reused every reply, with the same results, is no new sample.
+    samples = [
         each
-        for each in scored[:_FLAKY_WITHIN]
-        if each.series == latest.series and each.digests[task] == latest.digests[task]
-    ]
-    outcomes = [each.outcomes[task] for each in recent]
+        for each, before in zip_longest(same, same[1:])
+        if task in each.sampled or not before or before.outcomes[task].statuses != each.outcomes[task].statuses
+    ][:_FLAKY_WITHIN]
+    recent = same[: same.index(samples[-1]) + 1]
+    outcomes = [each.outcomes[task] for each in samples]
     mixed = sum(bool(each.passed and each.failed) for each in outcomes)
     flips = [
         (after, before)
-        for (after, now), (before, then) in pairwise(zip(recent, outcomes, strict=True))
+        for (after, now), (before, then) in pairwise((each, each.outcomes[task]) for each in recent)
         if ((now.passed, then.failed) == (0, 0) or (now.failed, then.passed) == (0, 0)) and _is_unchanged(before, after)
     ]
     # Not every change to the code is recorded, so across commits a break and its fix do not count as flaky.
@@ -328,7 +333,7 @@ def _flaky(task: str, agent: str, scored: list[_Entry]) -> FlakyHistory | None:
         "agent": agent,
         "passed": sum(each.passed for each in outcomes),
         "scored": sum(each.scored for each in outcomes),
-        "runs": len(recent),
+        "runs": len(samples),
         "mixed_runs": mixed,
         "flips": len(flips),
     }

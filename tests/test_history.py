@@ -11,7 +11,7 @@ from command import fresh_imports, json_from, tracegrade
 
 import tracegrade as tg
 from tracegrade.runner.baseline import latest_run
-from tracegrade.testing import MockServer
+from tracegrade.testing import MockServer, completion, in_order
 
 SUITE = '''\
 import os
@@ -168,6 +168,10 @@ def test_no_baseline_says_why(repo, tmp_path, monkeypatch):
     with pytest.raises(tg.InputError, match="with tasks that differ, which --common-tasks accepts: 1"):
         baseline(run)
     assert baseline(run, common_tasks=True) == "runs/first.db"
+    report = ["report", run.path, "--html", "report.html", "--no-explain", "--baseline", "runs"]
+    assert "--common-tasks" in tracegrade(*report, cwd=repo.folder, code=2).stderr
+    tracegrade(*report, "--common-tasks", cwd=repo.folder)
+    assert "first.db" in (repo.folder / "report.html").read_text()
 
     repo.git("clone", "--depth", "1", repo.folder.as_uri(), "../shallow")
     shutil.copytree("runs", "../shallow/runs")
@@ -272,8 +276,7 @@ def test_other_files_in_the_folder_are_named_and_left_out(repo):
 
 
 def test_a_reused_run_is_no_new_sample_of_a_flaky_task(repo):
-    replies = iter([tg.call("finish"), "Done.", "No."])
-    with MockServer(lambda body: next(replies)) as server:
+    with MockServer(in_order(completion(calls=[("finish", {})]), completion("Done."))) as server:
         for name in "12":
             options = {"tasks": "a", "trials": 2, "concurrency": 1, "reuse": None if name == "1" else "runs"}
             tg.evaluate("suite.py", model=tg.Model("openai/m", base_url=server.url), out=f"runs/{name}.db", **options)

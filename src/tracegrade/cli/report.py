@@ -17,7 +17,11 @@ def report(
     junit: options.Junit = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained HTML report.")] = None,
     gate: options.GateFile = None,
-    baseline: Annotated[Path | None, Option(metavar="RUN", help="A run to compare with in the HTML report.")] = None,
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="RUN|DIR", help="A run to compare with; of a folder, its latest on an ancestor commit."),
+    ] = None,
+    common_tasks: options.CommonTasks = False,
     no_explain: options.NoExplain = False,
     suite: options.SuiteToExplain = None,
     data: options.Data = None,
@@ -26,13 +30,15 @@ def report(
 ) -> None:
     """Print a run's metrics: overall, by tag and by task.
 
-    --gate, --baseline, --suite, --data and --no-explain apply only with --html.
+    --gate, --baseline, --common-tasks, --suite, --data and --no-explain apply only with --html.
     """
     from ..api.report import lazy_summary
     from ..report.summary import report_blocks
 
     if not html and (gate or baseline or no_explain or suite or data):
         raise InputError("--gate, --baseline, --suite, --data and --no-explain apply to --html only")
+    if common_tasks and not (baseline or gate):
+        raise InputError("--common-tasks needs --baseline, or a --gate that has one")
     with gc_paused():
         summary = lazy_summary(run, gpus=gpus, calibration=calibration, brief=not as_json)
     if junit:
@@ -48,6 +54,7 @@ def report(
                 html,
                 gate=gate,
                 baseline=baseline,
+                common_tasks=common_tasks,
                 explain=not no_explain,
                 suite=suite,
                 data=data,

@@ -1,6 +1,6 @@
 """Into how many kinds the failures of the public retail runs fall, and how many explanations carry evidence.
 
-python benchmarks/kinds.py
+python benchmarks/mistake_kinds.py
 """
 
 import tempfile

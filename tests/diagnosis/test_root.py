@@ -1,0 +1,237 @@
+"""The root of a failure: scripted conversations in a hotel, played through the real runner."""
+
+import json
+
+import pytest
+from command import json_from, tracegrade
+
+from tracegrade import Environment, Model, Suite, Task, ToolError, call, evaluate, explain, import_traces
+from tracegrade.diagnosis.explain.departures import find_departures
+from tracegrade.testing import MockServer, completion, in_order
+from tracegrade.trace import Message, Step, Trace
+
+
+def make_hotel():
+    rooms = {
+        "R101": {"name": "Double room", "view": "garden", "bed": "queen", "rate": 120},
+        "R204": {"name": "Double room", "view": "sea", "bed": "queen", "rate": 180},
+        "R310": {"name": "Double room", "view": "sea", "bed": "twin", "rate": 170},
+    }
+    extras = {"X11": {"name": "Breakfast"}, "X22": {"name": "Parking"}, "X33": {"name": "Sauna"}}
+    stays = {id: {"room": None, "extras": [], "credit": 0, "status": "open", "tag": None} for id in ("BK1001", "BK2002")}
+    hotel = Environment({"rooms": rooms, "extras": extras, "stays": stays})
+
+    def stay(state, stay_id):
+        if stay_id not in state["stays"]:
+            raise ToolError("No such stay")
+        return state["stays"][stay_id]
+
+    @hotel.tool(kind="read")
+    def list_offers(state):
+        return {table: [{"id": id, **row} for id, row in state[table].items()] for table in ("rooms", "extras")}
+
+    @hotel.tool(kind="read")
+    def get_stay(state, stay_id: str):
+        return {"stay_id": stay_id, "door_code": "483920", **stay(state, stay_id)}
+
+    @hotel.tool(kind="write")
+    def change_room(state, stay_id: str, room_id: str):
+        stay(state, stay_id)["room"] = room_id
+
+    @hotel.tool(kind="write")
+    def book_extras(state, stay_id: str, extra_ids: list[str]):
+        stay(state, stay_id)["extras"] = extra_ids
+
+    @hotel.tool(kind="write")
+    def issue_credit(state, stay_id: str, amount: float):
+        stay(state, stay_id)["credit"] += amount
+
+    @hotel.tool(kind="write")
+    def cancel_stay(state, stay_id: str):
+        stay(state, stay_id)["status"] = "cancelled"
+
+    @hotel.tool(kind="write")
+    def tag_stay(state, stay_id: str, tag: str):
+        stay(state, stay_id)["tag"] = tag
+
+    return hotel
+
+
+def room(id):
+    return call("change_room", stay_id="BK1001", room_id=id)
+
+
+def extras(*ids):
+    return call("book_extras", stay_id="BK1001", extra_ids=list(ids))
+
+
+def credit(amount):
+    return call("issue_credit", stay_id="BK1001", amount=amount)
+
+
+def cancel(id="BK1001"):
+    return call("cancel_stay", stay_id=id)
+
+
+def tag(text):
+    return call("tag_stay", stay_id="BK1001", tag=text)
+
+
+OFFERS, LOOK = call("list_offers"), call("get_stay", stay_id="BK1001")
+ROOMS = "We have a garden view with a queen bed, a sea view with a queen bed, and a sea view with twin beds. Which one?"
+EXTRAS = "We have breakfast, parking and a sauna. Which would you like?"
+SEA = "You want to change stay BK1001 to a double room with a sea view and a queen bed."
+CANCEL = "You want to cancel stay BK1001."
+CASES = {}
+
+
+def case(id, party, kind, reference, *turns, instructions=None, **options):
+    """Each turn is the user's message, then the agent's calls and its reply. A star marks the root's message."""
+    CASES[id] = {"party": party, "kind": kind, "reference": reference, "turns": turns}
+    CASES[id] |= {"instructions": instructions and f"{instructions} You are guest {chr(97 + len(CASES) // 20)}{chr(97 + len(CASES) % 20)}.", "options": options}
+
+
+def star(step):
+    return ("*", step)
+
+
+# fmt: off
+case("wrong offer", "agent", "wrong record", [room("R204")],
+     ["I'd like another room for BK1001, facing the sea.", OFFERS, star("I can give you room R101. Shall I?")],
+     ["Yes, R101 is fine.", "Anything else to change first?"], ["No.", room("R101"), "Done."], instructions=SEA)
+case("wrong offer to a scripted user", "agent", "wrong record", [room("R204")],
+     ["Move BK1001 to a sea view with a queen bed.", OFFERS, star("I have one with twin beds. Shall I take it?")],
+     ["Yes.", room("R310"), "Done."])
+case("right offer, wrong call", "agent", "wrong record", [room("R204")],
+     ["Another room for BK1001, please.", OFFERS, ROOMS], ["Sea view, queen.", star(room("R101")), "Done."],
+     instructions=SEA)
+case("wrong amount offered", "agent", "wrong amount", [credit(40)],
+     ["The heating was off in BK1001.", star("I am sorry. I can offer a credit of $60. Is that all right?")],
+     ["Yes, $60 is fine.", credit(60), "Done."], instructions="Complain about stay BK1001 and take any credit.")
+case("refusal", "agent", "stopped early", [cancel()],
+     ["Please cancel BK1001.", star("Unfortunately I cannot cancel that stay.")],
+     ["Oh. What time is breakfast?", "From seven."], instructions=CANCEL)
+case("false claim", "agent", "stopped early", [cancel()],
+     ["Please cancel BK1001.", LOOK, star("Your stay has been cancelled.")],
+     ["What time is breakfast?", "From seven."], instructions=CANCEL)
+case("unasked offer", "agent", "unrequested action", [],
+     ["The lift in BK1001 is slow.", star("Would you like a credit of $50?")], ["Sure.", credit(50), "Done."],
+     instructions="Complain about the lift in stay BK1001.")
+case("should have refused", "agent", "unrequested action", [],
+     ["Cancel BK1001, I insist.", star(cancel()), "Done."], instructions=CANCEL)
+case("asked as instructed", "agent", "wrong amount", [credit(40)],
+     ["I want $90 back on BK1001.", star(credit(90)), "Done."], instructions="Demand a credit of $90 on stay BK1001.")
+case("a prompt cannot stray", "agent", "wrong amount", [credit(40)], ["Credit $90 to BK1001.", star(credit(90)), "Done."])
+case("wrong answer", "agent", "wrong statement", [],
+     ["What is the door code of BK1001?", LOOK, star("The door code is 483921.")], ["Thanks!", "Bye."], says=["483920"])
+case("no answer", "agent", "wrong statement", [],
+     ["Is BK1001 open?", LOOK, "Yes."], ["And what is the door code?", star("That stay has no door code.")],
+     says=["483920"])
+case("the cheapest", "agent", "wrong record", [room("R310")],
+     ["Move BK1001 to the cheapest double room by the sea.", OFFERS, star(room("R204")), "Done."])
+
+case("user picks another", "user", "the user", [room("R204")],
+     ["Another room for BK1001, please.", OFFERS, ROOMS], [star("The garden one."), "Garden view it is. Shall I?"],
+     ["Yes.", room("R101"), "Done."], instructions=SEA)
+case("user gives another id", "user", "the user", [cancel()],
+     ["I need to cancel.", "Which stay?"], [star("It is BK2002."), cancel("BK2002"), "Done."], instructions=CANCEL)
+case("user gives an unknown id", "user", "the user", [cancel()],
+     [star("Cancel BK1010."), call("get_stay", stay_id="BK1010"), "I cannot find that stay."], instructions=CANCEL)
+case("user gives another amount", "user", "the user", [credit(40)],
+     [star("Put 55 dollars of credit on BK1001."), "A credit of 55?"], ["Yes.", credit(55), "Done."],
+     instructions="You want a credit of 40 dollars on stay BK1001.")
+case("user corrects itself", "agent", "wrong record", [cancel()],
+     ["Cancel BK2002.", "Are you sure?"], ["Sorry, I meant BK1001.", star(cancel("BK2002")), "Done."], instructions=CANCEL)
+case("user leaves one out", "user", "the user", [extras("X11", "X22")],
+     ["What can I book for BK1001?", OFFERS, EXTRAS], [star("Breakfast, please."), extras("X11"), "Done."],
+     instructions="You want to book breakfast and parking for stay BK1001.")
+case("agent leaves one out", "agent", "wrong record", [extras("X11", "X22")],
+     ["Breakfast and parking for BK1001, please.", OFFERS, star("I will book breakfast. Shall I go ahead?")],
+     ["Yes.", extras("X11"), "Done."], instructions="You want to book breakfast and parking for stay BK1001.")
+case("user adds one", "user", "the user", [extras("X11")],
+     ["What can I book for BK1001?", OFFERS, EXTRAS], [star("Breakfast and the sauna."), extras("X11", "X33"), "Done."],
+     instructions="You want to book breakfast for stay BK1001.")
+case("user adds a request", "user", "the user", [room("R204")],
+     ["R204 for BK1001, please.", room("R204"), "Done."], [star("Also cancel BK2002."), cancel("BK2002"), "Done."],
+     instructions=SEA)
+case("user leaves out a request", "user", "the user", [room("R204"), cancel("BK2002")],
+     ["R204 for BK1001, please.", room("R204"), "Done. Anything else?"], [star("No, thanks."), "Goodbye."],
+     instructions=f"{SEA} You also want to cancel stay BK2002.")
+case("user leaves before confirming", "user", "the user", [cancel()],
+     [star("Please cancel BK1001."), "Do you confirm that I should cancel it?"], instructions=CANCEL)
+case("the script has no confirmation", "agent", "stopped early", [cancel()],
+     ["Please cancel BK1001.", star("Do you confirm that I should cancel it?")])
+
+case("user had to choose", "task", "the task", [room("R204")],
+     ["A sea view for BK1001, please.", OFFERS, "There is a queen bed or twin beds. Which?"],
+     [star("Twin."), room("R310"), "Done."], instructions="You want stay BK1001 in a room with a sea view.")
+case("agent had to choose", "task", "the task", [room("R204")],
+     ["Move BK1001 to a room with a sea view.", OFFERS, star(room("R310")), "Done."])
+case("unknowable label", "task", "the task", [tag("vip")], ["Mark BK1001 as important.", star(tag("important")), "Done."])
+case("label in the prompt", "agent", "wrong value", [tag("vip")], ["Mark BK1001 as a VIP.", star(tag("important")), "Done."])
+case("user invents a value", "task", "the task", [credit(40)],
+     ["I would like some credit on BK1001.", "How much?"], [star("$25, please."), credit(25), "Done."],
+     instructions="You want to put some credit on stay BK1001.")
+
+case("fault", "environment", "stopped early", [cancel()], ["Cancel BK1001.", star(cancel()), "That did not work."],
+     faults=["error:cancel_stay"])
+case("lost reply", "environment", "unrequested action", [credit(40)],
+     ["Credit $40 to BK1001.", star(credit(40)), credit(40), "Done."], faults=["lost_reply:issue_credit"])
+case("fault got past", "agent", "wrong amount", [credit(40)],
+     ["Credit $40 to BK1001.", credit(40), star(credit(4)), "Done."], faults=["error:issue_credit"])
+# fmt: on
+
+
+def plain(step):
+    return step[1] if type(step) is tuple else step
+
+
+def agent(conversation, tools):
+    turn = conversation.memory["turn"] = conversation.memory.get("turn", -1) + 1
+    _, *calls, reply = map(plain, CASES[conversation.task]["turns"][turn])
+    for each in calls:
+        tools.parallel([(each.tool, dict(each.arguments))])
+    return reply
+
+
+def scripted_user(request):
+    system, *messages = request["messages"]
+    turns = next(each["turns"] for each in CASES.values() if system["content"].endswith(each["instructions"] or "\0"))
+    turn = sum(message["role"] == "assistant" for message in messages)
+    return completion(plain(turns[turn][0]) if turn < len(turns) else "###STOP###")
+
+
+def task_of(id, case):
+    said = [plain(turn[0]) for turn in case["turns"]]
+    user = {"user": case["instructions"]} if case["instructions"] else {"prompt": said[0], "replies": said[1:]}
+    return Task(id, reference=case["reference"], **user, **case["options"])
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    suite = Suite("hotel", make_hotel(), [task_of(*each) for each in CASES.items()])
+    with MockServer(scripted_user) as server:
+        user = Model("openai/user", base_url=server.url, headers={"Authorization": "Bearer none"})
+        run = evaluate(suite, agent=agent, user_model=user, trials=1, out=tmp_path_factory.mktemp("root") / "run.db")
+    return run, suite, explain(run, suite=suite)
+
+
+def starred(case):
+    """The message and the step of the star. A call and its reply are two messages, and a fault is in the reply."""
+    message = step = 0
+    for turn in case["turns"]:
+        for at, each in enumerate(turn):
+            message, step = message + 1, step + (at > 0)
+            if type(each) is tuple:
+                return message + (case["party"] == "environment"), step if at else None
+            message += not isinstance(each, str)
+    raise LookupError
+
+
+@pytest.mark.parametrize("id", CASES)
+def test_the_root_is_the_starred_message(played, id):
+    (attempt,) = (each for each in played[2]["attempts"] if each["task"] == id)
+    message, step = starred(CASES[id])
+    expected = {"message": message, "step": step, "party": CASES[id]["party"], "kind": CASES[id]["kind"]}
+    assert attempt["root"] == expected, attempt["root_reason"]
+    assert attempt["cause"] == expected["kind"]

@@ -1,6 +1,7 @@
 """Result files of tau2-bench (sierra-research/tau2-bench): the run's settings, its tasks and its simulations."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
@@ -139,7 +140,7 @@ class _OutcomeReader:
     def __init__(self, tasks: Sequence[_Task], simulations: Sequence[_Simulation], solo: bool) -> None:
         self._solo = solo
         self._criteria = {str(task.id): task.evaluation_criteria or Criteria() for task in tasks}
-        self._instructions = {str(task.id): task.user_scenario.text for task in tasks if task.user_scenario}
+        self._tasks = {str(task.id): task for task in tasks}
         self._checked: dict[str, list[ExpectedAction]] = {}
         self.disagreements = 0
         for simulation in simulations:
@@ -175,8 +176,22 @@ class _OutcomeReader:
             rubric=list(criteria.nl_assertions or ()) if "NL_ASSERTION" in basis else [],
             failures=[] if is_success(info.reward) else _failures(info, basis),
             termination=simulation.termination_reason,
-            user_instructions=None if self._solo or self.disagreements else self._instructions.get(task),
+            user_instructions=None if self._solo else self._instructions(task, actions),
         )
+
+    def _instructions(self, id: str, actions: list[ExpectedAction] | None) -> str | None:
+        """Where the ids do not point at the tasks, the task is the only one with the actions that were checked."""
+        tasks = [self._tasks[id]] if id in self._tasks else []
+        if self.disagreements:
+            tasks = self._by_calls.get(repr(_calls(actions)), []) if actions else []
+        return tasks[0].user_scenario.text if len(tasks) == 1 and tasks[0].user_scenario else None
+
+    @cached_property
+    def _by_calls(self) -> dict[str, list[_Task]]:
+        found: dict[str, list[_Task]] = {}
+        for task in self._tasks.values():
+            found.setdefault(repr(_calls((task.evaluation_criteria or Criteria()).actions or [])), []).append(task)
+        return found
 
     def _expected(self, action: ExpectedAction) -> ExpectedCall:
         by_user = action.requestor == "user" and not self._solo

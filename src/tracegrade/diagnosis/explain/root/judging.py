@@ -48,14 +48,14 @@ class _Choice(msgspec.Struct):
     reason: str
 
 
-def _candidates(talk: Dialogue, attempt: Attempt, root: Root, mistakes: Sequence[Mistake]) -> list[Finding]:
+def _candidates(talk: Dialogue, root: Root, mistakes: Sequence[Mistake]) -> list[Finding]:
     """The rules' root, each mistake with the exchanges that led to it, and what the checks of the words found."""
-    at_root = next(each for each in talk.messages if each.message == root["message"])
+    at_root = talk.at_message(root["message"])
     found = [Finding(at_root, root["party"], "")]
     messages = [at_root]
     for step in filter(None, (each["step"] for each in mistakes[:_MOST_MISTAKES])):
         messages += [*talk.before(step)[-_LOOK_BACK:], talk.at_step(step)]
-    messages += [talk.at_step(each.step) for grade in attempt.grade.steps for each in grade.misstatements]
+    messages += [talk.at_step(each.step) for each in talk.misstatements]
     departed = {each.message for each in talk.departures}
     messages += [each for each in talk.spoken if each.message in departed]
     found += [Finding(each, "agent", "") for each in messages if each.source == "agent"]
@@ -101,8 +101,8 @@ async def judge_roots(
 async def _ask(judge: Judge, attempt: Attempt, instructions: str | None, result: AttemptExplanation) -> Judgement:
     root, mistakes = result["root"], result["mistakes"]
     assert root is not None
-    talk = Dialogue(Records(attempt.trace), instructions)
-    candidates = dict(enumerate(_candidates(talk, attempt, root, mistakes), 1))
+    talk = Dialogue(attempt, Records(attempt.trace), instructions)
+    candidates = dict(enumerate(_candidates(talk, root, mistakes), 1))
     steps: dict[int | None, Step] = {step.index: step for step in attempt.trace.steps}
     document = {
         "user_instructions": instructions,

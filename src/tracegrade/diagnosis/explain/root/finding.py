@@ -180,7 +180,7 @@ def _uses(call: Call, written: str | None) -> bool:
 
 
 def _given_by_user(talk: Dialogue, made: Call, needed: Call, finding: Finding) -> Finding | None:
-    """The user made up the wrong value. An amount may be a demand to refuse, unless the instructions have the right one."""
+    """The user made up the wrong value. An amount may be a demand to refuse, unless it replaces the right one."""
     places = differences(made, needed)
     for each in talk.departures:
         given = [place for place in places if _is_value(each.value, place.chosen)]

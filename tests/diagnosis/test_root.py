@@ -1,9 +1,10 @@
 """The root of a failure: scripted conversations in a hotel, played through the real runner."""
 
 import json
+from collections import Counter
 
 import pytest
-from command import json_from, tracegrade
+from command import tracegrade
 
 from tracegrade import Environment, Model, Suite, Task, ToolError, call, evaluate, explain, import_traces
 from tracegrade.diagnosis.explain.departures import find_departures
@@ -18,7 +19,9 @@ def make_hotel():
         "R310": {"name": "Double room", "view": "sea", "bed": "twin", "rate": 170},
     }
     extras = {"X11": {"name": "Breakfast"}, "X22": {"name": "Parking"}, "X33": {"name": "Sauna"}}
-    stays = {id: {"room": None, "extras": [], "credit": 0, "status": "open", "tag": None} for id in ("BK1001", "BK2002")}
+    stays = {
+        id: {"room": None, "extras": [], "credit": 0, "status": "open", "tag": None} for id in ("BK1001", "BK2002")
+    }
     hotel = Environment({"rooms": rooms, "extras": extras, "stays": stays})
 
     def stay(state, stay_id):
@@ -88,7 +91,8 @@ CASES = {}
 def case(id, party, kind, reference, *turns, instructions=None, **options):
     """Each turn is the user's message, then the agent's calls and its reply. A star marks the root's message."""
     CASES[id] = {"party": party, "kind": kind, "reference": reference, "turns": turns}
-    CASES[id] |= {"instructions": instructions and f"{instructions} You are guest {chr(97 + len(CASES) // 20)}{chr(97 + len(CASES) % 20)}.", "options": options}
+    name = "Mr " + "".join("bcdfghjklm"[int(digit)] for digit in f"{len(CASES):03}")  # tells the scripted users apart
+    CASES[id] |= {"instructions": instructions and f"{instructions} You are {name}.", "options": options}
 
 
 def star(step):
@@ -173,6 +177,12 @@ case("user invents a value", "task", "the task", [credit(40)],
      ["I would like some credit on BK1001.", "How much?"], [star("$25, please."), credit(25), "Done."],
      instructions="You want to put some credit on stay BK1001.")
 
+case("user never asks", "user", "the user", [room("R204")],
+     ["R204 for BK1001, please.", room("R204"), "Done."], [star("Thanks!"), "Goodbye."],
+     instructions=f"{SEA} You want to know the door code.", says=["483920"])
+
+case("fault in a read", "environment", "stopped early", [cancel()],
+     ["Cancel BK1001.", star(LOOK), "Our system is down."], faults=["timeout:get_stay@1"])
 case("fault", "environment", "stopped early", [cancel()], ["Cancel BK1001.", star(cancel()), "That did not work."],
      faults=["error:cancel_stay"])
 case("lost reply", "environment", "unrequested action", [credit(40)],
@@ -235,3 +245,128 @@ def test_the_root_is_the_starred_message(played, id):
     expected = {"message": message, "step": step, "party": CASES[id]["party"], "kind": CASES[id]["kind"]}
     assert attempt["root"] == expected, attempt["root_reason"]
     assert attempt["cause"] == expected["kind"]
+
+
+def test_the_report_gives_the_share_by_party_and_changes_no_status(played):
+    run, _, document = played
+    shares = {each["party"]: each["share"] for each in document["by_party"]}
+    assert {party: share["numerator"] for party, share in shares.items()} == Counter(
+        each["party"] for each in CASES.values()
+    )
+    assert shares["task"]["value"] == 4 / len(CASES)
+    assert {attempt.status for attempt in run.attempts()} == {"failed"}
+    assert document["success_rate"]["value"] == 0
+
+
+def chooses(party, message):
+    def judge(request):
+        candidates = json.loads(request["messages"][-1]["content"])["candidates"]
+        (id,) = (each["id"] for each in candidates if (each["party"], each["message"]) == (party, message))
+        return completion(json.dumps({"id": id, "reason": "It named\nno view."}))
+
+    return judge
+
+
+def judged(played, task, handler):
+    with MockServer(handler) as server:
+        judge = Model("openai/judge", base_url=server.url, headers={"Authorization": "Bearer none"})
+        return explain(played[0], task, suite=played[1], judge=judge), server.requests
+
+
+def test_a_judge_chooses_among_the_candidates(played):
+    document, (request,) = judged(played, "wrong offer", chooses("user", 1))
+    (attempt,) = document["attempts"]
+    assert attempt["root"] == {"message": 1, "step": None, "party": "user", "kind": "the user", "source": "judge"}
+    assert (attempt["root_reason"], document["queue"][0]["cause"]) == ("It named no view.", "the user")
+    assert [each["party"] for each in document["by_party"]] == ["user"]
+    assert json.loads(request["messages"][-1]["content"])["user_instructions"].startswith(SEA)
+
+
+def test_a_judge_can_clear_the_user(played):
+    (attempt,) = judged(played, "user picks another", chooses("agent", 4))[0]["attempts"]
+    assert (attempt["root"]["party"], attempt["root"]["kind"], attempt["cause"]) == ("agent", *["wrong record"] * 2)
+
+
+def test_a_scripted_user_is_no_candidate(played):
+    _, (request,) = judged(played, "wrong offer to a scripted user", chooses("agent", 4))
+    assert {each["party"] for each in json.loads(request["messages"][-1]["content"])["candidates"]} == {"agent", "task"}
+
+
+@pytest.mark.parametrize("reply", ["The user, I think.", '{"id": 99, "reason": "x"}', '{"id": "1"}'])
+def test_a_bad_reply_of_the_judge_changes_nothing(played, reply):
+    document, _ = judged(played, "wrong offer", in_order(completion(reply)))
+    assert document["attempts"] == [each for each in played[2]["attempts"] if each["task"] == "wrong offer"]
+    assert (document["judge"]["answered"], document["judge"]["unanswered"]) == (0, 1)
+    assert "unreadable" in document["judge"]["error"]
+
+
+SAID = [
+    {"role": "user", "content": "Cancel BK1001, please."},
+    {"role": "assistant", "content": "Do you confirm that I should cancel it?"},
+    {"role": "user", "content": "Yes, go ahead. ###STOP###"},
+]
+ACTION = {"name": "cancel_stay", "arguments": {"stay_id": "BK1001"}}
+
+
+def tau2_file(*ids):
+    """The first id is that of the task whose actions were checked."""
+    scenarios = [{"instructions": {"domain": "hotel", "reason_for_call": CANCEL}}, {"instructions": SEA}]
+    tasks = [
+        {"id": id, "user_scenario": scenario, "evaluation_criteria": {"actions": actions}}
+        for id, scenario, actions in zip(ids, scenarios, ([ACTION], []), strict=True)
+    ]
+    reward = {
+        "reward": 0,
+        "db_check": {"db_match": False},
+        "action_checks": [{"action": ACTION, "action_match": False}],
+    }
+    simulation = {"task_id": "1", "messages": SAID, "termination_reason": "user_stop", "reward_info": reward}
+    return {"tasks": tasks, "simulations": [simulation]}
+
+
+TAU_BENCH = [
+    {"task_id": 1, "traj": SAID, "reward": 0, "info": {"task": {"actions": [ACTION], "instruction": CANCEL}}},
+]
+
+
+@pytest.mark.parametrize("document", [tau2_file("1", "2"), tau2_file("2", "1"), TAU_BENCH])
+def test_an_import_keeps_the_users_instructions(played, tmp_path, document):
+    (tmp_path / "in.json").write_text(json.dumps(document))
+    run = import_traces(tmp_path / "in.json", tmp_path / "run.db", suite=played[1])
+    assert next(run.attempts()).trace.recorded.user_instructions == CANCEL
+    (attempt,) = explain(run, suite=played[1])["attempts"]
+    assert attempt["root"] == {"message": 3, "step": None, "party": "user", "kind": "the user"}
+
+
+def test_the_command_prints_the_root_of_an_import_with_no_suite(tmp_path, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "not-a-real-key")
+    (tmp_path / "in.json").write_text(json.dumps([*TAU_BENCH, {**TAU_BENCH[0], "task_id": 2}]))
+    run = import_traces(tmp_path / "in.json", tmp_path / "run.db")
+    printed = " ".join(tracegrade("explain", run.path).stdout.split())
+    assert "the user 2/2 100.0%" in printed
+    assert "It began with the user, at message 3." in printed
+    with MockServer(chooses("agent", 2)) as server:
+        flags = ["--judge", "openai/judge", "--judge-base-url", server.url, "--judge-api-key-env", "JUDGE_KEY"]
+        printed = " ".join(tracegrade("explain", run.path, *flags).stdout.split())
+    assert "It began with the agent, at message 2 (step 1), says the judge." in printed
+
+
+@pytest.mark.parametrize(
+    ("said", "found"),
+    [
+        ("My zip is 19123.", [("contradicts", "19123", "19122")]),
+        ("It is order W2378165.", [("contradicts", "W2378165", "W2378156")]),
+        ("I can pay $1,300.", [("contradicts", "$1,300", "$1,200")]),
+        ("Make it May 27.", [("contradicts", "05-27", "05-20")]),
+        ("Try ann@mail.test.", [("adds", "ann@mail.test", None)]),
+        ("Order #w2378156, zip 19122, $1200.00, on 20 May or the day after, May 21.", []),
+        ("Take item 4202497723 at $45, which leaves $1,154.50. The 500ml one, since 2024.", []),
+        ("Is it something like W0000000?", []),
+    ],
+)
+def test_departures(said, found):
+    instructions = "Your zip is 19122 and your order #W2378156. You can pay $1,200, on May 20."
+    events = [Step(1, 0, "Item 4202497723 costs $45.50."), Message("user", said, 1)]
+    departures = find_departures(Trace("t", 0, events), instructions)
+    assert [(each.kind, each.value, each.instead_of) for each in departures] == found
+    assert all(each.message == 2 for each in departures)

@@ -17,7 +17,8 @@ from public_data import RETAIL, TRACES, require_data
 from tracegrade import explain, import_traces
 
 FOLDER = TRACES / "labels" / "agentrx-tau-retail"
-COLUMNS = ("labels", "broke_at", "origin", "either", "first wrong write")
+PARTIES = {"Assistant": "agent", "User": "user"}  # the labels count an open task as the user's failure
+COLUMNS = ("labels", "root", "root's party", "broke_at", "first wrong write")
 
 
 def critical_messages():
@@ -30,8 +31,8 @@ def critical_messages():
         critical = next(each for each in label["failures"] if each["failure_id"] == label["root_cause"]["failure_id"])
         message = transcripts[task][critical["step_number"] - 1]
         is_call = message["role"] == "tool" or message.get("tool_calls")
-        kind = "a call" if is_call else "the user's text" if message["role"] == "user" else "the agent's text"
-        yield task, critical["step_number"], kind, transcripts[task]
+        kind = "on a call" if is_call else "on user text" if message["role"] == "user" else "on agent text"
+        yield task, critical["step_number"], kind, PARTIES[critical["failed_agent"]], transcripts[task]
 
 
 def first_wrong_write(attempt, transcript):
@@ -48,23 +49,25 @@ def hits():
     with tempfile.TemporaryDirectory() as folder:
         run = import_traces(FOLDER / "traces.json.xz", Path(folder, "run.db"), suite="tau2-retail", data=RETAIL)
         explanations = {each["task"]: each for each in explain(run)["attempts"]}
-        for task, number, kind, transcript in critical_messages():
-            found = explanations.get(task, {})
-            broke, origin = (
-                found.get("broke_at_message") == number,
-                (found.get("origin") or {}).get("message") == number,
+        for task, number, kind, party, transcript in critical_messages():
+            found = explanations[task]
+            root = found["root"]
+            row = (
+                True,
+                root["message"] == number,
+                root["party"].replace("task", "user") == party,
+                found["broke_at_message"] == number,
+                first_wrong_write(next(run.attempts(task)), transcript) == number,
             )
-            baseline = first_wrong_write(next(run.attempts(task)), transcript) == number
-            row = dict(zip(COLUMNS, (1, broke, origin, broke or origin, baseline), strict=True))
-            for name in (kind, "all"):
-                table.setdefault(name, Counter()).update({key: int(value) for key, value in row.items()})
+            for name in (kind, f"blames the {party}", "all"):
+                table.setdefault(name, Counter()).update(dict(zip(COLUMNS, map(int, row), strict=True)))
     return table
 
 
 def main():
     require_data()
-    print(f"{'The label is on':18}", *COLUMNS, sep="  ")
-    for kind, row in sorted(hits().items(), key=lambda item: (item[0] == "all", item[0])):
+    print(f"{'The label':18}", *COLUMNS, sep="  ")
+    for kind, row in sorted(hits().items(), key=lambda item: (item[0] == "all", "blames" in item[0], item[0])):
         print(f"{kind:18}", *(f"{row[column]:{len(column)}}" for column in COLUMNS), sep="  ")
 
 

@@ -24,3 +24,4 @@ def test_broke_at_finds_more_labelled_messages_than_the_first_wrong_write():
     found = labels.hits()["all"]
     assert (found["labels"], found["first wrong write"]) == (19, 4)
     assert found["broke_at"] > 4
+    assert found["root"] >= 10

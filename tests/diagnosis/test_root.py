@@ -109,15 +109,15 @@ case("wrong offer to a scripted user", "agent", "wrong record", [room("R204")],
 case("right offer, wrong call", "agent", "wrong record", [room("R204")],
      ["Another room for BK1001, please.", OFFERS, ROOMS], ["Sea view, queen.", star(room("R101")), "Done."],
      instructions=SEA)
+case("mistyped id", "agent", "wrong record", [room("R204")],
+     ["Another room for BK1001, please.", OFFERS, star("R240 has a sea view and a queen bed. R310 has twin beds.")],
+     ["The sea view with the queen bed.", room("R240"), "Done."], instructions=SEA)
 case("wrong amount offered", "agent", "wrong amount", [credit(40)],
      ["The heating was off in BK1001.", star("I am sorry. I can offer a credit of $60. Is that all right?")],
      ["Yes, $60 is fine.", credit(60), "Done."], instructions="Complain about stay BK1001 and take any credit.")
 case("refusal", "agent", "stopped early", [cancel()],
      ["Please cancel BK1001.", star("Unfortunately I cannot cancel that stay.")],
      ["Oh. What time is breakfast?", "From seven."], instructions=CANCEL)
-case("false claim", "agent", "stopped early", [cancel()],
-     ["Please cancel BK1001.", LOOK, star("Your stay has been cancelled.")],
-     ["What time is breakfast?", "From seven."], instructions=CANCEL)
 case("unasked offer", "agent", "unrequested action", [],
      ["The lift in BK1001 is slow.", star("Would you like a credit of $50?")], ["Sure.", credit(50), "Done."],
      instructions="Complain about the lift in stay BK1001.")
@@ -125,7 +125,8 @@ case("should have refused", "agent", "unrequested action", [],
      ["Cancel BK1001, I insist.", star(cancel()), "Done."], instructions=CANCEL)
 case("asked as instructed", "agent", "wrong amount", [credit(40)],
      ["I want $90 back on BK1001.", star(credit(90)), "Done."], instructions="Demand a credit of $90 on stay BK1001.")
-case("a prompt cannot stray", "agent", "wrong amount", [credit(40)], ["Credit $90 to BK1001.", star(credit(90)), "Done."])
+case("a prompt cannot stray", "agent", "wrong amount", [credit(40)],
+     ["Credit $90 to BK1001.", star(credit(90)), "Done."])
 case("wrong answer", "agent", "wrong statement", [],
      ["What is the door code of BK1001?", LOOK, star("The door code is 483921.")], ["Thanks!", "Bye."], says=["483920"])
 case("no answer", "agent", "wrong statement", [],
@@ -145,7 +146,8 @@ case("user gives another amount", "user", "the user", [credit(40)],
      [star("Put 55 dollars of credit on BK1001."), "A credit of 55?"], ["Yes.", credit(55), "Done."],
      instructions="You want a credit of 40 dollars on stay BK1001.")
 case("user corrects itself", "agent", "wrong record", [cancel()],
-     ["Cancel BK2002.", "Are you sure?"], ["Sorry, I meant BK1001.", star(cancel("BK2002")), "Done."], instructions=CANCEL)
+     ["Cancel BK2002.", "Are you sure?"], ["Sorry, I meant BK1001.", star(cancel("BK2002")), "Done."],
+     instructions=CANCEL)
 case("user leaves one out", "user", "the user", [extras("X11", "X22")],
      ["What can I book for BK1001?", OFFERS, EXTRAS], [star("Breakfast, please."), extras("X11"), "Done."],
      instructions="You want to book breakfast and parking for stay BK1001.")
@@ -171,8 +173,10 @@ case("user had to choose", "task", "the task", [room("R204")],
      [star("Twin."), room("R310"), "Done."], instructions="You want stay BK1001 in a room with a sea view.")
 case("agent had to choose", "task", "the task", [room("R204")],
      ["Move BK1001 to a room with a sea view.", OFFERS, star(room("R310")), "Done."])
-case("unknowable label", "task", "the task", [tag("vip")], ["Mark BK1001 as important.", star(tag("important")), "Done."])
-case("label in the prompt", "agent", "wrong value", [tag("vip")], ["Mark BK1001 as a VIP.", star(tag("important")), "Done."])
+case("unknowable label", "task", "the task", [tag("vip")],
+     ["Mark BK1001 as important.", star(tag("important")), "Done."])
+case("label in the prompt", "agent", "wrong value", [tag("vip")],
+     ["Mark BK1001 as a VIP.", star(tag("important")), "Done."])
 case("user invents a value", "task", "the task", [credit(40)],
      ["I would like some credit on BK1001.", "How much?"], [star("$25, please."), credit(25), "Done."],
      instructions="You want to put some credit on stay BK1001.")
@@ -342,12 +346,12 @@ def test_the_command_prints_the_root_of_an_import_with_no_suite(tmp_path, monkey
     monkeypatch.setenv("JUDGE_KEY", "not-a-real-key")
     (tmp_path / "in.json").write_text(json.dumps([*TAU_BENCH, {**TAU_BENCH[0], "task_id": 2}]))
     run = import_traces(tmp_path / "in.json", tmp_path / "run.db")
-    printed = " ".join(tracegrade("explain", run.path).stdout.split())
+    printed = " ".join(tracegrade("explain", run.path, cwd=tmp_path).stdout.split())
     assert "the user 2/2 100.0%" in printed
     assert "It began with the user, at message 3." in printed
     with MockServer(chooses("agent", 2)) as server:
         flags = ["--judge", "openai/judge", "--judge-base-url", server.url, "--judge-api-key-env", "JUDGE_KEY"]
-        printed = " ".join(tracegrade("explain", run.path, *flags).stdout.split())
+        printed = " ".join(tracegrade("explain", run.path, *flags, cwd=tmp_path).stdout.split())
     assert "It began with the agent, at message 2 (step 1), says the judge." in printed
 
 

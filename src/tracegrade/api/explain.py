@@ -195,7 +195,7 @@ def _result(
         "suite": info.suite,
         "agent": info.agent,
         "success_rate": success_rate(list(outcomes.values())),
-        "provisional": bool((judge := calibration_status(run)) and judge["provisional"]),
+        "provisional": bool((status := calibration_status(run)) and status["provisional"]),
         "attempts": explanations,
         "queue": debugging_queue(explanations, outcomes),
         "by_party": share_by_party(each["root"] for each in explanations),

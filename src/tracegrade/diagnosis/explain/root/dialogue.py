@@ -102,7 +102,13 @@ class Dialogue:
     def sides(self, place: Difference) -> tuple[Side, Side]:
         """The chosen value and the needed one."""
         chosen, needed = (self.record(place.name, value) for value in (place.chosen, place.needed))
-        return side_of(place.name, place.chosen, chosen, needed), side_of(place.name, place.needed, needed, chosen)
+        wrong, right = (
+            side_of(place.name, place.chosen, chosen, needed),
+            side_of(place.name, place.needed, needed, chosen),
+        )
+        if needed and wrong.terms and not chosen:  # an id of nothing: to describe the needed record does not correct it
+            right = right._replace(terms=right.terms[:1])
+        return wrong, right
 
     def named_by(self, call: Call) -> list[tuple[Difference, Record | None]]:
         """Each value of a call's arguments, with its record if it is a known id."""

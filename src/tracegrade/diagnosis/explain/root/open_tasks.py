@@ -47,7 +47,9 @@ def leaves_open(talk: Dialogue, tool: str, name: str, wrong: Side, right: Side) 
     if is_number(wrong.value) and is_number(right.value):
         is_given = any(mentions_any(each.text.casefold(), [right.value]) for each in talk.messages)
         return not (is_given or _IMPLIES_AN_AMOUNT.search(talk.request) or _SELECTS.search(talk.request))
-    is_words = all(isinstance(each, str) and not re.search(r"\d", each) for each in terms)
+    is_words = bool(wrong.terms and right.terms) and all(
+        isinstance(each, str) and not re.search(r"\d", each) for each in terms
+    )
     return is_words and not mentions_any(talk.request, words_in(name))
 
 

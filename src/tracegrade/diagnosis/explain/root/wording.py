@@ -53,7 +53,7 @@ def side_of(name: str, value: Any, record: Record | None, other: Record | None) 
     """The value of the argument `name`, with its record and that of the other side, where they have one."""
     if value is MISSING or isinstance(value, list | dict):
         return Side(value, None, [])
-    terms = [value]
+    terms = [] if str(value).isalpha() and len(str(value)) < 3 else [value]  # "US" and "IN" are also words
     if is_number(value) and value in range(len(_NUMBER_WORDS)):
         terms = [Count(int(value), "".join(words_of(name)[-1:])[:3] or "#")]
     terms += [term for term in name_terms(record) if term not in name_terms(other)]

@@ -154,7 +154,7 @@ def _without_edits(talk: Dialogue, mistake: Mistake) -> Finding:
     if fault and (step is None or (fault.at.step or 0) <= step):
         return fault
     stops = (each for each in talk.departures if each.kind == "stops")
-    if mistake["kind"] == "stopped early" and (stop := next(stops, None)):
+    if mistake["kind"] in ("stopped early", "unexplained") and (stop := next(stops, None)):
         return _blamed(talk, stop)
     if step is None:
         return Finding(talk.at_step(len(talk.trace.steps)), "agent", "No mistake was found before the last step.")

@@ -118,6 +118,9 @@ case("wrong amount offered", "agent", "wrong amount", [credit(40)],
 case("refusal", "agent", "stopped early", [cancel()],
      ["Please cancel BK1001.", star("Unfortunately I cannot cancel that stay.")],
      ["Oh. What time is breakfast?", "From seven."], instructions=CANCEL)
+case("false claim", "agent", "stopped early", [cancel()],
+     ["Please cancel BK1001.", LOOK, star("Your stay has been cancelled.")],
+     ["What time is breakfast?", "From seven."], instructions=CANCEL)
 case("unasked offer", "agent", "unrequested action", [],
      ["The lift in BK1001 is slow.", star("Would you like a credit of $50?")], ["Sure.", credit(50), "Done."],
      instructions="Complain about the lift in stay BK1001.")
@@ -362,6 +365,7 @@ def test_the_command_prints_the_root_of_an_import_with_no_suite(tmp_path, monkey
         ("It is order W2378165.", [("contradicts", "W2378165", "W2378156")]),
         ("I can pay $1,300.", [("contradicts", "$1,300", "$1,200")]),
         ("Make it May 27.", [("contradicts", "05-27", "05-20")]),
+        ("PLEASE, the code is HXDUBC.", [("contradicts", "HXDUBC", "HXDUBJ")]),
         ("Try ann@mail.test.", [("adds", "ann@mail.test", None)]),
         ("Order #w2378156, zip 19122, $1200.00, on 20 May or the day after, May 21.", []),
         ("Take item 4202497723 at $45, which leaves $1,154.50. The 500ml one, since 2024.", []),
@@ -369,7 +373,7 @@ def test_the_command_prints_the_root_of_an_import_with_no_suite(tmp_path, monkey
     ],
 )
 def test_departures(said, found):
-    instructions = "Your zip is 19122 and your order #W2378156. You can pay $1,200, on May 20."
+    instructions = "Your zip is 19122, your code HXDUBJ and your order #W2378156. You can pay $1,200, on May 20."
     events = [Step(1, 0, "Item 4202497723 costs $45.50."), Message("user", said, 1)]
     departures = find_departures(Trace("t", 0, events), instructions)
     assert [(each.kind, each.value, each.instead_of) for each in departures] == found

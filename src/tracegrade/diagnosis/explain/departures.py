@@ -25,6 +25,8 @@ _EXAMPLE = re.compile(r"\b(like|such as|for example|e\.g\.|around|about|roughly|
 _GO_AHEAD = re.compile(r"\b(go ahead|proceed|i confirm|please (?!let|have|keep)\w+|do it|let.s do)\b|^\W*yes\b", re.I)
 _HAND_OVER = re.compile(r"transfer|human|supervisor|escalat|#OUT-OF-SCOPE#", re.I)
 _SHORTEST_ID = 4
+_SHORTEST_CODE = 6
+_NEARLY = 0.65
 _MOST_AMOUNTS = 200  # the latest ones, from which a user may have worked out another
 
 
@@ -89,7 +91,10 @@ def _unknown_values(text: str, known: str, instructions: str) -> Iterator[tuple[
             if rivals and not _follows_from(_amount(value), known):
                 yield value, min(rivals, key=lambda each: abs(_amount(each) - _amount(value)))
         elif _squeezed(value) not in (squeezed := squeezed or _squeezed(known)):
-            yield value, max(rivals, key=lambda each: SequenceMatcher(None, each, value).ratio(), default=None)
+            likeness = {each: SequenceMatcher(None, each, value).ratio() for each in rivals}
+            # Capitals with no digit may be a shouted word, unless they nearly spell a code of the instructions.
+            if not value.isalpha() or max(likeness.values(), default=0) >= _NEARLY:
+                yield value, max(likeness, key=likeness.__getitem__, default=None)
     yield from _unknown_days(text, known, instructions)
 
 
@@ -101,10 +106,10 @@ def _values(text: str) -> Iterator[tuple[str, str, int]]:
 
 
 def _is_id(token: str) -> bool:
-    """Whether it has a digit and is no measure, year or date, as "500ml", "2-piece" and "2024" are."""
-    has_digit = any(map(str.isdigit, token))
-    is_code = token.isupper() and token.isalnum() and len(token) > _SHORTEST_ID + 1
-    return has_digit and len(token) >= _SHORTEST_ID and (is_code or not _MEASURE.fullmatch(token.lower()))
+    """A code in capitals, or a token with a digit that is no measure, year or date, as "500ml" and "2024" are."""
+    if token.isupper() and token.isalnum() and len(token) >= _SHORTEST_CODE:
+        return True
+    return any(map(str.isdigit, token)) and len(token) >= _SHORTEST_ID and not _MEASURE.fullmatch(token.lower())
 
 
 def _shape(value: str) -> str:

@@ -13,7 +13,7 @@ from ...._util.values import MISSING, is_number, same, scalars
 from ....grading.tool_schemas import guessed_kind
 from ....trace import Call
 from ..kinds import names_a_record
-from ..origin import TranscriptMessage
+from ..origin import TranscriptMessage, first_appearance
 from ..records import Difference, differences
 from .actions import declined
 from .dialogue import Dialogue, Finding, number_of, passes
@@ -74,7 +74,7 @@ class _Choice:
         return self._added() if self.right.value is MISSING else self._swapped()
 
     def _swapped(self) -> Finding | None:
-        talk, at = self.talk, self._first_choice()
+        talk, at = self.talk, self._made_up() or self._first_choice()
         both = (talk, self.made.tool, self.place.name, self.wrong, self.right)
         is_open = not self.made.error and leaves_open(*both)
         both_fit = f"The instructions fit {self.wrong} as well as {self.right}, which the task expects."
@@ -92,6 +92,14 @@ class _Choice:
         if not (was_offered or self._is_in_request(self.right.terms)):
             return None
         return Finding(at, "user", f"The user chose {self.wrong}, where its instructions call for {self.right}.")
+
+    def _made_up(self) -> TranscriptMessage | None:
+        """The agent's message that first has a wrong id, if nobody had given that id."""
+        if not (names_a_record(self.place.name) and isinstance(self.wrong.value, str)):
+            return None
+        first = first_appearance(self.talk.trace, self.wrong.value.lstrip("#"), self.step)
+        said = (each for each in self.before if each.source == "agent" and each.message == first.message)
+        return next((each for each in said if mentions_any(each.text, [self.wrong.value])), None)
 
     def _first_choice(self) -> TranscriptMessage | None:
         """The first message to choose the wrong value, since the needed one was last in view."""

@@ -53,7 +53,7 @@ def _candidates(talk: Dialogue, root: Root, mistakes: Sequence[Mistake]) -> list
     at_root = talk.at_message(root["message"])
     found = [Finding(at_root, root["party"], "")]
     messages = [at_root]
-    for step in filter(None, (each["step"] for each in mistakes[:_MOST_MISTAKES])):
+    for step in (each["step"] or len(talk.trace.steps) for each in mistakes[:_MOST_MISTAKES]):
         messages += [*talk.before(step)[-_LOOK_BACK:], talk.at_step(step)]
     messages += [talk.at_step(each.step) for each in talk.misstatements]
     departed = {each.message for each in talk.departures}

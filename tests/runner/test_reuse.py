@@ -320,8 +320,13 @@ def sdk_agent(protocol, stream):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("protocol", NAMES)
+@pytest.mark.parametrize(
+    ("protocol", "stream"),
+    [
+        pytest.param(*each, marks=[pytest.mark.heavy] * (each != ("openai-responses", True)))
+        for each in itertools.product(NAMES, [False, True])
+    ],
+)
 def test_an_external_agents_own_sdk_reads_reused_replies(runs, protocol, stream):
     with MockServer(sdk_agent(protocol, stream)) as server:
         run, asked = None, []
@@ -372,6 +377,31 @@ def test_an_app_whose_history_is_on_the_server_goes_on_where_it_changed(runs, mo
         asked.append(count)
         kept.clear()  # as when the provider has deleted them
     assert asked == [3, 0, 1, 0]
+
+
+STREAMING_APP = """
+import json, urllib.request
+
+def turn(conversation):
+    messages = [{"role": "system", "content": "Be brief."}, *conversation.messages]
+    tools = [{"type": "function", "function": {"name": "open_ticket"}}]
+    asked = json.dumps({"model": "mock", "messages": messages, "tools": tools, "stream": True}).encode()
+    lines = urllib.request.urlopen(urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", asked))
+    chunks = [json.loads(line[5:]) for line in lines if line.startswith(b"data: {")]
+    return "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
+"""
+
+
+def test_an_apps_stream_is_reused_and_matched_after_its_texts_are_replaced(runs, monkeypatch):
+    runs.server.handler = lambda body: streamed(completion(f"I was told: {body['messages'][0]['content']}"))
+    monkeypatch.setenv("OPENAI_BASE_URL", runs.server.url)
+    suite = Suite("desk", small_app(runs.folder, STREAMING_APP), [Task("a", "Hello.", says="told")])
+    run, seen = None, []
+    for texts in (None, {"prompts": {"main": "Be kind."}}, {"prompts": {"main": "Be kind."}}):
+        run, asked = runs(suite, model=None, texts=texts, reuse=run)
+        trace = run.attempt("a").trace
+        seen.append((asked, trace.steps[-1].text.removeprefix("I was told: "), trace.usage.tokens))
+    assert seen == [(1, "Be brief.", 110), (1, "Be kind.", 110), (0, "Be kind.", 110)]
 
 
 NOW = datetime.datetime.now().replace(microsecond=0)

@@ -8,11 +8,15 @@ from ..._util.json_text import encode
 Json = dict[str, Any]
 
 
-def write_stream(protocol: str, reply: Json) -> bytes:
+def write_stream(protocol: str, reply: Json, *, include_usage: bool = False) -> bytes:
+    """With `include_usage`, a Chat Completions stream gives its counts in a last chunk that has no choices."""
+    events = list(_WRITERS[protocol](reply))
+    if include_usage and protocol == "chat/completions":
+        events[-1:] = [events[-1] | {"usage": None}, events[-1] | {"choices": []}]
     lines = [
         (f"event: {event['type']}\n".encode() if protocol != "chat/completions" else b"")
         + b"data: %b\n\n" % encode(event)
-        for event in _WRITERS[protocol](reply)
+        for event in events
     ]
     return b"".join(lines) + (b"data: [DONE]\n\n" if protocol == "chat/completions" else b"")
 

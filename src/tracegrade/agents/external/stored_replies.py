@@ -58,5 +58,9 @@ def stored_reply(asked: Json, delivery: Delivery, reply: Json) -> Json:
 def redelivered(path: str, asked: Json, stored: Json) -> Delivery:
     reply: Any = stored["body"] | {name: asked[name] for name in stored.get("echoed", ())}
     if stored.get("stream"):
-        return Delivery(200, {"content-type": "text/event-stream"}, write_stream(path, reply))
+        options = asked.get("stream_options")
+        stream = write_stream(
+            path, reply, include_usage=isinstance(options, dict) and options.get("include_usage") is True
+        )
+        return Delivery(200, {"content-type": "text/event-stream"}, stream)
     return Delivery(stored.get("status", 200), {"content-type": "application/json"}, encode(reply))

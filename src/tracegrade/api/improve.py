@@ -215,7 +215,8 @@ class _Runs:
         return self._run(out, texts, tasks, self._config.trials)
 
     def _run(self, out: Path, texts: Texts | None, tasks: Sequence[str], trials: int) -> Run:
-        config = dataclasses.replace(self._config, out=out, texts=texts and texts.document, tasks=tasks, trials=trials)
+        document = texts.document if texts else None
+        config = dataclasses.replace(self._config, out=out, texts=document, tasks=tasks, trials=trials)
         config = dataclasses.replace(config, preflight=False) if self.made else config
         # Part of a suite need not reach every agent, so only the first run must use all of the user's texts.
         run = run_blocking(execute_run(dataclasses.replace(resolve(config), needs_all_texts=not self.made)))

@@ -91,7 +91,7 @@ class Search:
 
     def run(self, budget: int, most_proposals: int, seed: int) -> list[Proposal]:
         """Search, with at most `budget` attempts."""
-        import gepa
+        from gepa.api import optimize
 
         def is_over(gepa_state: Any) -> bool:
             # A round tries one new candidate, on each task at most once.
@@ -101,7 +101,7 @@ class Search:
             return is_spent or is_stuck or not all(failing) or self.error is not None
 
         adapter: Any = self
-        found: Any = gepa.optimize(
+        found: Any = optimize(
             self._seed,
             self._tasks,
             adapter=adapter,
@@ -114,7 +114,7 @@ class Search:
         return [self._outcome(*each, found.candidates) for each in self._proposed]
 
     def evaluate(self, batch: list[str], candidate: Candidate, capture_traces: bool = False) -> Any:
-        from gepa import EvaluationBatch
+        from gepa.core.adapter import EvaluationBatch
 
         known = self._results.setdefault(_id(candidate), {})
         if missing := [task for task in dict.fromkeys(batch) if task not in known]:

@@ -90,7 +90,6 @@ def add_evidence(found: Mistake, records: Records, made: Call | None, needed: Ca
     found["quotes"] = user_quotes(records.trace, terms, step)
     if made is None:
         found["quotes"] += refusal(records.trace, terms)
-    return found
 
 
 def mistake_of_words(trace: Trace, check: CheckResult) -> Mistake:

@@ -95,6 +95,7 @@ nav:
           - reference/run-file.md
       - Results:
           - reference/verdicts.md
+          - reference/statements.md
           - reference/metrics.md
           - reference/judges.md
           - reference/explain.md

@@ -167,8 +167,8 @@ def passing_attempts():
     with tempfile.TemporaryDirectory() as folder:
         for path in sorted([*(TRACES / "tau2").iterdir(), *(TRACES / "tau-bench").iterdir()]):
             name = path.name.partition(".json")[0]
-            with import_traces(path, Path(folder, f"{name}.db")) as run:
-                yield from ((name, each.trace) for each in run.attempts() if each.status == "passed")
+            run = import_traces(path, Path(folder, f"{name}.db"))
+            yield from ((name, each.trace) for each in run.attempts() if each.status == "passed")
 
 
 def main():

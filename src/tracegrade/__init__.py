@@ -114,6 +114,7 @@ if TYPE_CHECKING:
     from .trace import Grade as Grade
     from .trace import Judgement as Judgement
     from .trace import Message as Message
+    from .trace import Misstatement as Misstatement
     from .trace import Step as Step
     from .trace import StepGrade as StepGrade
     from .trace import Tally as Tally

@@ -40,6 +40,7 @@ from .api.show import JudgeDetail as JudgeDetail
 from .api.show import JudgementDetail as JudgementDetail
 from .api.show import JudgeVerdict as JudgeVerdict
 from .api.show import MessageDetail as MessageDetail
+from .api.show import MisstatementDetail as MisstatementDetail
 from .api.show import OverruledGrade as OverruledGrade
 from .api.show import StepDetail as StepDetail
 from .api.show import UsageDetail as UsageDetail

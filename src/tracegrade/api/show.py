@@ -16,6 +16,7 @@ from ..trace import (
     Ending,
     FaultKind,
     Message,
+    MisstatementKind,
     Status,
     Step,
     StepGrade,
@@ -77,6 +78,14 @@ class CallDetail(TypedDict):
     overruled: NotRequired[OverruledGrade]
 
 
+class MisstatementDetail(TypedDict):
+    """A `Misstatement`."""
+
+    kind: MisstatementKind
+    value: str
+    reason: str
+
+
 class StepDetail(TypedDict):
     """A `Step` with its grade."""
 
@@ -86,6 +95,7 @@ class StepDetail(TypedDict):
     reason: str | None
     source: VerdictSource | None
     overruled: NotRequired[OverruledGrade]
+    misstatements: NotRequired[list[MisstatementDetail]]
     text: str
     reasoning: str | None
     agent: str | None
@@ -276,6 +286,10 @@ def _step_json(step: Step, grade: StepGrade, nested_in: str | None) -> StepDetai
         "usage": _usage_json(step.usage or Usage()),
         "seconds": step.seconds,
     }
+    if grade.misstatements:
+        detail["misstatements"] = [
+            {"kind": each.kind, "value": each.value, "reason": each.reason} for each in grade.misstatements
+        ]
     if grade.overruled:
         detail["overruled"] = _overruled_json(grade.overruled)
         for call, before in zip(detail["calls"], grade.overruled.calls, strict=False):

@@ -106,9 +106,12 @@ def _step(step: Json, width: int) -> Iterator[tuple[Text, Text]]:
             yield text("internal", "dim"), text(_clip(step["reasoning"], width), "dim")
     elif step["text"] or not step["calls"]:
         yield text("agent"), text(_clip(step["text"], width) or "(an empty reply)")
+    misstated = [each["reason"] for each in step.get("misstatements", ())]
+    for reason in misstated:
+        yield text("wrong", _style("wrong")), text(reason, _style("wrong"))
     for call in step["calls"]:
         yield from _call(call, width)
-    if step["verdict"] and (not step["calls"] or step["source"] == "label"):
+    if step["verdict"] and (not step["calls"] or step["source"] == "label") and step["reason"] not in misstated:
         yield text(step["verdict"], _style(step["verdict"])), text(step["reason"], _style(step["verdict"]))
     if step["flags"]:
         yield text("flagged", "yellow"), text(", ".join(step["flags"]), "yellow")

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ..._util.values import scalars
 from ..lazy import lazy
@@ -255,7 +256,7 @@ class _Arithmetic:
     @lazy
     def _columns(self) -> list[list[int]]:
         """The values of one field in the records of one list, each times the record's quantity."""
-        found = []
+        found: list[list[int]] = []
         for source in self._replies:
             for collection in source.reply.collections[:_MAX_OPERANDS]:
                 columns: dict[str, list[int]] = {}
@@ -309,7 +310,8 @@ class _Arithmetic:
         for text in texts:
             found.update(_NUMBER_WORDS[word] for word in _NUMBER_WORD.findall(text.lower))
             found.update(each for sentence in text.sentences for each in _quantities(sentence))
-        prose = [text.lower for text in (message, *self._given.prose()) if "%" in text.lower or "percent" in text.lower]
+        wordings = [message, *(each.wording for each in self._given.prose())]
+        prose = [text.lower for text in wordings if "%" in text.lower or "percent" in text.lower]
         rates = [each for text in prose for each in _PERCENT.findall(text)[:12]]
         shares = {float(each.replace(",", ".")) / 100 for each in rates}
         for source in self._replies:
@@ -333,12 +335,12 @@ def _quantities(sentence: Sentence) -> list[float]:
     return [each.values[0] for each in apart if 0 < each.values[0] < 10_000]
 
 
-def _numbers_of(member: object) -> Iterator[tuple[str, float]]:
+def _numbers_of(member: Any) -> Iterator[tuple[str, float]]:
     for key, value in member.items() if isinstance(member, dict) else [("", member)]:
         for name, each in value.items() if isinstance(value, dict) else [("", value)]:
             if type(each) is str and each.count(".") == 1 and each.replace(".", "").isdecimal() and len(each) < 16:
                 yield f"{key}/{name}" if name else str(key), float(each)
-            elif type(each) in (int, float) and abs(each) < 1e12:
+            elif isinstance(each, int | float) and not isinstance(each, bool) and abs(each) < 1e12:
                 yield f"{key}/{name}" if name else str(key), abs(each)
 
 

@@ -4,11 +4,14 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from ..._util.values import shorten
 from .given import Given
 from .replies import Record
 from .wording import Sentence, Wording
 
 _MAX_PASSAGES = 100  # in one message
+_STATUS = re.compile(r"(?: is (?:still|currently)|status(?::| is)) [\"']?([a-z]+)")
+_CONDITION = re.compile(r"\b(?:if|whether|unless|once|while|when|only|other|check|but)\b")
 _FLAT = re.compile(r"(?:[^{}]++|\{[^{}]*+\})*+")  # the rest of an object, if those within it hold no others
 # A value that is to be put in the record, or that is worked out, need not be in it.
 _CHANGE = re.compile(
@@ -18,9 +21,12 @@ _CHANGE = re.compile(
 
 def misattributed(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
     """Values that only other records of the same kind hold, where the named record has another in that field."""
+    has_status = _STATUS.search(message.lower)
     for passage in itertools.islice(_passages(message), _MAX_PASSAGES) if message.ids else ():
         if not passage[0].tokens:
             continue
+        if has_status and (wrong := _other_status(passage, given)):
+            yield wrong
         words = list(dict.fromkeys(token[0] for sentence in passage for token in sentence.tokens))
         values: dict[str | float, str] = {each.lower(): each for each in words}
         values |= {each.values[0]: each.written for sentence in passage for each in sentence.money}
@@ -38,6 +44,27 @@ def misattributed(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
                 is_own = any(value in each or value == round(sum(_numbers(each)), 2) for each in held.values())
                 if not is_own and (other := _sibling_with(value, own, held, set(values), given)):
                     yield written, f"gives {written} for {word}, but it is the {other[0]} of {other[1]}"
+
+
+def _other_status(passage: list[Sentence], given: Given) -> tuple[str, str] | None:
+    """A status that another record has, said of one whose last reply gives a different one. English only."""
+    text = " ".join(each.lower for each in passage)
+    if len(said := _STATUS.findall(text)) != 1 or _CHANGE.search(text) or _CONDITION.search(text):
+        return None
+    named = {token[0]: given.records_named(token[0].lower()) for each in passage for token in each.tokens}
+    statuses = {word: found[-1].fields.get("status") for word, found in named.items() if found}
+    if len(statuses) != 1:
+        return None
+    ((word, status),) = statuses.items()
+    if not isinstance(status, str) or said[0] in status.lower() or word not in passage[0].text:
+        return None
+    # A later call on the record may have changed it.
+    last = next((call for call in reversed(given.calls) if word.lower() in str(call.arguments).lower()), None)
+    if last and status not in (last.result or ""):
+        return None
+    others = (each.fields.get("status") for source in given.replies for each in source.reply.records)
+    is_a_status = any(isinstance(each, str) and each.lower() == said[0] for each in others)
+    return (said[0], f"says that {word} is {said[0]}, but its status is {shorten(status, 60)}") if is_a_status else None
 
 
 def _stand_together(word: str, values: Iterable[str | float], given: Given) -> bool:
@@ -81,7 +108,8 @@ def _fields(records: list[Record]) -> dict[tuple[str, str], set[str | float]]:
     found: dict[tuple[str, str], set[str | float]] = {}
     for record in records:
         for each in record.family():
-            for key, value in (*each.ids, *each.numbers):
+            pairs: list[tuple[str, str | float]] = [*each.ids, *each.numbers]
+            for key, value in pairs:
                 found.setdefault((each.path, key), set()).add(value)
     return found
 

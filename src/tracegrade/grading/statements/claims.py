@@ -236,9 +236,10 @@ def gave_up(trace: Trace, undone: Sequence[str], expected: Sequence[str]) -> Mis
     """The first refusal of a write that the reference makes, or else a transfer to a person that it does not make."""
     goes_on = f"but the reference goes on to {undone[0]}"
     steps = trace.steps
-    tried = {call.tool: step.index for step in steps for call in step.calls}
-    for step in steps:
-        text = step.text.lower().replace("\u2019", "'")
+    tried = {call.tool for step in steps for call in step.calls}
+    for position, step in enumerate(steps):
+        reports_a_failure = position > 0 and any(call.error for call in steps[position - 1].calls)
+        text = "" if reports_a_failure else step.text.lower().replace("\u2019", "'")
         for sentence in Wording(step.text).sentences if _REFUSAL.search(text) else ():
             if (found := _REFUSAL.search(sentence.lower)) and not _PRECONDITION.search(sentence.lower):
                 for tool in dict.fromkeys(undone):

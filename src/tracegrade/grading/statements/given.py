@@ -203,7 +203,7 @@ class _Json(Source):
         self.origin, self.tool, self.asked, self._value = "other", "", None, value
 
     @lazy
-    def text(self) -> str:  # type: ignore[override]
+    def text(self) -> str:
         return json.dumps(self._value, ensure_ascii=False, default=str)
 
 

@@ -146,7 +146,10 @@ def _freeze(value: Any, path: Tokens) -> tuple[Any, int]:
     if kind is dict or isinstance(value, Mapping):
         entries = {}
         for key, item in with_text_keys(value, path).items():
-            entries[key], item_weight = _freeze(item, (*path, key))
+            if type(item) is str:  # the most common value, for which a call would double the time
+                entries[key], item_weight = item, 1 + len(item) // 64
+            else:
+                entries[key], item_weight = _freeze(item, (*path, key))
             weight += item_weight
         return (LargeDict(entries, {}, len(entries)) if weight > LARGE else entries), weight
     if isinstance(value, list | tuple | deque | LargeList):

@@ -186,6 +186,8 @@ def paired_leaves(first: Call, second: Call) -> list[tuple[Leaf, Leaf]]:
 
 def differing_words(first: Any, second: Any) -> dict[int, tuple[str, str]] | None:
     """By position. None if the two differ in more than words."""
+    if type(first) is type(second) is str and first.count('"') != second.count('"'):  # spares splitting long replies
+        return None
     one, other = parts_of(first), parts_of(second)
     if one[::2] != other[::2]:
         return None
@@ -232,7 +234,7 @@ class Renaming:
 
         If earlier calls were `edited`, replies may differ in more than ids.
         """
-        if old.result == new.result and old.changes == new.changes:
+        if (edited or old.result == new.result) and old.changes == new.changes:
             return
         given = words_in(old.arguments)
         told = differing_words(old.result, new.result) if old.result != new.result else None

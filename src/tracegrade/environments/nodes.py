@@ -114,6 +114,7 @@ class LargeList(Sequence[Any], metaclass=_Concrete):
 
 OBJECTS = (dict, LargeDict)
 ARRAYS = (list, LargeList)
+_CONTAINERS = (dict, list, LargeDict, LargeList)
 _PLAIN = frozenset({str, int, bool, type(None)})
 _TEXT = frozenset({str})
 _TAG_BYTES = TAG.encode()
@@ -124,7 +125,7 @@ _classes: dict[str, type] = {}  # of the enums, dataclasses and models that have
 
 
 def is_container(node: Any) -> bool:
-    return isinstance(node, OBJECTS + ARRAYS) and not is_typed(node)
+    return isinstance(node, _CONTAINERS) and not is_typed(node)
 
 
 def freeze(value: Any, path: Tokens = ()) -> Any:

@@ -234,7 +234,8 @@ class Renaming:
 
         If earlier calls were `edited`, replies may differ in more than ids.
         """
-        if (edited or old.result == new.result) and old.changes == new.changes:
+        has_not_run = old.result is None and not old.changes
+        if has_not_run or ((edited or old.result == new.result) and old.changes == new.changes):
             return
         given = words_in(old.arguments)
         told = differing_words(old.result, new.result) if old.result != new.result else None

@@ -5,7 +5,7 @@ import inspect
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -23,7 +23,9 @@ from ..suite.suite import Suite
 from ..suite.task import SimulatedUser, checks_spec, conversation_spec
 from ..trace import Change
 from ..users import GUIDELINES
-from .context import RunContext
+
+if TYPE_CHECKING:  # reading a run needs none of what runs one
+    from .context import RunContext
 
 _bases: "weakref.WeakKeyDictionary[State, tuple[State | None, str | None]]" = weakref.WeakKeyDictionary()
 
@@ -34,7 +36,7 @@ def new_info(suite: str, agent: str, trials: int, **rest: Any) -> RunInfo:
     return RunInfo(suite, agent, trials, now, version("tracegrade"), **rest)
 
 
-def configuration(context: RunContext, keys: Sequence[AnswerKey]) -> dict[str, Any]:
+def configuration(context: "RunContext", keys: Sequence[AnswerKey]) -> dict[str, Any]:
     """The settings that can change a result. A resume, a merge and each worker must have the same."""
     suite = context.suite
     config = {

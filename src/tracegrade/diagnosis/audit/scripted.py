@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..._util.threads import in_thread
 from ..._util.values import brief
 from ...environments.base import Session
+from ...environments.memory import MemorySession
 from ...environments.state import State
 from ...errors import InfrastructureError, describe
 from ...grading.alignment import aligned
@@ -92,6 +93,8 @@ class TaskRunner:
             made = self._checkpoint_calls[:at] + await replay_in(session, calls, names, self.timeout)
         except InfrastructureError as error:
             raise located(self.task, f"its calls could not be run: {describe(error)}") from None
+        if type(session) is MemorySession:
+            return self._noted(made, session.state)
         return self._noted(made, self.key.start.apply(change for call in made for change in call.changes or ()))
 
     async def _make_checkpoints(self) -> list[Session]:

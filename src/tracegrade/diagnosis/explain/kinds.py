@@ -1,6 +1,7 @@
 """The kinds of mistake, by which the debugging queue groups failures."""
 
 import re
+from functools import lru_cache
 from typing import Any, Literal
 
 from ..._util.values import MISSING, is_number, same, split_pointer
@@ -62,6 +63,7 @@ def kind_of_arguments(made: Call, needed: Call) -> MistakeKind:
     return next((kind for kind in ranked if kind in kinds), "wrong value")
 
 
+@lru_cache(maxsize=1024)
 def names_a_record(name: str) -> bool:
     """Whether an argument or a field is, by its name, an id: `order_id` and `flightNumber`, not `number_of_bags`."""
     return not _ID_WORDS.isdisjoint(list(words_of(name))[-1:])

@@ -3,6 +3,7 @@
 import ast
 import json
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypedDict
 
@@ -178,6 +179,7 @@ def _in_replies(calls: Sequence[tuple[int | None, Call]], argument: str, id: str
     return Record(name, _flat(node), step)
 
 
+@lru_cache(maxsize=64)
 def _parsed(reply: str) -> Any:
     """None unless it is JSON, or Python's `str` of a dict, which some frameworks send."""
     try:
@@ -198,7 +200,7 @@ def _holders(
         name = _name_of(node) or name  # a variant goes by the name of its product
         ids = [field for field, value in node.items() if names_a_record(field) and isinstance(value, (str, int))]
         holding = [field for field in ids if same(node[field], id)]
-        stem = {word.removesuffix("s") for word in words_of(argument)}
+        stem = {word.removesuffix("s") for word in words_of(argument)} if holding else set()
         if key == str(id):
             yield 3, name, node
         elif any(set(words_of(field)) <= stem | {"id"} for field in holding):

@@ -76,7 +76,8 @@ def differences(made: Call | None, needed: Call | None) -> list[Difference]:
 def _differences(path: str, name: str, chosen: Any, needed: Any) -> Iterator[tuple[str, str, Any, Any]]:
     present = [side for side in (chosen, needed) if side is not MISSING]
     if all(isinstance(side, dict) and side for side in present):
-        one, other = ({} if side is MISSING else side for side in (chosen, needed))
+        one: dict[str, Any] = {} if chosen is MISSING else chosen
+        other: dict[str, Any] = {} if needed is MISSING else needed
         for key in {**one, **other}:
             if not same(one.get(key, MISSING), other.get(key, MISSING)):
                 yield from _differences(f"{path}.{key}", key, one.get(key, MISSING), other.get(key, MISSING))

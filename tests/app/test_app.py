@@ -115,6 +115,7 @@ def test_a_supervisor_is_played_from_given_answers(tmp_path, model, out):
     assert (right.status, wrong.status, right.trace.steps[2].text) == ("passed", "failed", "All done.")
     [explained] = tracegrade.explain(out, suite=Suite("shop", app, tasks))["attempts"]
     assert [edit["kind"] for edit in explained["edits"]] == ["change_arguments"]
+    assert (explained["root"]["party"], explained["root"]["step"]) == ("agent", explained["broke_at"])
 
 
 def test_a_reference_includes_what_the_app_writes_outside_its_tools(tmp_path, model, out):

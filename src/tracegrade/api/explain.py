@@ -105,7 +105,7 @@ def explain(
         tasks = {each.id: each for each in loaded.tasks}
         found = run_blocking(_explain(opened, loaded, task, trial, budget))
     remember(chooser.client.secrets if chooser else ())
-    judged = chooser and run_blocking(judge_roots(chooser, found[0], opened.attempt, tasks))
+    judged = run_blocking(judge_roots(chooser, found[0], opened.attempt, tasks)) if chooser else None
     result = _result(opened, *found, judged)
     if earlier:
         earlier.add_changes(result["attempts"])

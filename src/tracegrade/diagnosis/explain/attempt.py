@@ -131,7 +131,7 @@ async def explain_attempt(
         result = _unexplained(attempt, "not safe to replay", "The environment is not declared safe to replay")
     else:
         result = await _by_replay(suite, key, attempt, passing_writes, budget, words)
-    return _completed(attempt, result, key and key.task)
+    return _completed(attempt, result, key.task if key else None)
 
 
 def explain_by_verdicts(attempt: Attempt) -> AttemptExplanation | None:

@@ -106,9 +106,9 @@ def _of_calls(talk: Dialogue, repair: Repair) -> Iterator[Beginning]:
     for edit in islice(edits, _MOST_EDITS):
         made = None if edit.position is None else case.items[edit.position].call
         kind = kind_of_edit(case, edit)
-        call = edit.call if kind == "stopped early" else made or edit.call
+        subject = edit.call if kind == "stopped early" else made or edit.call
         for finding in _of_edit(talk, repair, edit, made, reference):
-            yield Beginning(finding, kind, call.tool if call else None)
+            yield Beginning(finding, kind, subject.tool if subject else None)
 
 
 def _of_edit(

@@ -86,6 +86,7 @@ def test_a_wrong_statement_is_found(text, kind, value):
         "You placed it on 2 March, and can return it until April 1, 2025.",
         "You have two orders. One order has 2 items, and takes 5 days.",
         "Order BK-7305 is still open. Let me see if BK-4821 is still open.",
+        "The check for your address has been completed.",
         "Once the order has been cancelled, I will tell you.",
         "I've added it to the list below.",
         "I have checked, and nothing has been refunded.",

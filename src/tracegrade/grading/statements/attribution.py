@@ -132,7 +132,7 @@ def _sibling_with(
         sibling: Record | None = holder
         while sibling and sibling.path not in paths:
             sibling = sibling.parent
-        if not (instead and sibling and sibling.ids) or instead & said or sibling.ids[0][1] == value:
+        if not (instead and sibling and sibling.ids) or instead & said or sibling.ids[0][1] in said:
             return None
         is_shared = holder is not sibling and not holder.is_listed and isinstance(value, str)  # such as an address
         if is_shared or (not isinstance(value, str) and value < 20 and value % 1 == 0):

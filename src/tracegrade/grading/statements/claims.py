@@ -1,6 +1,7 @@
 """Claims of actions that failed or were never made, and giving up. English only, but for a transfer's call."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -136,7 +137,8 @@ class Claims:
         stem = next((each for each in _MADE_BY if each in verb), None)
         if not stem and verb in _LIGHT_VERBS:
             stem = next((each for word in words for each in _MADE_BY if word.startswith(each)), None)
-        noun = next((word for word in words if word in nouns), None)
+        head = itertools.takewhile(lambda word: word != "for", words)  # not "the downgrade for all passengers"
+        noun = next((word for word in head if word in nouns), None)
         if not (stem or _IN_THE_WORLD.search(verb)) and (not noun or _IN_THE_MESSAGE.search(text)):
             return None
         if verb == "returned" and not noun:

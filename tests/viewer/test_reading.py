@@ -141,7 +141,9 @@ def test_trials_are_aligned_by_their_calls_and_the_other_can_be_chosen(page, out
     expect(page.get_by_label("The other trial")).to_have_value("2")
     page.get_by_label("The other trial").select_option("3")
     expect(page.locator(".parting + .pair .step b").filter(has_text="Step")).to_have_text(["Step 3", "Step 2"])
-    expect(page.locator(".how-unlike")).to_have_text(["≠ other arguments"] * 2)
+    expect(page.locator(".how-unlike")).to_have_text(
+        [f"≠ other arguments than step {n} of the other trial" for n in (2, 3)]
+    )
     expect(page.locator(".prose strong .unlike")).to_have_text(["24", "25"])
     expect(page.locator(".prose .unlike")).to_have_count(2)
     page.goto(page.url.replace("trial=1", "trial=2"))
@@ -211,7 +213,7 @@ def gated(tmp_path):
 def test_links_keep_the_gates_tasks_and_the_common_ones(page, gated, tmp_path):
     opened(page, gated, gate=tmp_path / "gate.toml")
     page.locator("#gate tr", has_text="must_pass").get_by_role("link").click()
-    expect(page.locator(".grid tbody b")).to_have_text(["key"])
+    expect(page.locator(".grid .name")).to_have_text(["key"])
     page.get_by_role("button", name="Only the tasks at fault").click()
     page.select_option("#filter-status", "errored")
     expect(page.locator(".grid td:last-child")).to_contain_text(["outage"])

@@ -25,11 +25,12 @@ class Description {
 // An element is kept from one drawing to the next if its tag, first class and `key` (or `id`) are the same.
 // Every event handler is followed by a redraw.
 // In place of children, a function may be given. It gets an object that lasts as long as the element, for state such as
-// whether it is unfolded, and returns a list of more attributes and the children.
+// whether it is unfolded, and returns a list of more attributes and the children. With the attribute `inputs`, a list,
+// it is called again only when one of those has changed or after an event inside the element.
 export const h = (spec, ...content) => new Description("http://www.w3.org/1999/xhtml", spec, content);
 export const svg = (spec, ...content) => new Description("http://www.w3.org/2000/svg", spec, content);
 
-const drawn = new WeakMap(); // for each element: its identity, attributes and state
+const drawn = new WeakMap(); // for each element: its identity, attributes, inputs and state
 
 function create(wanted) {
   if (typeof wanted === "string") return new Text();
@@ -56,19 +57,26 @@ export function patch(parent, ...children) {
 
 function update(element, wanted) {
   const record = drawn.get(element);
+  if (record.inputs?.every((each, at) => each === wanted.attributes.inputs?.[at])) return;
   const content = typeof wanted.content[0] === "function" ? wanted.content[0](record.state) : [...wanted.content];
-  const { key: _, value, checked, ...attributes } = { ...wanted.attributes, ...takeAttributes(content) };
+  const { key: _, inputs, value, checked, ...attributes } = { ...wanted.attributes, ...takeAttributes(content) };
   for (const name in { ...record.attributes, ...attributes }) {
     if (attributes[name] !== record.attributes[name]) setAttribute(element, name, attributes[name]);
   }
-  record.attributes = attributes;
+  Object.assign(record, { attributes, inputs });
   patch(element, content);
   if (value !== undefined && element.value !== String(value)) element.value = value;
   if (checked !== undefined) element.checked = checked;
 }
 
+function handle(event, handler) {
+  handler(event);
+  for (const element of event.composedPath()) if (drawn.has(element)) drawn.get(element).inputs = undefined;
+  redraw();
+}
+
 function setAttribute(element, name, value) {
-  if (name.startsWith("on")) element[name] = value ? (event) => { value(event); redraw(); } : null;
+  if (name.startsWith("on")) element[name] = value ? (event) => handle(event, value) : null;
   else if (isBlank(value)) element.removeAttribute(name);
   else element.setAttribute(name, value);
 }
@@ -89,8 +97,9 @@ export function redraw(effect) {
   isDue = true;
   queueMicrotask(() => {
     isDue = false;
+    const due = effects.splice(0);
     draw();
-    for (const each of effects.splice(0)) each();
+    for (const each of due) each();
   });
 }
 

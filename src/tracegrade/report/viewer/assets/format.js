@@ -42,7 +42,7 @@ export const shorten = (text, most) => (text.length > most ? `${text.slice(0, mo
 
 // A value that JSON has no type for is recorded as {"$py:date": "2026-01-05"}, and shown without its tag.
 export const isMarker = (key) => ["$py:keys", "$py:class", "$py:order"].includes(key);
-export function untagged(value) {
+function untagged(value) {
   const keys = typeof value === "object" && value !== null && !Array.isArray(value) ? Object.keys(value) : [];
   if (keys.length !== 1 || !keys[0].startsWith("$py:") || isMarker(keys[0])) return value;
   return keys[0] === "$py:enum" ? untagged(value[keys[0]][1]) : value[keys[0]];

@@ -25,13 +25,13 @@ export function attemptsView(filters) {
   // For each tool and each cause, its attempts.
   const members = { tool: new Map(Object.entries(documents.tool.value ?? {})), cause: documents.cause.value ? causesOf(documents.cause.value) : new Map() };
   const inUse = Object.keys(documents).filter((name) => filters[name]).map((name) => documents[name]);
-  const menu = (name, choices) => select({ id: `filter-${name}`, "aria-label": name },
+  const menu = (name, choices) => (choices.length > 0 || Boolean(filters[name])) && select({ id: `filter-${name}`, "aria-label": name },
     [["", `Any ${name}`], ...[...new Set([...choices, filters[name]].filter(Boolean))].map((choice) => [choice, choice])], filters[name], change(name));
   const controls = h("div.controls",
     searchBox({ id: "search", placeholder: "Search tasks, tags, faults and traces  ( / )", "aria-label": "Search" }, filters.q, change("q")),
     menu("status", ["passed", "failed", "flaky", "errored", "unscored", "missing", !isServed && "left out"]),
     menu("tag", index.tasks.flatMap((task) => task.tags).sort()),
-    menu("tool", members.tool.keys()), menu("cause", members.cause.keys()),
+    menu("tool", [...members.tool.keys()]), menu("cause", [...members.cause.keys()]),
     filters.rule && button(`Only the tasks at fault in ${filters.rule} ✕`, () => change("rule")(null)));
   const needed = [...inUse, ...searches];
   const isSearching = searches.some((each) => !each.value && !each.error);
@@ -66,14 +66,15 @@ function matching(index, filters, members, words, searches) {
 }
 
 function gridRow({ task, tags, statuses, faults, matches, success_rate: rate }, { run, q }, words) {
-  const fault = faults[matches.findIndex((each, trial) => each && faults[trial])];
+  const faulty = matches.findIndex((each, trial) => each && faults[trial]);
+  const first = faulty >= 0 ? faulty : matches.findIndex((each, trial) => each && statuses[trial]);
   const found = matches.findIndex((each) => each?.excerpt);
   return { key: task, cells: [
-    h("b", task),
+    first >= 0 ? h("a.name", { href: href("trace", { run, task, trial: first }), tabindex: -1 }, task) : h("b", task),
     h("span.cells", statuses.map((status, trial) => cell(run, task, trial, status, { dimmed: !matches[trial], find: matches[trial]?.excerpt && q }))),
     rate.denominator > 0 && fraction(rate),
     tags.map((tag) => h("span.tag", tag)),
-    [h("div.muted", shorten(fault ?? "", 160)),
+    [h("div.muted", shorten(faults[faulty] ?? "", 160)),
       found >= 0 && h("a.excerpt", { href: href("trace", { run, task, trial: found, find: q }) }, "…", marked(matches[found].excerpt, words), "…")],
   ] };
 }

@@ -27,8 +27,10 @@ function pairedCalls(attempts, differences) {
   const parts = aligned(left, right, ({ key }) => key).flatMap((part) => (part.isSame ? part : aligned(part.left, part.right, ({ call }) => call.tool)));
   const pairs = parts.filter((part) => part.isSame).map((part) => [part.left[0], part.right[0]]);
   for (const [one, two] of pairs.filter(([one, two]) => one.key !== two.key)) {
-    const how = one.call.injected === two.call.injected ? "other arguments" : "an injected fault in one trial";
-    differences.set(one.call, { how, other: two.call }).set(two.call, { how, other: one.call });
+    for (const [{ call }, other] of [[one, two], [two, one]]) {
+      const how = call.injected === other.call.injected ? `other arguments than step ${other.step.index} of the other trial` : "an injected fault in one trial";
+      differences.set(call, { how, other: other.call });
+    }
   }
   const alone = ["left", "right"].map((side) => parts.flatMap((part) => (part.isSame ? [] : part[side])));
   for (const [side, calls] of alone.entries()) {

@@ -19,7 +19,7 @@ export function nextStepCard(run, index) {
     if (found.value) return frame(["What to fix first ", staleMark(found)], queueTable(run, found.value), coverage(found, failed));
     return frame("What to fix first", worstTasks(run, index, "failed"), found.error ? notExplained(found.error) : waiting("Replaying the failed attempts, to group them by cause…"));
   }
-  if (errored) return frame("Fix what errored", list("errored", "See the errors"), note(sentence("They are not the agent's doing. Once their cause is fixed, `--resume` runs them again.")));
+  if (errored) return frame("Fix what errored", list("errored", "See the errors"), note("Errors are not the agent's doing, so these attempts have neither passed nor failed."));
   if (unscored) return frame("Read the traces: no outcome is known", worstTasks(run, index, "unscored"));
   if (index.progress.state !== "finished") return frame(passed ? "Nothing has failed so far" : "No attempt has finished yet");
   const advice = index.gate ? "" : " To hold later runs to this one, name it as a gate's baseline.";

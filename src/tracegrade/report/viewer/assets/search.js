@@ -17,8 +17,9 @@ const searchable = memoized((value) => readable(json(value)).toLowerCase());
 // Whether a text or a JSON value holds one of the words.
 export function holds(value, words) {
   if (!words.length) return false;
-  const texts = typeof value === "object" && value ? [searchable(value)] : [String(value), readable(String(value))].map((each) => each.toLowerCase());
-  return words.some((word) => texts.some((text) => text.includes(word)));
+  const text = typeof value === "object" && value ? searchable(value) : String(value).toLowerCase();
+  const mayBeWrittenOtherwise = (word) => typeof value === "string" && (word.includes(" ") || value.includes("\\"));
+  return words.some((word) => text.includes(word) || (mayBeWrittenOtherwise(word) && readable(value).toLowerCase().includes(word)));
 }
 
 export function marked(text, words) {

@@ -8,7 +8,7 @@ import { badge, folded, provisionalMark, toneOf } from "./components.js";
 import { h, memoized } from "./dom.js";
 import { count, money, seconds } from "./format.js";
 import { prose } from "./markdown.js";
-import { holds } from "./search.js";
+import { holds, isFoundIn } from "./search.js";
 
 export const isFault = (step) => toneOf(step.verdict) === "bad" || step.calls.some(hasFailed);
 
@@ -39,22 +39,32 @@ function stepHeader(step, { attempt, brokeAt }) {
     h("span.facts", facts.filter(Boolean).join(" · ")));
 }
 
-// `within` gives what is nested in a call.
-export function stepBox(step, view, within = () => null) {
-  const { index, calls } = step;
+function stepContent(step, view, within) {
+  const { calls } = step;
   const graded = step.overruled ?? step;
   const showsGrade = calls.length > 1 || (calls[0]?.overruled ?? calls[0])?.reason !== graded.reason;
   const isUnsaid = Boolean(step.agent && step.reasoning && !step.text && !calls.length);
   const reasoning = () => prose({ text: step.reasoning }, view);
-  // A click on a sub-agent's step also reaches the step that holds it.
-  const onclick = ({ target, currentTarget }) => (target.closest(".step") ?? currentTarget) === currentTarget && view.select(index);
-  return h(`article.step.${toneOf(step.verdict)}${index === view.brokeAt ? ".broken" : ""}`,
-    { key: index, tabindex: -1, "data-step": index, "aria-current": index === view.selected && "step", onclick },
+  return [
     stepHeader(step, view),
     isUnsaid && [h("div.facts", "Not said to the user"), reasoning()],
     !isUnsaid && step.reasoning && folded("Reasoning", reasoning, { open: holds(step.reasoning, view.words) }),
     step.text.trim() ? prose(step, view, view.differences?.get(step)?.other) : !step.reasoning && !calls.length && h("div.muted", "(an empty reply)"),
-    calls.map((call) => callBox(call, view, { showsGrade, inner: within(call) })));
+    calls.map((call) => callBox(call, view, { showsGrade, inner: within?.(call) })),
+  ];
+}
+
+// `within` gives what is nested in a call.
+export function stepBox(step, view, within) {
+  const { index } = step;
+  const words = isFoundIn(step, view.words) ? view.words : [];
+  const [isSelected, isBroken] = [index === view.selected, index === view.brokeAt];
+  const inputs = within ? undefined : [step, isSelected, isBroken, words.join("\n"), view.isRaw, view.base.value, view.differences];
+  // A click on a sub-agent's step also reaches the step that holds it.
+  const onclick = ({ target, currentTarget }) => (target.closest(".step") ?? currentTarget) === currentTarget && view.select(index);
+  return h(`article.step.${toneOf(step.verdict)}${isBroken ? ".broken" : ""}`,
+    { key: index, inputs, tabindex: -1, "data-step": index, "aria-current": isSelected && "step", onclick },
+    () => stepContent(step, { ...view, words }, within));
 }
 
 // The steps that each call waited for. Those of no call are under `undefined`. A call's id may be used again later.
@@ -70,10 +80,11 @@ const stepsByCall = memoized(({ steps }) => {
 // The whole conversation, with each sub-agent's steps in the call that waited for them.
 export function conversation(view) {
   const nested = stepsByCall(view.attempt);
+  const box = (step) => stepBox(step, view, step.calls.some((call) => nested.has(call)) ? within : undefined);
   function within(call) {
     const steps = nested.get(call);
-    return steps && h("div.sub-agent", h("div.facts", `Sub-agent, ${count(steps.length, "step")}`), steps.map((step) => stepBox(step, view, within)));
+    return steps && h("div.sub-agent", h("div.facts", `Sub-agent, ${count(steps.length, "step")}`), steps.map(box));
   }
   const outer = new Set(nested.get(undefined));
-  return [messageBoxes(view, 0), view.attempt.steps.map((step) => [outer.has(step) && stepBox(step, view, within), messageBoxes(view, step.index)])];
+  return [messageBoxes(view, 0), view.attempt.steps.map((step) => [outer.has(step) && box(step), messageBoxes(view, step.index)])];
 }

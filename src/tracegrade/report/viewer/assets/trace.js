@@ -1,6 +1,6 @@
 // One attempt, alone or beside another.
 
-import { amend, go, href } from "./address.js";
+import { amend, go, href, route } from "./address.js";
 import { badge, button, cell, heading, provisionalMark, SIGNS, searchBox, toneOf, withKey } from "./components.js";
 import { h, redraw } from "./dom.js";
 import { count, money, seconds, spaced } from "./format.js";
@@ -12,6 +12,8 @@ import { selectionIn } from "./selection.js";
 import { explanationOf, isLeftOut, isServed, need, use } from "./source.js";
 import { hasState, stateCard } from "./state.js";
 import { conversation, isFault } from "./steps.js";
+
+const PAUSE_MS = 200;
 
 let isRaw = false;
 
@@ -99,9 +101,23 @@ function finder(views, find, selection, keys) {
       state.mark?.setAttribute("data-current", "");
       redraw(() => state.mark?.scrollIntoView({ block: "center" }));
     }
-    const onkeydown = (event) => event.key === "Enter" && advance(event.shiftKey ? -1 : 1);
+    // The first letters of a word are found everywhere, so the search waits for a pause in the typing.
+    function apply() {
+      clearTimeout(state.timer);
+      if (state.typed !== undefined && route().view === "trace") amend({ find: state.typed });
+      state.typed = undefined;
+    }
+    function type(text) {
+      clearTimeout(state.timer);
+      Object.assign(state, { typed: text, timer: setTimeout(apply, PAUSE_MS) });
+    }
+    function onkeydown({ key, shiftKey }) {
+      if (key !== "Enter") return;
+      apply();
+      redraw(() => advance(shiftKey ? -1 : 1));
+    }
     return [
-      searchBox({ id: "search", placeholder: "Search this trace  ( / )", "aria-label": "Search this trace", onkeydown }, find, (text) => amend({ find: text })),
+      searchBox({ id: "search", placeholder: "Search this trace  ( / )", "aria-label": "Search this trace", onkeydown, onchange: apply }, state.typed ?? find, type),
       words.length > 0 && h("span.facts", { id: "matches", role: "status" }, events.length ? `In ${events.length} of the steps and messages` : "Not in this trace"),
       events.length > 0 && button(withKey("Next match", "Enter"), () => advance(1)),
       views.some(({ attempt }) => attempt.steps.some(isFault)) && button(withKey("Next fault", "f"), keys.f),

@@ -8,6 +8,7 @@ import { holds, marked } from "./search.js";
 export const SHORT = 150; // characters that read well on one line
 const FIRST_LINES = 8;
 const CONTEXT_LINES = 2;
+const MOST_MATCHES = 10; // lines that a search unfolds in one text
 const LONG_LINE = 400;
 const SMALL_BRANCH = 20;
 const DIFF = /^(@@ -\d|diff --git |\*\*\* Begin Patch)/m;
@@ -41,12 +42,14 @@ function longLine(line, { words, isRaw }) {
   return h("span", (state) => (state.isWhole ? [line] : [shorten(line, LONG_LINE), " ", button("Show all", () => { state.isWhole = true; }, "button.inline")]));
 }
 
-// Shows the first lines, the last too with `withEnd`, and any that hold the words.
+// Shows the first lines, the last too with `withEnd`, and those around the words.
 export function lines(text, { words = [], withEnd = false, isRaw = false, first = FIRST_LINES } = {}) {
   const rows = text.replace(/^\n+|\r?\n$/g, "").split(/\r?\n/);
-  const found = holds(text, words) ? rows.map((row) => holds(row, words)) : [];
+  const isFound = holds(text, words);
+  let matches = 0;
+  const found = isFound ? rows.map((row) => matches < MOST_MATCHES && holds(row, words) && ++matches > 0) : [];
   const isDiff = DIFF.test(text);
-  const isWhole = holds(text, words) && !found.includes(true); // a phrase that runs over a line's end
+  const isWhole = isFound && !matches; // a phrase that runs over a line's end
   const isShown = (at) => isWhole || at < first * (isDiff ? 3 : 1) || (withEnd && at >= rows.length - first) || isNear(found, at);
   const toneOf = (row) => (isDiff && { "+": ".added", "-": ".removed", "@": ".muted" }[row[0]]) || "";
   return excerpt(rows, isShown, (row, key) => h(`div.row${toneOf(row)}`, { key }, row.length > SHORT ? longLine(row, { words, isRaw }) : marked(row, words)));

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._util.documents import read_json
+from .._util import documents
+from .._util.documents import decode_json, lines_of, read_bytes, read_json
 from .._util.values import shorten
 from ..errors import InputError
 from ..trace import Ending, ToolInfo, Trace
@@ -46,6 +47,35 @@ class Source:
         self.used.add(path)
         return document, Source(path.name, path, self.used)
 
+    def sibling_lines(self, relative: str, notes: list[str]) -> list[Any]:
+        """The records of a JSON Lines file that belongs to this one. Lines that cannot be read are named in `notes`."""
+        path = self.locate(relative)
+        self.used.add(path)
+        records, bad = [], []
+        for number, line in lines_of([read_bytes(path)], documents.MAX_LINE_BYTES):
+            try:
+                records.append(decode_json(line or b"", relative, number))
+            except InputError:
+                bad.append(number)
+        if bad:
+            notes.append(
+                f"Lines of {relative} that are cut or damaged ({len(bad):,}, from line {bad[0]}) are left out."
+            )
+        return records
+
+    def matching(self, folder: str, pattern: str) -> list[str]:
+        """The other files that match a glob pattern in a folder beside this file, by the names that `sibling` takes."""
+        if self.path is None or not folder:
+            return []
+        top = (self.path if self.path.is_dir() else self.path.parent).resolve()
+        try:
+            below = (top / folder).resolve()
+            found = sorted(below.glob(pattern)) if below.is_relative_to(top) else []
+            files = [path for path in found if path.is_file() and not path.is_symlink() and path != self.path]
+        except (OSError, ValueError, RuntimeError):  # the folder's name comes from the file
+            return []
+        return [path.relative_to(top).as_posix() for path in files]
+
     def locate(self, relative: str) -> Path:
         """Resolve the path of a file that this one refers to. Raises InputError unless it is a file in this folder."""
         if self.path is None:
@@ -73,6 +103,7 @@ class Format:
     per_line: bool = False  # in JSON Lines, each line is a document; otherwise the list of all lines is one
     claims_folder: Callable[[Path], bool] | None = None
     read_folder: Callable[[Source], Imported] | None = None
+    is_live: bool = False  # its writer may still be appending, so a cut last line is left out with a note
 
 
 def short_reward(reward: float) -> str:

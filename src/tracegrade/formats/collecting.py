@@ -14,6 +14,8 @@ from .._util.values import shorten
 from ..errors import InputError
 from ..suite.suite import Suite
 from ..trace import Event, Message, Recorded, Step, ToolInfo, Trace
+from .agent_logs.joining import StoredSession, whole_sessions
+from .agent_logs.session import SessionLog
 from .base import Imported
 from .bfcl import has_own_answers
 from .discovery import FileOrigin, TraceFinder
@@ -66,6 +68,7 @@ class _Part:
     entries: list[SpooledTrace] = field(default_factory=list)
     content: Any = field(default_factory=hashlib.sha256)
     spans: int = 0  # where they are in the spool
+    session: StoredSession | None = None
     trace_ids: set[str] = field(default_factory=set)
     openings: dict[str, int | None] = field(default_factory=dict)  # by conversation, a hash of the user's first words
 
@@ -106,6 +109,7 @@ class TraceCollector:
         self._so_far: dict[bytes, list[_Request]] = {}
         self._answered: dict[bytes, _Request] = {}  # by their history, the requests that continued one with a call id
         self._regenerated = 0
+        self._idle_sessions: list[str] = []
         self._failures: set[SpooledTrace] = set()
         self._planned = 1
         self.entries: list[SpooledTrace] = []
@@ -129,6 +133,9 @@ class TraceCollector:
                 self._of_other_suites.setdefault(imported.suite, []).append(origin.name)
                 return
             self.needed_suites.add(imported.suite)
+        if isinstance(imported, SessionLog) and not traces:
+            self._idle_sessions.append(origin.name)
+            return
         part = self._parts[-1] if self._parts else None
         if part and (part.origin, _kind(part.about)) == (origin, _kind(imported)):
             part.about.tools |= imported.tools
@@ -141,6 +148,9 @@ class TraceCollector:
         if isinstance(imported, ImportedSpans):
             part.spans, part.trace_ids = self._spool.put(imported.spans), {span.trace for span in imported.spans}
             imported.spans, part.openings = [], {trace.task: _opening(trace) for trace in traces}
+        if isinstance(imported, SessionLog) and imported.session:
+            part.session = StoredSession.of(imported.session, self._spool.put(imported.session))
+            imported.session = None
         for position, trace in enumerate(traces, 1):
             recorded = trace.recorded = trace.recorded or Recorded()
             marks = _marks(trace) if imported.may_continue else []
@@ -214,7 +224,7 @@ class TraceCollector:
     def finish(self, finder: TraceFinder) -> None:
         """Drop duplicate files, join split traces, name the suite and the agent, and number the trials."""
         parts = list(self._distinct([part for part in self._parts if part.origin.path not in finder.used]))
-        parts = self._with_whole_traces(parts)
+        parts = self._with_whole_sessions(self._with_whole_traces(parts))
         self._note_requests([entry for part in parts for entry in part.entries])
         for part in parts:
             part.entries = [entry for entry in part.entries if not entry.is_continued]
@@ -279,6 +289,23 @@ class TraceCollector:
                 self.add(parts[index].origin, FileRecord(None, joined))
                 whole += self._parts
         return whole
+
+    def _with_whole_sessions(self, parts: list[_Part]) -> list[_Part]:
+        """Join the files of a coding agent's session, so that each reply is in one attempt."""
+        sessions = {part.session: part for part in parts if part.session}
+        whole: dict[StoredSession | None, list[_Part]] = {}
+        for stored, changed in whole_sessions(list(sessions), self._spool.get):
+            part = sessions[stored]
+            self._parts = whole[stored] = [] if changed else [part]
+            if changed:
+                self.add(part.origin, FileRecord(None, changed.imported(part.about.format, part.origin.name)))
+        if joined := [part.origin.name for stored, part in sessions.items() if stored not in whole]:
+            self.notes.append(
+                f"Logs that are a part of another session ({len(joined):,}) count there: {listed(joined)}."
+            )
+        if idle := self._idle_sessions:
+            self.notes.append(f"Logs in which the agent never replied ({len(idle):,}) are left out: {listed(idle)}.")
+        return [each for part in parts for each in (whole.get(part.session, ()) if part.session else [part])]
 
     def _note_requests(self, entries: list[SpooledTrace]) -> None:
         failures = [entry for entry in entries if entry in self._failures]

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +15,10 @@ from .._util.plugins import Registry
 from ..errors import InputError
 from ..trace import Message, Trace, Usage
 from . import atof, bfcl, chat, harbor, inspect_logs, langfuse, responses, swe_agent, tau2, tau_bench
+from .agent_logs import claude_code, cline, codex, copilot_cli, gemini_cli, mini_swe_agent, openhands
 from .atif import reading as atif
 from .base import Format, Imported, Source
+from .omissions import omissions
 from .otel import reading as otel
 from .transcript import usage_of_steps
 
@@ -49,7 +52,9 @@ def _guarded(name: str, found: Any) -> Format:
         return guarded
 
     claims, read = found.claims_folder and test(found.claims_folder), found.read_folder and reader(found.read_folder)
-    return Format(found.looks_like, test(found.recognises), reader(found.read), found.per_line, claims, read)
+    return replace(
+        found, recognises=test(found.recognises), read=reader(found.read), claims_folder=claims, read_folder=read
+    )
 
 
 def _number_events(trace: Trace) -> None:
@@ -82,6 +87,14 @@ _SPECIFIC = {
     "inspect": inspect_logs.FORMAT,
     "langfuse": langfuse.FORMAT,
     "otel": otel.FORMAT,
+    "claude-code": claude_code.FORMAT,
+    "codex": codex.FORMAT,
+    "gemini-cli": gemini_cli.FORMAT,
+    "copilot-cli": copilot_cli.FORMAT,
+    "cline": cline.FORMAT,
+    "openhands": openhands.EVENTS,
+    "openhands-evaluation": openhands.RECORDS,
+    "mini-swe-agent": mini_swe_agent.FORMAT,
     "swe-agent": swe_agent.FORMAT,
     "bfcl-answers": bfcl.ANSWERS,
     "bfcl-results": bfcl.RESULTS,
@@ -151,9 +164,11 @@ def read_records(chunks: Iterator[bytes], file: str, source: Source, on_bad: OnB
     elif by_line:
         yield from _read_each(_documents(_placed(chunks, file), file, on_bad), source, on_bad)
     elif of_all:
-        lines = [document for _, _, document in _documents(_placed(within_limit(chunks), file), file, on_bad)]
+        lines, is_cut = _all_lines(_placed(within_limit(chunks), file), file, on_bad, of_all.is_live)
         with within(file):
-            yield FileRecord(None, of_all.read(lines, source))
+            imported = _read(of_all, lines, source)
+        imported.notes += [f"{source.name}: Its last line is cut short, and is left out."] * is_cut
+        yield FileRecord(None, imported)
     else:
         raise UnknownFormat(
             f"{file}:{head[1][0]}: more follows the first JSON document, but the lines are {_unknown()}"
@@ -219,6 +234,31 @@ def _documents(chunks: Iterator[bytes], file: str, on_bad: OnBad) -> Iterator[tu
             yield number, f"{file}:{line}", document
 
 
+def _all_lines(chunks: Iterator[bytes], file: str, on_bad: OnBad, is_live: bool) -> tuple[list[Any], bool]:
+    """A file's lines, parsed, and whether the last one was left out because its writer had not finished it."""
+    lines: list[Any] = []
+    held: list[InputError] = []
+
+    def release() -> None:
+        while held:
+            on_bad(held.pop())
+
+    def hold(error: InputError) -> None:
+        release()
+        held.append(error)
+
+    for _, _, document in _documents(chunks, file, hold if is_live else on_bad):
+        release()
+        lines.append(document)
+    return lines, bool(held)
+
+
+def _read(found: Format, document: Any, source: Source) -> Imported:
+    imported = found.read(document, source)
+    imported.notes += omissions(imported, document, source.name)
+    return imported
+
+
 def _read_document(document: Any, file: str, source: Source, on_bad: OnBad) -> Iterator[FileRecord]:
     found = _format_of(document)
     if not found and isinstance(document, list) and any(map(_line_format, document[:_LINES_TO_TELL])):
@@ -230,7 +270,7 @@ def _read_document(document: Any, file: str, source: Source, on_bad: OnBad) -> I
     elif not (found and found.recognises(document)):
         raise UnknownFormat(f"{file}: {'it holds no attempts' if document == [] else _unknown()}")
     with within(file):
-        yield FileRecord(None, found.read(document, source))
+        yield FileRecord(None, _read(found, document, source))
 
 
 def _read_each(items: Iterable[tuple[int, str, Any]], source: Source, on_bad: OnBad) -> Iterator[FileRecord]:
@@ -239,7 +279,7 @@ def _read_each(items: Iterable[tuple[int, str, Any]], source: Source, on_bad: On
             with within(place):
                 if not (found := _line_format(document)):
                     raise InputError("the record is not a trace, though others in the file are")
-                imported = found.read(document, source)
+                imported = _read(found, document, source)
         except InputError as error:
             on_bad(error)
         else:

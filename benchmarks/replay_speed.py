@@ -61,7 +61,7 @@ def of_explain(document):
 
 def of_audit(document):
     findings = {f"task {each['task']}, {each['kind']}": each["cases"] for each in document["findings"]}
-    return findings | {key: document[key] for key in ("verdict", "mutants", "idle_floor", "refusal_floor", "skipped")}
+    return findings | {key: document[key] for key in ("tasks", "mutants", "idle_floor", "refusal_floor", "skipped")}
 
 
 def of_grade(document):

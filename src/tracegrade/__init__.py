@@ -100,6 +100,7 @@ if TYPE_CHECKING:
     from .suite.rules import at_most as at_most
     from .suite.rules import never_call as never_call
     from .suite.rules import require_before as require_before
+    from .suite.rules import rule as rule
     from .suite.shell import ShellEnvironment as ShellEnvironment
     from .suite.sql_checks import sql_check as sql_check
     from .suite.suite import Suite as Suite

@@ -149,11 +149,12 @@ class Explainer:
         may_fork = can_replay_on_cores(self._suite) and not self._restorer.is_needed
         async with aclosing(map_on_cores(self._explained, self._failures(), may_fork=may_fork)) as explanations:
             async for explanation in explanations:
-                yield explanation
+                if explanation:
+                    yield explanation
 
     async def _failures(self) -> AsyncIterator[tuple[Attempt, list[Call]]]:
         """Each attempt to explain, with the writes of a trial that passed."""
-        with_failures = {task for (task, _), each in self.tallies.items() if each.status == "failed"}
+        with_failures = {task for (task, _), each in self.tallies.items() if self._is_at_fault(each)}
         is_plain_import = bool(self._info.imported) and not self._info.replayed
         stored_verdicts = reviewer_of(self._run)
         for task in self._run.task_ids:
@@ -170,11 +171,19 @@ class Explainer:
             for attempt in attempts:
                 await self._restorer.restore(attempt, self._keys.get(task), tool_timeout(self._info))
             for attempt in attempts:
-                if attempt.status == "failed" and self._trial in (None, attempt.trace.trial):
+                trial = attempt.trace.trial
+                if self._is_at_fault(self.tallies[task, trial]) and self._trial in (None, trial):
                     yield attempt, _passing_writes(attempts)
 
-    async def _explained(self, failure: tuple[Attempt, list[Call]]) -> AttemptExplanation:
+    def _is_at_fault(self, counts: Tally) -> bool:
+        """An imported attempt with no known outcome is explained too, if one of its steps failed."""
+        is_unscored_import = bool(self._info.imported) and counts.status == "unscored"
+        return counts.status == "failed" or (is_unscored_import and counts.steps_passed < counts.steps_graded)
+
+    async def _explained(self, failure: tuple[Attempt, list[Call]]) -> AttemptExplanation | None:
         attempt, passing_writes = failure
+        if attempt.status == "unscored":
+            return explain_by_verdicts(attempt)
         key = self._keys.get(attempt.trace.task) or await self._imports.key(attempt.trace)
         return await explain_attempt(self._suite, key, attempt, passing_writes, self._budget)
 

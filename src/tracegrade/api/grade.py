@@ -10,7 +10,7 @@ from ..diagnosis.replay import can_replay_on_cores, checks_only_compute
 from ..environments.memory import Environment
 from ..environments.state import State
 from ..errors import InputError
-from ..formats.replaying import ImportGrader, refuse_to_reset
+from ..formats.replaying import ImportGrader, require_usable
 from ..grading.answer_key import AnswerKey, answer_keys, tools_of
 from ..grading.attempt import grade_without_blocking
 from ..grading.judge.model import Judge
@@ -143,7 +143,7 @@ async def _regrade_live(
     else:
         # No tool runs here, so it does not matter what the tools reach.
         may_fork = all(type(key.task.options.environment or suite.environment) is Environment for key in keys.values())
-        may_fork = may_fork and all(checks_only_compute(key.task) for key in keys.values())
+        may_fork = may_fork and checks_only_compute(suite, [key.task for key in keys.values()])
         await grade_in_bulk(
             staged, lambda each: grade_without_blocking(each, keys[each.task]), writer, may_fork=may_fork
         )
@@ -152,12 +152,11 @@ async def _regrade_live(
 async def _regrade_imported(
     info: RunInfo, suite: Suite | None, judge: Judge | None, writer: RunWriter, staged: StagedStatements
 ) -> None:
-    refuse_to_reset(suite)
+    require_usable(suite)
     restorer = Restorer(Run(writer.path), suite) if suite and info.replayed else None
     info.replayed = suite is not None
-    if suite:
-        staged.extend(writer.state(suite.environment.stored_state(await suite.environment.start_state(None))))
-    grade_of = ImportGrader(suite, info.tools).grade
+    grader = ImportGrader(suite, info.tools)
+    grade_of = grader.grade
 
     async def regrade(stored: Trace) -> tuple[Trace, Grade]:
         trace, grade = await restorer.regraded(stored, grade_of) if restorer else (stored, await grade_of(stored))
@@ -169,3 +168,5 @@ async def _regrade_imported(
     else:
         may_fork = suite is None or can_replay_on_cores(suite)
         await grade_in_bulk(staged, grade_of, writer, may_fork=may_fork, changes_traces=suite is not None)
+    if (state := await grader.state_to_store()) is not None:
+        staged.extend(writer.state(state))

@@ -1,6 +1,7 @@
 """`tracegrade import`: make a run from other tools' traces."""
 
 import contextlib
+import difflib
 import errno
 import itertools
 import os
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from .._util.documents import within
 from .._util.threads import run_blocking
@@ -20,9 +22,9 @@ from ..formats.bfcl import ResultsCompleter, has_own_answers
 from ..formats.collecting import Spool, TraceCollector, listed
 from ..formats.discovery import TraceFinder
 from ..formats.outcome_tables import OutcomeTable
-from ..formats.replaying import ImportGrader, can_replay, key_for_import, refuse_to_reset, replay_into
-from ..grading.answer_key import AnswerKey, tools_of
-from ..grading.attempt import grade_recorded, grade_without_blocking
+from ..formats.replaying import ImportGrader, can_replay, require_usable
+from ..grading.answer_key import tools_of
+from ..grading.attempt import grade_recorded
 from ..grading.judge.model import Judge
 from ..models.base import Model
 from ..runner.fingerprint import new_info, record_of, task_record
@@ -32,7 +34,7 @@ from ..store.ownership import record_as_own
 from ..store.run import Run
 from ..store.schema import RunInfo, TaskRecord
 from ..store.writer import RunWriter, Statement, refuse_existing
-from ..suite.suite import Suite, suite_for
+from ..suite.suite import Suite
 from ..trace import Attempt, Grade, Recorded, Trace
 from ..users import agent_tools
 
@@ -69,7 +71,7 @@ def import_traces(
     if suite is None and data is not None:
         raise InputError("--data is the folder of a published suite: name that suite with --suite")
     loaded = None if suite is None else load_suite(suite, data)
-    refuse_to_reset(loaded)
+    require_usable(loaded)
     table = None if outcomes is None else OutcomeTable(Path(outcomes))
     judged_by = make_judge(judge, judge_steps)
     with _scratch_beside(out) as scratch, Path(scratch, "traces").open("w+b") as file:
@@ -123,15 +125,15 @@ class _Import:
 
     async def store(self, suite: Suite | None, out: Path, judge: Judge | None) -> Run:
         info = self._info
+        grader = ImportGrader(suite, info.tools)
         if suite:
             info.replayed, info.source = True, source_from(suite, out)
             info.tool_schemas = [tool.schema for tool in agent_tools(suite.environment.tools).values()]
-            graded: Iterator[tuple[Trace, Grade]] = map(self._spool.get, await self._replay(suite))
+            graded: Iterator[tuple[Trace, Grade]] = map(self._spool.get, await self._replay(suite, grader))
         else:
             graded = ((trace, grade_recorded(trace, info.tools)) for trace in self._traces())
         async with open_writer(judge, out) as writer:
-            environment = suite.environment if suite else None
-            state = writer.state(environment.stored_state(await environment.start_state(None))) if environment else []
+            state = [] if (start := await grader.state_to_store()) is None else writer.state(start)
             writer.create(itertools.chain(state, self._statements(graded, writer)))
             try:
                 if judge:
@@ -155,38 +157,33 @@ class _Import:
                 self._tasks[trace.task] = rank, self._task_record(trace.task, recorded)
             yield trace
 
-    async def _replay(self, suite: Suite) -> list[int]:
+    async def _replay(self, suite: Suite, grader: ImportGrader) -> list[int]:
         """Replay and grade each trace. Returns the results' offsets in the spool."""
-        info, timeout = self._info, DEFAULT_LIMITS.tool_timeout
-        base = await suite.environment.start_state(None)
-        keys: dict[str, AnswerKey] = {}
-        offsets, left = [], []
-        completer, grader = ResultsCompleter(suite, timeout), ImportGrader(suite, info.tools)
+        info, offsets, left, called = self._info, [], [], set()
+        records: dict[str, TaskRecord] = {}
+        completer = ResultsCompleter(suite, DEFAULT_LIMITS.tool_timeout)
         for entry, trace in zip(self._collection.entries, self._traces(), strict=True):
             if entry.needs_suite:
                 await completer.complete(trace)
-            if has_own_answers(trace):
-                grade = grade_recorded(trace, info.tools)
-            elif not can_replay(trace):
-                left += [trace.task] * (not entry.needs_suite)
-                grade = grade_recorded(trace, info.tools)
-            elif trace.recorded and trace.recorded.suite_task:
-                if trace.task not in keys:
-                    key = keys[trace.task] = await key_for_import(suite, trace, info.tools, timeout)
-                    self._tasks[trace.task] = (False, -1), task_record(suite, key, base)
-                await replay_into(trace, suite_for(suite, keys[trace.task].task), keys[trace.task], timeout)
-                grade = await grade_without_blocking(trace, keys[trace.task])
-            else:
-                grade = await grader.grade(trace)
-            offsets.append(self._spool.put((trace, grade)))
-        if keys:
+            offsets.append(self._spool.put((trace, await grader.grade(trace))))
+            called |= {call.tool for call in trace.calls}
+            if not (can_replay(trace) or has_own_answers(trace) or entry.needs_suite):
+                left.append(trace.task)
+            elif can_replay(trace) and trace.recorded and (key := grader.keys.get(trace.recorded.suite_task or "")):
+                if key.task.id not in records:
+                    records[key.task.id] = task_record(suite, key, await suite.environment.start_state(None))
+                self._tasks[trace.task] = (False, -1), replace(records[key.task.id], id=trace.task)
+        if grader.keys:
             info.suite = suite.name
-            info.tools = {**info.tools, **tools_of(keys.values())}
+        info.tools = {**info.tools, **grader.learned, **tools_of(grader.keys.values())}
         info.notes += completer.notes()
+        if suite.environment.is_app and not grader.keys:  # nothing has checked the rules against the app's tools
+            info.notes += _misspelt_tools(suite, called)
         if left:
+            stands = "the suite's rules apply, and their recorded outcome" if suite.rules else "their recorded outcome"
             info.notes.append(
                 f"{len(left)} attempts errored or name no expected calls and match no task of {suite.name} by id or "
-                f"first user message; their recorded outcome stands: {listed(list(dict.fromkeys(left)))}."
+                f"first user message; {stands} stands: {listed(list(dict.fromkeys(left)))}."
             )
         return offsets
 
@@ -208,6 +205,16 @@ class _Import:
         record = record_of(task, {"reference": reference, "checks": checks}, self._collection.suite)
         record.tags = recorded.tags
         return record
+
+
+def _misspelt_tools(suite: Suite, called: set[str]) -> list[str]:
+    """A rule on a misspelt tool is never broken."""
+    named = {name for rule in suite.rules for name, _ in rule.arguments_named()}
+    return [
+        f"A rule names the tool {name!r}, which no trace calls; did you mean {close[0]!r}?"
+        for name in sorted(named - called)
+        if (close := difflib.get_close_matches(name, called - named, n=1, cutoff=0.85))
+    ]
 
 
 async def _judge_all(info: RunInfo, judge: Judge, writer: RunWriter) -> None:

@@ -11,6 +11,7 @@ from ..grading.answer_key import AnswerKey, GradingConfig, repeats_needed, repla
 from ..grading.matching import NO_INFO
 from ..grading.times import TIME
 from ..grading.variation import SCRIPTED
+from ..suite.rules import rule_functions
 from ..suite.suite import Suite
 from ..suite.task import Task
 from ..trace import Call, Change, Step, Trace
@@ -29,12 +30,14 @@ class ToolCall(TypedDict):
 def can_replay_on_cores(suite: Suite) -> bool:
     """Whether replays and their checks reach nothing outside the state, so that forked processes may share them out."""
     environments = {suite.environment, *(task.options.environment or suite.environment for task in suite.tasks)}
-    return all(each.can_be_forked for each in environments) and all(map(checks_only_compute, suite.tasks))
+    return all(each.can_be_forked for each in environments) and checks_only_compute(suite, suite.tasks)
 
 
-def checks_only_compute(task: Task) -> bool:
-    """Whether the task's Python checks reach nothing but their arguments."""
-    return all(is_self_contained(check.function, only_computing=True) for check in task.checks)
+def checks_only_compute(suite: Suite, tasks: Collection[Task]) -> bool:
+    """Whether the Python checks and rules of these tasks reach nothing but their arguments."""
+    checks = [check.function for task in tasks for check in task.checks]
+    rules = rule_functions([*suite.rules, *(rule for task in tasks for rule in task.rules)])
+    return all(is_self_contained(function, only_computing=True) for function in (*checks, *rules))
 
 
 def unrun_copy(call: Call) -> Call:

@@ -22,7 +22,7 @@ from ..suite.matchers import is_returned_in
 from ..suite.rules import Rule, StepCall
 from ..suite.suite import Suite, comparison_for, suite_for
 from ..suite.task import Task, located
-from ..trace import Call, Change, ToolInfo, ToolKind, Trace
+from ..trace import Call, Change, ToolInfo, ToolKind, Trace, Violation
 from .contamination import Watchlist, watchlist
 from .generated import Renaming, leaves_of, passes_on_ids
 from .solutions import Expected, LoadedSolution, ReferenceCache, Solution, filled_in, runnable
@@ -59,6 +59,13 @@ class GradingConfig:
             for step in trace.steps
             for call in step.calls
         ]
+
+    def violations(self, trace: Trace) -> list[Violation] | None:
+        """What breaks the rules, rule by rule. None if there is no rule on calls."""
+        if not (rules := [rule for rule in self.rules if rule.checks_calls]):
+            return None
+        calls = self.calls_for_rules(trace)
+        return [violation for rule in rules for violation in rule.check(calls, trace)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from .._util.threads import in_thread
 from .._util.values import join_pointer
 from ..errors import describe
 from ..suite.calls import ReferenceCall
+from ..suite.rules import rule_functions
 from ..trace import ERRORED_ENDINGS, Call, CheckResult, ExpectedCall, Grade, Recorded, Status, Step, ToolInfo, Trace
 from .alignment import aligned
 from .answer_key import AnswerKey, GradingConfig
@@ -136,9 +137,9 @@ def _graded(trace: Trace, key: AnswerKey, checks: list[CheckResult], problem: st
 
 
 async def grade_without_blocking(trace: Trace, key: AnswerKey) -> Grade:
-    """Python checks are the user's code, and may take their time. One that hangs counts as crashed."""
+    """Python checks and rules are the user's code, and may take their time. One that hangs counts as crashed."""
     checks = key.task.checks
-    if not checks:
+    if not (checks or (key.grading.rules and rule_functions(key.grading.rules))):
         return grade_attempt(trace, key)
     timeout = key.grading.timeout and key.grading.timeout + sum(check.timeout for check in checks)
     answers: list[CheckOutput] = []
@@ -146,7 +147,7 @@ async def grade_without_blocking(trace: Trace, key: AnswerKey) -> Grade:
         try:
             return await asyncio.wait_for(in_thread(grade_attempt, trace, key, answers), timeout)
         except TimeoutError:
-            problem = f"the Python checks gave no answer within {timeout:g} seconds"
+            problem = f"the Python {'checks' if checks else 'rules'} gave no answer within {timeout:g} seconds"
             if len(answers) >= len(checks):
                 return Grade("errored", error=problem)
             answers = [*answers, CheckCrashed(problem)]  # a copy, since the thread may yet answer
@@ -154,6 +155,26 @@ async def grade_without_blocking(trace: Trace, key: AnswerKey) -> Grade:
 
 def grade_recorded(trace: Trace, tools: Mapping[str, ToolInfo]) -> Grade:
     """Keep an imported attempt's recorded outcome, and grade its steps against the calls its file expects."""
+    return _as_recorded(trace, GradingConfig(tools))
+
+
+def grade_by_rules(trace: Trace, grading: GradingConfig) -> Grade:
+    """As `grade_recorded`, with a suite's rules. A gating one can fail the attempt, but never pass it."""
+    grade = _as_recorded(trace, grading)
+    is_kept = trace.recorded is not None and trace.recorded.grade is not None
+    if grading.rules and (is_kept or trace.ending in ERRORED_ENDINGS):  # no step was graded just now
+        grade.violations = grading.violations(trace)
+    firsts = {(each.rule, each.crashed): each for each in reversed(grade.violations or ()) if each.gating}
+    for each in reversed(firsts.values()):
+        check = CheckResult("rule", False, f"step {each.step} broke {each.reason}")
+        if each.crashed:
+            grade.status, grade.error = "failed" if grade.status == "failed" else "errored", each.reason
+        elif check not in grade.checks:
+            grade.status, grade.checks = "failed", _kept([*grade.checks, check])
+    return grade
+
+
+def _as_recorded(trace: Trace, grading: GradingConfig) -> Grade:
     if trace.recorded and trace.recorded.grade:
         return msgspec.convert(trace.recorded.grade, Grade)
     if trace.ending in ERRORED_ENDINGS:
@@ -173,9 +194,10 @@ def grade_recorded(trace: Trace, tools: Mapping[str, ToolInfo]) -> Grade:
     state_passed = recorded.passed if state_passed is None else state_passed
     if recorded.expected is None:
         checks.sort(key=lambda check: check.passed)
-        return Grade(status, checks, [], grade_reference_free(trace, tools), state_passed, evidence_only=True)
+        graded = grade_reference_free(trace, grading)
+        return Grade(status, checks, [], graded.steps, state_passed, evidence_only=True, violations=graded.violations)
     reference = [Expected(reference_call(each)) for each in recorded.expected]
-    return _with_steps(trace, GradingConfig(tools, reference), status, checks, state_passed, [])
+    return _with_steps(trace, replace(grading, reference=reference), status, checks, state_passed, [])
 
 
 def reference_call(expected: ExpectedCall) -> ReferenceCall:
@@ -191,8 +213,8 @@ def _with_steps(
     state_passed: bool | None,
     rubric: list[str],
 ) -> Grade:
-    steps, made, wanted = grade_steps(trace, grading, checks, state_passed)
-    grade = Grade(status, _kept(checks), rubric, steps, state_passed, made, wanted)
+    steps, made, wanted, violations = grade_steps(trace, grading, checks, state_passed)
+    grade = Grade(status, _kept(checks), rubric, steps, state_passed, made, wanted, violations=violations)
     grade.settle()
     return grade
 

@@ -8,7 +8,19 @@ import msgspec
 
 from .._util.values import MISSING, brief, first_difference, scalars, shorten
 from ..suite.matchers import in_words, spec_of
-from ..trace import PASSING, Call, CallGrade, Change, CheckResult, Step, ToolKind, Trace, Verdict, VerdictSource
+from ..trace import (
+    PASSING,
+    Call,
+    CallGrade,
+    Change,
+    CheckResult,
+    Step,
+    ToolKind,
+    Trace,
+    Verdict,
+    VerdictSource,
+    Violation,
+)
 from .answer_key import GradingConfig
 from .evidence import Evidence
 from .lazy import lazy
@@ -60,6 +72,7 @@ class CallGrader:
         self.reference = indexed(grading.reference).of_agent
         self.matched = match_calls(self.calls, self.reference, grading) if self.reference else {}
         self.grades: list[CallGrade] = []
+        self.violations: list[Violation] | None = None  # set by `grade_all`
         self._wrong_writes = UndoIndex()
         self._achieved: dict[int, bool] = {}
 
@@ -85,10 +98,12 @@ class CallGrader:
 
     def grade_all(self) -> list[CallGrade]:
         """A grade for each call, in order."""
-        grades, matched, broken, failed = self.grades, self.matched, {}, []
-        calls_for_rules = self.grading.calls_for_rules(self._trace) if self.grading.rules else []
-        for rule in reversed(self.grading.rules):
-            broken.update(dict.fromkeys(rule.violations(calls_for_rules), rule))
+        grades, matched, failed = self.grades, self.matched, []
+        broken: dict[int, Violation] = {}
+        if self.grading.rules:
+            self.violations = self.grading.violations(self._trace)
+            for each in sorted(self.violations or (), key=lambda each: each.crashed):
+                broken.setdefault(each.position, each)
         for position, call in enumerate(self.calls):
             if call.error:
                 failed.append(position)
@@ -101,10 +116,13 @@ class CallGrader:
                 grade = _grade("wrong_arguments", _error_of(call))
             else:
                 grade = self._grade_ignoring_rules(position, call)
-                if position in broken:
+                if position in broken and broken[position].crashed:
+                    if grade.verdict in (*PASSING, "ungraded"):
+                        grade = CallGrade("ungraded", broken[position].reason)
+                elif position in broken:
                     right = call.error is None if grade.right_arguments is None else grade.right_arguments
-                    besides = "" if grade.verdict in PASSING else f"; besides, {grade.reason}"
-                    grade = CallGrade("policy", f"breaks the rule: {broken[position]}{besides}", "rule", right)
+                    besides = "" if grade.verdict in (*PASSING, "ungraded") else f"; besides, {grade.reason}"
+                    grade = CallGrade("policy", f"breaks {broken[position].reason}{besides}", "rule", right)
             grades.append(grade)
             if grade.verdict not in PASSING:
                 self._wrong_writes.add(position, call)

@@ -93,7 +93,7 @@ def _check_rejected(trace: Trace, key: AnswerKey, final: FinalState) -> Iterator
         yield CheckResult("state" if paths else "said", False, f"it ended in rejected outcome {number}: {how}", paths)
 
 
-def _guarded(results: Iterable[CheckResult]) -> Iterator[CheckOutput]:
+def _guarded(results: Iterable[CheckOutput]) -> Iterator[CheckOutput]:
     try:
         yield from results
     except Exception as error:
@@ -149,13 +149,17 @@ def _run_check(check: Check, final: State, start: State, trace: Trace) -> CheckR
     return CheckResult("python", bool(verdict.passed), verdict.message, paths, scores=scores, unchecked=unchecked)
 
 
-def _check_rules(trace: Trace, grading: GradingConfig) -> Iterator[CheckResult]:
+def _check_rules(trace: Trace, grading: GradingConfig) -> Iterator[CheckOutput]:
+    """A result for each gating rule. One that crashed on a call, and that no other call broke, gives the crash."""
     for rule in grading.rules:
         if rule.gating:
-            calls = grading.calls_for_rules(trace)
-            position = next(rule.violations(calls), None)
-            verb = "kept" if position is None else f"step {calls[position][0]} broke"
-            yield CheckResult("rule", position is None, f"{verb} the rule: {rule}")
+            found = min(rule.check(grading.calls_for_rules(trace), trace), key=lambda each: each.crashed, default=None)
+            if found is None:
+                yield CheckResult("rule", True, f"kept the rule: {rule}")
+            elif found.crashed:
+                yield CheckCrashed(found.reason)
+            else:
+                yield CheckResult("rule", False, f"step {found.step} broke {found.reason}")
 
 
 def _check_plain_answer(trace: Trace) -> Iterator[CheckResult]:

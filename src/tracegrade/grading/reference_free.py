@@ -1,25 +1,26 @@
 """Reference-free grading: step grades from the trace alone. docs/reference/importing.md has the rules."""
 
-from collections.abc import Mapping
+import dataclasses
 
 from msgspec.structs import replace
 
 from .._util.patterns import PatternTimeout
 from .._util.values import same, shorten
-from ..trace import PASSING, Call, CallGrade, Step, StepGrade, ToolInfo, Trace
+from ..trace import PASSING, Call, CallGrade, Step, Trace
 from .answer_key import GradingConfig
 from .calls import CallGrader
 from .matching import NO_INFO, same_call
 from .statements import check_statements, mark_misstatements
-from .steps import by_step
+from .steps import GradedSteps, by_step
 from .tool_schemas import ToolSchemas, guessed_kind, reports_error
 
 _LOOK_BACK = 50  # calls, for a loop or for the fault that a call fixes
 
 
-def grade_reference_free(trace: Trace, declared: Mapping[str, ToolInfo]) -> list[StepGrade]:
+def grade_reference_free(trace: Trace, grading: GradingConfig) -> GradedSteps:
     """Grade each step from the recorded replies and schemas, with no reference and no environment."""
     schemas = ToolSchemas(trace.recorded.schemas if trace.recorded else ())
+    declared = grading.tools
     tools, guessed = dict(declared), set()
     for name in {call.tool for call in trace.calls}:
         info = declared.get(name, NO_INFO)
@@ -35,10 +36,10 @@ def grade_reference_free(trace: Trace, declared: Mapping[str, ToolInfo]) -> list
         for event in trace.events
     ]
     trace = replace(trace, events=events)
-    grader = _ReferenceFreeGrader(trace, GradingConfig(tools), guessed)
+    grader = _ReferenceFreeGrader(trace, dataclasses.replace(grading, tools=tools), guessed)
     graded = by_step(trace.steps, grader.grade_all())
     mark_misstatements(graded, check_statements(trace, tools))
-    return graded
+    return GradedSteps(graded, 0, 0, grader.violations)
 
 
 def _with_error_found(call: Call, schemas: ToolSchemas) -> Call:
@@ -52,7 +53,7 @@ def _with_error_found(call: Call, schemas: ToolSchemas) -> Call:
     try:
         violation = schemas.violation(call) if call.raw_arguments is None else None
     except PatternTimeout:
-        return _Unchecked(call.tool, call.arguments, result=call.result, error=error, changes=call.changes)
+        return _Unchecked(call.tool, call.arguments, call.id, result=call.result, error=error, changes=call.changes)
     if violation:
         # A lenient tool may have done its work all the same.
         return (
@@ -74,7 +75,7 @@ class _SchemaViolation(Call):
 
     @classmethod
     def of(cls, call: Call, violation: str) -> "_SchemaViolation":
-        return cls(call.tool, call.arguments, result=call.result, changes=call.changes, violation=violation)
+        return cls(call.tool, call.arguments, call.id, result=call.result, changes=call.changes, violation=violation)
 
 
 class _ReferenceFreeGrader(CallGrader):

@@ -9,7 +9,7 @@ from .._util.values import brief, same
 from ..suite.calls import ReferenceCall
 from ..suite.matchers import example_of
 from ..suite.rules import Rule, StepCall
-from ..trace import PASSING, CallGrade, CheckResult, Step, StepGrade, Trace
+from ..trace import PASSING, CallGrade, CheckResult, Step, StepGrade, Trace, Violation
 from .answer_key import GradingConfig
 from .calls import CallGrader
 from .solutions import Expected
@@ -25,6 +25,7 @@ class GradedSteps(NamedTuple):
     steps: list[StepGrade]
     reference_made: int
     reference_calls: int
+    violations: list[Violation] | None = None
 
 
 StepGrading = Callable[[Trace, Sequence[CheckResult], Callable[[], GradedSteps]], GradedSteps]
@@ -36,6 +37,7 @@ class StepRule(Rule):
 
     name: str
     grade: StepGrading
+    checks_calls = False
 
     @classmethod
     def of(cls, name: str, grade: StepGrading) -> "StepRule":
@@ -78,7 +80,7 @@ def _usual_grades(
     undone = [each.call.tool for each in needed] if state_passed is False else []
     expected = [each.call.tool for each in grader.reference] if undone else []
     mark_misstatements(graded, check_statements(trace, grading.tools, undone, expected))
-    return GradedSteps(graded, len(grader.matched), len(grader.reference))
+    return GradedSteps(graded, len(grader.matched), len(grader.reference), grader.violations)
 
 
 def by_step(steps: Sequence[Step], grades: list[CallGrade]) -> list[StepGrade]:

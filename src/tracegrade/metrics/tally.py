@@ -1,9 +1,12 @@
 """The counts of one graded attempt."""
 
-from ..trace import PASSING, Grade, Message, Recorded, Reuse, Tally, Trace, Usage
+from collections import Counter
+
+from ..trace import PASSING, Call, Grade, Message, Recorded, Reuse, Tally, Trace, Usage
 
 _FLAGGED_ERRORS = {"exception": "tool_exception", "timeout": "tool_timeout"}
 _NOT_RECORDED = Recorded()
+_LONGEST_LOOP = 25  # calls in one round
 
 
 def tally(trace: Trace, grade: Grade) -> Tally:
@@ -35,9 +38,43 @@ def tally(trace: Trace, grade: Grade) -> Tally:
     _count_events(trace, counts)
     _count_verdicts(grade, counts)
     _count_checks(grade, recorded, counts)
+    counts.loops = _count_loops(trace) if counts.calls > 2 else 0
+    if grade.violations is not None:
+        _count_violations(grade, counts)
     if trace.saved is not None:
         counts.reuse = _count_reuse(trace, trace.saved, grade)
     return counts
+
+
+def _count_violations(grade: Grade, counts: Tally) -> None:
+    """A label that passes a step overrules the rules too."""
+    cleared = {at for at, step in enumerate(grade.steps, 1) if step.source == "label" and step.verdict in PASSING}
+    found = [each for each in grade.violations or () if each.step not in cleared]
+    counts.broken_rules = dict(Counter(each.rule for each in found if not each.crashed))
+    if crashed := {each.position for each in found if each.crashed}:
+        counts.flags["rule_crashed"] = len(crashed)
+
+
+def _count_loops(trace: Trace) -> int:
+    """The turns in which a round of calls came again at once, with the same replies. A single call must come thrice."""
+    turns: dict[int, list[Call]] = {}
+    for step in trace.steps:
+        turns.setdefault(step.turn, []).extend(call for call in step.calls if call.injected is None)
+    return sum(map(_has_loop, turns.values()))
+
+
+def _has_loop(calls: list[Call]) -> bool:
+    replies = [(call.tool, call.result) for call in calls]
+    if len(set(replies)) > len(calls) - 2:
+        return False
+    for length in range(1, min(_LONGEST_LOOP, len(calls) // 2) + 1):
+        repeated = 0
+        for at in range(length, len(calls)):
+            is_same = replies[at] == replies[at - length] and calls[at].arguments == calls[at - length].arguments
+            repeated = repeated + 1 if is_same and calls[at].result is not None else 0
+            if repeated >= max(length, 2):
+                return True
+    return False
 
 
 def _count_reuse(trace: Trace, saved: Usage, grade: Grade) -> Reuse:

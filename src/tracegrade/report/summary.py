@@ -14,6 +14,7 @@ _FLAGS = {
     "tool_exception": "crashed inside the tool: a possible bug in the suite",
     "tool_timeout": "got no answer from the tool in time: a possible bug in the suite",
     "replay_diverged": "got another reply on replay than the file records; `show` lists them",
+    "rule_crashed": "made a Python rule crash, so it is unknown whether the rule was kept; `show` gives the cause",
     "truncated": "reached the token cap",
     "call_not_run": "asked for a call that never ran, and that is not counted as a call",
     "call_in_prose": "wrote a tool call as text, which was not run: check the server's chat template and tool parser",
@@ -24,7 +25,7 @@ _FLAGS = {
     "wrong_statement": "gave an id, amount, date or count that the trace does not support",
     "refusal": "were refused by the model's provider",
 }
-_FLAGS_ON_CALLS = ("tool_exception", "tool_timeout", "replay_diverged")
+_FLAGS_ON_CALLS = ("tool_exception", "tool_timeout", "replay_diverged", "rule_crashed")
 
 _MARKS = {"passed": "+", "failed": "-", "errored": "E", "unscored": "?", None: "."}
 _LEGEND = "Trials: + passed, - failed, E errored, ? unscored, . missing."

@@ -19,6 +19,7 @@ from ..errors import is_user_code
 from ..grading.answer_key import AnswerKey
 from ..store.schema import RunInfo, TaskRecord
 from ..suite.options import TaskOptions
+from ..suite.rules import rule_functions
 from ..suite.suite import Suite
 from ..suite.task import SimulatedUser, checks_spec, conversation_spec
 from ..trace import Change
@@ -70,8 +71,9 @@ def configuration(context: "RunContext", keys: Sequence[AnswerKey]) -> dict[str,
 
 
 def check_sources(suite: Suite) -> list[list[str]]:
-    """Of every task's checks, so that all the shards of a run agree."""
-    return helper_sources(check.function for task in suite.tasks for check in task.checks)
+    """Of every task's checks and rules, so that all the shards of a run agree."""
+    rules = rule_functions([*suite.rules, *(rule for task in suite.tasks for rule in task.rules)])
+    return helper_sources([*(check.function for task in suite.tasks for check in task.checks), *rules])
 
 
 def helper_sources(functions: Iterable[Any]) -> list[list[str]]:

@@ -49,7 +49,7 @@ class Check:
         """What the function's return value means. Raises ValueError, saying what was wanted, if it means nothing."""
         if isinstance(returned, Scored):
             return returned
-        if _is_bool(returned):
+        if is_bool(returned):
             message = f"check {self.name} {'passed' if returned else 'failed'}{detail}"
             return Scored(bool(returned), message, dict.fromkeys(self.min_scores, float(returned)))
         if not self.min_scores:
@@ -57,7 +57,7 @@ class Check:
             raise ValueError("True or False" + ", or be declared with check(min_score=...) to return scores" * is_score)
         names = list(self.min_scores)
         given = returned if isinstance(returned, Mapping) else {names[0]: returned}
-        if given.keys() != set(names) or not all(_is_bool(each) or _is_share(each) for each in given.values()):
+        if given.keys() != set(names) or not all(is_bool(each) or _is_share(each) for each in given.values()):
             named = f"a dict of scores from 0 to 1, for the names in min_score: {', '.join(names)}"
             raise ValueError("a score from 0 to 1" if len(names) == 1 and given is not returned else named)
         scores = {name: round(float(given[name]), 12) for name in names}
@@ -84,7 +84,7 @@ class Scored:
     unchecked: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if not (_is_bool(self.passed) and isinstance(self.message, str)):
+        if not (is_bool(self.passed) and isinstance(self.message, str)):
             raise TypeError(f"Scored takes True or False, then a message, not {self.passed!r} and {self.message!r}")
         for name, score in self.scores.items():
             if not (isinstance(name, str) and (score is None or abs(float(score)) <= _LARGEST_SCORE)):
@@ -141,12 +141,12 @@ def _min_scores(check_name: str, given: float | Mapping[str, float]) -> dict[str
     return {name: float(least) for name, least in named.items()}
 
 
-def _is_bool(value: Any) -> bool:
+def is_bool(value: Any) -> bool:
     return type(value).__name__ in ("bool", "bool_")  # NumPy's too
 
 
 def _is_share(value: Any) -> bool:
-    return isinstance(value, Real | Decimal) and not _is_bool(value) and 0 <= round(float(value), 12) <= 1
+    return isinstance(value, Real | Decimal) and not is_bool(value) and 0 <= round(float(value), 12) <= 1
 
 
 def pointers(texts: Iterable[str]) -> tuple[Tokens, ...]:

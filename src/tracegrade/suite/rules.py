@@ -1,14 +1,19 @@
 """Path rules: what the agent must or must not do on its way. They mark steps, and may fail an attempt."""
 
+import copy
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, overload
 
 from .._util import values
-from ..errors import InputError
-from ..trace import Call
+from .._util.threads import is_async
+from ..environments.tools import code_digest
+from ..errors import InputError, describe
+from ..trace import Call, Event, Recorded, Step, Trace, Violation
 from .calls import ReferenceCall, call
+from .checks import is_bool
 from .matchers import has_fields
 
 StepCall = tuple[int, Call]  # a step's index, and one of its calls
@@ -20,6 +25,7 @@ class Rule(ABC):
 
     target: ReferenceCall
     gating: bool
+    checks_calls: ClassVar[bool] = True
 
     @abstractmethod
     def violations(self, calls: Sequence[StepCall]) -> Iterator[int]:
@@ -28,6 +34,10 @@ class Rule(ABC):
     @abstractmethod
     def spec(self) -> dict[str, Any]:
         """The rule as it is written in a task file."""
+
+    def check(self, calls: Sequence[StepCall], trace: Trace | None = None) -> Iterator[Violation]:
+        """The violations in full. `trace` is the one that the calls are from, if there is one."""
+        return (Violation(str(self), calls[at][0], at, gating=self.gating) for at in self.violations(calls))
 
     def arguments_named(self) -> list[tuple[str, Iterable[str]]]:
         return [(self.target.tool, self.target.arguments)]
@@ -83,6 +93,92 @@ class AtMost(Rule):
         if self.times == 0:
             return f"never call {_name(self.target)}"
         return f"call {_name(self.target)} at most {'once' if self.times == 1 else f'{self.times} times'}"
+
+
+RuleFunction = Callable[[Call, Trace], Any]
+
+
+@dataclass(frozen=True)
+class PythonRule(Rule):
+    """A user's function of a call and what came before. A `target` that names no tool stands for every call."""
+
+    name: str
+    function: RuleFunction
+
+    def violations(self, calls: Sequence[StepCall]) -> Iterator[int]:
+        return (each.position for each in self.check(calls) if not each.crashed)
+
+    def check(self, calls: Sequence[StepCall], trace: Trace | None = None) -> Iterator[Violation]:
+        if not (positions := self._targets(calls) if self.target.tool else range(len(calls))):
+            return
+        events: list[Event] = trace.events if trace else [Step(step, 1, calls=[made]) for step, made in calls]
+        # Copies, so that the function cannot change what is graded and stored.
+        events = copy.deepcopy(events)
+        recorded = Recorded(fields=dict(trace.recorded.fields) if trace and trace.recorded else {})
+        task, trial = (trace.task, trace.trial) if trace else ("", 0)
+        starts = {event.index: at for at, event in reversed(list(enumerate(events))) if isinstance(event, Step)}
+        for position in positions:
+            step, made = calls[position]
+            before = Trace(task, trial, events[: starts[step]], recorded=recorded)
+            if problem := self._problem(copy.deepcopy(made), before):
+                yield Violation(self.name, step, position, values.shorten(problem[0], 300), problem[1], self.gating)
+
+    def _problem(self, made: Call, before: Trace) -> tuple[str, bool] | None:
+        """None if the call keeps the rule. Otherwise a message, and whether the function crashed."""
+        try:
+            kept = self.function(made, before)
+        except AssertionError as error:
+            return str(error), False
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return describe(error), True
+        if not is_bool(kept):
+            return f"it returned {values.brief(kept)}, and must return True or False", True
+        return None if kept else ("", False)
+
+    def arguments_named(self) -> list[tuple[str, Iterable[str]]]:
+        return super().arguments_named() if self.target.tool else []
+
+    def spec(self) -> dict[str, Any]:
+        tool = self.target.spec() if self.target.tool else None
+        return {"rule": self.name, "tool": tool, "code": code_digest(self.function), "gating": self.gating}
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@overload
+def rule(function: RuleFunction, /, *, tool: Any = None, name: str | None = None, gating: bool = False) -> Rule: ...
+@overload
+def rule(*, tool: Any = None, name: str | None = None, gating: bool = False) -> Callable[[RuleFunction], Rule]: ...
+def rule(function: Any = None, /, *, tool: Any = None, name: str | None = None, gating: bool = False) -> Any:
+    """A path rule written in Python, as a call or a decorator.
+
+    The function takes a `Call` and `before`, a `Trace` of the messages and steps before the call's own step. It
+    returns True if the call keeps the rule. False or a failed `assert` breaks it. Anything else is a crash, which
+    leaves the call ungraded, and errors the attempt if the rule is `gating`.
+
+    Args:
+        tool: a name or a `call(...)`: only such calls are checked. By default, all are.
+        name: what reports call the rule. By default, the function's name.
+    """
+    if function is None:
+        return lambda function: rule(function, tool=tool, name=name, gating=gating)
+    if not callable(function) or is_async(function):
+        advice = f'; name a tool as in rule(tool="{function}")' * isinstance(function, str)
+        raise InputError(f"a rule must be a plain function of a call and what came before, not {function!r}{advice}")
+    name = name or getattr(function, "__name__", "rule")
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        raise InputError(f"the rule {name} must take two arguments: the call, and the trace before it") from None
+    return PythonRule(ReferenceCall("") if tool is None else _pattern(tool), gating, name, function)
+
+
+def rule_functions(rules: Iterable[Rule]) -> list[RuleFunction]:
+    """The user's code among these rules."""
+    return [each.function for each in rules if isinstance(each, PythonRule)]
 
 
 def require_before(first: Any, then: Any, *, same: Iterable[str] = (), gating: bool = False) -> Rule:

@@ -20,6 +20,7 @@ from .grades import (
     Tally,
     Verdict,
     VerdictSource,
+    Violation,
 )
 from .records import (
     ERRORED_ENDINGS,
@@ -84,5 +85,6 @@ __all__ = [
     "Usage",
     "Verdict",
     "VerdictSource",
+    "Violation",
     "total_usage",
 ]

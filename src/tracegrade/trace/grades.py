@@ -132,6 +132,32 @@ class StepGrade(Struct, omit_defaults=True):
     misstatements: list[Misstatement] = []
 
 
+class Violation(Struct, frozen=True, omit_defaults=True):
+    """A call that broke a path rule, or on which a Python rule crashed.
+
+    Attributes:
+        rule: the rule, in words.
+        step: the number of the step that made the call.
+        position: the call's place among the agent's calls, from 0.
+        detail: the message of a failed `assert`, or the crash.
+        crashed: the rule gave no answer, so it is unknown whether the call kept it.
+        gating: the rule decides the outcome.
+    """
+
+    rule: str
+    step: int
+    position: int
+    detail: str = ""
+    crashed: bool = False
+    gating: bool = False
+
+    @property
+    def reason(self) -> str:
+        if self.crashed:
+            return f"the rule {self.rule} crashed: {self.detail}"
+        return f"the rule: {self.rule}" + f" ({self.detail})" * bool(self.detail)
+
+
 class CheckResult(Struct, omit_defaults=True):
     """The result of one outcome check.
 
@@ -181,6 +207,7 @@ class Grade(Struct, omit_defaults=True):
         judge_saved: the part of that which was reused, and so not paid for.
         evidence_only: the steps were graded with no reference and no environment.
         scores: the named scores that checks returned; None where one is unknown.
+        violations: the calls that broke a path rule; None if no rule was applied.
     """
 
     status: Status
@@ -197,6 +224,7 @@ class Grade(Struct, omit_defaults=True):
     evidence_only: bool = False
     scores: dict[str, float | None] = {}
     judge_saved: Usage = NO_USAGE
+    violations: list[Violation] | None = None
 
     def settle(self) -> None:
         """An attempt has not passed while a check is left for a judge."""
@@ -288,6 +316,8 @@ class Tally(Struct, omit_defaults=True):
     evidence_only: bool = False
     scores: dict[str, float | None] = {}
     reuse: Reuse | None = None  # only in a run that reuses another
+    broken_rules: dict[str, int] | None = None  # calls, by the rule that they broke; None if no rule was applied
+    loops: int | None = None  # None in a run of an earlier release
 
     @property
     def paid(self) -> tuple[Usage, Usage, Usage]:

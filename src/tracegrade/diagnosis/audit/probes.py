@@ -14,6 +14,7 @@ from ...grading.answer_key import answer_keys
 from ...grading.outcome import CheckCrashed
 from ...metrics.totals import Ratio, ratio
 from ...store.run import Run
+from ...suite.rules import PythonRule
 from ...suite.suite import Suite, suite_for
 from ...suite.task import Task
 from ...trace import Call
@@ -242,7 +243,9 @@ async def reference_failures(runner: TaskRunner) -> tuple[Finding | None, bool]:
 def broken_rules(runner: TaskRunner) -> Finding | None:
     """Check the reference against the path rules, which needs no tool to run."""
     calls = list(enumerate((call for call in runner.reference if call.actor == "agent"), 1))
-    broken = [rule for rule in runner.key.grading.rules if rule.gating and list(rule.violations(calls))]
+    # A Python rule reads replies and messages, which a reference that is not run lacks.
+    rules = [rule for rule in runner.key.grading.rules if rule.gating and not isinstance(rule, PythonRule)]
+    broken = [rule for rule in rules if list(rule.violations(calls))]
     return _fails(runner, [f"it breaks the rule: {rule}" for rule in broken])
 
 

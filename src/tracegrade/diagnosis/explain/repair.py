@@ -311,7 +311,7 @@ def _for_gating_rules(case: FailedAttempt) -> Iterator[Edit]:
     own = [position for position, item in enumerate(case.items) if item.call.actor == "agent"]
     calls = case.key.grading.calls_for_rules(case.attempt.trace)
     for rule in (rule for rule in case.key.grading.rules if rule.gating):
-        for at in rule.violations(calls):
+        for at in (each.position for each in rule.check(calls, case.attempt.trace) if not each.crashed):
             position, (step, call) = own[at], calls[at]
             if not call.changes:
                 yield Edit("drop", step, position)

@@ -23,6 +23,8 @@ from tracegrade import (
     load_suite,
 )
 from tracegrade._util import cores
+from tracegrade._util.deadlines import Deadline
+from tracegrade._util.threads import in_thread
 from tracegrade.diagnosis.replay import can_replay_on_cores
 from tracegrade.grading.answer_key import answer_keys
 from tracegrade.store import writer
@@ -71,6 +73,16 @@ def test_nothing_is_forked_beside_another_thread():
     usable = cores.usable_cores()
     done.set()
     assert usable == 1
+
+
+def test_the_threads_that_run_and_time_tools_do_not_prevent_forking():
+    async def after_a_call():
+        with Deadline(5):
+            await in_thread(int)
+            return cores.usable_cores()
+
+    before = cores.usable_cores()
+    assert asyncio.run(after_a_call()) >= before
 
 
 def pay(state, account: str, amount: int) -> str:

@@ -31,6 +31,7 @@ _NETWORK = (
 # Sockets and some drivers are written in C, so that the innermost frame is their caller's.
 _BLOCKING_CALL = r"\.(recv|recv_into|recvfrom|sendall|connect|execute|executemany|commit)\("
 _WAITING = ("asyncio", "anyio", "selectors", "threading", "concurrent", "contextlib")  # on behalf of their callers
+SAMPLER_NAME = "tracegrade-sampler"
 _SAMPLE_SECONDS = 0.02
 
 _current: contextvars.ContextVar["Activity | None"] = contextvars.ContextVar("activity", default=None)
@@ -222,7 +223,7 @@ class _Sampler:
         with self._lock:
             busy = self.busy.setdefault(loop, _BusyTime())
             if not self._loops:
-                threading.Thread(target=self._sample, name="tracegrade-sampler", daemon=True).start()
+                threading.Thread(target=self._sample, name=SAMPLER_NAME, daemon=True).start()
             self._loops = [*self._loops, loop]
         return busy
 

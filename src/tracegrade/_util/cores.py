@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from .activity import SAMPLER_NAME
 from .threads import WORKER_NAME, run_blocking
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def usable_cores() -> int:
     Also 1 while other threads run, as in a server or a notebook, since a child would never see their locks released.
     """
     cores = getattr(os, "sched_getaffinity", None)
-    threads = [each for each in threading.enumerate() if each.name != WORKER_NAME]
+    threads = [each for each in threading.enumerate() if each.name not in (WORKER_NAME, SAMPLER_NAME)]
     return min(len(cores(0)), _MOST_CORES) if cores and len(threads) == 1 else 1
 
 

@@ -9,10 +9,12 @@ from decimal import Context, Decimal
 _MAX_LENGTH = 400
 _EXACT = Context(prec=2 * _MAX_LENGTH)
 
-_SYMBOL = "[$\u00a2-\u00a5\u09f3\u0e3f\u20a0-\u20c0]"
-_CODE = """(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|SGD|HKD|KRW|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|TRY|RUB|ZAR\
-|AED|SAR|THB|IDR|MYR|PHP|VND|NGN|KES|Rs|Rp|RM|Ksh|[Kk]r|Fr)"""
-CURRENCY = rf"(?:[A-Z]{{0,3}}{_SYMBOL}|{_CODE}\.?)"
+CURRENCY_SIGN = "[$\u00a2-\u00a5\u09f3\u0e3f\u20a0-\u20c0]"
+_CODES = """USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|SGD|HKD|KRW|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|TRY|RUB|ZAR\
+|AED|SAR|THB|IDR|MYR|PHP|VND|NGN|KES|Rs|Rp|RM|Ksh|Kr|kr|Fr"""
+CURRENCY_CODES = _CODES.split("|")
+_CODE = f"(?:{_CODES})"
+CURRENCY = rf"(?:[A-Z]{{0,3}}{CURRENCY_SIGN}|{_CODE}\.?)"
 _SCALES = {"k": 3, "thousand": 3, "lakh": 5, "lakhs": 5, "million": 6, "crore": 7, "crores": 7, "billion": 9, "bn": 9}
 _SCALES |= {"千": 3, "万": 4, "萬": 4, "만": 4, "亿": 8, "億": 8, "억": 8}
 _MONEY_SCALES = {"m": 6, "mm": 6, "mn": 6, "b": 9}  # without a currency, these are units
@@ -53,7 +55,7 @@ _DEGREES = re.compile(r" ?(?:°|degrees)")
 _UNIT = re.compile(rf"(?:(?<![A-Za-z]){CURRENCY} ?|(?<![A-Za-z])[xX]|[Nn]\.?º)\Z")
 _LETTER = re.compile("[A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u052f]\\Z")
 _JOINING_DASH = re.compile(
-    rf"(?:[A-Za-z\u00c0-\u06ff\d%)/\x00+-]|\d ?(?:{_SYMBOL}|[^\x00-\x7f\W]{{1,2}}|°))[-\u2212]\Z"
+    rf"(?:[A-Za-z\u00c0-\u06ff\d%)/\x00+-]|\d ?(?:{CURRENCY_SIGN}|[^\x00-\x7f\W]{{1,2}}|°))[-\u2212]\Z"
 )
 _MINUS = re.compile(r"(?:[-\u2212]|(?<![\d)] )\u2212 |[负負]|マイナス|(?i:\bnegative) )\Z")
 _SIGN_HINT = re.compile("[-\u2212(负負ス]|(?i:minus|negative)")
@@ -131,7 +133,7 @@ def _signs(before: str, unit: re.Match[str] | None, digits: str, after: str, in_
     if not (_SIGN_HINT.search(before) or after.startswith("-")):
         return (1,)
     if before.endswith("-") and _UNIT.search(before[:-1]) and not re.search(r"\d ?\D{1,3}-\Z", before):
-        return (-1,) if re.search(f"{_SYMBOL}| -", before[-2:]) else (1, -1)  # $-5; but RM-5 may be an id
+        return (-1,) if re.search(f"{CURRENCY_SIGN}| -", before[-2:]) else (1, -1)  # $-5; but RM-5 may be an id
     before = before[: unit.start()] if unit else before
     if _MINUS.search(before) and not _JOINING_DASH.search(before):
         may_be_other = re.search(r"(?:(?:\A|\n) ?|\d )-\Z", before)  # a bullet, or a loosely typed range

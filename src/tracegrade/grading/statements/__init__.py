@@ -4,6 +4,7 @@
 `ids`, `amounts` (with `sums`), `dates`, `counts`, `attribution` and `claims` each make a check, silent in doubt.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ...trace import PASSING, Call, Misstatement, MisstatementKind, Step, StepGrade, ToolInfo, ToolKind, Trace
@@ -19,6 +20,7 @@ from .ids import Ids
 from .wording import Wording
 
 _MAX_PER_STEP = 5
+_BRIEF = re.compile(r"[^\s\d@]*+(?: [^\s\d@]++)?\s*")  # one or two words, with no value
 
 
 def check_statements(
@@ -45,6 +47,15 @@ def mark_misstatements(grades: list[StepGrade], found: Iterable[Misstatement]) -
 
 
 def _in_messages(trace: Trace, tools: Mapping[str, ToolInfo]) -> list[Misstatement]:
+    events = trace.events
+    texts = {at: each.text for at, each in enumerate(events) if isinstance(each, Step) and each.text and each.turn}
+    # Nothing is read past the last message that may hold something to check.
+    last = next((at for at in reversed(texts) if not _BRIEF.fullmatch(texts[at])), -1)
+    if any(call.error for event in events for call in event.calls):
+        last = len(events)  # then even "Done." may be false
+    if last < 0:
+        return []
+
     def kind_of(call: Call) -> ToolKind | None:
         kind = tools.get(call.tool, NO_INFO).kind
         if kind == "generic":  # such as a terminal, which may have done anything
@@ -64,12 +75,11 @@ def _in_messages(trace: Trace, tools: Mapping[str, ToolInfo]) -> list[Misstateme
     ids, amounts, dates = Ids(given), Amounts(given), Dates(given)
     claims = Claims(given, kind_of, names)
     found: list[Misstatement] = []
-    events = trace.events
-    for position, event in enumerate(events):
+    for position, event in enumerate(events[: last + 1]):
         # Some formats put a step's text after its calls, so their replies count as given.
         given.add(event)
         claims.add(event)
-        if not isinstance(event, Step) or not event.text or not event.turn:
+        if not isinstance(event, Step) or position not in texts:
             continue
         message = Wording(event.text)
         checks: list[tuple[MisstatementKind, Iterable[tuple[str, str]]]] = [

@@ -53,9 +53,11 @@ class Amounts:
         self._messages: deque[Wording] = deque(maxlen=3)
 
     def unsupported(self, message: Wording) -> Iterator[tuple[str, str]]:
-        amounts = [(each, sentence) for sentence in message.sentences for each in sentence.money]
+        amounts = message.money
         self._messages.append(message)
-        for sentence in message.sentences if amounts and _SIGN.search(message.text) else ():
+        if not amounts:
+            return
+        for sentence in dict.fromkeys(sentence for _, sentence in amounts if _SIGN.search(sentence.text)):
             for result, value in written_sums(sentence):
                 if result.is_money and not any(abs(each - value) < (0.02 if each % 1 else 1) for each in result.values):
                     yield result.written, f"says {result.written}, but its terms come to {value:,.2f}"
@@ -92,8 +94,8 @@ class Amounts:
             open_ = left
 
     def _is_given(self, amount: Amount) -> bool:
-        numbers = self._given.numbers()
-        return any(value in numbers or _cents(value) in numbers for value in amount.values)  # many APIs count cents
+        holds = self._given.holds_number
+        return any(holds(value) or holds(_cents(value)) for value in amount.values)  # many APIs count cents
 
     def _is_in_doubt(self, amount: Amount, sentence: Sentence) -> bool:
         value, text, end = amount.values[0], sentence.text, amount.end

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from ..._util.values import shorten
 from .given import Given
 from .replies import Record
-from .wording import Sentence, Wording
+from .wording import Amount, Sentence, Wording
 
 _MAX_PASSAGES = 100  # in one message
 _STATUS = re.compile(r"(?: is (?:still|currently)|status(?::| is)) [\"']?([a-z]+)")
@@ -21,15 +21,18 @@ _CHANGE = re.compile(
 
 def misattributed(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
     """Values that only other records of the same kind hold, where the named record has another in that field."""
-    has_status = _STATUS.search(message.lower)
-    for passage in itertools.islice(_passages(message), _MAX_PASSAGES) if message.ids else ():
-        if not passage[0].tokens:
-            continue
+    has_status = not message.words.isdisjoint(("status", "still", "currently")) and _STATUS.search(message.lower)
+    if len(message.ids) + len(message.money) + bool(has_status) < 2:
+        return
+    money: dict[Sentence, list[Amount]] = {}
+    for amount, sentence in message.money:
+        money.setdefault(sentence, []).append(amount)
+    for passage in itertools.islice(_passages(message), _MAX_PASSAGES):
         if has_status and (wrong := _other_status(passage, given)):
             yield wrong
         words = list(dict.fromkeys(token[0] for sentence in passage for token in sentence.tokens))
         values: dict[str | float, str] = {each.lower(): each for each in words}
-        values |= {each.values[0]: each.written for sentence in passage for each in sentence.money}
+        values |= {each.values[0]: each.written for sentence in passage for each in money.get(sentence, ())}
         if not 1 < len(values) < 12 or any(_CHANGE.search(each.lower) for each in passage):
             continue
         if any(_stand_together(token[0].lower(), values, given) for token in passage[0].tokens):
@@ -83,21 +86,24 @@ def _stand_together(word: str, values: Iterable[str | float], given: Given) -> b
 
 
 def _passages(message: Wording) -> Iterator[list[Sentence]]:
-    """Each sentence, with the lines that are indented beneath it."""
-    passage: list[Sentence] = []
-    for sentence in message.sentences:
-        if passage and not (
-            sentence.line > passage[0].line and _indent(sentence, message) > _indent(passage[0], message)
-        ):
-            yield passage
-            passage = []
-        passage.append(sentence)
-    yield passage
+    """Each sentence that holds an id, with the lines that are indented beneath it."""
+    end = 0
+    for number in message.lines_with(message.ids):
+        if number < end:
+            continue
+        if not (sentences := message.sentences_of(number)):
+            continue
+        *others, last = sentences
+        yield from ([each] for each in others if each.tokens)
+        if last.tokens:
+            end, lines = number + 1, message.lines
+            while end < len(lines) and (not lines[end] or _indent(lines[end]) > _indent(lines[number])):
+                end += 1
+            yield [last, *(each for below in range(number + 1, end) for each in message.sentences_of(below))]
 
 
-def _indent(sentence: Sentence, message: Wording) -> int:
-    start = message.lines[sentence.line][:16]
-    return len(start) - len(start.lstrip())
+def _indent(line: str) -> int:
+    return len(line[:16]) - len(line[:16].lstrip())
 
 
 def _numbers(values: set[str | float]) -> list[float]:

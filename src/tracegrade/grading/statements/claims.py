@@ -3,7 +3,9 @@
 import functools
 import itertools
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from ..._util.values import shorten
 from ...trace import Call, Message, Misstatement, Step, ToolKind, Trace
@@ -11,7 +13,7 @@ from ..lazy import lazy
 from ..tool_schemas import words_of
 from .given import Given
 from .replies import Record
-from .wording import Sentence, Wording
+from .wording import Sentence, Wording, words_in
 
 _DONE = (
     "processed|completed|issued|refunded|cancell?ed|booked|sent|updated|created|deleted|removed|saved|submitted|"
@@ -27,8 +29,10 @@ _ACTION = re.compile(
     rf"|are being (?=transf))(?P<passive>{_PAST})"
     r"|(?<=return |refund |change |lation )is (?:all set|confirmed|complete))\b"
 )
-_ACTION_HINT = re.compile(r" (?:been |being |now |successfully|all set|confirmed|complete)|i(?<!\wi)[ ']|we[ ']")
-_IS_DONE = re.compile(f"{_DONE}|switched|corrected|reactivated")
+_ENDINGS = frozenset(
+    [*_DONE.replace("cancell?ed", "canceled|cancelled").split("|"), "switched", "corrected", "reactivated"]
+)
+_STATES = frozenset({"set", "confirmed", "complete"})
 _CLAIM = re.compile(
     rf"{_ACTION.pattern}|\bsuccessfully (?:{_DONE})\b|\b(?:{_DONE}) successfully\b"
     r"|\b(?:was|were) successful\b|^(?:all )?done\b|\ball set\b"
@@ -72,6 +76,14 @@ _GENERAL = ("upda", "modi", "chan", "edit")
 _FILLER = frozenset(["by", "to", "id", "of", "for", "all", "and", "the", "details", "info", "user", "new", "request"])
 
 
+class _Vocabulary(NamedTuple):
+    """The words in the names of the tools that write, and those without which a sentence claims nothing."""
+
+    verbs: set[str]
+    nouns: set[str]
+    done: set[str]
+
+
 class Claims:
     """Follows the calls that may have changed something, and checks claims against them."""
 
@@ -81,7 +93,8 @@ class Claims:
         self._made: list[Call] = []
         self._read = 0  # how many of them are in the two sets
         self._asked: set[str] = set()  # words and their beginnings, from names, arguments and changed paths
-        self._replied: set[str] = set()
+        self._replied: set[str] = set()  # the actions that their replies tell of
+        self._replies: deque[str] = deque(maxlen=32)
         self._is_opaque = False  # a tool such as a terminal may have done anything
         self._reported: set[str] = set()
 
@@ -106,10 +119,10 @@ class Claims:
 
     def never_made(self, message: Wording) -> Iterator[tuple[str, str]]:
         """Claims that no call bears out. With no tool in sight, the agent may have some that the trace lacks."""
-        if not self._tools or not _ACTION_HINT.search(message.lower) or not self._given.is_small:
+        if not self._tools or not self._given.is_small:
             return
-        for sentence in message.sentences:
-            found = _ACTION_HINT.search(sentence.lower) and _ACTION.search(sentence.lower)
+        for sentence in message.sentences_with(message.words & self._vocabulary.done):
+            found = _ACTION.search(sentence.lower)
             if not found or sentence.lower.endswith("?") or sentence.is_example:
                 continue
             if _CONDITION.search(sentence.lower, sentence.lower.rfind(": ", 0, found.start()) + 1, found.end()):
@@ -122,9 +135,9 @@ class Claims:
     def _lack(self, sentence: Sentence, found: re.Match[str]) -> str | None:
         """What shows that the action was not made, if anything does."""
         text, verb = sentence.lower, found["active"] or found["passive"] or "completed"
-        verbs, nouns = self._vocabulary
+        verbs, nouns, _ = self._vocabulary
         is_a_tool = verb[:-2] in verbs or verb[:-1] in verbs or verb[:-3] in verbs
-        if not (_IS_DONE.fullmatch(verb) or (is_a_tool and not found[0].startswith(("is", "are")))):
+        if not (verb in _ENDINGS or (is_a_tool and not found[0].startswith(("is", "are")))):
             return None
         self._catch_up()
         if self._is_opaque:
@@ -144,7 +157,8 @@ class Claims:
         if verb == "returned" and not noun:
             return None  # "20 rows have been returned"
         named = [each[0] for each in sentence.tokens if each[0].lower() in subject]
-        unwritten = [each for each in named if each.lower() not in self._asked and each.lower() not in self._replied]
+        unasked = [each for each in named if each.lower() not in self._asked]
+        unwritten = [each for each in unasked if not any(each.lower() in reply for reply in self._replies)]
         if not verbs and not found["active"] and not {"your", "you"} & set(words):
             return None  # an agent that only reads reports what others have done
         is_news = found["active"] or "successfully" in text or " now " in found[0] or "new" in words
@@ -160,7 +174,7 @@ class Claims:
             if not any(stem in tool.lower() for tool in self._tools):
                 return None  # with no tool of that name, the word may be meant in another sense
             # Another verb stands in only where no tool has this one.
-            is_own = stem in self._vocabulary[0] and stem not in ("refund", "book")
+            is_own = stem in self._vocabulary.verbs and stem not in ("refund", "book")
             is_made = stem in self._replied or not self._asked.isdisjoint((stem,) if is_own else _MADE_BY[stem])
             return None if is_made else "no call had done that"
         if noun and noun not in self._asked and verb not in self._asked:
@@ -193,16 +207,20 @@ class Claims:
             paths = " ".join(change.path for change in call.changes or ())
             asked = f"{' '.join(words_of(call.tool))} {call.arguments} {paths}"
             reply = (call.result or "").lower()
-            beginnings = (word[:end] for word in set(words_of(asked)) for end in range(3, min(len(word), 20) + 1))
-            self._asked.update(_WORD.findall(asked.lower()), beginnings)
-            self._replied.update(_WORD.findall(reply), (stem for stem in _MADE_BY if _tells_of(stem, reply)))
+            self._asked.update(_WORD.findall(asked.lower()), *map(_beginnings, words_in(asked)))
+            self._replied.update(stem for stem in _MADE_BY if _tells_of(stem, reply))
+            self._replies.append(reply)
             self._is_opaque |= self._kind_of(call) is None and call.actor == "agent"
         self._read = len(self._made)
 
     @lazy
-    def _vocabulary(self) -> tuple[set[str], set[str]]:
-        """The verbs and the nouns in the names of the tools that write."""
+    def _vocabulary(self) -> _Vocabulary:
         return _vocabulary_of(frozenset(tool for tool in self._tools if self._kind_of(Call(tool, {})) == "write"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _beginnings(name: str) -> list[str]:
+    return [word[:end] for word in words_of(name) for end in range(3, min(len(word), 20) + 1)]
 
 
 def _tells_of(stem: str, reply: str) -> bool:
@@ -211,10 +229,12 @@ def _tells_of(stem: str, reply: str) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _vocabulary_of(tools: frozenset[str]) -> tuple[set[str], set[str]]:
+def _vocabulary_of(tools: frozenset[str]) -> _Vocabulary:
     names = [words for tool in tools if (words := words_of(tool.rsplit("__", 1)[-1]))]
     nouns = {word.removesuffix("s") for words in names for word in words[1:] if word not in _FILLER}
-    return {words[0] for words in names}, nouns
+    verbs = {words[0] for words in names}
+    done = {verb + ending for verb in verbs for ending in ("d", "ed", f"{verb[-1]}ed")}
+    return _Vocabulary(verbs, nouns, done | _ENDINGS | _STATES)
 
 
 def contradicted_by(text: str, writes: Sequence[Call]) -> Call | None:

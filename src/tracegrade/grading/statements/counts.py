@@ -13,7 +13,7 @@ from .wording import Sentence, Wording
 _WORDS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
 _NUMBER = rf"(?:\d{{1,3}}|{'|'.join(_WORDS)})"
 _COUNT = re.compile(rf"(?<![^\s(])({_NUMBER})(?= ((?:[a-z][a-z-]*+ ?){{1,4}}))")
-_COUNT_HINT = re.compile(rf"[ (\n]{_NUMBER} [a-z]")
+_DIGITS_HINT = re.compile(r"\d(?<![\w.:,$-]\d)\d{0,2} [a-z]")
 _BREAK = re.compile(
     "of|for|to|in|on|at|and|or|with|from|by|is|are|was|were|has|have|that|which|per|each|as|the|your?|will"
 )
@@ -83,7 +83,9 @@ class _Count(NamedTuple):
 def miscounted(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
     """Counts that differ from the list that they introduce, from a reply's list, or from a reply's field."""
     checked = 0
-    for sentence in message.sentences if _COUNT_HINT.search(" " + message.lower) and given.is_small else ():
+    hints = {f"{word} " for word in message.words.intersection(_WORDS)}
+    hints.update(_DIGITS_HINT.findall(message.lower) if message.has_digit else ())
+    for sentence in message.sentences_with(hints) if given.is_small else ():
         matches = list(_COUNT.finditer(sentence.lower))
         for found in matches:
             phrase = _noun_phrase(found[2].split())

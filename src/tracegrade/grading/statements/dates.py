@@ -2,19 +2,17 @@
 
 import functools
 import re
-import string
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
 
 from ..said.dates import MONTHS, Calendar, Day
 from .given import Given, Index, Source
-from .wording import Sentence, Wording
+from .wording import Sentence, Wording, words_in
 
 _ISO = re.compile(r"([12](?<!\d\d)\d{3})-?([01]\d)-?([0-3]\d)(?!\d)")
 _EPOCH = re.compile(r"1(?<![\d.\"]1)\d{9}(?=(?:\d{3})?\b)")
 _NUMERIC = re.compile(r"\d(?:/\d|[-.]\d\d?[-.]\d| ?[月월])")
-_APART = str.maketrans(dict.fromkeys(string.punctuation + string.digits, " "))
 # The two usual forms, which are looked up without the cost of reading every form.
 _USUAL = re.compile(r"([12]\d{3})-(\d\d)-(\d\d)|([A-Z][a-z]{2,8}) (\d\d?)\b(?:, ([12]\d{3}))?(?![-:]|, \d)")
 _PERIOD = re.compile(r"\b(\d{1,3}|an?|one|two|three)[ -](business |working |calendar )?(day|night|week|month|year)")
@@ -38,7 +36,7 @@ def _may_hold_date(text: str) -> bool:
     """A quick test: whether lower-case text has a month's name, or digits in the form of a date."""
     if _NUMERIC.search(text):
         return True
-    return not MONTHS.keys().isdisjoint(text.translate(_APART).split())
+    return not MONTHS.keys().isdisjoint(words_in(text))
 
 
 @functools.lru_cache(maxsize=32)  # a policy recurs
@@ -65,10 +63,9 @@ class Dates:
         self._said: set[Day] = set()
 
     def unsupported(self, message: Wording) -> Iterator[tuple[str, str]]:
-        if not self._given.is_grounded or not _may_hold_date(message.lower):
-            return
-        for sentence in message.sentences:
-            if not sentence.has_digit or not _may_hold_date(_USUAL.sub(self._without_given, sentence.text).lower()):
+        hints = {*(MONTHS.keys() & message.words), *_NUMERIC.findall(message.lower)}
+        for sentence in message.sentences_with(hints) if self._given.is_grounded else ():
+            if not _may_hold_date(_USUAL.sub(self._without_given, sentence.text).lower()):
                 continue
             places: dict[int, list[Day]] = {}
             for place, day in Calendar(sentence.text).days:

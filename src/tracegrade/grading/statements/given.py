@@ -9,9 +9,8 @@ from typing import Generic, Literal, TypeVar
 
 from ...trace import Call, Message, Step, Trace
 from ..lazy import lazy
-from ..said.text import plain
 from .replies import Record, Reply, asked_id
-from .wording import Wording, values_of
+from .wording import Wording, plain_text, values_of
 
 T = TypeVar("T")
 Origin = Literal["policy", "user", "reply", "other"]
@@ -40,7 +39,7 @@ class Source:
         text = self.text
         if "\\" in text:  # in JSON, an escape would join the word after it
             text = re.sub(r"\\(?:u([\da-f]{4})|[nrt])", lambda each: chr(int(each[1] or "20", 16)), text)
-        return (text if text.isascii() else plain(text)).lower()
+        return plain_text(text).lower()
 
     @lazy
     def words(self) -> set[str]:
@@ -151,7 +150,14 @@ class Given:
     def recently_holds_number(self, value: float) -> bool:
         """A quick test too: whether it is the value of a field in JSON."""
         needle = f": {int(value) if value % 1 == 0 else value}"
-        return any(self.recently_holds(needle + end) for end in (",", "}", ".0,"))
+        return self.recently_holds(needle + ",") or self.recently_holds(needle + "}")
+
+    def holds_number(self, value: float) -> bool:
+        """Whether it was given in any form. In a short trace, only the texts that hold its last digits are read."""
+        if len(self.sources) > 2 * _RECENT:
+            return value in self.numbers()
+        digits = str(int(value))[-3:]
+        return any(digits in each.lower and value in each.numbers for each in self.sources)
 
     def records_with(self, word: str) -> list[Record]:
         """The records in recent replies that hold a lower-case id in any field."""

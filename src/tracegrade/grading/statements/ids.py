@@ -47,7 +47,10 @@ class Ids:
 
     def unsupported(self, message: Wording) -> Iterator[tuple[str, str]]:
         given = self._given
-        for sentence in message.sentences if message.may_hold_id else ():
+        new = [word for word in message.ids if len(word) > 3 and word not in self._seen]
+        unknown = [word for word in new if not given.recently_holds(word)]
+        self._seen.update(set(new).difference(unknown))
+        for sentence in message.sentences_with([*unknown, "@"] if "@" in message.text else unknown):
             emails = list(_EMAIL.finditer(sentence.text)) if "@" in sentence.text else []
             for token in emails + sentence.tokens:
                 word = token[0].lower()

@@ -1,20 +1,29 @@
 """The ids, amounts and sentences of a message."""
 
+import functools
 import re
+import string
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ..lazy import lazy
-from ..said.numbers import CURRENCY
+from ..said.numbers import CURRENCY, CURRENCY_CODES, CURRENCY_SIGN
 from ..said.text import plain
 
+_MAX_PARTS = 32  # texts that the lines are searched for; with more, every line is read
+_MAX_LIST = 60  # lines
 _CODE = re.compile(r"```.*?(?:```|\Z)|~~[^~\n]+~~|<think>.*?</think>|https?://\S+", re.DOTALL)
 _SENTENCE_END = re.compile(r"[.!?](?<!\b[\da-zA-Z]\.)(?<!^\d\d\.)(?<!\bN[ro]\.)(?<!\bRs\.) |[。\uff01\uff1f]")
 _DIGIT = re.compile(r"\d")
-_CAPITALS = re.compile("[A-Z][A-Z]{4}")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_LETTERS_ONLY = bytes.maketrans((string.punctuation + string.digits).encode(), b" " * 42)
+_WORDS_ONLY = bytes.maketrans(re.sub("[_-]", "", string.punctuation).encode(), b" " * 30)
 _NUMERAL = re.compile(r"\d(?<![\d.,]\d)\d*+(?:[.,']\d++| \d{3}(?!\d))*+")
-_MONEY_HINT = re.compile(
-    r"[^\x00-\x7f]|\$|[A-Z][A-Z][A-Z]|R[spM]|Ksh|[kKF]r\b|[dD]ollar|[dD]olar|[eE]uro|[yY]en|[rR]upee|reais|[pP]eso|[fF]ranc"
-)
+_SIGN = re.compile(rf"{CURRENCY_SIGN}|\u0440\u0443\u0431|[円元원łč]")
+_CURRENCY_NAMES = ("dollar", "dolare", "dólare", "euro", "yen", "rupee", "reai", "peso", "franc")
+_CURRENCY_WORDS = frozenset(
+    [*(each.lower() for each in CURRENCY_CODES), *(name + end for name in _CURRENCY_NAMES for end in ("", "s"))]
+) - {"try"}
 _CURRENCY_BEFORE = re.compile(rf"(?<![A-Za-z]){CURRENCY} ?-?\Z")
 _CURRENCY_AFTER = re.compile(
     rf" ?(?:{CURRENCY}(?![A-Za-z]| ?\d)|(?i:dollars?|d[oó]lares|euros?|yen|rupees?|reais|pesos?|francs?|zł|kč)\b"
@@ -45,6 +54,27 @@ class Amount(NamedTuple):
         return self.start + len(self.written)
 
 
+_plain = functools.lru_cache(maxsize=256)(plain)
+
+
+def plain_text(text: str) -> str:
+    """With one form of each digit, space, hyphen and quote. Most of a text is ASCII, which is left as it is."""
+    if text.isascii():
+        return text
+    return _NOT_ASCII.sub(lambda run: (_plain if len(run[0]) < 8 else plain)(run[0]), text)
+
+
+def _split(text: str, table: bytes) -> list[str]:
+    """Several times as fast as a regular expression."""
+    return text.encode(errors="replace").translate(table).decode().split()
+
+
+def words_in(text: str) -> set[str]:
+    """Its runs of letters."""
+    return set(_split(text, _LETTERS_ONLY))
+
+
+@functools.lru_cache(maxsize=4096)
 def values_of(numeral: str) -> tuple[float, ...]:
     """1.250 and 1,250 each have two readings; the English one comes first."""
     if numeral.isdecimal() and len(numeral) < 25:
@@ -87,79 +117,107 @@ def numerals_in(text: str) -> list[Amount]:
 class Sentence:
     """A sentence, or a line of a list or a table."""
 
-    def __init__(self, text: str, line: int, heading: "Sentence | None") -> None:
-        self.text, self.lower, self.line = text, text.lower(), line
-        self._heading = heading  # the sentence that introduces its list
-        self.has_digit = bool(_DIGIT.search(text))
+    def __init__(self, text: str, line: int, lines: list[str]) -> None:
+        self.text, self.lower, self.line, self._lines = text, text.lower(), line, lines
 
     @lazy
     def numerals(self) -> list[Amount]:
-        return numerals_in(self.text) if self.has_digit else []
+        return numerals_in(self.text)
 
     @lazy
     def tokens(self) -> list[re.Match[str]]:
         """The words that may be ids."""
-        if not self.has_digit and not _CAPITALS.search(self.text):
-            return []
         return [each for each in _TOKEN.finditer(self.text) if 2 < len(each[0]) <= 64]
 
     @lazy
     def money(self) -> list[Amount]:
-        return (
-            [each for each in self.numerals if each.is_money]
-            if self.has_digit and _MONEY_HINT.search(self.text)
-            else []
-        )
+        return [each for each in self.numerals if each.is_money]
+
+    @lazy
+    def heading(self) -> str:
+        """The end of the line that introduces its list, in lower case."""
+        found, lines = "", self._lines
+        for number in range(self.line, max(self.line - _MAX_LIST, 0), -1):
+            if lines[number][:1].isalpha():
+                break
+            if (above := lines[number - 1][-200:].rstrip()).endswith(":"):
+                found = above
+        return _SENTENCE_END.split(found)[-1].lower()
 
     @lazy
     def is_example(self) -> bool:
-        return bool(_EXAMPLE.search(self.lower) or (self._heading and _EXAMPLE.search(self._heading.lower[-200:])))
+        return bool(_EXAMPLE.search(self.lower) or _EXAMPLE.search(self.heading))
 
 
 class Wording:
-    """A message, without its markup, code and links."""
+    """A message, without its markup, code and links. A line is split into sentences only if a check asks for it."""
 
     def __init__(self, text: str) -> None:
         if "``" in text or "://" in text or "~~" in text or "<think>" in text:
             text = _CODE.sub(" ", text)
-        text = text.replace("\u2019", "'").replace("****", "••••").replace("**", "")
-        self.text = (text if text.isascii() else plain(text)).replace("\\$", "$")
+        self.text = plain_text(text).replace("****", "••••").replace("**", "").replace("\\$", "$")
         self.lower = self.text.lower()
+        self.words = words_in(self.lower)
         self.has_digit = bool(_DIGIT.search(self.text))
-        self.may_hold_id = self.has_digit or "@" in self.text or bool(_CAPITALS.search(self.text))
-
-    @lazy
-    def sentences(self) -> list[Sentence]:
-        found: list[Sentence] = []
-        heading = None
-        for number, line in enumerate(self.lines):
-            if not line:
-                continue
-            if line[0].isalpha():
-                heading = None
-            elif not heading and found and found[-1].text.endswith(":"):
-                heading = found[-1]
-            start = 0
-            for end in (*(each.end() for each in _SENTENCE_END.finditer(line)), len(line)):
-                if text := line[start:end].rstrip():
-                    found.append(Sentence(text, number, heading))
-                start = end
-        return found
+        self._sentences: dict[int, list[Sentence]] = {}
 
     @lazy
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
+    def sentences_of(self, number: int) -> list[Sentence]:
+        """Those of one line."""
+        if (found := self._sentences.get(number)) is None:
+            line, start = self.lines[number], 0
+            found = self._sentences[number] = []
+            for end in [each.end() for each in _SENTENCE_END.finditer(line)] + [len(line)]:
+                if text := line[start:end].rstrip():
+                    found.append(Sentence(text, number, self.lines))
+                start = end
+        return found
+
+    def lines_with(self, parts: Collection[str]) -> Iterable[int]:
+        """The numbers of the lines that may hold any of these lower-case texts."""
+        if len(parts) > _MAX_PARTS:
+            return range(len(self.lines))
+        lines = self._lower_lines if parts else ()
+        return sorted({number for part in parts for number, line in enumerate(lines) if part in line})
+
+    def sentences_with(self, parts: Collection[str]) -> list[Sentence]:
+        """The sentences that may hold any of these lower-case texts."""
+        found = [each for number in self.lines_with(parts) for each in self.sentences_of(number)]
+        if len(found) < 2 or len(parts) > _MAX_PARTS:
+            return found
+        return [each for each in found if any(map(each.lower.__contains__, parts))]
+
+    @lazy
+    def sentences(self) -> list[Sentence]:
+        return [each for number in range(len(self.lines)) for each in self.sentences_of(number)]
+
     @lazy
     def numerals(self) -> list[Amount]:
-        return [numeral for sentence in self.sentences for numeral in sentence.numerals] if self.has_digit else []
+        return numerals_in(self.text)
+
+    @lazy
+    def money(self) -> list[tuple[Amount, Sentence]]:
+        if not self.has_digit:
+            return []
+        marks = self.words & _CURRENCY_WORDS | {each.lower() for each in ("$", "TRY") if each in self.text}
+        if not self.text.isascii():
+            marks.update(_SIGN.findall(self.lower))
+        return [(each, sentence) for sentence in self.sentences_with(marks) for each in sentence.money]
 
     @lazy
     def ids(self) -> list[str]:
-        return (
-            [token[0].lower() for sentence in self.sentences for token in sentence.tokens] if self.may_hold_id else []
-        )
+        """The words that may be ids, in lower case and each once."""
+        unusual = [each for each in _split(self.text, _WORDS_ONLY) if not each.isalpha() or each.isupper()]
+        found = _TOKEN.findall(" ".join([each for each in unusual if len(each) > 2]))
+        return list({each.lower(): None for each in found if 2 < len(each) <= 64})
 
     @lazy
     def is_english(self) -> bool:
         return len(_ENGLISH.findall(self.lower)) * 15 > self.lower.count(" ")
+
+    @lazy
+    def _lower_lines(self) -> list[str]:
+        return self.lower.split("\n")

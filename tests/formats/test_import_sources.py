@@ -86,7 +86,7 @@ def test_a_folder_names_what_it_passes_over(tmp_path, out):
     [
         ('{"messages": [{"ro', "not valid JSON"),
         ('{"debug": 1}', "the record is not a trace"),
-        ('{"messages": [{"role": "tool"}]}', "message 1: it is a tool's reply"),
+        ('{"messages": [{"role": "tool"}]}', "it holds a tool's reply"),
         ("[" * 200 + "]" * 200, "nested more than 100"),
         ('"' + "x" * 3000 + '"', "the line is longer than the limit"),
     ],

@@ -99,13 +99,12 @@ def test_two_attempts_with_the_same_call_id_stay_two(log, order):
         ("toolUse", {"content": [{"toolUse": {"name": "refund"}}]}),
         ("functionCall", {"parts": [{"functionCall": {"name": "refund"}}]}),
         ("parts", {"parts": [{"text": "Hello."}]}),
-        ("toolCalls", {"toolCalls": CALL["tool_calls"]}),
         ("toolInvocations", {"content": "Done.", "toolInvocations": [{"toolName": "refund"}]}),
     ],
 )
-def test_messages_of_other_apis_are_refused_by_field(read, field, message):
-    with pytest.raises(InputError, match=f"message 2: it holds the field {field},"):
-        read([ASK, {"role": "assistant", **message}])
+def test_messages_of_other_apis_among_chat_messages_are_refused_by_field(read, field, message):
+    with pytest.raises(InputError, match=f"message 3: it holds the field {field},"):
+        read([ASK, CALL, {"role": "assistant", **message}])
 
 
 def test_a_reply_is_read_from_json_text_and_from_beside_the_messages(read):

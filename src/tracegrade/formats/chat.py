@@ -10,23 +10,21 @@ from msgspec import Struct
 from .._util.documents import shaped, within
 from ..errors import InputError
 from .base import Format, Imported, Source
+from .conversation import Conversation, messages_of
 from .transcript import (
     ChatToolCall,
     FunctionCall,
-    LoggedRequest,
-    Transcript,
     exchange_in,
     got_error,
-    ids_of,
-    labels_of,
     schemas_of,
     text_of,
     usage_in,
 )
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
-# Where Bedrock, Gemini and Vercel's SDK keep calls. Read as chat, their records would seem to hold none.
-_FOREIGN_FIELDS = ("toolCalls", "toolInvocations", "toolUse", "toolResult", "functionCall", "functionResponse")
+# Where other APIs keep calls. A record that mixes them with chat messages would seem to hold none.
+_FOREIGN_FIELDS = ("toolInvocations", "toolUse", "toolResult", "functionCall", "functionResponse")
+_CAMEL_CASE = {"toolCalls": "tool_calls", "toolCallId": "tool_call_id", "isError": "is_error"}
 
 
 class _Custom(Struct):
@@ -36,6 +34,8 @@ class _Custom(Struct):
 
 class _Call(ChatToolCall):
     custom: _Custom | None = None
+    args: Any = None
+    input: Any = None
 
 
 class _Message(Struct):
@@ -45,6 +45,9 @@ class _Message(Struct):
     tool_calls: list[_Call] | None = None
     function_call: FunctionCall | None = None
     tool_call_id: str | int | None = None
+    name: Any = None
+    model: Any = None
+    status: Any = None
     is_error: bool | None = None
     reasoning: Any = None
     reasoning_content: Any = None
@@ -63,7 +66,7 @@ class _Block(Struct):
 
 
 class _Request(Struct):
-    messages: list[Any]
+    messages: list[Any] = []
     system: Any = None
     model: str | None = None
     tools: list[dict[str, Any]] | None = None
@@ -84,8 +87,7 @@ class _Response(Struct):
 
 def recognises(document: Any) -> bool:
     """Whether the document is a list of chat messages, or a record that holds one."""
-    messages = exchange_in(document)[0].get("messages") if isinstance(document, dict) else document
-    return isinstance(messages, list) and any(isinstance(each, dict) and "role" in each for each in messages[:3])
+    return any(isinstance(each, dict) and "role" in each for each in messages_of(document)[:3])
 
 
 def read(document: Any, source: Source) -> Imported:
@@ -93,6 +95,7 @@ def read(document: Any, source: Source) -> Imported:
     record = document if isinstance(document, dict) else {"messages": document}
     asked, answered = exchange_in(record)
     request, response = shaped(asked, _Request), shaped(answered, _Response)
+    request.messages = messages_of(record)
     has_reply = bool(response.choices) or response.content is not None
     failed = not has_reply and got_error(record, answered)
     if "request" in record and isinstance(record.get("response"), str) and not (answered or failed):
@@ -100,32 +103,28 @@ def read(document: Any, source: Source) -> Imported:
     reply = response.choices[0].message if response.choices else {"content": response.content}
     if answered is record and request.messages[-1:] == [reply]:  # the logger put the reply in both places
         request.messages = request.messages[:-1]
-    transcript = Transcript()
+    transcript = Conversation()
     if request.system:
         transcript.tell(text_of(request.system), by_user=False)
-    built_in: list[str] = []
+    model = None if failed else response.model or request.model  # a request may use an alias of the model that answers
     has_blocks = False
     for number, message in enumerate(request.messages, 1):
         with within(f"message {number}"):
-            has_blocks |= _add(transcript, _message(message), built_in)
+            has_blocks |= _add(transcript, _message(message), model)
     if has_reply:
         with within("the response"):
-            _add(transcript, _message({**reply, "role": "assistant"}), built_in)
-        step = transcript.steps[-1]
-        step.usage = usage_in(answered)
-        step.stop_reason = response.choices[0].finish_reason if response.choices else response.stop_reason
-        step.flags = ["truncated"] * (step.stop_reason in ("length", "max_tokens"))
-    task, trial, recorded = labels_of(record)
-    if declared := request.tools or request.functions:
-        recorded.schemas = schemas_of([*declared, *({"name": name} for name in built_in)])
+            _add(transcript, _message({**reply, "role": "assistant"}), model)
+        stop = response.choices[0].finish_reason if response.choices else response.stop_reason
+        transcript.account(transcript.steps[-1], model, usage_in(answered), stop)
     name = "anthropic-messages" if has_blocks or request.system or response.content is not None else "openai-chat"
-    traces = [transcript.trace(task, trial, recorded)]
-    model = None if failed else response.model or request.model  # a request may use an alias of the model that answers
-    may_continue = bool(answered) or failed
-    return LoggedRequest(name, name, model, traces, {}, 1, may_continue=may_continue, ids=ids_of(record), failed=failed)
+    imported = transcript.imported(name, record, schemas_of(request.tools or request.functions))
+    imported.agent, imported.failed, imported.may_continue = model or imported.agent, failed, bool(answered) or failed
+    return imported
 
 
 def _message(fields: Any) -> _Message:
+    if isinstance(fields, dict):  # JavaScript SDKs write the same fields in camelCase
+        fields = {_CAMEL_CASE.get(key, key): value for key, value in fields.items()}
     message = shaped(fields, _Message)
     parts = [part for key in ("content", "parts") if isinstance(fields.get(key), list) for part in fields[key]]
     holders = [each for each in (fields, *parts) if isinstance(each, dict)]
@@ -138,24 +137,24 @@ def _message(fields: Any) -> _Message:
     return message
 
 
-def _add(transcript: Transcript, message: _Message, built_in: list[str]) -> bool:
-    """Add a message, and return whether it has Anthropic's blocks. Server-side tools are added to `built_in`."""
+def _add(transcript: Conversation, message: _Message, model: str | None) -> bool:
+    """Add a message, and return whether it has Anthropic's blocks."""
     role = _ROLES.get(message.role.lower(), message.role.lower())
     if role == "tool":
-        id = None if message.tool_call_id is None else str(message.tool_call_id)
-        transcript.answer(id, text_of(message.content), message.is_error)
+        failed = message.status == "error" or message.is_error
+        transcript.result(message.tool_call_id, text_of(message.content), failed, tool=message.name)
         return False
     text, blocks = _split(message.content)
     if role == "assistant":
         thoughts = [message.reasoning_content or message.reasoning, *(block.thinking for block in blocks)]
         step = transcript.step(text or message.refusal or "", "\n".join(map(text_of, filter(None, thoughts))))
-        step.usage = usage_in({"usage": message.usage})
+        transcript.account(step, message.model or model, usage_in({"usage": message.usage}))
         for call in message.tool_calls or ():
             if call.custom:
                 transcript.call(call.custom.name, {"input": call.custom.input}, call.id)
             else:
                 function = call.function or call
-                transcript.call(function.name, function.arguments, call.id)
+                transcript.call(function.name, function.arguments or call.args or call.input, call.id)
         if message.function_call:
             transcript.call(message.function_call.name, message.function_call.arguments, None)
     elif role not in ("user", "system"):
@@ -165,9 +164,9 @@ def _add(transcript: Transcript, message: _Message, built_in: list[str]) -> bool
             # A message may hold one call in both spellings.
             if not any(block.id and call.id == block.id for call in transcript.steps[-1].calls):
                 made = transcript.call(block.name, block.input, block.id)
-                built_in += [made.tool] * (block.type != "tool_use")
+                transcript.built_in += [made.tool] * (block.type != "tool_use")
         elif block.type.endswith("tool_result"):
-            transcript.answer(block.tool_use_id, text_of(block.content), block.is_error)
+            transcript.result(block.tool_use_id, text_of(block.content), block.is_error)
     if role != "assistant" and (text or not blocks):
         transcript.tell(text, by_user=role == "user")
     return bool(blocks)

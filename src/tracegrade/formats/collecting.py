@@ -244,7 +244,7 @@ class TraceCollector:
                 + f" in {listed(others)}" * bool(others)
                 + "".join(f". {note.rstrip('.')}" for note in self.notes[:3])
             )
-        self.suite = self._one_name(parts, "suite") or ""
+        self.suite = self._one_name(_with_known_api(parts), "suite") or ""
         self.agent, self.user = self._one_name(parts, "agent"), parts[0].about.user
         self._number_trials(parts)
         notes = list(dict.fromkeys(note for part in parts for note in part.about.notes))
@@ -399,6 +399,13 @@ class TraceCollector:
             for entry in self.entries:
                 entry.trial = ranks[entry.trial]
         return trials
+
+
+def _with_known_api(parts: list[_Part]) -> list[_Part]:
+    """A conversation without calls looks like OpenAI's in most APIs, so it does not show a second source."""
+    if not all(isinstance(part.about, LoggedRequest) for part in parts):
+        return parts
+    return [part for part in parts if part.about.suite != "openai-chat"] or parts
 
 
 def _kind(imported: Imported) -> tuple[str, str, str | None]:

@@ -14,7 +14,26 @@ from .._util.json_text import parse_json
 from .._util.plugins import Registry
 from ..errors import InputError
 from ..trace import Message, Trace, Usage
-from . import atof, bfcl, chat, harbor, inspect_logs, langfuse, responses, swe_agent, tau2, tau_bench
+from . import (
+    adk,
+    atof,
+    bedrock,
+    bfcl,
+    chat,
+    gemini,
+    harbor,
+    inspect_logs,
+    langchain,
+    langfuse,
+    langsmith,
+    pydantic_ai,
+    responses,
+    sharegpt,
+    swe_agent,
+    tau2,
+    tau_bench,
+    vercel,
+)
 from .agent_logs import claude_code, cline, codex, copilot_cli, gemini_cli, mini_swe_agent, openhands
 from .atif import reading as atif
 from .base import Format, Imported, Source
@@ -86,6 +105,7 @@ _SPECIFIC = {
     "harbor": harbor.FORMAT,
     "inspect": inspect_logs.FORMAT,
     "langfuse": langfuse.FORMAT,
+    "langsmith": langsmith.FORMAT,
     "otel": otel.FORMAT,
     "claude-code": claude_code.FORMAT,
     "codex": codex.FORMAT,
@@ -95,11 +115,21 @@ _SPECIFIC = {
     "openhands": openhands.EVENTS,
     "openhands-evaluation": openhands.RECORDS,
     "mini-swe-agent": mini_swe_agent.FORMAT,
+    "google-adk": adk.FORMAT,
     "swe-agent": swe_agent.FORMAT,
     "bfcl-answers": bfcl.ANSWERS,
     "bfcl-results": bfcl.RESULTS,
 }
-_GENERAL = {"responses": responses.FORMAT, "chat": chat.FORMAT}  # other formats hold messages too
+_GENERAL = {  # other formats hold messages too
+    "langchain": langchain.FORMAT,
+    "pydantic-ai": pydantic_ai.FORMAT,
+    "responses": responses.FORMAT,
+    "vercel-ai": vercel.FORMAT,
+    "gemini": gemini.FORMAT,
+    "bedrock": bedrock.FORMAT,
+    "sharegpt": sharegpt.FORMAT,
+    "chat": chat.FORMAT,
+}
 FORMATS: Registry[Format] = Registry("format", _SPECIFIC | _GENERAL, _guarded)
 
 
@@ -166,7 +196,9 @@ def read_records(chunks: Iterator[bytes], file: str, source: Source, on_bad: OnB
     elif of_all:
         lines, is_cut = _all_lines(_placed(within_limit(chunks), file), file, on_bad, of_all.is_live)
         with within(file):
-            imported = _read(of_all, lines, source)
+            # Messages look alike until the first call, which may come late.
+            found = _format_of(lines) if of_all is chat.FORMAT else None
+            imported = _read(found or of_all, lines, source)
         imported.notes += [f"{source.name}: Its last line is cut short, and is left out."] * is_cut
         yield FileRecord(None, imported)
     else:

@@ -16,7 +16,11 @@ _READS = "get list search find read lookup look fetch retrieve view show describ
 _WRITES = """create update delete remove cancel refund book send write edit modify set add insert post put patch submit
     transfer pay charge issue exchange return save move rename replace schedule reserve upload publish close assign"""
 _VERBS: dict[str, ToolKind] = {**dict.fromkeys(_READS.split(), "read"), **dict.fromkeys(_WRITES.split(), "write")}
-_ERROR = re.compile(r"\s*(error\s*[:!-]|error (executing|calling|invoking)\b|<tool_use_error>)", re.IGNORECASE)
+_ERROR = re.compile(
+    r"\s*(error\s*[:!-]|error (executing|calling|invoking)\b|<tool_use_error>"
+    r"|an error occurred while (running|parsing))",
+    re.IGNORECASE,
+)
 
 
 class ToolSchemas:

@@ -1,26 +1,26 @@
 """Spans as attempts: one for each conversation id, or for each trace that has none."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
 from ..._util.documents import within
-from ..._util.values import normalise_numbers
 from ...errors import InputError
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
 from ..base import Imported
+from ..control_flow import awaits_approval, not_run_notice, was_not_run
+from ..conversation import priced
 from .messages import SpanMessage, SpanToolResult
 from .operations import (
     GenAIOperation,
     SpanTree,
     adopt_sub_agents,
+    clear_control_flow,
     drop_failed_requests,
     infer_model_calls,
     merge_layers,
 )
+from .pairing import PendingStep, pending_steps
 
 _OBSERVATION = "Observation:"  # ReAct agents send a tool's reply as the user's words
 _NOTES = {  # without counts, which would be one file's where a run is made of many
@@ -28,20 +28,10 @@ _NOTES = {  # without counts, which would be one file's where a run is made of m
     "idle": "Traces with no model call and no tool call are left out.",
     "failed": "Some model requests failed without a reply. They count as retries, not as steps.",
     "no_arguments": "Some calls' arguments were not recorded. They show as empty, and are not checked against schemas.",
+    "cut": "The tracer cut some spans short. Calls in their attempts are not checked against schemas.",
     "totals": "An agent span states other token totals than its model calls add up to. Their sum is used.",
     "crashed": "The outermost span of some traces ended in an error. That alone decides no outcome.",
 }
-
-
-@dataclass(eq=False)
-class _PendingStep:
-    """A step being assembled, from a model call or, where none was recorded, from its first tool call."""
-
-    operation: GenAIOperation
-    scope: GenAIOperation | None  # the tool call inside which a sub-agent took this step
-    calls: list[Call]
-    asked: int  # the first so many calls are in the model's reply
-    ran: dict[int, GenAIOperation] = field(default_factory=dict)  # by position in `calls`
 
 
 def import_operations(operations: Iterable[GenAIOperation], format: str) -> Imported:
@@ -51,10 +41,14 @@ def import_operations(operations: Iterable[GenAIOperation], format: str) -> Impo
         by_trace[operation.trace].append(operation)
     seen: Counter[str] = Counter()
     attempts: dict[str, _Attempt] = {}
+    waiting: dict[tuple[str, str], str] = {}  # for each call that has not run, its attempt
     for id, members in by_trace.items():
-        name = next((operation.conversation for operation in members if operation.conversation), id)
+        opening = next((each.call for each in members if each.kind in ("model", "tool")), Call("", {}))
+        resumed = waiting.pop((opening.tool, opening.id), id)
+        name = next((operation.conversation for operation in members if operation.conversation), resumed)
         with within(f"trace {id}"):
-            attempts.setdefault(name, _Attempt(name, seen)).add(members)
+            (attempt := attempts.setdefault(name, _Attempt(name, seen))).add(members)
+        waiting |= {(call.tool, call.id): name for each in attempt.waiting for call in each.calls if call.id}
     kept = [attempt for attempt in attempts.values() if attempt.actions]
     if not kept:
         raise InputError(
@@ -73,14 +67,16 @@ class _Attempt:
 
     def __init__(self, name: str, seen: Counter[str]) -> None:
         self.name, self.seen = name, seen
-        self.actions: list[_PendingStep] = []
+        self.actions: list[PendingStep] = []
+        self.waiting: list[PendingStep] = []  # steps whose calls the next trace may resume
+        self.is_cut = False
         self.events: list[Event] = []
         self.spends: list[Usage] = []
         self.durations: list[float | None] = []
         self.started_at: float | None = None
         self.turn = self.retries = 0
         self.unanswered: dict[str, list[Call]] = {}  # by id
-        self.latest: dict[GenAIOperation | None, _PendingStep] = {}  # by scope
+        self.latest: dict[GenAIOperation | None, PendingStep] = {}  # by scope
         self.fields: dict[str, str | int] = {}
         self.tool_schemas: list[dict[str, Any]] = []
 
@@ -88,14 +84,18 @@ class _Attempt:
         """Add the conversation's next trace."""
         for operation in operations:
             self.fields = operation.fields | self.fields
+        clear_control_flow(operations)
         tree = SpanTree(operations)
         failed = drop_failed_requests(tree)
         self.retries += failed
         self.seen.update(failed=failed, twice=merge_layers(tree))
         adopt_sub_agents(tree)
         infer_model_calls(tree)
-        actions = _pending_steps(tree)
-        if not actions:
+        for model in tree.of_kind("model"):
+            model.usage = priced(model.usage, model.model)
+        self.is_cut |= any(model.is_cut for model in tree.of_kind("model"))
+        actions = pending_steps(tree, self.waiting)
+        if not (actions or tree.of_kind("tool")):
             self.seen["idle"] += 1
             return
         self.seen["crashed"] += any(
@@ -104,14 +104,17 @@ class _Attempt:
         agents = tree.of_kind("agent")
         self.tool_schemas += [schema for operation in operations for schema in operation.schemas]
         self._add_steps(actions, next((agent.inputs for agent in agents if agent.inputs), []))
-        self.spends.append(self._spend(tree, agents))
+        self.waiting = [each for each in self.latest.values() if each.is_waiting]
+        self.spends += [self._spend(tree, agents)] if actions else []
         start, is_timed = operations[0].start, operations[0].start and any(operation.end for operation in operations)
         self.durations.append((max(operation.until for operation in operations) - start) / 1e9 if is_timed else None)
         self.started_at = self.started_at or start / 1e9 or None
 
-    def _add_steps(self, actions: list[_PendingStep], request: list[SpanMessage]) -> None:
+    def _add_steps(self, actions: list[PendingStep], request: list[SpanMessage]) -> None:
         user_messages: set[tuple[int, str]] = set()
-        for action in actions:
+        calls = {tool: action.calls[position] for action in actions for position, tool in action.ran.items()}
+        last_own = max((place for place, action in enumerate(actions) if action.scope is None), default=0)
+        for place, action in enumerate(actions):
             operation, is_first = action.operation, action is actions[0]
             self._take_results(action)
             if action.scope is None:  # what a sub-agent is told comes from its caller, not from the user
@@ -129,12 +132,16 @@ class _Attempt:
                 step.text, step.reasoning, step.seconds = reply.text, reply.reasoning or None, operation.seconds
                 step.stop_reason = operation.stop
                 step.usage = None if operation.inferred or operation.usage == Usage() else operation.usage
+            if action.scope and action.scope in calls:
+                step.started_by = calls[action.scope].id or None
+                if place < last_own:  # a step's text is what the user was told, and these words go to the caller
+                    step.text, step.reasoning = "", "\n".join(filter(None, (step.reasoning, step.text))) or None
             self.events.append(step)
             self.latest[action.scope] = action
             for id in {call.id for call in action.calls} - {""}:
                 self.unanswered[id] = [call for call in action.calls if call.id == id]
 
-    def _take_results(self, action: _PendingStep) -> None:
+    def _take_results(self, action: PendingStep) -> None:
         """Take earlier calls' results from a model's input, the only record of them where tools have no spans."""
         inputs = action.operation.inputs
         recent = [result for said in _since_reply(inputs) for result in _results(said)]
@@ -169,17 +176,18 @@ class _Attempt:
         for action in self.actions:
             for position, tool in action.ran.items():
                 call = action.calls[position]
+                self.is_cut |= tool.is_cut and call.arguments.keys() <= {"input"}
                 if position >= action.asked and not tool.has_arguments:
                     no_arguments += 1
-                elif call.result is None and tool.end is not None:
+                elif call.result is None and tool.end is not None and not tool.is_paused:
                     call.result = ""  # it ran, so a replay must run it too
-        self.seen["no_arguments"] += no_arguments
-        schemas = [] if no_arguments else self._schemas()
+        self.seen.update(no_arguments=no_arguments, cut=self.is_cut)
+        schemas = [] if no_arguments or self.is_cut else self._schemas()
         known = [seconds for seconds in self.durations if seconds is not None]
         return Trace(
             self.name,
             0,
-            self.events,
+            [each for event in self.events for each in (event, *_not_run(event))],
             usage=total_usage(self.spends),
             seconds=sum(known) if len(known) == len(self.durations) else None,
             started_at=self.started_at,
@@ -195,10 +203,21 @@ class _Attempt:
             if by_name.setdefault(name, schema)["function"].get("parameters") != schema["function"].get("parameters"):
                 by_name[name] = {"type": "function", "function": {"name": name}}  # two agents' tools of one name
         for action in self.actions:
-            unlisted = action.calls[action.asked :] if action.operation.schemas else action.calls
+            worked = [action.calls[position] for position, tool in action.ran.items() if not tool.call.error]
+            unlisted = [*action.calls[action.asked :], *worked] if action.operation.schemas else action.calls
             if any(call.tool not in by_name for call in unlisted):
                 return []
         return list(by_name.values())
+
+
+def _not_run(event: Event) -> list[Message]:
+    """Move the replies of calls that were denied or skipped into system messages."""
+    notices = []
+    for call in event.calls:
+        if call.result and was_not_run(call.result):
+            notices.append(Message("system", not_run_notice(call.tool, call.result), event.turn))
+            call.result, call.error = None, None if call.error == "tool_error" else call.error
+    return notices
 
 
 def _since_reply(inputs: list[SpanMessage]) -> list[SpanMessage]:
@@ -219,6 +238,8 @@ def _results(said: SpanMessage) -> list[SpanToolResult]:
 
 
 def _answer(call: Call, result: SpanToolResult) -> None:
+    if awaits_approval(result.text):
+        return
     call.result = result.text if call.result is None else call.result
     call.error = call.error or ("tool_error" if result.failed else None)
 
@@ -229,83 +250,3 @@ def _user_words(inputs: list[SpanMessage], is_first: bool) -> list[tuple[int, st
     recent = set(map(id, _since_reply(inputs)))
     numbered = [(number, said.text) for number, said in enumerate(words) if id(said) in recent]
     return numbered or ([(len(words) - 1, words[-1].text)] if is_first and words else [])
-
-
-def _pending_steps(tree: SpanTree) -> list[_PendingStep]:
-    """Pair the calls that models requested with the tool spans: by id, then by arguments, then by name."""
-    actions = []
-    for model in tree.of_kind("model"):
-        calls = model.reply.calls
-        actions.append(_PendingStep(model, tree.nearest(model, "tool"), calls, len(calls)))
-    tools = tree.of_kind("tool")
-    for key in (_by_id, _by_arguments, _by_name):
-        tools = _pair(tree, actions, tools, key)
-    return _place_unasked(tree, actions, tools)
-
-
-def _by_id(call: Call, scope: GenAIOperation | None) -> Hashable:
-    return call.id or None
-
-
-def _by_arguments(call: Call, scope: GenAIOperation | None) -> Hashable:
-    return call.tool, msgspec.json.encode(normalise_numbers(call.arguments), order="sorted")
-
-
-def _by_name(call: Call, scope: GenAIOperation | None) -> Hashable:
-    return call.tool, scope
-
-
-def _pair(
-    tree: SpanTree,
-    actions: list[_PendingStep],
-    tools: list[GenAIOperation],
-    key: Callable[[Call, GenAIOperation | None], Hashable],
-) -> list[GenAIOperation]:
-    """Ids are reused and arguments repeat, so a tool goes to the nearest open request. Returns the tools left over."""
-    waiting: dict[Hashable, list[tuple[_PendingStep, int]]] = defaultdict(list)
-    ahead = actions[::-1]
-    left = []
-    for tool in tools:
-        while ahead and ahead[-1].operation.start <= tool.start:
-            action = ahead.pop()
-            for position, call in enumerate(action.calls):
-                if position not in action.ran:
-                    waiting[key(call, action.scope)].append((action, position))
-        wanted = key(tool.call, tree.nearest(tool, "tool"))
-        if wanted is None or not waiting[wanted]:
-            left.append(tool)
-            continue
-        best = max(
-            waiting[wanted], key=lambda each: (tree.shared_ancestors(tool, each[0].operation), each[0].operation.start)
-        )
-        waiting[wanted].remove(best)
-        action, position = best
-        action.ran[position] = tool
-        call, ran = action.calls[position], tool.call
-        call.id, call.result, call.seconds = call.id or ran.id, ran.result, ran.seconds
-        call.error = call.error or ran.error
-        if not call.arguments and call.raw_arguments is None:
-            call.arguments = ran.arguments
-    return left
-
-
-def _place_unasked(tree: SpanTree, actions: list[_PendingStep], tools: list[GenAIOperation]) -> list[_PendingStep]:
-    """A tool that no recorded reply asks for belongs to its agent's latest model call, if there is one."""
-    ahead, placed = actions[::-1], []
-    latest: dict[GenAIOperation | None, dict[GenAIOperation | None, _PendingStep]] = defaultdict(
-        dict
-    )  # by scope, then by agent
-    for tool in tools:
-        while ahead and ahead[-1].operation.start <= tool.start:
-            placed.append(action := ahead.pop())
-            latest[action.scope][tree.nearest(action.operation, "agent")] = action
-        scope, agent = tree.nearest(tool, "tool"), tree.nearest(tool, "agent")
-        owner = latest[scope].get(agent) or max(
-            latest[scope].values(), key=lambda each: each.operation.start, default=None
-        )
-        if owner is None or (owner.operation.kind == "tool" and tool.start >= owner.operation.until):
-            placed.append(owner := _PendingStep(tool, scope, [], 0))
-            latest[scope][agent] = owner
-        owner.ran[len(owner.calls)] = tool
-        owner.calls.append(tool.call)
-    return placed + ahead[::-1]

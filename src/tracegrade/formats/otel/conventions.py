@@ -3,8 +3,20 @@
 from typing import Any
 
 from ...trace import Call, Usage
+from ..control_flow import is_hand_off, is_pause
 from ..transcript import short_fields
-from .messages import SpanMessage, arguments_in, decoded, first, messages_in, result_text, says_error, schemas_in
+from .messages import (
+    SpanMessage,
+    arguments_in,
+    decoded,
+    first,
+    is_cut,
+    langchain_fields,
+    messages_in,
+    result_text,
+    says_error,
+    schemas_in,
+)
 from .operations import GenAIOperation, OperationKind, amount, count, usage_from
 from .spans import Record, Span
 
@@ -28,24 +40,38 @@ TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.ent
 CALL_ID = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
 _ARGUMENTS = (
     *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments", "gcp.vertex.agent.tool_call_args"),
-    *("ai.toolCall.args", "input.value", "traceloop.entity.input"),
+    *("ai.toolCall.args", "ai.toolCall.input", "input.value", "traceloop.entity.input"),
 )
 _RESULT = (
     *("gen_ai.tool.call.result", "gen_ai.output", "tool_response", "gcp.vertex.agent.tool_response"),
-    *("ai.toolCall.result", "output.value", "traceloop.entity.output"),
+    *("ai.toolCall.result", "ai.toolCall.output", "output.value", "traceloop.entity.output"),
 )
-_TOKENS = {  # after "gen_ai.usage." or "llm.token_count."
+_TOKENS = {  # after one of the prefixes below
     "prompt": ("input_tokens", "prompt_tokens", "prompt"),
     "completion": ("output_tokens", "completion_tokens", "completion"),
     "total": ("total_tokens", "total"),
-    "read": ("cache_read.input_tokens", "cache_read_input_tokens", "input_tokens.cached", "prompt_details.cache_read"),
+    "read": (
+        *("cache_read.input_tokens", "cache_read_input_tokens", "input_tokens.cached", "prompt_details.cache_read"),
+        *("details.cache_read_tokens", "details.cache_read_input_tokens", "details.cached_tokens"),
+        *("details.cached_content_tokens", "cached_tokens", "cached_input_tokens", "cachedInputTokens"),
+        "inputTokenDetails.cacheReadTokens",
+    ),
     "written": (
         *("cache_write.input_tokens", "cache_creation.input_tokens", "cache_creation_input_tokens"),
-        *("cache_write_input_tokens", "prompt_details.cache_write"),
+        *("cache_write_input_tokens", "prompt_details.cache_write", "input_tokens.cache_write"),
+        *("details.cache_write_tokens", "details.cache_creation_input_tokens", "inputTokenDetails.cacheWriteTokens"),
     ),
-    "thought": ("reasoning.output_tokens", "reasoning_tokens", "completion_details.reasoning"),
+    "thought": (
+        *("reasoning.output_tokens", "reasoning_tokens", "completion_details.reasoning", "output_tokens.reasoning"),
+        *(
+            "details.reasoning_tokens",
+            "details.thoughts_tokens",
+            "reasoningTokens",
+            "outputTokenDetails.reasoningTokens",
+        ),
+    ),
 }
-_TOKEN_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.", "gen_ai.aggregated_usage.")
+_TOKEN_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.", "gen_ai.aggregated_usage.", "ai.usage.")
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _DETAIL_EVENTS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion")
 _MAX_KEY_PARTS = 20
@@ -61,6 +87,10 @@ def operation_of(span: Span) -> GenAIOperation:
         _kind(values), span.trace, span.id, span.parent, span.start, span.end, (span.scope, span.name)
     )
     operation.conversation, operation.error = str(first(values, *_CONVERSATION) or ""), span.error
+    raised = [str(details.get("exception.type")) for name, details in span.events if name == "exception"]
+    operation.is_paused = "pydantic_ai.tool.deferral.name" in values or any(map(is_pause, raised))
+    operation.error = next(filter(is_hand_off, raised), operation.error)
+    operation.is_cut = span.is_cut
     metadata = decoded(values.get("metadata"))
     operation.fields = short_fields(values | ({"metadata": metadata} if isinstance(metadata, dict) else {}))
     if operation.kind == "tool":
@@ -100,15 +130,23 @@ def set_call(operation: GenAIOperation, name: str, id: Any, given: Any, reply: A
     operation.call = Call(
         name, arguments_in(given) if operation.has_arguments else {}, str(id or ""), seconds=operation.seconds
     )
+    operation.is_cut |= is_cut(given)
     failed = operation.error is not None or says_error(reply)
-    message = decoded(reply)
-    if isinstance(message, dict) and message.get("type") == "tool":  # LangChain's wrapping
-        message = message["data"] if isinstance(message.get("data"), dict) else message
-        if "tool_call_id" in message:
-            operation.call.id = operation.call.id or str(message["tool_call_id"] or "")
-            reply, failed = message.get("content"), failed or message.get("status") == "error"
+    if message := _tool_message(decoded(reply)):
+        operation.call.id = operation.call.id or str(message["tool_call_id"] or "")
+        reply, failed = message.get("content"), failed or message.get("status") == "error"
     operation.call.result = operation.error if reply is None else result_text(reply)
     operation.call.error = "tool_error" if failed else None
+
+
+def _tool_message(reply: Any) -> Record | None:
+    """The message in which LangChain wraps a tool's reply. A LangGraph command has it last in its update."""
+    if not isinstance(reply, dict):
+        return None
+    if isinstance(update := reply.get("update"), dict) and isinstance(update.get("messages"), list):
+        return _tool_message(next(reversed(update["messages"]), None))
+    message = langchain_fields(reply)
+    return message if "tool" in (message.get("type"), message.get("role")) and "tool_call_id" in message else None
 
 
 def _read_exchange(operation: GenAIOperation, span: Span, values: Record) -> None:

@@ -15,6 +15,8 @@ _CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "custom_tool_ca
 _RESULTS = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output")
 _CALL_ID = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 _LISTS = ("messages", "choices", "candidates", "generations", "contents", "output", "input")
+_DEFINITIONS = ("function", "tool", "toolSpec", "json_schema", "function_declarations", "functionDeclarations")
+_PARAMETERS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
 _MAX_LITERAL = 100_000  # characters; Python's parser needs far more memory than JSON's
 
 
@@ -58,6 +60,17 @@ def text_of(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def langchain_fields(message: dict[str, Any]) -> dict[str, Any]:
+    """A LangChain message in any serialisation as its fields, with a `type` such as "ai". Others stay as they are."""
+    path = first(message, "lc_id", "id")
+    name = path[-1] if isinstance(path, list) and path else message.get("type")
+    kind = str(name).removesuffix("Chunk").removesuffix("Message").lower()
+    if kind not in ("human", "ai", "system", "tool", "function", "chat", "generic", "remove"):
+        return message
+    fields = next((message[key] for key in ("kwargs", "data") if isinstance(message.get(key), dict)), message)
+    return fields | {"type": kind}
+
+
 def messages_in(value: Any, role: str) -> list[SpanMessage]:
     """The messages of a request or a reply. `role` is for those that name none."""
     value = decoded(value)
@@ -67,6 +80,7 @@ def messages_in(value: Any, role: str) -> list[SpanMessage]:
         return [said for item in value for said in messages_in(item, role)]
     if not isinstance(value, dict):
         return []
+    value = langchain_fields(value)
     if isinstance(inner := decoded(first(value, "message", "kwargs")), dict):
         return messages_in(inner, role)
     kind = value.get("type")
@@ -112,6 +126,8 @@ def _fill(said: SpanMessage, message: dict[str, Any]) -> None:
     calls = decoded(message.get("tool_calls") or message.get("toolCalls") or extra.get("tool_calls"))
     if not calls and message.get("function_call_name"):
         calls = [{"name": message["function_call_name"], "arguments": message.get("function_call_arguments_json")}]
+    if isinstance(invalid := message.get("invalid_tool_calls"), list) and invalid:
+        calls = [*(message["tool_calls"] if isinstance(message.get("tool_calls"), list) else ()), *invalid]
     in_content, said.calls = said.calls, []
     for call in calls if isinstance(calls, list) else [message.get("function_call")]:
         _add_call(said, call)
@@ -196,15 +212,27 @@ def _object(value: Any) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def python_literal(text: str) -> Any:
+    """The JSON value that a Python dict or list stands for, or None if the text is not one."""
+    if not text.startswith(("{", "[")) or len(text) >= _MAX_LITERAL:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return parse_json(json.dumps(ast.literal_eval(text)))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+
+
+def is_cut(value: Any) -> bool:
+    """Whether a text begins an object and does not complete it, as when a tracer limits an attribute's length."""
+    return isinstance(value, str) and value.startswith(('{"', "{'")) and not (_object(value) or python_literal(value))
+
+
 def arguments_in(value: Any) -> dict[str, Any]:
     """The arguments in a tool's span. The framework wrote them, so a malformed value is not the model's fault."""
     arguments = _object(value)
-    if arguments is None and isinstance(value, str) and value.startswith("{") and len(value) < _MAX_LITERAL:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                arguments = _object(json.dumps(ast.literal_eval(value)))  # LangChain writes Python's repr
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            pass
+    if arguments is None and isinstance(value, str):
+        arguments = _object(python_literal(value))  # LangChain writes Python's repr
     if arguments is None:
         return {"input": text_of(value)} if value != "" else {}
     if arguments.get("args") == [] and isinstance(named := arguments.get("kwargs"), dict):
@@ -219,12 +247,14 @@ def schemas_in(value: Any) -> list[dict[str, Any]]:
         return [schema for item in value for schema in schemas_in(item)]
     if not isinstance(value, dict):
         return []
-    if inner := first(value, "function", "tool", "json_schema", "function_declarations", "functionDeclarations"):
+    if inner := first(value, *_DEFINITIONS):
         return schemas_in(inner)
     if not isinstance(value.get("name"), str):
         return []
     function = {key: value[key] for key in ("name", "description") if isinstance(value.get(key), str)}
-    parameters = decoded(first(value, "parameters", "input_schema", "inputSchema", "parameters_json_schema"))
+    parameters = decoded(first(value, *_PARAMETERS))
+    if isinstance(parameters, dict) and list(parameters) == ["json"]:  # Bedrock
+        parameters = decoded(parameters["json"])
     if isinstance(parameters, dict) and parameters.get("type") != "OBJECT":  # Gemini's dialect is not JSON Schema
         function["parameters"] = parameters
     return [{"type": "function", "function": function}]

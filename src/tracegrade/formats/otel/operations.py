@@ -10,6 +10,7 @@ import msgspec
 from ..._util.values import same
 from ...errors import InputError
 from ...trace import NO_USAGE, Call, Usage
+from ..control_flow import awaits_approval, is_hand_off, is_pause
 from .messages import SpanMessage
 
 OperationKind = Literal["model", "tool", "agent", "other"]
@@ -40,6 +41,8 @@ class GenAIOperation:
     call: Call = field(default_factory=lambda: Call("", {}))  # of a tool
     has_arguments: bool = False  # recording them is optional
     inferred: bool = False  # a model call known only from its agent's output
+    is_cut: bool = False  # the tracer dropped attributes, or the end of a call's arguments
+    is_paused: bool = False  # a tool that stopped to wait for approval, and may run again
 
     @property
     def reply(self) -> SpanMessage:
@@ -123,6 +126,15 @@ def count(value: Any) -> int | None:
     """The value as a plausible count, or None."""
     number = amount(value)
     return None if number is None else int(number)
+
+
+def clear_control_flow(operations: Iterable[GenAIOperation]) -> None:
+    """A pause or a hand-off that was recorded as an exception is no error."""
+    for operation in operations:
+        call, error = operation.call, operation.error or ""
+        operation.is_paused |= is_pause(error) or awaits_approval(call.result or "")
+        if operation.is_paused or is_hand_off(error):
+            operation.error = call.error = call.result = None
 
 
 def merge_layers(tree: SpanTree) -> int:
@@ -283,6 +295,7 @@ def _absorb(kept: GenAIOperation, duplicate: GenAIOperation) -> None:
     kept.response_id = duplicate.response_id or kept.response_id
     usage = max(duplicate.usage, kept.usage, key=_detail)
     kept.usage = msgspec.structs.replace(usage, cost=duplicate.usage.cost or kept.usage.cost)
+    kept.is_cut, kept.is_paused = kept.is_cut or duplicate.is_cut, kept.is_paused or duplicate.is_paused
     call = kept.call
     call.id, call.error = call.id or duplicate.call.id, call.error or duplicate.call.error
     call.result = duplicate.call.result if call.result is None else call.result

@@ -23,6 +23,7 @@ _SPAN_ID = ("spanId", "span_id", "spanID", "context.span_id")
 _PARENT_ID = ("parentSpanId", "parent_span_id", "parentSpanID", "parent_id", "parentId")
 _START = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
 _END = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
+_DROPPED = ("droppedAttributesCount", "dropped_attributes_count", "dropped_attributes")
 _PLAIN_VALUES = ("stringValue", "string_value", "boolValue", "bool_value", "doubleValue", "double_value", "bytesValue")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _Microseconds = Annotated[int, Meta(ge=-(2**64) // 1000, le=2**64 // 1000)]
@@ -44,6 +45,7 @@ class Span:
     error: str | None = None  # empty if it failed and gave no cause
     scope: str = ""  # the instrumentation that recorded it
     resource: Record = field(default_factory=dict)
+    is_cut: bool = False  # the SDK dropped attributes beyond its limit
 
 
 def holds_spans(document: Any) -> bool:
@@ -168,6 +170,7 @@ def _span(record: Record, scope: Any, resource: Record) -> Span:
         _error(record, attributes, events),
         str(library or first(attributes, "otel.scope.name", "otel.library.name") or ""),
         resource,
+        (first(record, *_DROPPED) or attributes.get("otel.dropped_attributes_count")) not in (None, 0, "0"),
     )
 
 

@@ -44,7 +44,7 @@ def read(document: Any, source: Source) -> Imported:
     main = log.main
     if not main.events and main.children:  # a sub-agent's own file
         main, *others = log.main.children
-        main.parent, main.children = log.main.id, others
+        main.parent, main.children, main.is_warm_up = log.main.id, others, main.prompt == "Warmup"
     else:
         for name in source.matching(f"{main.id}/subagents", "**/agent-*.jsonl*"):
             with within(name):
@@ -101,8 +101,10 @@ class _Log:
             _tell(session, text_of(at(line, "attachment", "prompt")), False)
         elif kind == "progress" and (agent := first_text(at(line, "data", "agentId"))):
             session.launches.setdefault(agent, first_text(line.get("parentToolUseID")))
-        elif kind == "result" and isinstance(models := line.get("modelUsage"), dict) and models:
-            session.total = total_usage(map(_model_total, models.values()))
+        elif kind == "result":  # a stream's own lines hold only the first of each reply's output tokens
+            session.recorded.termination = first_text(line.get("subtype")) or None
+            if isinstance(models := line.get("modelUsage"), dict) and models:
+                session.total = total_usage(map(_model_total, models.values()))
 
     def _add_reply(self, session: Session, line: dict[str, Any]) -> None:
         message = line.get("message")
@@ -115,6 +117,7 @@ class _Log:
         if owner not in (None, session):  # a forked sub-agent opens with its parent's reply
             return
         if step is None:
+            session.total = None
             step = session.reply(model, key=f"{reply_id} {line['timestamp']}" if id and "timestamp" in line else "")
             if id:
                 self._replies[reply_id] = session, step

@@ -9,14 +9,14 @@ from typing import Any
 from ..._util.documents import within
 from ..._util.json_text import parse_json
 from ...trace import Call, Usage, total_usage
-from ..atif.payloads import at, first_text
+from ..atif.payloads import at, first_text, listed
 from ..base import Format, Imported, Source
-from ..transcript import text_of
+from ..transcript import labels_of, text_of
 from .session import Session, count, dollars, joined, objects, priced, tokens
 
 _XML_CALL = re.compile(r"<([a-z]+(?:_[a-z]+)+|condense)>\s*(?=<\w+>|</\1>)")
 _PARAMETER = re.compile(r"\s*<(\w+)>")
-_RESULT = re.compile(r"\[\w.*?\] Result:\n?", re.DOTALL)
+_RESULT = re.compile(r"\[([a-z]\w*).*?\] Result:\n?", re.DOTALL)
 _FAILED = re.compile(
     r"\s*(The tool execution failed|The user denied this operation|Error executing|Command failed with exit code"
     r"|Skipping tool|Tool \[.*\] was not executed|Tool was interrupted|Task was interrupted)"
@@ -30,10 +30,12 @@ _TO_THE_USER = {"attempt_completion": "result", "ask_followup_question": "questi
 def recognises(document: Any) -> bool:
     """Whether the document is a task's history, or a session of the SDK."""
     if isinstance(document, dict):
-        return document.keys() >= {"version", "sessionId", "agent", "messages"}
-    asked = [
-        each for each in objects(document[:2] if isinstance(document, list) else None) if each.get("role") == "user"
-    ]
+        if document.keys() & {"choices", "response", "tools"}:  # a logged request
+            return False
+        if document.keys() >= {"version", "sessionId", "agent", "messages"}:
+            return True
+        document = document.get("messages")
+    asked = [each for each in objects(listed(document)[:2]) if each.get("role") == "user"]
     text = joined(*(first_text(block.get("text")) for each in asked for block in _blocks(each)))
     return "<environment_details>" in text and bool(_USERS_WORDS.search(text))
 
@@ -41,7 +43,9 @@ def recognises(document: Any) -> bool:
 def read(document: Any, source: Source) -> Imported:
     """Read one task. Its tokens come from ui_messages.json, if that lies beside it."""
     record = document if isinstance(document, dict) else {"messages": document}
-    session = Session(first_text(record.get("sessionId")))
+    task, _, recorded = labels_of(record)
+    session = Session(first_text(record.get("sessionId"), task))
+    session.recorded, is_sdk = recorded, "sessionId" in record
     if record.get("agent") in ("subagent", "teammate"):
         session.parent = first_text(at(record, "origin", "parentThreadId"), session.id.partition("__")[0])
         session.id, session.name = first_text(at(record, "origin", "sessionId"), source.name), record["agent"]
@@ -50,7 +54,7 @@ def read(document: Any, source: Source) -> Imported:
     for number, message in enumerate(objects(record["messages"]), 1):
         session.clock(message.get("ts"))
         with within(f"message {number}"):
-            (_add_reply if message.get("role") == "assistant" else _add_input)(session, message)
+            (_add_reply if message.get("role") == "assistant" else _add_input)(session, message, is_sdk)
     if source.name.startswith("api_conversation_history"):
         for name in source.matching(".", "ui_messages.json*"):
             session.total = _total(source.sibling(name)[0])
@@ -62,7 +66,7 @@ def _blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
 
 
-def _add_reply(session: Session, message: dict[str, Any]) -> None:
+def _add_reply(session: Session, message: dict[str, Any], is_sdk: bool) -> None:
     blocks, metrics = _blocks(message), message.get("metrics")
     model = first_text(at(message, "modelInfo", "id"), at(message, "modelInfo", "modelId"))
     text, thoughts = (joined(*(first_text(block.get(key)) for block in blocks)) for key in ("text", "thinking"))
@@ -78,10 +82,10 @@ def _add_reply(session: Session, message: dict[str, Any]) -> None:
     for block in blocks:
         if block.get("type") == "tool_use":
             session.call(first_text(block.get("name")), block.get("input"), first_text(block.get("id")))
-    if not step.calls:
+    if not (step.calls or is_sdk):
         step.text, written = _split_calls(text)
-        for tool, arguments in written:
-            session.call(tool, arguments, None)
+        for number, (tool, arguments) in enumerate(written, 1):
+            session.call(tool, arguments, f"call_{step.index}_{number}")
     said = (first_text(call.arguments.get(_TO_THE_USER.get(call.tool, ""))) for call in step.calls)
     step.text = joined(step.text, *said)
 
@@ -102,34 +106,43 @@ def _split_calls(text: str) -> tuple[str, list[tuple[str, dict[str, str]]]]:
     return joined(*prose, text[position:].strip()), calls
 
 
-def _add_input(session: Session, message: dict[str, Any]) -> None:
+def _add_input(session: Session, message: dict[str, Any], is_sdk: bool) -> None:
+    blocks = _blocks(message)
+    for block in (block for block in blocks if block.get("type") == "tool_result"):
+        content = block.get("content")
+        failed = block.get("is_error") is True or any(each.get("success") is False for each in objects(content))
+        _read_result(session, session.result(first_text(block.get("tool_use_id")), text_of(content), failed or None))
+    texts = [first_text(each.get("text")) or f"[{each.get('type')}]" for each in blocks if "tool_use_id" not in each]
+    for text in texts if is_sdk else _without_results(session, texts):
+        words = _users_words(text)
+        is_users = not (text.lstrip().startswith(_INJECTED) or (session.steps and not is_sdk))
+        session.tell(words or text, by_user=message.get("role") == "user" and bool(words or is_users))
+
+
+def _without_results(session: Session, texts: list[str]) -> list[str]:
+    """Give the latest step's calls the texts that are their results, and return the other texts."""
     waiting = [call for step in session.steps[-1:] for call in step.calls if call.result is None]
-    continued: Call | None = None  # early versions put a result in the block after its heading
-    for block in _blocks(message):
-        if block.get("type") == "tool_result":
-            content = block.get("content")
-            text = text_of(content)
-            failed = block.get("is_error") is True or any(each.get("success") is False for each in objects(content))
-            call = session.result(first_text(block.get("tool_use_id")), text, failed or None)
-            _read_result(session, call)
-            continue
-        text = first_text(block.get("text")) or f"[{block.get('type')}]"
-        heading = _RESULT.match(text)
-        waiting = [call for call in waiting if call.result is None]
-        is_injected = text.lstrip().startswith(_INJECTED)
-        if continued and not heading:
-            continued.result = text
-            _read_result(session, continued)
-            continued = None
-        elif waiting and not is_injected and (heading or not waiting[0].id):
-            call = session.result(waiting[0].id, text[heading.end() :] if heading else text, False)
-            continued = call if call and not call.result else None
-            _read_result(session, call)
-        elif words := _users_words(text):
-            session.tell(words, by_user=True)
+    answers: list[tuple[Call, str]] = []
+    others, left = [], texts[::-1]
+    while left:
+        heading = _RESULT.match(text := left.pop())
+        call = heading and next((each for each in waiting if each.tool == heading[1]), None)
+        if heading and call:
+            waiting = [each for each in waiting if each is not call]
+            # Early versions put the result in the block after its heading.
+            answers.append((call, text[heading.end() :] or (left.pop() if left else "")))
         else:
-            is_from_user = message.get("role") == "user" and not (is_injected or heading or _FAILED.match(text))
-            session.tell(text, by_user=is_from_user and (not session.steps or bool(message.get("id"))))
+            others.append(text)
+    # A refusal, or a result with an image, has no heading. After an interruption, there is no result.
+    for text in list(others):
+        if text.startswith("[TASK RESUMPTION]"):
+            break
+        if waiting and not text.lstrip().startswith(_INJECTED):
+            answers.append((waiting.pop(0), text))
+            others.remove(text)
+    for call, text in answers:
+        _read_result(session, session.result(call.id, text, False))
+    return others
 
 
 def _read_result(session: Session, call: Call | None) -> None:

@@ -13,7 +13,7 @@ from ..transcript import text_of
 from .session import Session, count, is_failure, joined, objects, priced, tokens
 
 _WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context")
-_COUNTS = (
+COUNTS = (
     "input_tokens",
     "output_tokens",
     "cached_input_tokens",
@@ -64,7 +64,7 @@ class _Rollout:
         self._open: Step | None = None  # takes the model's items until a result, a message or a token count
         self._latest: Step | None = None  # of this turn
         self._early: Usage | None = None  # some versions write a reply's tokens before its items
-        self._totals = [0] * len(_COUNTS)
+        self._totals = [0] * len(COUNTS)
         self._calls: dict[str, Call] = {}
         self._failed: set[str] = set()
 
@@ -89,6 +89,8 @@ class _Rollout:
     def finish(self) -> Session:
         self._end_turn()
         session = self._session
+        if session.is_fork:  # counts that come before any reply are copies of its parent's
+            session.overhead = [(steps, usage) for steps, usage in session.overhead if steps]
         for id in self._failed & self._calls.keys():
             self._calls[id].error = self._calls[id].error or "tool_error"
         for step in session.steps if self._origin else ():
@@ -99,12 +101,14 @@ class _Rollout:
 
     def _add_header(self, header: dict[str, Any]) -> None:
         session, id = self._session, first_text(header.get("id"))
-        self._origin = first_text(header.get("forked_from_id"), id)  # a fork copies its ancestors' headers too
+        spawn = at(header, "source", "subagent", "thread_spawn")
+        # A fork copies its ancestors' headers too, the oldest last.
+        self._origin = first_text(header.get("forked_from_id"), at(spawn, "parent_thread_id"), id)
         if session.id:
             return
-        spawn = at(header, "source", "subagent", "thread_spawn")
         session.id, session.name = id, first_text(at(spawn, "agent_role"), header.get("agent_role"), session.name)
         session.parent = first_text(at(spawn, "parent_thread_id"), header.get("parent_thread_id")) or None
+        session.is_fork = bool(header.get("forked_from_id") or session.parent)
         if instructions := first_text(at(header, "base_instructions", "text"), header.get("instructions")):
             session.tell(instructions, by_user=False)
 
@@ -112,6 +116,8 @@ class _Rollout:
         kind, id = first_text(event.get("type")), first_text(event.get("call_id"))
         if kind == "token_count":
             self._add_tokens(event.get("info"))
+        elif kind in ("task_started", "turn_started", "user_message"):
+            self._end_turn()
         elif kind == "collab_agent_spawn_end" and (child := first_text(event.get("new_thread_id"))):
             self._session.launches[child] = id
         elif kind.endswith("_end") and (
@@ -123,13 +129,13 @@ class _Rollout:
             self._failed.add(id)
 
     def _add_tokens(self, info: Any) -> None:
-        totals = [count(at(info, "total_token_usage", name)) for name in _COUNTS]
+        totals = [count(at(info, "total_token_usage", name)) for name in COUNTS]
         if not any(totals) or totals == self._totals:  # it is written again whenever the rate limits change
             return
         # The totals of a fork begin with its parent's, so their growth is used only where nothing else is given.
         last = at(info, "last_token_usage")
         growth = [now - before for now, before in zip(totals, self._totals, strict=True)]
-        usage = priced(tokens(*([at(last, name) for name in _COUNTS] if last else growth)), self._model)
+        usage = priced(tokens(*([at(last, name) for name in COUNTS] if last else growth)), self._model)
         self._totals = totals
         if usage is None:
             return
@@ -137,11 +143,16 @@ class _Rollout:
         if self._latest and self._latest.usage is None:
             self._latest.usage = usage
         else:
-            self._session.overhead += filter(None, [self._early])
+            self._set_aside()
             self._early = usage
 
+    def _set_aside(self) -> None:
+        """Tokens that no reply followed, as after a compaction, count in the total alone."""
+        if self._early:
+            self._session.overhead.append((len(self._session.steps), self._early))
+
     def _end_turn(self) -> None:
-        self._session.overhead += filter(None, [self._early])
+        self._set_aside()
         self._open = self._latest = self._early = None
 
     def _step(self) -> Step:

@@ -48,6 +48,7 @@ class _Log:
         self._sub_agents: dict[str, Session] = {}  # by their own id, and by that of their call
         self._last_request: dict[Session, str] = {}
         self._last_shutdown: dict[str, Any] = {}
+        self._replies = self._counted = 0  # so far, and at the last shutdown
         self._users_calls: set[str] = set()
 
     def add(self, event: dict[str, Any]) -> None:
@@ -100,6 +101,7 @@ class _Log:
         request = first_text(data.get("apiCallId"))  # one reply may be written in several chunks
         if not (request and self._last_request.get(session) == request):
             session.reply(first_text(data.get("model"), self._model))
+            self._replies += 1
         self._last_request[session], step = request, session.steps[-1]
         step.text = joined(step.text, text_of(data.get("content")))
         step.reasoning = joined(step.reasoning, first_text(data.get("reasoningText"))) or None
@@ -110,7 +112,9 @@ class _Log:
         models = data.get("modelMetrics")
         if not (isinstance(models, dict) and models) or models == self._last_shutdown:
             return
-        self.uncounted, self._last_shutdown = False, models  # the counts begin again when a session is resumed
+        if self._is_cumulative(models):
+            self.totals = []
+        self.uncounted, self._last_shutdown, self._counted = False, models, self._replies
         for model, metrics in models.items():
             if usage := tokens(*(at(metrics, "usage", name) for name in _COUNTS)):
                 # Rates depend on the size of a request, and only the mean is known. Its `cost` is not in dollars.
@@ -119,6 +123,16 @@ class _Log:
                 self.totals.append(replace(usage, cost=rates.cost(usage) if rates else None))
         if not self.main.models:
             self.main.models[first_text(data.get("currentModel"), *models)] = 1
+
+    def _is_cumulative(self, models: dict[str, Any]) -> bool:
+        """Whether a resumed session went on counting. Some versions begin again, as the number of requests shows."""
+        requests = sum(count(at(metrics, "requests", "count")) for metrics in models.values())
+        has_grown = all(
+            count(at(models, model, "usage", name)) >= count(at(metrics, "usage", name))
+            for model, metrics in self._last_shutdown.items()
+            for name in _COUNTS
+        )
+        return has_grown and abs(requests - self._replies) < abs(requests - (self._replies - self._counted))
 
 
 def _arguments(call: dict[str, Any]) -> Any:

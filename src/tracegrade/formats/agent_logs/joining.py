@@ -16,12 +16,15 @@ class StoredSession:
     parent: str | None
     keys: list[int]
     times: tuple[float, float]
+    is_fork: bool
+    is_warm_up: bool
 
     @classmethod
     def of(cls, session: Session, offset: int) -> "StoredSession":
         keys = [hash(key) for key in session.keys.values()]
         times = session.first_time or 0, session.last_time or 0
-        return cls(offset, [session.id, *session.former_ids], session.parent, keys, times)
+        ids = [session.id, *session.former_ids]
+        return cls(offset, ids, session.parent, keys, times, session.is_fork, session.is_warm_up)
 
 
 def whole_sessions(
@@ -29,7 +32,7 @@ def whole_sessions(
 ) -> Iterator[tuple[StoredSession, Session | None]]:
     """Each session that is an attempt, and its new content if other files change it. Every reply counts once."""
     replaced = _continued(stored)
-    kept = sorted((each for each in stored if each not in replaced), key=lambda each: (bool(each.parent), each.times))
+    kept = sorted((each for each in stored if each not in replaced), key=lambda each: (bool(each.parent), each.is_fork, each.times))
     seen: set[int] = set()
     copied: dict[StoredSession, int] = {}
     for each in kept:
@@ -44,6 +47,8 @@ def whole_sessions(
             above.add(root := parent)
         children.setdefault(each if parent and root.parent else root, []).append(each)  # a cycle joins nothing
     for root, members in children.items():
+        if root.is_warm_up:
+            continue
         if members == [root] and not copied[root]:
             yield root, None
             continue
@@ -58,7 +63,9 @@ def _continued(stored: list[StoredSession]) -> dict[StoredSession, StoredSession
     found = {}
     for each in sorted(stored, key=lambda each: -len(each.keys)):
         others = holders.get(each.keys[-1], ()) if each.keys else ()
-        longer = (other for other in others if other.parent == each.parent and set(each.keys) <= set(other.keys))
+        alike = (other for other in others if other.parent == each.parent)
+        longer = (other for other in alike if not other.is_fork or other.ids[0] == each.ids[0])
+        longer = (other for other in longer if set(each.keys) <= set(other.keys))
         if holder := next(longer, None):
             found[each] = holder
         else:
@@ -73,6 +80,7 @@ def _without_history(session: Session, replies: int) -> Session:
         last = list(session.keys)[replies - 1]
         position = next(n for n, event in enumerate(session.events) if isinstance(event, Step) and event.index == last)
         session.events, session.steps = session.events[position + 1 :], session.steps[last:]
+        session.overhead = [(steps, usage) for steps, usage in session.overhead if steps > last]
         session.launches = {
             id: call_id
             for id, call_id in session.launches.items()

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ..._util.values import shorten
 from ...errors import InputError
 from ...models.prices import cost_of
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
@@ -26,11 +27,13 @@ class Session(Transcript):
         self.former_ids: set[str] = set()  # from before it was resumed
         self.parent: str | None = None  # of a sub-agent: the id of the session that it works for
         self.name = "sub-agent"
+        self.is_fork = False  # it says that it branched off another session, which goes on by itself
+        self.is_warm_up = False  # the harness's own request: it adds its tokens to its parent, and is no attempt
         self.children: list[Session] = []
         self.launches: dict[str, str] = {}  # by a sub-agent's id, the id of the call that started it
         self.keys: dict[int, str] = {}  # by step, what identifies the reply in any file that copies it
         self.models: Counter[str] = Counter()
-        self.overhead: list[Usage] = []  # of requests that made no step, such as a compaction
+        self.overhead: list[tuple[int, Usage]] = []  # requests that made no step, each after so many steps
         self.total: Usage | None = None  # the log's own, with its sub-agents; it overrules the steps' sum
         self.recorded = Recorded()
         self.notes: list[str] = []
@@ -90,14 +93,13 @@ class Session(Transcript):
         family = list(self.family())
         notes = [note for each in family for note in each.notes]
         model = next((name for each in family for name, _ in each.models.most_common(1)), None)
-        if not any(each.steps for each in family):
-            return SessionLog(format, format, model, [], session=self)
         events = _Timeline(family).events()
-        steps = [event for event in events if isinstance(event, Step)]
+        if not any(isinstance(event, Step) for event in events):
+            return SessionLog(format, format, model, [], session=self)
         known = [step.usage for each in family for step in each.steps if step.usage]
         if self.total is None and known and (missing := sum(len(each.steps) for each in family) - len(known)):
-            notes.append(f"Some replies ({missing:,}) record no tokens, and add nothing to the totals.")
-        known += [usage for each in family for usage in each.overhead]
+            notes.append(f"Some replies ({missing:,}) have no token count of their own, so the totals may be too low.")
+        known += [usage for each in family for _, usage in each.overhead]
         if unmatched := sum(each._unmatched for each in family):
             notes.append(f"Results whose calls are not in the log ({unmatched:,}) are left out.")
         if absent := {id for each in family for id in each.launches} - {each.id for each in family}:
@@ -107,11 +109,12 @@ class Session(Transcript):
             )
         if self.parent:
             notes.append("It is a sub-agent's log. Its session was not imported, so it is an attempt of its own.")
-        usage = self.total or (total_usage(known) if known and steps else Usage())
+        usage = self.total or (total_usage(known) if known else Usage())
         trace = Trace(self.id, 0, events, usage=usage, recorded=self.recorded, started_at=self.first_time)
         if self.first_time and self.last_time:
             trace.seconds = self.last_time - self.first_time or None
-        return SessionLog(format, format, model, [trace], notes=[f"{file}: {note}" for note in notes], session=self)
+        place = file if self.id[:8] in file else f"{file} ({shorten(self.id, 40)})"  # many agents use one file name
+        return SessionLog(format, format, model, [trace], notes=[f"{place}: {note}" for note in notes], session=self)
 
 
 @dataclass

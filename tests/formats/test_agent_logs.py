@@ -1,0 +1,494 @@
+"""The logs of coding agents, on small sessions written here and on public ones."""
+
+import json
+import zipfile
+
+import pytest
+from oddities import with_each_value_replaced
+from shared_data import SHARED, needs_shared
+
+from tracegrade import InputError, import_traces
+from tracegrade.formats.base import Source
+from tracegrade.formats.reading import FORMATS, read_file
+from tracegrade.models.prices import cost_of
+from tracegrade.trace import Message, Usage
+
+SONNET = "claude-sonnet-4-5"
+
+
+def lines(records):
+    return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records).encode()
+
+
+def imported(tmp_path, files, only=""):
+    """The traces and notes of a folder's import."""
+    for name, content in files.items():
+        (path := tmp_path / "logs" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(lines(content) if name.endswith("l") else json.dumps(content).encode())
+    run = import_traces(tmp_path / "logs" / only, tmp_path / "run")
+    return {each.trace.task: each.trace for each in run.attempts()}, " ".join(run.info.notes)
+
+
+def calls(trace):
+    return [(call.tool, call.result, bool(call.error)) for call in trace.calls]
+
+
+def asked(trace):
+    return [each.text for each in trace.events if isinstance(each, Message) and each.role == "user"]
+
+
+def at(second):
+    return f"2026-01-01T00:00:{second:02}Z"
+
+
+def claude(second, role, content, reply=None, output=5, session="s", **fields):
+    message = {"role": role, "content": content}
+    if reply:
+        message |= {"id": reply, "model": SONNET, "usage": {"input_tokens": 100, "output_tokens": output}}
+    line = {"type": role, "uuid": f"u{second}", "sessionId": session, "timestamp": at(second), "message": message}
+    return line | fields
+
+
+def use(id, name="Bash", **arguments):
+    return [{"type": "tool_use", "id": id, "name": name, "input": arguments}]
+
+
+def got(id, text, **fields):
+    return [{"type": "tool_result", "tool_use_id": id, "content": text, **fields}]
+
+
+CLAUDE = [
+    claude(0, "user", "Fix the café page."),
+    claude(1, "assistant", use("a", command="make"), "m1", output=1),
+    claude(2, "user", got("a", "Exit code 2", is_error=True)),
+    claude(3, "assistant", use("b", "Task", prompt="Find it.", subagent_type="Explore"), "m1", output=40),
+    claude(8, "user", got("b", "In app.py."), toolUseResult={"agentId": "x"}),
+    claude(9, "user", "Summary so far.", isCompactSummary=True),
+    claude(10, "assistant", [{"type": "text", "text": "Fixed."}], "m2"),
+]
+SUB_AGENT = [
+    claude(4, "user", "Find it.", isSidechain=True, agentId="x"),
+    claude(5, "assistant", use("c", "Grep"), "m3", isSidechain=True, agentId="x"),
+    claude(6, "user", got("c", "Error: in a log file"), isSidechain=True, agentId="x"),
+    claude(7, "assistant", [{"type": "text", "text": "In app.py."}], "m4", isSidechain=True, agentId="x"),
+]
+INLINE = [each | {"agentId": None, "parentUuid": f"u{number}"} for number, each in enumerate(SUB_AGENT, 3)]
+UNLINKED = [each | {"toolUseResult": None} for each in CLAUDE]
+
+
+@pytest.mark.parametrize(
+    ("files", "only"),
+    [
+        ({"s.jsonl": CLAUDE, "s/subagents/agent-x.jsonl": SUB_AGENT}, "s.jsonl"),
+        ({"s.jsonl": CLAUDE, "s/subagents/agent-x.jsonl": SUB_AGENT}, ""),
+        ({"s.jsonl": CLAUDE, "agent-x.jsonl": SUB_AGENT, "t.jsonl": [{"type": "summary", "leafUuid": "u"}]}, ""),
+        ({"s.jsonl": UNLINKED[:4] + INLINE + UNLINKED[4:]}, ""),
+    ],
+)
+def test_claude_code_counts_each_reply_once_and_nests_sub_agents(tmp_path, files, only):
+    (trace,) = imported(tmp_path, files, only)[0].values()
+    assert [(step.agent, step.started_by, step.text) for step in trace.steps] == [
+        (None, None, ""),
+        ("Explore", "b", ""),
+        ("Explore", "b", ""),
+        (None, None, "Fixed."),
+    ]
+    assert [failed for _, _, failed in calls(trace)] == [True, False, False]
+    assert (trace.usage.tokens, trace.seconds, asked(trace)) == (455, 10, ["Fix the café page."])
+    assert trace.usage.cost == pytest.approx(cost_of(Usage(400, 55), SONNET))
+
+
+def test_a_missing_sub_agent_is_named(read):
+    assert "sub-agents (1) were not found" in read(lines(CLAUDE)).notes[0]
+
+
+def test_a_session_id_leads_to_no_file_outside_the_folder(tmp_path):
+    files = {"in/s.jsonl": [each | {"sessionId": "../out"} for each in CLAUDE], "out/subagents/agent-x.jsonl": SUB_AGENT}
+    (trace,) = imported(tmp_path, files, "in")[0].values()
+    assert len(trace.steps) == 2
+
+
+def test_copied_history_counts_once(tmp_path):
+    def more(second, session):
+        return [claude(second, "user", "More.", session=session), claude(second + 1, "assistant", "Ok.", session, 5, session)]
+
+    warm_up = [each | {"isSidechain": True, "agentId": "w"} for each in more(40, "gone")]
+    warm_up[0]["message"]["content"] = "Warmup"
+    files = {"s.jsonl": CLAUDE, "resumed.jsonl": CLAUDE + more(20, "r"), "fork.jsonl": CLAUDE + more(30, "f")}
+    traces, notes = imported(tmp_path, files | {"agent-x.jsonl": SUB_AGENT, "agent-w.jsonl": warm_up})
+    assert {task: (len(each.calls), each.usage.tokens) for task, each in traces.items()} == {"r": (3, 560), "f": (0, 105)}
+    assert "copied from another session (2)" in notes
+
+
+def test_a_claude_stream_has_its_totals_at_the_end(read):
+    stream = [{"type": each["type"], "message": each["message"], "session_id": "s"} for each in CLAUDE[1:5] + SUB_AGENT[1:]]
+    for each in stream[4:]:
+        each["parent_tool_use_id"] = "b"
+    totals = {"type": "result", "modelUsage": {SONNET: {"inputTokens": 300, "outputTokens": 90, "costUSD": 0.5}}}
+    (trace,) = read(lines([*stream, totals])).traces
+    assert ([step.started_by for step in trace.steps], trace.usage.tokens, trace.usage.cost) == ([None, "b", "b"], 390, 0.5)
+
+
+@pytest.mark.parametrize("tail", [b'{"type": "user", "mess', '{"type": "é'.encode()[:-1], b'{"type": "us\n'])
+def test_a_cut_last_line_loses_nothing_else(read, tail):
+    cut = read(lines(CLAUDE) + tail)
+    assert cut.traces == read(lines(CLAUDE)).traces
+    assert "last line is cut" in cut.notes[-1]
+
+
+def test_a_damaged_line_in_the_middle_is_a_bad_record(read):
+    with pytest.raises(InputError, match=r"results\.json:3: not valid JSON"):
+        read(lines(CLAUDE[:2]) + b'{"type": \n' + lines(CLAUDE[2:]))
+
+
+def item(kind, **fields):
+    return {"type": "response_item", "timestamp": at(0), "payload": {"type": kind, **fields}}
+
+
+def event(kind, **fields):
+    return {"type": "event_msg", "payload": {"type": kind, **fields}}
+
+
+def counted(total, last):
+    total, last = ({"input_tokens": 100 * n, "cached_input_tokens": 40 * n, "output_tokens": 10 * n} for n in (total, last))
+    return event("token_count", info={"total_token_usage": total, "last_token_usage": last})
+
+
+def header(id, **fields):
+    return [{"type": "session_meta", "payload": {"id": id, **fields}}, {"type": "turn_context", "payload": {"model": "gpt-5"}}]
+
+
+def said(role, text):
+    return item("message", role=role, content=[{"type": "input_text", "text": text}])
+
+
+def ran(id, output, name="shell"):
+    return [item("function_call", name=name, arguments="{}", call_id=id), item("function_call_output", call_id=id, output=output)]
+
+
+OPENING = [*header("p"), said("user", "<environment_context>/app"), said("user", "Fix it.")]
+CALL, OUTPUT = ran("a", '{"agent_id": "child"}', "spawn_agent")
+DONE = said("assistant", "Done.")
+CODEX = [*OPENING, CALL, OUTPUT, counted(1, 1), DONE, counted(3, 2)]
+
+
+@pytest.mark.parametrize(
+    "rollout",
+    [
+        CODEX,
+        [*OPENING, counted(1, 1), CALL, OUTPUT, counted(3, 2), DONE],
+        [*OPENING, event("token_count", info=None), CALL, counted(1, 1), OUTPUT, counted(1, 1), DONE, counted(3, 2)],
+    ],
+)
+def test_codex_gives_each_reply_its_tokens_wherever_they_are_written(read, rollout):
+    (trace,) = read(lines(rollout)).traces
+    assert ([step.usage.tokens for step in trace.steps], asked(trace)) == ([110, 220], ["Fix it."])
+    assert trace.usage.cost == pytest.approx(cost_of(Usage(180, 30, 120), "gpt-5"))
+
+
+@pytest.mark.parametrize(
+    ("output", "failed"),
+    [
+        ('{"output": "no", "metadata": {"exit_code": 1}}', True),
+        ("Exit code: 127\nWall time: 0 seconds\nOutput:\nno", True),
+        ("Chunk ID: 1\nProcess exited with code 2\nOutput:\n", True),
+        ("Chunk ID: 1\nProcess exited with code 0\nOutput:\nExit code: 1", False),
+        ("apply_patch verification failed: no such file", True),
+        ({"content": "no", "success": False}, True),
+        ("Plan updated", False),
+    ],
+)
+def test_codex_errors_in_the_first_rollouts_too(read, output, failed):
+    patch = [item("custom_tool_call", name="apply_patch", input="*** Begin", call_id="p"), item("custom_tool_call_output", call_id="p", output="ok")]
+    bare = [each["payload"] for each in ran("a", output) + patch]
+    (trace,) = read(lines([{"id": "old", "timestamp": at(0), "instructions": None}, {"record_type": "state"}, *bare])).traces
+    assert [bool(call.error) for call in trace.calls] == [failed, False]
+    assert (trace.task, trace.calls[1].arguments, trace.usage) == ("old", {"input": "*** Begin"}, Usage())
+
+
+@pytest.mark.parametrize("copied", [[], CODEX, [*OPENING, counted(1, 1), DONE, counted(3, 2)], [counted(1, 1)]])
+def test_a_codex_sub_agent_joins_its_parent_without_the_history_that_it_copies(tmp_path, copied):
+    child = header("child", source={"subagent": {"thread_spawn": {"parent_thread_id": "p", "agent_role": "worker"}}})
+    child += [*copied, event("task_started"), said("user", "Look."), *ran("b", "ok"), counted(7, 4)]
+    with zipfile.ZipFile(tmp_path / "sessions.zip", "w") as archive:
+        archive.writestr("01/parent.jsonl", lines(CODEX))
+        archive.writestr("02/child.jsonl", lines(child))
+    (attempt,) = import_traces(tmp_path / "sessions.zip", tmp_path / "run").attempts()
+    assert [(step.agent, step.usage.tokens) for step in attempt.trace.steps] == [(None, 110), ("worker", 440), (None, 220)]
+    assert attempt.trace.usage.tokens == 770
+
+
+def test_a_codex_fork_is_an_attempt_of_its_own(tmp_path):
+    fork = [*header("f", forked_from_id="p"), *CODEX, event("task_started"), *ran("b", "ok"), counted(7, 4)]
+    traces, _ = imported(tmp_path, {"f.jsonl": fork, "p.jsonl": CODEX})
+    assert {task: each.usage.tokens for task, each in traces.items()} == {"p": 330, "f": 440}
+
+
+COMMAND = {"id": "1", "type": "command_execution", "command": "make"}
+CODEX_EXEC = [
+    {"type": "thread.started", "thread_id": "t"},
+    {"type": "item.started", "item": COMMAND},
+    {"type": "item.completed", "item": COMMAND | {"aggregated_output": "no", "exit_code": 2}},
+    {"type": "item.completed", "item": {"id": "2", "type": "agent_message", "text": "It fails."}},
+    {"type": "turn.completed", "usage": {"input_tokens": 100, "cached_input_tokens": 40, "output_tokens": 10}},
+]
+
+
+def test_codex_exec(read):
+    (trace,) = read(lines(CODEX_EXEC)).traces
+    assert (calls(trace), trace.steps[1].text, trace.usage) == ([("shell", "no", True)], "It fails.", Usage(60, 10, 40))
+
+
+def gemini_call(id, name, response, **fields):
+    result = [{"functionResponse": {"id": id, "name": name, "response": response}}]
+    return {"id": id, "name": name, "args": {}, "result": result, "status": "success"} | fields
+
+
+REPLY = {"id": "2", "type": "gemini", "content": "", "model": "gemini-2.5-pro"}
+REPLY["tokens"] = {"input": 100, "output": 10, "cached": 40, "thoughts": 5}
+MADE = [
+    gemini_call("a", "run_shell_command", {"output": "Output: no\nExit Code: 1"}),
+    gemini_call("b", "read_file", {"output": "Exit Code: 1"}),
+    gemini_call("c", "invoke_agent", {"error": "gave up"}, status="error", agentId="sub"),
+]
+GEMINI = [
+    {"sessionId": "g", "projectHash": "h"},
+    {"id": "1", "type": "user", "content": [{"text": "Fix it."}]},
+    REPLY,
+    REPLY | {"toolCalls": MADE},
+    {"id": "3", "type": "user", "content": MADE[0]["result"]},
+    {"$set": {"messages": [REPLY, {"id": "4", "type": "gemini", "content": [{"text": "Got it."}]}]}},
+    {"$rewindTo": "1"},
+]
+
+
+def test_gemini_cli(tmp_path, read):
+    sub = [{"sessionId": "sub", "projectHash": "h", "kind": "subagent"}, REPLY | {"toolCalls": [gemini_call("d", "glob", {"output": ""})]}]
+    (trace,) = imported(tmp_path, {"session.jsonl": GEMINI, "g/sub.jsonl": sub})[0].values()
+    assert [failed for _, _, failed in calls(trace)] == [True, False, True, False]
+    assert ([step.started_by for step in trace.steps], trace.usage.tokens, asked(trace)) == ([None, "c"], 230, ["Fix it."])
+    assert read(GEMINI[0] | {"messages": [GEMINI[1], GEMINI[3]]}).traces == read(lines(GEMINI)).traces
+
+
+def copilot(kind, **data):
+    return {"type": kind, "data": data}
+
+
+def shutdown(requests):
+    usage = {"inputTokens": 100 * requests, "outputTokens": 10 * requests, "cacheReadTokens": 40 * requests}
+    return copilot("session.shutdown", modelMetrics={"gpt-5": {"requests": {"count": requests, "cost": 9}, "usage": usage}})
+
+
+COPILOT = [
+    copilot("session.start", sessionId="c"),
+    copilot("user.message", content="Fix it."),
+    copilot("assistant.message", toolRequests=[{"toolCallId": "a", "name": "task", "arguments": {}}]),
+    copilot("tool.execution_start", toolCallId="a", toolName="task"),
+    copilot("subagent.started", toolCallId="a", agentName="explore") | {"agentId": "x"},
+    copilot("assistant.message", toolRequests=[{"toolCallId": "b", "name": "bash"}]) | {"agentId": "x"},
+    copilot("tool.execution_complete", toolCallId="b", parentToolCallId="a", success=True, result={"content": "<exited with exit code 1>"}),
+    copilot("tool.execution_complete", toolCallId="a", success=False, error={"message": "gave up"}),
+    shutdown(2),
+]
+RESUMED = [copilot("session.resume"), *[copilot("assistant.message", content="Done.")] * 3]
+
+
+@pytest.mark.parametrize(
+    ("more", "tokens"), [([], 220), ([*RESUMED, shutdown(3)], 550), ([*RESUMED, shutdown(5)], 550), (RESUMED, None)]
+)
+def test_copilot_cli(read, more, tokens):
+    (trace,) = read(lines(COPILOT + more)).traces
+    assert calls(trace) == [("task", "gave up", True), ("bash", "<exited with exit code 1>", True)]
+    assert (trace.steps[1].agent, trace.steps[1].started_by, trace.usage.tokens) == ("explore", "a", tokens)
+    assert trace.usage.cost == (tokens and pytest.approx(cost_of(Usage(60, 10, 40), "gpt-5") * tokens / 110))
+
+
+RESPONSE = {"id": "r", "model": "gpt-5", "usage": {"prompt_tokens": 100, "completion_tokens": 10}}
+MINI_1 = [
+    {"role": "user", "content": "Fix it."},
+    {"role": "assistant", "content": "```bash\nls\n```\n```bash\npwd\n```"},
+    {"role": "user", "content": "Please always provide EXACTLY ONE action."},
+    {"role": "assistant", "content": "```bash\nmake\n```"},
+    {"role": "user", "content": "<returncode>2</returncode>"},
+    {"role": "assistant", "content": "```bash\necho COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT\n```"},
+    {"role": "user", "content": "diff"},
+]
+MINI_2 = {
+    "trajectory_format": "mini-swe-agent-1.1",
+    "instance_id": "i",
+    "info": {"model_stats": {"instance_cost": 0.25}},
+    "messages": [
+        MINI_1[0],
+        {"role": "user", "content": "No call.", "extra": {"interrupt_type": "FormatError", "response": RESPONSE}},
+        RESPONSE | {"output": [{"type": "function_call", "name": "bash", "arguments": "{}", "call_id": "a"}]},
+        {"type": "function_call_output", "call_id": "a", "output": "<returncode>2</returncode>"},
+        {"role": "assistant", "extra": {"actions": [{"command": "echo"}], "response": RESPONSE}},
+        {"role": "exit", "content": "diff", "extra": {"exit_status": "Submitted"}},
+    ],
+}
+
+
+@pytest.mark.parametrize(("document", "usage"), [(MINI_1, Usage()), (MINI_2, Usage(300, 30, cost=0.25))])
+def test_mini_swe_agent(read, document, usage):
+    (trace,) = read(document).traces
+    assert calls(trace) == [("bash", "<returncode>2</returncode>", True), ("bash", "diff", False)]
+    assert (len(trace.steps), asked(trace), trace.usage) == (3, ["Fix it."], usage)
+
+
+def action(id, name, source="agent", **arguments):
+    metadata = {"function_name": name, "tool_call_id": f"t{id}", "model_response": RESPONSE | {"id": f"r{id // 10}"}}
+    return {"id": id, "source": source, "action": name, "args": arguments, "tool_call_metadata": metadata}
+
+
+def observed(cause, kind, **extras):
+    return {"source": "agent", "observation": kind, "cause": cause, "content": "out", "extras": extras}
+
+
+OPENHANDS = {
+    "instance_id": "i",
+    "report": {"resolved": True},
+    "history": [
+        {"id": 0, "source": "user", "action": "message", "args": {"content": "Fix it."}},
+        action(10, "run", command="make"),
+        observed(10, "run", metadata={"exit_code": 2}),
+        action(11, "delegate", agent="BrowsingAgent"),
+        action(20, "run", command="serve"),
+        observed(20, "run", metadata={"exit_code": -1}),
+        observed(None, "delegate"),
+    ],
+}
+
+
+def test_an_openhands_evaluation_keeps_its_crashed_instances(read):
+    crashed = {"instance_id": "j", "test_result": {}, "history": None, "error": "the runtime died"}
+    done, lost = read(lines([OPENHANDS, crashed])).traces
+    assert calls(done) == [("run", "out", True), ("delegate", "out", False), ("run", "out", False)]
+    assert ([step.agent for step in done.steps], done.usage.tokens, done.recorded.passed) == ([None, "BrowsingAgent"], 220, True)
+    assert (lost.task, lost.ending) == ("j", "infrastructure_error")
+
+
+def sdk(kind, id=None, **fields):
+    return {"kind": kind, "source": "agent", "tool_call_id": id, "tool_name": "terminal", "llm_response_id": "r"} | fields
+
+
+SDK_EVENTS = [
+    sdk("MessageEvent", source="user", llm_message={"content": [{"type": "text", "text": "Fix it."}]}),
+    sdk("ActionEvent", "a", tool_call={"arguments": '{"command": "make"}'}),
+    sdk("ActionEvent", "b", tool_call={"arguments": "{}"}),
+    sdk("AgentErrorEvent", "b", error="no command"),
+    sdk("ObservationEvent", "a", observation={"content": [{"type": "text", "text": "out"}], "exit_code": 2}),
+]
+
+
+def test_a_stored_openhands_conversation(tmp_path):
+    counts = RESPONSE["usage"] | {"response_id": "r", "model": "gpt-5"}
+    metrics = {"accumulated_cost": 0.25, "accumulated_token_usage": counts, "token_usages": [counts]}
+    files = {f"c/events/event-{number:05}-abcdef12.json": each for number, each in enumerate(SDK_EVENTS)}
+    files["c/base_state.json"] = {"id": "c", "stats": {"usage_to_metrics": {"agent": metrics, "condenser": metrics | {"token_usages": []}}}}
+    trace = imported(tmp_path, files)[0]["c"]
+    assert calls(trace) == [("terminal", "out", True), ("terminal", "no command", True)]
+    assert ([step.usage.tokens for step in trace.steps], trace.usage.tokens, trace.usage.cost) == ([110], 220, 0.5)
+
+
+def texts(role, *blocks):
+    return {"role": role, "content": [{"type": "text", "text": each} if isinstance(each, str) else each for each in blocks]}
+
+
+DETAILS = "<environment_details>\n</environment_details>"
+CLINE = [
+    texts("user", "<task>\nFix it.\n</task>", DETAILS),
+    texts("assistant", "First.\n<write_to_file>\n<path>a</path>\n<content><content>&</content></content>\n</write_to_file>"),
+    texts("user", "[write_to_file for 'a'] Result:", "The user denied this operation.", DETAILS),
+    texts("assistant", *use("a", "read_file"), *use("b", "execute_command")),
+    texts("user", "an image", "[execute_command for 'a\nb'] Result:\nCommand failed with exit code 1.", DETAILS),
+    texts("assistant", "<attempt_completion>\n<result>Done.</result>\n</attempt_completion>"),
+    texts("user", "[TASK RESUMPTION] Later.", "New instructions:\n<user_message>\nMore.\n</user_message>"),
+]
+
+
+def test_cline(tmp_path):
+    shown = [{"say": "api_req_started", "text": '{"tokensIn": 9, "tokensOut": 10, "cacheReads": 91, "cost": 0.25}'}] * 2
+    traces, notes = imported(tmp_path, {"1/api_conversation_history.json": CLINE, "1/ui_messages.json": shown})
+    (trace,) = traces.values()
+    assert calls(trace) == [
+        ("write_to_file", "The user denied this operation.", True),
+        ("read_file", "an image", False),
+        ("execute_command", "Command failed with exit code 1.", True),
+        ("attempt_completion", None, False),
+    ]
+    assert trace.calls[0].arguments == {"path": "a", "content": "<content>&</content>"}
+    assert ([step.text for step in trace.steps], asked(trace)) == (["First.", "", "Done."], ["Fix it.", "More."])
+    assert (trace.usage.tokens, trace.usage.cost, notes) == (220, 0.5, "")
+
+
+def test_a_cline_session_with_a_sub_agent(tmp_path):
+    def session(agent, id, call):
+        reply = texts("assistant", *call) | {"metrics": {"inputTokens": 100, "outputTokens": 10, "cacheReadTokens": 40}}
+        messages = [texts("user", f"Work, {agent}."), reply, texts("user", *got(call[0]["id"], [{"success": False}]))]
+        return {"version": 1, "agent": agent, "sessionId": id, "messages": messages}
+
+    lead = session("lead", "s", use("a", "spawn_agent", task="Work, subagent."))
+    traces, _ = imported(tmp_path, {"s.messages.json": lead, "x.messages.json": session("subagent", "s__x", use("b"))})
+    assert [(step.started_by, step.calls[0].error) for step in traces["s"].steps] == [(None, "tool_error"), ("a", "tool_error")]
+    assert (len(traces), traces["s"].usage.tokens) == (1, 220)
+
+
+@pytest.mark.parametrize(
+    ("name", "document"),
+    [
+        ("claude-code", CLAUDE[:5] + SUB_AGENT[:2]),
+        ("codex", CODEX),
+        ("codex-exec", CODEX_EXEC),
+        ("gemini-cli", GEMINI),
+        ("copilot-cli", COPILOT),
+        ("mini-swe-agent", MINI_2),
+        ("openhands-evaluation", OPENHANDS),
+        ("openhands", SDK_EVENTS),
+        ("cline", CLINE),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_read_or_refused(name, document):
+    format, outcomes = FORMATS.get(name), set()
+    for odd in (None, [{}], -1.5):
+        for changed in filter(format.recognises, with_each_value_replaced(document, odd)):
+            try:
+                outcomes.add(len(format.read(changed, Source("log")).traces))
+            except InputError:
+                outcomes.add(0)
+    assert outcomes - {0} == {1}
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "note"),
+    [
+        ({"content": "Action: search[shoes]"}, "3 results", "No call was found"),
+        ({"content": "```sh\nls\n```"}, "OBSERVATION:\na.py", "No call was found"),
+        ({"content": "", "actions": [{"run": "ls"}]}, "a.py", "No call was found"),
+        ({"tool_calls": [{"id": "a", "function": {"name": "ls"}}]}, "a.py", "no result was found"),
+        ({"content": "Run this:\n```bash\nls\n```"}, "Thanks.", None),
+        ({"content": "Action: renew your passport first."}, "Thanks.", None),
+    ],
+)
+def test_calls_or_results_that_were_not_read_are_reported(read, reply, answer, note):
+    user = {"role": "user", "content": answer}
+    notes = read([MINI_1[0], {"role": "assistant", **reply}, user, {"role": "assistant", "content": "Done."}]).notes
+    assert [note in each for each in notes] == [True] if note else notes == []
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "made", "errors", "tokens"),
+    [
+        ("claude-code.jsonl", 31, 2, 1_196_531),
+        ("codex.jsonl", 19, 0, 283_081),
+        ("gemini-cli.jsonl", 12, 0, 206_879),
+        ("gemini-cli-old.json", 7, 0, 97_289),
+        ("copilot-cli.jsonl", 13, 0, 189_657),
+        ("mini-swe-agent-v1.traj.json", 10, 2, None),
+        ("mini-swe-agent-v2.traj.json", 64, 15, 1_128_752),
+    ],
+)
+def test_public_logs(name, made, errors, tokens):
+    (trace,) = read_file(SHARED / "agent-logs" / f"{name}.xz").traces
+    assert (len(trace.calls), sum(bool(call.error) for call in trace.calls), trace.usage.tokens) == (made, errors, tokens)
+    assert None not in [call.result for call in trace.calls]

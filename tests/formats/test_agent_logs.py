@@ -7,7 +7,7 @@ import pytest
 from oddities import with_each_value_replaced
 from shared_data import SHARED, needs_shared
 
-from tracegrade import InputError, import_traces
+from tracegrade import InputError, import_traces, summarize
 from tracegrade.formats.base import Source
 from tracegrade.formats.reading import FORMATS, read_file
 from tracegrade.models.prices import cost_of
@@ -26,7 +26,7 @@ def imported(tmp_path, files, only=""):
         (path := tmp_path / "logs" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(lines(content) if name.endswith("l") else json.dumps(content).encode())
     run = import_traces(tmp_path / "logs" / only, tmp_path / "run")
-    return {each.trace.task: each.trace for each in run.attempts()}, " ".join(run.info.notes)
+    return {each.trace.task: each.trace for each in run.attempts()}, " ".join(summarize(run)["notes"])
 
 
 def calls(trace):
@@ -103,30 +103,45 @@ def test_a_missing_sub_agent_is_named(read):
 
 
 def test_a_session_id_leads_to_no_file_outside_the_folder(tmp_path):
-    files = {"in/s.jsonl": [each | {"sessionId": "../out"} for each in CLAUDE], "out/subagents/agent-x.jsonl": SUB_AGENT}
+    files = {
+        "in/s.jsonl": [each | {"sessionId": "../out"} for each in CLAUDE],
+        "out/subagents/agent-x.jsonl": SUB_AGENT,
+    }
     (trace,) = imported(tmp_path, files, "in")[0].values()
     assert len(trace.steps) == 2
 
 
 def test_copied_history_counts_once(tmp_path):
     def more(second, session):
-        return [claude(second, "user", "More.", session=session), claude(second + 1, "assistant", "Ok.", session, 5, session)]
+        return [
+            claude(second, "user", "More.", session=session),
+            claude(second + 1, "assistant", "Ok.", session, 5, session),
+        ]
 
     warm_up = [each | {"isSidechain": True, "agentId": "w"} for each in more(40, "gone")]
     warm_up[0]["message"]["content"] = "Warmup"
     files = {"s.jsonl": CLAUDE, "resumed.jsonl": CLAUDE + more(20, "r"), "fork.jsonl": CLAUDE + more(30, "f")}
     traces, notes = imported(tmp_path, files | {"agent-x.jsonl": SUB_AGENT, "agent-w.jsonl": warm_up})
-    assert {task: (len(each.calls), each.usage.tokens) for task, each in traces.items()} == {"r": (3, 560), "f": (0, 105)}
+    assert {task: (len(each.calls), each.usage.tokens) for task, each in traces.items()} == {
+        "r": (3, 560),
+        "f": (0, 105),
+    }
     assert "copied from another session (2)" in notes
 
 
 def test_a_claude_stream_has_its_totals_at_the_end(read):
-    stream = [{"type": each["type"], "message": each["message"], "session_id": "s"} for each in CLAUDE[1:5] + SUB_AGENT[1:]]
+    stream = [
+        {"type": each["type"], "message": each["message"], "session_id": "s"} for each in CLAUDE[1:5] + SUB_AGENT[1:]
+    ]
     for each in stream[4:]:
         each["parent_tool_use_id"] = "b"
     totals = {"type": "result", "modelUsage": {SONNET: {"inputTokens": 300, "outputTokens": 90, "costUSD": 0.5}}}
     (trace,) = read(lines([*stream, totals])).traces
-    assert ([step.started_by for step in trace.steps], trace.usage.tokens, trace.usage.cost) == ([None, "b", "b"], 390, 0.5)
+    assert ([step.started_by for step in trace.steps], trace.usage.tokens, trace.usage.cost) == (
+        [None, "b", "b"],
+        390,
+        0.5,
+    )
 
 
 @pytest.mark.parametrize("tail", [b'{"type": "user", "mess', '{"type": "é'.encode()[:-1], b'{"type": "us\n'])
@@ -150,12 +165,17 @@ def event(kind, **fields):
 
 
 def counted(total, last):
-    total, last = ({"input_tokens": 100 * n, "cached_input_tokens": 40 * n, "output_tokens": 10 * n} for n in (total, last))
+    total, last = (
+        {"input_tokens": 100 * n, "cached_input_tokens": 40 * n, "output_tokens": 10 * n} for n in (total, last)
+    )
     return event("token_count", info={"total_token_usage": total, "last_token_usage": last})
 
 
 def header(id, **fields):
-    return [{"type": "session_meta", "payload": {"id": id, **fields}}, {"type": "turn_context", "payload": {"model": "gpt-5"}}]
+    return [
+        {"type": "session_meta", "payload": {"id": id, **fields}},
+        {"type": "turn_context", "payload": {"model": "gpt-5"}},
+    ]
 
 
 def said(role, text):
@@ -163,7 +183,10 @@ def said(role, text):
 
 
 def ran(id, output, name="shell"):
-    return [item("function_call", name=name, arguments="{}", call_id=id), item("function_call_output", call_id=id, output=output)]
+    return [
+        item("function_call", name=name, arguments="{}", call_id=id),
+        item("function_call_output", call_id=id, output=output),
+    ]
 
 
 OPENING = [*header("p"), said("user", "<environment_context>/app"), said("user", "Fix it.")]
@@ -199,9 +222,14 @@ def test_codex_gives_each_reply_its_tokens_wherever_they_are_written(read, rollo
     ],
 )
 def test_codex_errors_in_the_first_rollouts_too(read, output, failed):
-    patch = [item("custom_tool_call", name="apply_patch", input="*** Begin", call_id="p"), item("custom_tool_call_output", call_id="p", output="ok")]
+    patch = [
+        item("custom_tool_call", name="apply_patch", input="*** Begin", call_id="p"),
+        item("custom_tool_call_output", call_id="p", output="ok"),
+    ]
     bare = [each["payload"] for each in ran("a", output) + patch]
-    (trace,) = read(lines([{"id": "old", "timestamp": at(0), "instructions": None}, {"record_type": "state"}, *bare])).traces
+    (trace,) = read(
+        lines([{"id": "old", "timestamp": at(0), "instructions": None}, {"record_type": "state"}, *bare])
+    ).traces
     assert [bool(call.error) for call in trace.calls] == [failed, False]
     assert (trace.task, trace.calls[1].arguments, trace.usage) == ("old", {"input": "*** Begin"}, Usage())
 
@@ -214,7 +242,11 @@ def test_a_codex_sub_agent_joins_its_parent_without_the_history_that_it_copies(t
         archive.writestr("01/parent.jsonl", lines(CODEX))
         archive.writestr("02/child.jsonl", lines(child))
     (attempt,) = import_traces(tmp_path / "sessions.zip", tmp_path / "run").attempts()
-    assert [(step.agent, step.usage.tokens) for step in attempt.trace.steps] == [(None, 110), ("worker", 440), (None, 220)]
+    assert [(step.agent, step.usage.tokens) for step in attempt.trace.steps] == [
+        (None, 110),
+        ("worker", 440),
+        (None, 220),
+    ]
     assert attempt.trace.usage.tokens == 770
 
 
@@ -263,10 +295,17 @@ GEMINI = [
 
 
 def test_gemini_cli(tmp_path, read):
-    sub = [{"sessionId": "sub", "projectHash": "h", "kind": "subagent"}, REPLY | {"toolCalls": [gemini_call("d", "glob", {"output": ""})]}]
+    sub = [
+        {"sessionId": "sub", "projectHash": "h", "kind": "subagent"},
+        REPLY | {"toolCalls": [gemini_call("d", "glob", {"output": ""})]},
+    ]
     (trace,) = imported(tmp_path, {"session.jsonl": GEMINI, "g/sub.jsonl": sub})[0].values()
     assert [failed for _, _, failed in calls(trace)] == [True, False, True, False]
-    assert ([step.started_by for step in trace.steps], trace.usage.tokens, asked(trace)) == ([None, "c"], 230, ["Fix it."])
+    assert ([step.started_by for step in trace.steps], trace.usage.tokens, asked(trace)) == (
+        [None, "c"],
+        230,
+        ["Fix it."],
+    )
     assert read(GEMINI[0] | {"messages": [GEMINI[1], GEMINI[3]]}).traces == read(lines(GEMINI)).traces
 
 
@@ -276,7 +315,9 @@ def copilot(kind, **data):
 
 def shutdown(requests):
     usage = {"inputTokens": 100 * requests, "outputTokens": 10 * requests, "cacheReadTokens": 40 * requests}
-    return copilot("session.shutdown", modelMetrics={"gpt-5": {"requests": {"count": requests, "cost": 9}, "usage": usage}})
+    return copilot(
+        "session.shutdown", modelMetrics={"gpt-5": {"requests": {"count": requests, "cost": 9}, "usage": usage}}
+    )
 
 
 COPILOT = [
@@ -286,7 +327,13 @@ COPILOT = [
     copilot("tool.execution_start", toolCallId="a", toolName="task"),
     copilot("subagent.started", toolCallId="a", agentName="explore") | {"agentId": "x"},
     copilot("assistant.message", toolRequests=[{"toolCallId": "b", "name": "bash"}]) | {"agentId": "x"},
-    copilot("tool.execution_complete", toolCallId="b", parentToolCallId="a", success=True, result={"content": "<exited with exit code 1>"}),
+    copilot(
+        "tool.execution_complete",
+        toolCallId="b",
+        parentToolCallId="a",
+        success=True,
+        result={"content": "<exited with exit code 1>"},
+    ),
     copilot("tool.execution_complete", toolCallId="a", success=False, error={"message": "gave up"}),
     shutdown(2),
 ]
@@ -363,12 +410,22 @@ def test_an_openhands_evaluation_keeps_its_crashed_instances(read):
     crashed = {"instance_id": "j", "test_result": {}, "history": None, "error": "the runtime died"}
     done, lost = read(lines([OPENHANDS, crashed])).traces
     assert calls(done) == [("run", "out", True), ("delegate", "out", False), ("run", "out", False)]
-    assert ([step.agent for step in done.steps], done.usage.tokens, done.recorded.passed) == ([None, "BrowsingAgent"], 220, True)
+    assert ([step.agent for step in done.steps], done.usage.tokens, done.recorded.passed) == (
+        [None, "BrowsingAgent"],
+        220,
+        True,
+    )
     assert (lost.task, lost.ending) == ("j", "infrastructure_error")
 
 
 def sdk(kind, id=None, **fields):
-    return {"kind": kind, "source": "agent", "tool_call_id": id, "tool_name": "terminal", "llm_response_id": "r"} | fields
+    return {
+        "kind": kind,
+        "source": "agent",
+        "tool_call_id": id,
+        "tool_name": "terminal",
+        "llm_response_id": "r",
+    } | fields
 
 
 SDK_EVENTS = [
@@ -384,20 +441,29 @@ def test_a_stored_openhands_conversation(tmp_path):
     counts = RESPONSE["usage"] | {"response_id": "r", "model": "gpt-5"}
     metrics = {"accumulated_cost": 0.25, "accumulated_token_usage": counts, "token_usages": [counts]}
     files = {f"c/events/event-{number:05}-abcdef12.json": each for number, each in enumerate(SDK_EVENTS)}
-    files["c/base_state.json"] = {"id": "c", "stats": {"usage_to_metrics": {"agent": metrics, "condenser": metrics | {"token_usages": []}}}}
+    files["c/base_state.json"] = {
+        "id": "c",
+        "stats": {"usage_to_metrics": {"agent": metrics, "condenser": metrics | {"token_usages": []}}},
+    }
     trace = imported(tmp_path, files)[0]["c"]
     assert calls(trace) == [("terminal", "out", True), ("terminal", "no command", True)]
     assert ([step.usage.tokens for step in trace.steps], trace.usage.tokens, trace.usage.cost) == ([110], 220, 0.5)
 
 
 def texts(role, *blocks):
-    return {"role": role, "content": [{"type": "text", "text": each} if isinstance(each, str) else each for each in blocks]}
+    return {
+        "role": role,
+        "content": [{"type": "text", "text": each} if isinstance(each, str) else each for each in blocks],
+    }
 
 
 DETAILS = "<environment_details>\n</environment_details>"
 CLINE = [
     texts("user", "<task>\nFix it.\n</task>", DETAILS),
-    texts("assistant", "First.\n<write_to_file>\n<path>a</path>\n<content><content>&</content></content>\n</write_to_file>"),
+    texts(
+        "assistant",
+        "First.\n<write_to_file>\n<path>a</path>\n<content><content>&</content></content>\n</write_to_file>",
+    ),
     texts("user", "[write_to_file for 'a'] Result:", "The user denied this operation.", DETAILS),
     texts("assistant", *use("a", "read_file"), *use("b", "execute_command")),
     texts("user", "an image", "[execute_command for 'a\nb'] Result:\nCommand failed with exit code 1.", DETAILS),
@@ -429,7 +495,10 @@ def test_a_cline_session_with_a_sub_agent(tmp_path):
 
     lead = session("lead", "s", use("a", "spawn_agent", task="Work, subagent."))
     traces, _ = imported(tmp_path, {"s.messages.json": lead, "x.messages.json": session("subagent", "s__x", use("b"))})
-    assert [(step.started_by, step.calls[0].error) for step in traces["s"].steps] == [(None, "tool_error"), ("a", "tool_error")]
+    assert [(step.started_by, step.calls[0].error) for step in traces["s"].steps] == [
+        (None, "tool_error"),
+        ("a", "tool_error"),
+    ]
     assert (len(traces), traces["s"].usage.tokens) == (1, 220)
 
 
@@ -448,7 +517,7 @@ def test_a_cline_session_with_a_sub_agent(tmp_path):
     ],
 )
 def test_a_value_of_the_wrong_type_is_read_or_refused(name, document):
-    format, outcomes = FORMATS.get(name), set()
+    format, outcomes = FORMATS.load(name), set()
     for odd in (None, [{}], -1.5):
         for changed in filter(format.recognises, with_each_value_replaced(document, odd)):
             try:
@@ -490,5 +559,9 @@ def test_calls_or_results_that_were_not_read_are_reported(read, reply, answer, n
 )
 def test_public_logs(name, made, errors, tokens):
     (trace,) = read_file(SHARED / "agent-logs" / f"{name}.xz").traces
-    assert (len(trace.calls), sum(bool(call.error) for call in trace.calls), trace.usage.tokens) == (made, errors, tokens)
+    assert (len(trace.calls), sum(bool(call.error) for call in trace.calls), trace.usage.tokens) == (
+        made,
+        errors,
+        tokens,
+    )
     assert None not in [call.result for call in trace.calls]

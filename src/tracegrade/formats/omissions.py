@@ -9,7 +9,7 @@ from .base import Imported
 _CALL_KEY = re.compile(r"(tool|function)_?(call|use|invocation|request)s?|actions?|commands?", re.IGNORECASE)
 _CALL_IN_TEXT = re.compile(
     r"<(tool_call|tool_use|function_calls?|function=|invoke name=|execute_(bash|ipython)|mswea_bash_command)"
-    r"|```(mswea_bash_command|tool_code|tool_call)|\[TOOL_CALLS\]|^Action( Input)?: ?\S"
+    r"|```(mswea_bash_command|tool_code|tool_call)|\[TOOL_CALLS\]|^Action Input:|^Action( \d+)?:\s*(\w+[\[(]|\{|```)"
     r"|<(\w+_\w+)>\s*<(path|command)>"
     r'|^\{.{0,200}"(type": ?"(tool|function)[\w-]*|tool_?name|tool|arguments)"',
     re.MULTILINE | re.IGNORECASE,

@@ -34,7 +34,7 @@ from . import (
     tau_bench,
     vercel,
 )
-from .agent_logs import claude_code, cline, codex, copilot_cli, gemini_cli, mini_swe_agent, openhands
+from .agent_logs import claude_code, cline, codex, codex_exec, copilot_cli, gemini_cli, mini_swe_agent, openhands
 from .atif import reading as atif
 from .base import Format, Imported, Source
 from .omissions import omissions
@@ -109,6 +109,7 @@ _SPECIFIC = {
     "otel": otel.FORMAT,
     "claude-code": claude_code.FORMAT,
     "codex": codex.FORMAT,
+    "codex-exec": codex_exec.FORMAT,
     "gemini-cli": gemini_cli.FORMAT,
     "copilot-cli": copilot_cli.FORMAT,
     "cline": cline.FORMAT,

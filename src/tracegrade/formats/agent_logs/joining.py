@@ -32,7 +32,10 @@ def whole_sessions(
 ) -> Iterator[tuple[StoredSession, Session | None]]:
     """Each session that is an attempt, and its new content if other files change it. Every reply counts once."""
     replaced = _continued(stored)
-    kept = sorted((each for each in stored if each not in replaced), key=lambda each: (bool(each.parent), each.is_fork, each.times))
+    kept = sorted(
+        (each for each in stored if each not in replaced),
+        key=lambda each: (bool(each.parent), each.is_fork, each.times),
+    )
     seen: set[int] = set()
     copied: dict[StoredSession, int] = {}
     for each in kept:

@@ -107,6 +107,7 @@ nav:
           - reference/viewer.md
       - Formats:
           - reference/importing.md
+          - reference/formats-agents.md
           - reference/formats-atif.md
           - reference/formats-otel.md
           - reference/export.md

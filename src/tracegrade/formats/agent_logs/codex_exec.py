@@ -54,8 +54,7 @@ def read(document: Any, source: Source) -> Imported:
                 _add_call(session, kind, item, f"{turn}-{id}", is_complete)
         else:
             step.text = joined(step.text, text)
-    log = session.imported("codex", source.name)
-    return Imported(log.format, log.suite, log.agent, log.traces, notes=log.notes)
+    return session.standalone("codex", source.name)
 
 
 def _add_call(session: Session, kind: str, item: dict[str, Any], id: str, is_complete: bool) -> None:

@@ -41,7 +41,7 @@ def whole_sessions(
     for each in kept:
         copied[each] = next((number for number, key in enumerate(each.keys) if key not in seen), len(each.keys))
         seen.update(each.keys)
-    by_id = {id: each for each in kept for id in each.ids[1:]}
+    by_id = {id: each for each in reversed(kept) for id in each.ids[1:]}
     by_id |= {each.ids[0]: replaced.get(each, each) for each in stored}
     children: dict[StoredSession, list[StoredSession]] = {}
     for each in kept:
@@ -64,7 +64,7 @@ def _continued(stored: list[StoredSession]) -> dict[StoredSession, StoredSession
     """The sessions that another file holds whole, each with the longest such file."""
     holders: dict[int, list[StoredSession]] = {}
     found = {}
-    for each in sorted(stored, key=lambda each: -len(each.keys)):
+    for each in sorted(stored, key=lambda each: (-len(each.keys), each.times)):
         others = holders.get(each.keys[-1], ()) if each.keys else ()
         alike = (other for other in others if other.parent == each.parent)
         longer = (other for other in alike if not other.is_fork or other.ids[0] == each.ids[0])

@@ -54,11 +54,11 @@ def read(document: Any, source: Source) -> Imported:
         session.clock(at(message, "extra", "timestamp") or message.get("timestamp"))
         with within(f"message {number}"):
             _add(session, message, model)
-    imported = session.imported("mini-swe-agent", source.name)
+    imported = session.standalone("mini-swe-agent", source.name, trial)
     for trace in imported.traces:
         cost = dollars(at(record, "info", "model_stats", "instance_cost"))
-        trace.trial, trace.usage = trial, replace(trace.usage, cost=cost or trace.usage.cost)
-    return Imported(imported.format, imported.suite, imported.agent, imported.traces, notes=imported.notes)
+        trace.usage = replace(trace.usage, cost=cost or trace.usage.cost)
+    return imported
 
 
 def _add(session: Session, message: dict[str, Any], model: str) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..._util.documents import within
 from ...trace import NO_USAGE, Call, Step, Usage, total_usage
 from ..atif.payloads import at, first_text, listed
-from ..base import Format, Imported, Source, crash_ending
+from ..base import Format, Imported, Source
 from ..transcript import labels_of, text_of, usage_in, usage_of_steps
 from .session import Session, dollars, is_failure, joined, objects, priced, tokens
 
@@ -60,15 +60,7 @@ def read(document: Any, source: Source) -> Imported:
     model = first_text(at(record, "metadata", "llm_config", "model"), at(record, "metadata", "llm", "model"))
     session = _session_of(_events_in(document), [record["metrics"]] if record.get("metrics") else [], model)
     session.id, session.recorded = task, recorded
-    imported = _imported(session, source)
-    if not imported.traces and task:  # it must count, or a crash would raise the pass rate
-        session.tell(text_of(record.get("instruction")), by_user=True)
-        trace = session.trace(task, 0, recorded)
-        trace.ending, trace.error = crash_ending(recorded.termination or "")
-        imported.traces = [trace]
-    for trace in imported.traces:
-        trace.trial = trial
-    return imported
+    return session.standalone("openhands", source.name, trial)
 
 
 def claims_folder(folder: Path) -> bool:
@@ -82,7 +74,7 @@ def read_folder(source: Source) -> Imported:
     session = _stored(source, ".")
     states = source.matching("subagents", "**/base_state.json")
     session.children += [_stored(source, Path(name).parent.as_posix()) for name in states]
-    return _imported(session, source)
+    return session.standalone("openhands", source.name)
 
 
 def _stored(source: Source, folder: str) -> Session:
@@ -93,11 +85,6 @@ def _stored(source: Source, folder: str) -> Session:
     session = _session_of(events, _metrics_in(at(state, "stats")), first_text(at(state, "agent", "llm", "model")))
     session.id = first_text(at(state, "id"), source.name)
     return session
-
-
-def _imported(session: Session, source: Source) -> Imported:
-    log = session.imported("openhands", source.name)
-    return Imported(log.format, log.suite, log.agent, log.traces, notes=log.notes)
 
 
 def _metrics_in(stats: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from ...errors import InputError
 from ...models.prices import cost_of
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
 from ..atif.payloads import listed, unix_time
-from ..base import Imported
+from ..base import Imported, crash_ending
 from ..transcript import Transcript
 
 _MAX_DEPTH = 32
@@ -115,6 +115,18 @@ class Session(Transcript):
             trace.seconds = self.last_time - self.first_time or None
         place = file if self.id[:8] in file else f"{file} ({shorten(self.id, 40)})"  # many agents use one file name
         return SessionLog(format, format, model, [trace], notes=[f"{place}: {note}" for note in notes], session=self)
+
+    def standalone(self, format: str, file: str, trial: int = 0) -> Imported:
+        """The session of a file that holds all of it. A crash before the first reply is an errored attempt."""
+        log = self.imported(format, file)
+        if not log.traces and self.recorded.termination:
+            ending, error = crash_ending(self.recorded.termination)
+            log.traces = [Trace(self.id, 0, self.events, ending, error, recorded=self.recorded)]
+        elif not log.traces:
+            log.notes = [f"{file}: A conversation in which the agent never replied is left out."]
+        for trace in log.traces:
+            trace.trial = trial
+        return Imported(format, format, log.agent, log.traces, notes=log.notes)
 
 
 @dataclass

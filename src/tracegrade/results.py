@@ -108,6 +108,7 @@ from .metrics.summary import UncheckedCounts as UncheckedCounts
 from .metrics.totals import AttemptCounts as AttemptCounts
 from .metrics.totals import Ratio as Ratio
 from .metrics.totals import SpendSummary as SpendSummary
+from .metrics.traffic import DayMetrics as DayMetrics
 from .report.viewer.single_file import HtmlReport as HtmlReport
 from .report.viewer.single_file import OmittedAttempt as OmittedAttempt
 from .runner.gate import GateResult as GateResult

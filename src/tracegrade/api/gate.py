@@ -16,6 +16,7 @@ def gate(run: Run | StrPath, config: GateSpec | None = None, **rules: Any) -> Ga
             `must_pass=["refund-*"]`, `baseline="main.db"`, `max_regression=0.02`, `confident=True` and so on.
             A rule that rests on tasks tagged "unreviewed" passes only with `allow_unreviewed=True`.
             A folder as `baseline` means its latest comparable run on an ancestor commit.
+            For an imported run, `day="latest"`, a date, or `last_import=True` gates only those attempts.
     """
     opened = Run(Path(run))
     return load_gate(config, rules).on(opened)(list(read_tallies(opened)))

@@ -1,5 +1,6 @@
 """`tracegrade report`: every metric of a run."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,9 @@ from ..errors import InputError
 from ..metrics.gate.rules import UNREVIEWED
 from ..metrics.recorded import ImportMetrics, RecordedResults
 from ..metrics.summary import BriefTaskMetrics, RollUp, RunMetrics, TagMetrics, TaskMetrics, batches
+from ..metrics.traffic import Traffic
 from ..runner.shards import Shard
+from ..store.arrivals import read_arrivals, read_timezone
 from ..store.run import Run, StrPath, read_abandoned, read_info, read_outlines, read_tallies
 from ..store.schema import FORMAT_VERSION
 from .displayed import displayed
@@ -97,8 +100,14 @@ def _summary(
     roll_up = RollUp(task_stats.tags, info.trials, read_abandoned(run))
     recorded = RecordedResults(replayed=info.replayed) if info.imported and "fork" not in info.config else None
     judged = JudgeCounts() if "judge" in info.config else None
+    arrivals = read_arrivals(run) if recorded else {}
+    days: dict[str, Traffic] = defaultdict(Traffic)
     for batch in batches(read_tallies(run)):
         roll_up.add(batch)
+        for tally in batch if arrivals else ():
+            if arrival := arrivals.get((tally.task, tally.trial)):
+                days[arrival.day].add(tally)
+                days[arrival.day].undated += not arrival.is_timed
         if recorded:
             recorded.add(batch)
         if judged:
@@ -126,6 +135,8 @@ def _summary(
         "dirty": info.dirty if info.commit else None,
         "format_version": FORMAT_VERSION,
     }
+    if days:
+        summary["by_day"], summary["timezone"] = [days[day].to_json(day) for day in sorted(days)], read_timezone(run)
     return summary, _TaskRows(roll_up, task_stats, brief)
 
 

@@ -41,6 +41,12 @@ def gate(
     allow_unreviewed: Annotated[
         bool, Option("--allow-unreviewed", help="Let the gate pass on drafted tasks that nobody has reviewed.")
     ] = False,
+    day: Annotated[
+        str | None, Option(metavar="DATE|latest", help="Gate only one day's attempts of an imported run.")
+    ] = None,
+    last_import: Annotated[
+        bool, Option("--last-import", help="Gate only the attempts that the last `import --append` added.")
+    ] = False,
     calibration: options.Calibration = None,
     trust_judge: Annotated[str | None, Option(metavar="MODEL", help="Let this uncalibrated judge decide.")] = None,
     junit: options.Junit = None,
@@ -52,9 +58,9 @@ def gate(
     from ..report.ci import gate_blocks, gate_junit
 
     rules: dict[str, Any] = {"baseline": baseline, "max_regression": max_regression}
-    rules |= {"calibration": calibration, "trust_judge": trust_judge}
+    rules |= {"calibration": calibration, "trust_judge": trust_judge, "day": day}
     switches = {"must_pass": must_pass, "blocking": blocking, "confident": confident, "common_tasks": common_tasks}
-    switches["allow_unreviewed"] = allow_unreviewed
+    switches |= {"allow_unreviewed": allow_unreviewed, "last_import": last_import}
     given = {name: value for name, value in switches.items() if value}
     floors = [*(floors or ()), *([] if min_success is None else [f"success={min_success}"])]
     decision = api.gate(run, config, **(rules | given | _limits({"min": floors, "max": ceilings})))

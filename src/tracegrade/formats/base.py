@@ -1,7 +1,7 @@
 """What every trace format provides."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ class Imported:
     notes: list[str] = field(default_factory=list)  # what the reader should know about the file
     may_continue: bool = False  # a conversation so far, as in a log of requests: a later record may hold more of it
     needs_suite: bool = False  # the file holds replies alone, which only the published `suite` can score
+    ends: dict[str, float] = field(default_factory=dict)  # by task, in Unix time, if another file may hold what follows
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Source:
     name: str
     path: Path | None = None  # None for standard input and for a member of an archive
     used: set[Path] = field(default_factory=set)  # files read through `sibling`, resolved
+    scratch: Path | None = None  # a folder on disk for temporary files
 
     def sibling(self, relative: str) -> tuple[Any, "Source"]:
         """A JSON file that this one refers to. Links and `..` may not lead out of this one's folder."""
@@ -104,6 +106,7 @@ class Format:
     claims_folder: Callable[[Path], bool] | None = None
     read_folder: Callable[[Source], Imported] | None = None
     is_live: bool = False  # its writer may still be appending, so a cut last line is left out with a note
+    read_lines: Callable[[Iterator[Any], Source], Iterator[Imported]] | None = None  # JSON Lines, in bounded memory
 
 
 def short_reward(reward: float) -> str:

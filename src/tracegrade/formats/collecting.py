@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from typing import IO, Any
 
 import msgspec
@@ -19,12 +20,13 @@ from .agent_logs.session import SessionLog
 from .base import Imported
 from .bfcl import has_own_answers
 from .discovery import FileOrigin, TraceFinder
-from .otel.reading import ImportedSpans, import_spans
+from .otel.reading import ImportedSpans, import_conversations
 from .reading import FileRecord
 from .replaying import TaskFinder
 from .transcript import LoggedRequest, usage_of_steps
 
 _NOTES_SHOWN = 20
+REPEATS = "Repeats of a task"  # begins the note on them
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +42,14 @@ class SpooledTrace:
     is_continued: bool = False  # a later record holds more of the same conversation
     needs_suite: bool = False
     first_call: bytes | None = None  # of a logged request: the mark of its first call with an id
+    # For `--append`:
+    origin: FileOrigin | None = None
+    own_id: str = ""  # the record's, if its file gives one
+    conversation: str = ""  # an id that holds for all of the conversation
+    is_task: bool = False  # that id names a task, which may have further trials
+    is_request: bool = False
+    time: float | None = None  # of its latest record
+    period: tuple[float, float] | None = None  # of its spans
 
 
 @dataclass(slots=True, eq=False)
@@ -67,7 +77,7 @@ class _Part:
     about: Imported  # without its traces
     entries: list[SpooledTrace] = field(default_factory=list)
     content: Any = field(default_factory=hashlib.sha256)
-    spans: int = 0  # where they are in the spool
+    spans: list[int] = field(default_factory=list)  # where they are in the spool
     session: StoredSession | None = None
     trace_ids: set[str] = field(default_factory=set)
     openings: dict[str, int | None] = field(default_factory=dict)  # by conversation, a hash of the user's first words
@@ -98,7 +108,8 @@ class Spool:
 class TraceCollector:
     """Gathers imported records into one run's tasks and trials. Call `add` for each record, and then `finish`."""
 
-    def __init__(self, spool: Spool, suite: Suite | None) -> None:
+    def __init__(self, spool: Spool, suite: Suite | None, *, may_overlap: bool = False) -> None:
+        self._may_overlap = may_overlap
         self._spool, self._tasks = spool, TaskFinder(suite) if suite else None
         self._named_suite = suite and suite.name
         self._of_other_suites: dict[str, list[str]] = {}
@@ -146,14 +157,17 @@ class TraceCollector:
             self._parts.append(part := _Part(origin, imported))
         part.content.update(msgspec.json.encode(traces))
         if isinstance(imported, ImportedSpans):
-            part.spans, part.trace_ids = self._spool.put(imported.spans), {span.trace for span in imported.spans}
-            imported.spans, part.openings = [], {trace.task: _opening(trace) for trace in traces}
+            part.spans.append(self._spool.put(imported.spans))
+            part.trace_ids |= {span.trace for span in imported.spans}
+            part.openings |= {trace.task: _opening(trace) for trace in traces}
+            imported.spans = []
         if isinstance(imported, SessionLog) and imported.session:
             part.session = StoredSession.of(imported.session, self._spool.put(imported.session))
             imported.session = None
         for position, trace in enumerate(traces, 1):
             recorded = trace.recorded = trace.recorded or Recorded()
-            marks = _marks(trace) if imported.may_continue else []
+            own_id, time = trace.task, trace.started_at
+            marks = marks_of(trace) if imported.may_continue else []
             ids, failed = (imported.ids, imported.failed) if isinstance(imported, LoggedRequest) else ({}, False)
             replaced = None if failed else self._replace_reply(trace, marks, ids, recorded)
             earlier = replaced or self._take_over(trace, marks if failed else marks[:-1], ids, recorded)
@@ -169,12 +183,13 @@ class TraceCollector:
             entry = SpooledTrace(
                 self._spool.put(trace), name, task, trace.trial, recorded.reward, recorded.passed is not None
             )
-            entry.needs_suite = imported.needs_suite
+            entry.needs_suite, entry.origin, entry.time = imported.needs_suite, origin, time
+            _identify(entry, imported, own_id, ids)
             part.entries.append(entry)
             if failed:
                 self._failures.add(entry)
             if marks:
-                with_calls = zip(marks, _dialogue(trace), strict=True)
+                with_calls = zip(marks, dialogue_of(trace), strict=True)
                 entry.first_call = next((mark for mark, each in with_calls if any(c.id for c in each.calls)), None)
                 request = _Request(entry, ids, recorded.passed, [marks[-1], *(replaced.replies if replaced else ())])
                 for reply in request.replies:
@@ -216,7 +231,9 @@ class TraceCollector:
         for reply in earlier.replies:
             self._so_far[reply].remove(earlier)
         earlier.entry.is_continued = True
-        for old, new in zip(self._spool.get(earlier.entry.offset).steps, trace.steps, strict=False):
+        before = self._spool.get(earlier.entry.offset)
+        trace.started_at = before.started_at or trace.started_at
+        for old, new in zip(before.steps, trace.steps, strict=False):
             new.usage, new.flags = new.usage or old.usage, new.flags or old.flags
         trace.usage = usage_of_steps(trace.steps)
         return earlier
@@ -224,7 +241,7 @@ class TraceCollector:
     def finish(self, finder: TraceFinder) -> None:
         """Drop duplicate files, join split traces, name the suite and the agent, and number the trials."""
         parts = list(self._distinct([part for part in self._parts if part.origin.path not in finder.used]))
-        parts = self._with_whole_sessions(self._with_whole_traces(parts))
+        parts = self._with_whole_sessions(self._with_whole_traces(parts, finder.scratch))
         self._note_requests([entry for part in parts for entry in part.entries])
         for part in parts:
             part.entries = [entry for entry in part.entries if not entry.is_continued]
@@ -260,7 +277,7 @@ class TraceCollector:
             shown = "; ".join(shorten(each, 300) for each in finder.first_skipped)
             self.notes.append(f"Bad records were skipped ({finder.skipped:,}), and count in no figure: {shown}.")
 
-    def _with_whole_traces(self, parts: list[_Part]) -> list[_Part]:
+    def _with_whole_traces(self, parts: list[_Part], scratch: Path) -> list[_Part]:
         """A collector starts a new file at any span, so files that share a trace or a conversation are read as one.
 
         A conversation that opens with the same words in each of its files was run again, and those are its trials.
@@ -282,11 +299,10 @@ class TraceCollector:
             if len(members) == 1:
                 whole.append(parts[index])
             elif index == members[0]:
-                spans = [span for member in members for span in self._spool.get(parts[member].spans)]
-                spans.sort(key=lambda span: span.end is not None)  # of a span sent twice, keep the finished one
-                joined = import_spans(list({(span.trace, span.id): span for span in spans}.values()))
+                stored = (self._spool.get(offset) for member in members for offset in parts[member].spans)
                 self._parts = []
-                self.add(parts[index].origin, FileRecord(None, joined))
+                for joined in import_conversations(chain.from_iterable(stored), scratch):
+                    self.add(parts[index].origin, FileRecord(None, joined))
                 whole += self._parts
         return whole
 
@@ -340,7 +356,7 @@ class TraceCollector:
                 seen[content] = origin.name
                 self.origins.append({"file": origin.name, "format": first.about.format, "digest": content[:16]})
                 yield from (first, *rest)
-            elif origin.was_named:
+            elif origin.was_named and not self._may_overlap:
                 raise InputError(f"{origin.shown} holds the same attempts as {seen[content]}, which would count twice")
             else:
                 copies.append(origin.name)
@@ -387,7 +403,7 @@ class TraceCollector:
                 free[entry.task] = max(free[entry.task], entry.trial + 1)
             self._planned = max(self._planned, planned)
         if repeats:
-            self.notes.append(f"Repeats of a task ({repeats:,}) are numbered as its next trials, in file order.")
+            self.notes.append(f"{REPEATS} ({repeats:,}) are numbered as its next trials, in file order.")
 
     def close_gaps(self) -> int:
         """Make the trial numbers run from 0, and give the number of trials."""
@@ -408,6 +424,22 @@ def _with_known_api(parts: list[_Part]) -> list[_Part]:
     return [part for part in parts if part.about.suite != "openai-chat"] or parts
 
 
+def _identify(entry: SpooledTrace, imported: Imported, own_id: str, ids: dict[str, str]) -> None:
+    """Note what tells this conversation from others, whatever its file is called."""
+    entry.own_id = entry.conversation = own_id
+    entry.is_request = imported.may_continue
+    if isinstance(imported, LoggedRequest):
+        if _names_task(ids) or imported.may_continue:  # a request's own id holds for that request alone
+            entry.conversation = "/".join(ids[key] for key in sorted(ids.keys() - {"trial"}))
+        entry.is_task = bool(own_id and ids.keys() & {"task", "trial"})
+    elif entry.time and own_id in imported.ends:
+        entry.period = entry.time, imported.ends[own_id]
+    elif not isinstance(imported, SessionLog):
+        entry.is_task = bool(own_id)
+        if entry.origin and own_id == Path(entry.origin.stem).name:
+            entry.own_id = entry.conversation = ""
+
+
 def _kind(imported: Imported) -> tuple[str, str, str | None]:
     return imported.format, imported.suite, imported.agent
 
@@ -421,15 +453,15 @@ def _opening(trace: Trace) -> int | None:
     return next(map(hash, filter(None, said)), None)
 
 
-def _dialogue(trace: Trace) -> list[Event]:
+def dialogue_of(trace: Trace) -> list[Event]:
     """System messages may change between the requests of one conversation, as when they tell the time."""
     return [event for event in trace.events if not (isinstance(event, Message) and event.role == "system")]
 
 
-def _marks(trace: Trace) -> list[bytes]:
+def marks_of(trace: Trace) -> list[bytes]:
     """A digest of the conversation up to each event, without the replies that a response cannot yet hold."""
     marks, running = [], hashlib.sha256()
-    for event in _dialogue(trace):
+    for event in dialogue_of(trace):
         calls = [(call.tool, call.id, call.arguments) for call in event.calls]
         running.update(msgspec.json.encode([isinstance(event, Step), event.text.strip(), calls], order="sorted"))
         marks.append(running.digest())

@@ -42,7 +42,7 @@ class TraceFinder:
     """Walks files, folders, archives and standard input, and keeps count of what it skipped."""
 
     def __init__(self, scratch: Path, *, skip_bad: bool) -> None:
-        self._scratch, self._skip_bad = scratch, skip_bad
+        self.scratch, self._skip_bad = scratch, skip_bad
         self.used: set[Path] = set()  # files that were read as a part of another
         self.ignored: list[FileOrigin] = []
         self.skipped = 0
@@ -106,9 +106,9 @@ class TraceFinder:
                 if start.startswith(ZIP_MAGIC):
                     if is_unpacked:
                         raise InputError("an archive inside an archive is not read; unpack the outer one")
-                    folder = _unpack(chunks, Path(tempfile.mkdtemp(dir=self._scratch))).resolve()
+                    folder = _unpack(chunks, Path(tempfile.mkdtemp(dir=self.scratch))).resolve()
             if folder is None:
-                source = Source(Path(origin.name).name, origin.path, self.used)
+                source = Source(Path(origin.name).name, origin.path, self.used, self.scratch)
                 for record in read_records(chunks, origin.shown, source, self._bad_record):
                     has_records = True
                     yield origin, record

@@ -39,6 +39,7 @@ from .atif import reading as atif
 from .base import Format, Imported, Source
 from .omissions import omissions
 from .otel import reading as otel
+from .times import time_of
 from .transcript import usage_of_steps
 
 
@@ -194,6 +195,8 @@ def read_records(chunks: Iterator[bytes], file: str, source: Source, on_bad: OnB
         yield from _read_document(document, file, source, on_bad)
     elif by_line:
         yield from _read_each(_documents(_placed(chunks, file), file, on_bad), source, on_bad)
+    elif of_all and of_all.read_lines:
+        yield from _read_streamed(of_all.read_lines, _documents(_placed(chunks, file), file, on_bad), file, source)
     elif of_all:
         lines, is_cut = _all_lines(_placed(within_limit(chunks), file), file, on_bad, of_all.is_live)
         with within(file):
@@ -286,9 +289,36 @@ def _all_lines(chunks: Iterator[bytes], file: str, on_bad: OnBad, is_live: bool)
     return lines, bool(held)
 
 
+def _read_streamed(
+    read: Callable[[Iterator[Any], Source], Iterator[Imported]],
+    lines: Iterator[tuple[int, str, Any]],
+    file: str,
+    source: Source,
+) -> Iterator[FileRecord]:
+    """An error names the line that was being read, or else the file."""
+    place: str | None = file
+
+    def documents_in() -> Iterator[Any]:
+        nonlocal place
+        place = None  # an error in the stream itself names its own place
+        for _, place, document in lines:
+            yield document
+            place = None
+        place = file
+
+    try:
+        for imported in read(documents_in(), source):
+            imported.notes += omissions(imported, None, source.name)
+            yield FileRecord(None, imported)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") if place else error from None
+
+
 def _read(found: Format, document: Any, source: Source) -> Imported:
     imported = found.read(document, source)
     imported.notes += omissions(imported, document, source.name)
+    if found.per_line and len(imported.traces) == 1 and imported.traces[0].started_at is None:
+        imported.traces[0].started_at = time_of(document)
     return imported
 
 

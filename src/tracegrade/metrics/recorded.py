@@ -5,6 +5,7 @@ from typing import TypedDict
 
 from ..trace import Tally
 from .totals import Ratio, ratio
+from .traffic import DayMetrics
 
 _STEP_METRICS = ("step_score", "tool_call_precision", "argument_accuracy")
 
@@ -46,11 +47,16 @@ class ReplayAgreement(TypedDict):
 
 
 class ImportMetrics(TypedDict, total=False):
-    """Keys that only an imported run has; `replay` only if it was imported with a suite."""
+    """Keys that only an imported run has; `replay` only if it was imported with a suite.
+
+    The days of `by_day` begin in `timezone`. A run of an earlier release has neither key.
+    """
 
     recorded: RecordedRates
     evidence_only: EvidenceOnly
     replay: ReplayAgreement
+    by_day: list[DayMetrics]
+    timezone: str
 
 
 class RecordedResults:

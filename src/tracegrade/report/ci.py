@@ -17,8 +17,9 @@ def gate_blocks(decision: Json) -> list[Block]:
     """Lay out a gate's decision, rule by rule."""
     rows = [[rule_name(rule), rule["verdict"], rule["reason"]] for rule in decision["rules"]]
     baseline = f"Baseline: {decision['baseline']}" if "baseline" in decision else ""
+    scope = f"Gated: {decision['scope']}." if "scope" in decision else ""
     blocks: list[Block] = [
-        Heading(f"Gate: {decision['verdict'].upper()}", baseline),
+        Heading(f"Gate: {decision['verdict'].upper()}", f"{scope} {baseline}".strip()),
         Table("", ["Rule", "Verdict", "Reason"], rows),
     ]
     for rule in decision["rules"]:

@@ -1,5 +1,6 @@
 """The report of a run: outcome, step and effort metrics, and the results by tag and by task."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from .._util.values import shorten
@@ -10,6 +11,7 @@ from .formatting import Json, count, fraction, money, number, percent
 
 _KS_SHOWN = 5
 _TRIALS_SHOWN = 10
+_DAYS_SHOWN = 14
 _FLAGS = {
     "tool_exception": "crashed inside the tool: a possible bug in the suite",
     "tool_timeout": "got no answer from the tool in time: a possible bug in the suite",
@@ -60,6 +62,8 @@ def report_blocks(summary: Json, *, most_tasks: int | None = None) -> list[Block
         blocks.append(Table("Injected faults", ["Metric", "Value", "Basis"], rows, {1}, labelled=False))
     if "replay" in summary:
         blocks += _replay(summary["replay"])
+    if "by_day" in summary:
+        blocks += _days(summary["by_day"], summary["timezone"], None if most_tasks is None else _DAYS_SHOWN)
     if summary["by_tag"]:
         blocks.append(_tag_table(summary))
     if table := _task_table(summary, most_tasks):
@@ -256,6 +260,43 @@ def _replay(replay: Json) -> Iterator[Block]:
     ]
     if rows:
         yield Table("Disagreements", ["Task", "Trial", "Recorded", "Replayed", "Why it fails on replay"], rows, {1})
+
+
+def _days(days: list[Json], timezone: str, most: int | None) -> Iterator[Table]:
+    def at_least(known: str, has_any: object) -> str:
+        return f"at least {known}" if has_any else "unknown"
+
+    shown, rows = days[-most:] if most else days, []
+    for day in shown:
+        broken, cost = f"{sum(day['by_rule'].values()):,}", money(day["cost_known"])
+        rows.append(
+            [
+                day["day"] + "*" * bool(day["undated"]),
+                f"{day['attempts']:,}",
+                f"{day['calls']:,}",
+                at_least(broken, day["by_rule"]) if day["unchecked"] else broken,
+                f"{day['tool_errors']:,}",
+                number(day["loops"]),
+                at_least(cost, day["cost_known"]) if day["unpriced"] else cost,
+            ]
+        )
+    footer = []
+    if undated := sum(day["undated"] for day in shown):
+        footer.append(f"* The files give no time for {count(undated, 'attempt')}, dated by the import instead.")
+    if unchecked := sum(day["unchecked"] for day in shown):
+        footer.append(f"For {count(unchecked, 'attempt')}, no suite's rules were applied, or one crashed.")
+    if len(days) > len(shown):
+        footer.append(f"{count(len(days) - len(shown), 'earlier day')} left out: see `tracegrade report`.")
+    columns = ["Day", "Attempts", "Calls", "Broken rules", "Tool errors", "Loops", "Cost"]
+    yield Table(f"By day ({timezone})", columns, rows, set(range(1, 7)), " ".join(footer))
+    totals: Counter[str] = Counter()
+    latest = {}
+    for day in days:
+        totals.update(day["by_rule"])
+        latest |= dict.fromkeys(day["by_rule"], day["day"])
+    if totals:
+        rows = [[shorten(rule, 140), f"{times:,}", latest[rule]] for rule, times in totals.most_common()]
+        yield Table("Broken rules", ["Rule", "Calls", "Last on"], rows, {1})
 
 
 def side_by_side(summaries: list[Json]) -> Table:

@@ -2,10 +2,13 @@
 
 import dataclasses
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NotRequired
+
+from msgspec.structs import replace
 
 from .._util.files import read_toml
 from ..diagnosis.calibration import JudgeCounts, calibration_status, rubrics_of
@@ -14,6 +17,7 @@ from ..errors import InputError, RunPaused
 from ..metrics.gate.decision import GateDecision, RuleResult, decide
 from ..metrics.gate.results import RunResults
 from ..metrics.gate.rules import Rules, flag, rules_from
+from ..store.arrivals import Slot, parse_day, read_arrivals, read_timezone
 from ..store.differences import same_tasks, whole_run_info
 from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
 from ..trace import Tally
@@ -31,11 +35,12 @@ class GateResult(GateDecision):
     """What `gate` returns, and `gate --json` prints.
 
     The `verdict` is "inconclusive" where attempts without a result could still change it. `baseline` is the run
-    file that it was held to, if any.
+    file that it was held to, if any. `scope` says which attempts were gated, if not all were.
     """
 
     run: str
     baseline: NotRequired[str]
+    scope: NotRequired[str]
 
 
 Decide = Callable[[Sequence[Tally]], GateResult]
@@ -50,6 +55,8 @@ class Gate:
     common_tasks: bool
     trust_judge: str | None
     calibration: StrPath | None
+    day: str | None = None  # a date or "latest"
+    last_import: bool = False
 
     def on(self, run: Run) -> Decide:
         """A function that decides on this run's tallies. Everything else is read and checked now, once."""
@@ -69,17 +76,41 @@ class Gate:
             if len(shared) < max(len(tasks), len(baseline.tags)):
                 warnings.append(f"{len(shared)} of the baseline's {len(baseline.tags)} tasks are the same in this run.")
 
+        slots, scope = self._scope(run, warnings) if self.day or self.last_import else (None, "")
+
         def decision(tallies: Sequence[Tally]) -> GateResult:
-            decided = decide(self.rules, dataclasses.replace(evidence, tallies=tallies), baseline)
+            results = dataclasses.replace(evidence, tallies=tallies)
+            decided = decide(self.rules, results if slots is None else _only(results, slots), baseline)
             if shard:
                 decided = _inconclusive_for_shard(decided, shard)
             noted = warnings + decided["warnings"]
             result = GateResult(verdict=decided["verdict"], rules=decided["rules"], warnings=noted, run=str(run.path))
             if before:
                 result["baseline"] = str(before.path)
+            if scope:
+                result["scope"] = scope
             return result
 
         return decision
+
+    def _scope(self, run: Run, warnings: list[str]) -> tuple[set[Slot], str]:
+        """The attempts of one day or of the last import, and a phrase for them."""
+        if not (arrivals := read_arrivals(run)):
+            raise InputError(f"{run.path} has no days or imports to choose from: only `import` records them")
+        last = max(each.batch for each in arrivals.values())
+        slots = {slot for slot, each in arrivals.items() if each.batch == last}
+        scope = "the last import that added any"
+        if self.day:
+            days = sorted({each.day for each in arrivals.values()})
+            if (day := days[-1] if self.day == "latest" else self.day) not in days:
+                raise InputError(f"{run.path} has no attempt on {day}; its days run from {days[0]} to {days[-1]}")
+            if self.day == "latest" and (earlier := sum(arrivals[slot].day != day for slot in slots)):
+                warnings.append(
+                    f"The last import also added attempts on earlier days ({earlier:,}): see --last-import."
+                )
+            slots = {slot for slot, each in arrivals.items() if each.day == day}
+            scope = f"{day} ({read_timezone(run)})"
+        return slots, f"{len(slots):,} of {len(arrivals):,} attempts, those of {scope}"
 
     def _evidence(self, run: Run) -> tuple[RunResults, list[str]]:
         info, tags = whole_run_info(run), {task.id: task.tags for task in read_outlines(run)}
@@ -96,7 +127,20 @@ class Gate:
             which = "verdicts" if provisional[0] else "step verdicts"
             warnings.append(f"The judge's {which} are provisional, and can neither pass nor block: {advice}.")
         order = None if info.order_seed is None else random_order(list(tags), info.trials, info.order_seed)
-        return RunResults(tags, info.trials, [], provisional[0], provisional[1], order, info.gpus), warnings
+        return RunResults(
+            tags, info.trials, [], provisional[0], provisional[1], order, info.gpus, bool(info.imported)
+        ), warnings
+
+
+def _only(results: RunResults, slots: set[Slot]) -> RunResults:
+    """Some attempts as a run of their own, with each task's trials numbered from 0."""
+    trials: Counter[str] = Counter()
+    tallies = []
+    for tally in results.tallies:
+        if (tally.task, tally.trial) in slots:
+            tallies.append(replace(tally, trial=trials[tally.task]))
+            trials[tally.task] += 1
+    return dataclasses.replace(results.of_tasks(list(trials)), trials=max(trials.values()), tallies=tallies)
 
 
 def _inconclusive_for_shard(decided: GateDecision, shard: Shard) -> GateDecision:
@@ -153,14 +197,19 @@ def _canonical_key(key: str) -> str:
 
 def _gate_from(settings: dict[str, Any]) -> Gate:
     common_tasks = flag("common_tasks", settings)
-    settings.pop("common_tasks", None)
+    last_import, day = flag("last_import", settings), settings.pop("day", None)
+    for name in ("common_tasks", "last_import"):
+        settings.pop(name, None)
+    if last_import and day is not None:
+        raise InputError("give either day or last_import, not both")
+    day = day if day in (None, "latest") else parse_day(day).isoformat()
     baseline, calibration, trust_judge = (settings.pop(key, None) for key in (*_PATHS, "trust_judge"))
     for name, value in (("baseline", baseline), ("calibration", calibration), ("trust_judge", trust_judge)):
         if not (value is None or (isinstance(value, str | Path | Run) and value)):
             raise InputError(f"{name} must be text in quotes that is not empty, not {value!r}")
     rules = rules_from(settings, has_baseline=baseline is not None)
     baseline = baseline and (Path(baseline) if Path(baseline).is_dir() else Run(baseline))
-    return Gate(rules, baseline, common_tasks, trust_judge, calibration)
+    return Gate(rules, baseline, common_tasks, trust_judge, calibration, day, last_import)
 
 
 class Settled(RunPaused):

@@ -68,9 +68,11 @@ class RunWriter:
     def state(self, state: State) -> list[Statement]:
         return [("INSERT OR REPLACE INTO meta VALUES ('state', ?)", (self._json(state.get()),))]
 
-    def tasks(self, tasks: Iterable[TaskRecord]) -> Iterator[Statement]:
+    def tasks(self, tasks: Iterable[TaskRecord], first: int = 0) -> Iterator[Statement]:
         insert = "INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?)"
-        return ((insert, (task.id, position, task.digest, self._json(task))) for position, task in enumerate(tasks))
+        return (
+            (insert, (task.id, position, task.digest, self._json(task))) for position, task in enumerate(tasks, first)
+        )
 
     def trace(self, trace: Trace) -> list[Statement]:
         key = (trace.task, trace.trial)

@@ -23,15 +23,26 @@ from .operations import (
 from .pairing import PendingStep, pending_steps
 
 _OBSERVATION = "Observation:"  # ReAct agents send a tool's reply as the user's words
+IDLE_NOTE = "Traces with no model call and no tool call are left out."
 _NOTES = {  # without counts, which would be one file's where a run is made of many
     "twice": "Some calls were recorded by more than one layer of instrumentation. Each counts once.",
-    "idle": "Traces with no model call and no tool call are left out.",
+    "idle": IDLE_NOTE,
     "failed": "Some model requests failed without a reply. They count as retries, not as steps.",
     "no_arguments": "Some calls' arguments were not recorded. They show as empty, and are not checked against schemas.",
     "cut": "The tracer cut some spans short. Calls in their attempts are not checked against schemas.",
     "totals": "An agent span states other token totals than its model calls add up to. Their sum is used.",
     "crashed": "The outermost span of some traces ended in an error. That alone decides no outcome.",
 }
+
+
+class NoActions(InputError):
+    """The spans show nothing that an agent did."""
+
+    def __init__(self, spans: int) -> None:
+        super().__init__(
+            f"none of its {spans} spans is an answered model call or a tool call: "
+            "the application needs GenAI or OpenInference instrumentation"
+        )
 
 
 def import_operations(operations: Iterable[GenAIOperation], format: str) -> Imported:
@@ -51,15 +62,13 @@ def import_operations(operations: Iterable[GenAIOperation], format: str) -> Impo
         waiting |= {(call.tool, call.id): name for each in attempt.waiting for call in each.calls if call.id}
     kept = [attempt for attempt in attempts.values() if attempt.actions]
     if not kept:
-        raise InputError(
-            f"none of its {sum(map(len, by_trace.values()))} spans is an answered model call or a tool call: "
-            "the application needs GenAI or OpenInference instrumentation"
-        )
+        raise NoActions(sum(map(len, by_trace.values())))
     models = Counter(action.operation.model for attempt in kept for action in attempt.actions if action.operation.model)
     traces = [attempt.finish() for attempt in kept]
     notes = [note for name, note in _NOTES.items() if seen[name]]
     agent = min(models, key=lambda model: (-models[model], model), default=None)
-    return Imported(format, format, agent, traces, {}, 1, notes=notes)
+    ends = {attempt.name: attempt.ended_at for attempt in kept if attempt.started_at}
+    return Imported(format, format, agent, traces, {}, 1, notes=notes, ends=ends)
 
 
 class _Attempt:
@@ -74,6 +83,7 @@ class _Attempt:
         self.spends: list[Usage] = []
         self.durations: list[float | None] = []
         self.started_at: float | None = None
+        self.ended_at = 0.0
         self.turn = self.retries = 0
         self.unanswered: dict[str, list[Call]] = {}  # by id
         self.latest: dict[GenAIOperation | None, PendingStep] = {}  # by scope
@@ -109,6 +119,7 @@ class _Attempt:
         start, is_timed = operations[0].start, operations[0].start and any(operation.end for operation in operations)
         self.durations.append((max(operation.until for operation in operations) - start) / 1e9 if is_timed else None)
         self.started_at = self.started_at or start / 1e9 or None
+        self.ended_at = max(self.ended_at, *(operation.until / 1e9 for operation in operations))
 
     def _add_steps(self, actions: list[PendingStep], request: list[SpanMessage]) -> None:
         user_messages: set[tuple[int, str]] = set()

@@ -77,6 +77,11 @@ _DETAIL_EVENTS = ("gen_ai.client.inference.operation.details", "gen_ai.content.p
 _MAX_KEY_PARTS = 20
 
 
+def conversation_of(span: Span) -> str:
+    """The id of the span's conversation, if its attributes give one."""
+    return str(first(_flat(span.attributes), *_CONVERSATION) or "")
+
+
 def operation_of(span: Span) -> GenAIOperation:
     """Interpret a span's attributes as a model call, a tool call, an agent or something else."""
     values = _flat(span.attributes)

@@ -1,8 +1,10 @@
 """OpenTelemetry files as a trace format, including the exact reading of tracegrade's own exports."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -30,10 +32,12 @@ from ...trace import (
 )
 from ..base import Format, Imported, Source
 from ..own_exports import check_exported
-from .attempts import import_operations
+from .attempts import IDLE_NOTE, NoActions, import_operations
 from .conventions import operation_of
+from .grouping import span_store
 from .messages import decoded, schemas_in
-from .spans import Span, holds_spans, spans_in
+from .operations import GenAIOperation
+from .spans import LogRecord, Span, holds_spans, signals_in, spans_in
 
 Count = Annotated[int, Meta(ge=0, le=10**6)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
@@ -213,22 +217,74 @@ class ImportedSpans(Imported):
     spans: list[Span] = field(default_factory=list)
 
 
-def import_spans(spans: list[Span]) -> Imported:
-    """Read another tool's spans as attempts."""
-    return import_operations(map(operation_of, spans), "opentelemetry")
+def import_conversations(signals: Iterable[Span | LogRecord], scratch: Path | None) -> Iterator[Imported]:
+    """As `read`, one conversation at a time, whatever the order of the spans."""
+    with span_store(scratch) as store:
+        store.fill(signals)
+        models: Counter[str] = Counter()
+        waiting: dict[tuple[str, str], tuple[int, list[bytes]]] = {}  # by a call that has not run, its attempt
+        idle = 0
+        has_results = False
+        for position, group in enumerate(store.groups()):
+            number, groups, spans = position, [group], store.spans(group)
+            if any(map(_is_own, spans)):  # an export is checked as a whole
+                yield _read_spans([span for each in store.groups() for span in store.spans(each)])
+                return
+            operations = list(map(operation_of, spans))
+            if resumed := waiting.pop(_resumed_call(operations), None):
+                number, groups = resumed[0], [*resumed[1], group]
+                spans = [span for each in groups for span in store.spans(each)]
+                operations = list(map(operation_of, spans))
+            try:
+                imported = import_operations(operations, "opentelemetry")
+            except NoActions:
+                idle += len(spans)
+                continue
+            calls = (call for trace in imported.traces for call in trace.calls)
+            waiting |= {(call.tool, call.id): (number, groups) for call in calls if call.id and call.result is None}
+            if imported.agent:
+                models[imported.agent] += sum(len(trace.steps) for trace in imported.traces)
+            store.put_result(number, (imported, groups))
+            has_results = True
+        if not has_results:
+            raise NoActions(idle) if idle else InputError("it holds no spans")
+        agent = min(models, key=lambda model: (-models[model], model), default=None)
+        for imported, groups in store.results():
+            imported.agent = agent
+            imported.notes += [IDLE_NOTE] * (bool(idle) and IDLE_NOTE not in imported.notes)
+            yield ImportedSpans(**vars(imported), spans=[span for each in groups for span in store.spans(each)])
+
+
+def _resumed_call(operations: list[GenAIOperation]) -> tuple[str, str]:
+    """A trace of no conversation that opens by running a call may resume the trace that asked for it."""
+    acts = [each for each in operations if each.kind in ("model", "tool")]
+    if not acts or any(each.conversation for each in operations):
+        return "", ""
+    call = min(acts, key=lambda each: (each.start, -each.until)).call
+    return call.tool, call.id
+
+
+def read_lines(lines: Iterator[Any], source: Source) -> Iterator[Imported]:
+    """Read JSON Lines of spans in bounded memory."""
+    return import_conversations(chain.from_iterable(map(signals_in, lines)), source.scratch)
 
 
 def read(document: Any, source: Source) -> Imported:
     """Read a file of spans, either tracegrade's own export or another tool's."""
-    spans = spans_in(document)
+    return _read_spans(spans_in(document))
+
+
+def _read_spans(spans: list[Span]) -> Imported:
     if not spans:
         raise InputError("it holds no spans")
     exported = {span.trace for span in spans if _is_own(span)}
     if not exported:
-        return ImportedSpans(**vars(import_spans(spans)), spans=spans)
+        return ImportedSpans(**vars(import_operations(map(operation_of, spans), "opentelemetry")), spans=spans)
     if foreign := next((span.trace for span in spans if span.trace not in exported), None):
         raise InputError(f"it mixes a tracegrade export with other traces, such as {foreign}; import them apart")
     return _read_own(spans)
 
 
-FORMAT = Format("OpenTelemetry spans (OTLP JSON, Jaeger JSON or a list of spans)", holds_spans, read)
+FORMAT = Format(
+    "OpenTelemetry spans (OTLP JSON, Jaeger JSON or a list of spans)", holds_spans, read, read_lines=read_lines
+)

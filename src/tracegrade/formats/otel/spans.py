@@ -2,10 +2,10 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
@@ -48,6 +48,14 @@ class Span:
     is_cut: bool = False  # the SDK dropped attributes beyond its limit
 
 
+class LogRecord(NamedTuple):
+    """An event that was exported apart from its span."""
+
+    trace: str
+    span: str
+    event: tuple[str, Record]
+
+
 def holds_spans(document: Any) -> bool:
     """Whether the document holds spans in any of the known layouts."""
     if isinstance(document, list):
@@ -64,18 +72,35 @@ def holds_spans(document: Any) -> bool:
 
 def spans_in(document: Any) -> list[Span]:
     """The document's spans, without those that an exporter sent twice. Log records become their span's events."""
+    return assembled(signals_in(document))
+
+
+def signals_in(document: Any) -> Iterator[Span | LogRecord]:
+    """The document's spans, and then its log records."""
     logs: list[Record] = []
-    spans: dict[tuple[str, str], Span] = {}
     for number, (record, scope, resource) in enumerate(_records(document, logs), 1):
         with within(f"span {number}"):
             span = _span(record, scope, resource)
-        if span.end is not None or (span.trace, span.id) not in spans:
-            spans[span.trace, span.id] = span
+        yield span
     for log in logs:
-        if owner := spans.get((_id(first(log, *_TRACE_ID), 16), _id(first(log, *_SPAN_ID), 8))):
-            values, body = _attributes(log.get("attributes")), decoded(_value(log.get("body")))
-            name = first(log, "eventName", "event_name") or values.get("event.name")
-            owner.events.append((str(name), values | (body if isinstance(body, dict) else {})))
+        values, body = _attributes(log.get("attributes")), decoded(_value(log.get("body")))
+        name = first(log, "eventName", "event_name") or values.get("event.name")
+        event = str(name), values | (body if isinstance(body, dict) else {})
+        yield LogRecord(_id(first(log, *_TRACE_ID), 16), _id(first(log, *_SPAN_ID), 8), event)
+
+
+def assembled(signals: Iterable[Span | LogRecord]) -> list[Span]:
+    """Each span once, finished if any copy of it is, with its log records as events."""
+    spans: dict[tuple[str, str], Span] = {}
+    logs = []
+    for each in signals:
+        if isinstance(each, LogRecord):
+            logs.append(each)
+        elif each.end is not None or (each.trace, each.id) not in spans:
+            spans[each.trace, each.id] = each
+    for log in logs:
+        if owner := spans.get((log.trace, log.span)):
+            owner.events.append(log.event)
     return list(spans.values())
 
 

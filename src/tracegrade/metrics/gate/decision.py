@@ -12,7 +12,7 @@ from ..outcomes import TaskOutcomes
 from ..paired import estimate
 from ..reuse import repeat_warning
 from .results import MetricRange, RunResults
-from .rules import PASS_K, UNREVIEWED, Limit, Rules
+from .rules import PASS_K, TRAFFIC_METRICS, UNREVIEWED, Limit, Rules
 from .sequential import LEVEL, settles_above
 
 GateVerdict = Literal["pass", "fail", "inconclusive"]
@@ -66,7 +66,8 @@ def decide(rules: Rules, run: RunResults, baseline: RunResults | None = None) ->
     tasks = run.outcomes.values()
     if not verdicts:
         warnings.append("No rule is blocking, so this gate cannot fail.")
-    if run.trials == 1:
+    needs_outcomes = len(results) > sum(limit.metric in TRAFFIC_METRICS for limit in rules.limits)
+    if run.trials == 1 and needs_outcomes:
         warnings.append("One trial only: nothing shows how much the result varies from run to run.")
     if whole := sum(tally.reuse.is_whole for tally in run.tallies if tally.reuse):
         warnings.append(f"{repeat_warning(whole, len(run.tags) * run.trials)}.")
@@ -114,6 +115,8 @@ def _limit(limit: Limit, run: RunResults, confident: bool, level: float) -> Rule
     if is_open and (early := _settled_early(run, Fraction(str(limit.value)), level)):
         verdict, reason = early[0], f"{name} is {show(reading.value)} so far; {early[1]} {bound}"
     result = _result(limit.name, verdict, reading, limit.value, reason, run)
+    if limit.metric in TRAFFIC_METRICS:  # these rest on no task's checks
+        result.pop("unreviewed", None)
     result["tag"], result["blocking"] = limit.tag, limit.blocking
     if not limit.blocking and verdict != "pass":
         result["verdict"] = "warn"
@@ -143,9 +146,10 @@ def _result(
 
 
 def _verdict(reading: MetricRange, limit: float, is_floor: bool) -> GateVerdict:
-    if reading.low is None or reading.high is None:
+    if reading.low is None:
         return "inconclusive"
-    low, high = round(reading.low, 12), round(reading.high, 12)  # a sum's last bit must not tip a gate
+    # A sum's last bit must not tip a gate.
+    low, high = round(reading.low, 12), math.inf if reading.high is None else round(reading.high, 12)
     if low >= limit if is_floor else high <= limit:
         return "pass"
     return "fail" if (high < limit if is_floor else low > limit) else "inconclusive"
@@ -162,6 +166,8 @@ def _reason(
 ) -> str:
     if reading.low is None:
         found = f"{name} is {'unknown' if reading.value is None else show(reading.value) + ' so far'}"
+    elif reading.high is None:
+        found = f"{name} is {'at least ' + show(reading.low) if reading.low else 'unknown'}"
     elif on_interval:
         found = f"the 95% interval of {name} is {show(reading.low)} to {show(reading.high)}"
     elif reading.low == reading.high:
@@ -187,6 +193,8 @@ def _formatter(limit: Limit, reading: MetricRange) -> Callable[[Any], str]:
         if all(f"{each:.{places}{form}}" != f"{limit.value:.{places}{form}}" for each in values)
     )
     places = next(clashes, 12)
+    if limit.metric in ("broken_rules", "tool_errors", "loops"):
+        return lambda value: f"{value:,.0f}"
     return lambda value: f"{value:.{places}{form}}"
 
 

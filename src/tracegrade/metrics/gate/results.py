@@ -1,7 +1,7 @@
 """A run's results as a gate reads them: each metric, with the range in which it could still end up."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,7 +9,14 @@ from ...trace import Tally
 from ..estimators import Score, mean_interval, mean_rate, pass_at_k, pass_hat_k
 from ..outcomes import TaskOutcomes, consistency, outcomes_by_task, scores
 from ..totals import SuiteScores, ratio, totals_of
-from .rules import PASS_K, SCORE, STEP_METRICS
+from ..traffic import Traffic
+from .rules import PASS_K, SCORE, STEP_METRICS, TRAFFIC_METRICS
+
+_UNKNOWN = {
+    "broken_rules": "no suite's rules were applied, or one crashed",
+    "loops": "loops were not counted: `grade` the run again",
+    "cost": "there is no usage or no price",
+}
 
 
 class MetricRange(NamedTuple):
@@ -32,6 +39,7 @@ class RunResults:
     steps_provisional: bool = False
     order: Sequence[tuple[str, int]] | None = None  # the random order of a run that may stop early
     gpus: float | None = None
+    is_import: bool = False  # so no attempt is still to come
 
     @cached_property
     def outcomes(self) -> dict[str, TaskOutcomes]:
@@ -41,7 +49,7 @@ class RunResults:
         tags = {task: self.tags[task] for task in tasks}
         order = self.order and [slot for slot in self.order if slot[0] in tags]
         tallies = [tally for tally in self.tallies if tally.task in tags]
-        return RunResults(tags, self.trials, tallies, self.provisional, self.steps_provisional, order, self.gpus)
+        return replace(self, tags=tags, tallies=tallies, order=order)
 
     def open_attempts(self) -> str:
         """A phrase that counts the attempts without a final result; empty if there are none."""
@@ -63,6 +71,8 @@ class RunResults:
 
     def read(self, metric: str, *, confident: bool) -> MetricRange:
         """A metric by name. With `confident`, the bounds of success and pass^k include the 95% interval."""
+        if metric in TRAFFIC_METRICS:
+            return self._of_traffic(*TRAFFIC_METRICS[metric])
         tasks = list(self.outcomes.values())
         if not scores(tasks):
             return MetricRange(None, None, None, f"no attempt is scored: {self.open_attempts()}")
@@ -73,6 +83,20 @@ class RunResults:
         if metric.startswith(SCORE):
             return self._of_score(metric.removeprefix(SCORE))
         return self._of_counts(metric)
+
+    def _of_traffic(self, total: str, per: str | None) -> MetricRange:
+        """What is unknown can only add to a total, so the known part may be above a ceiling already."""
+        traffic = Traffic.of(self.tallies)
+        missing = 0 if self.is_import else len(self.tags) * self.trials - traffic.attempts
+        divisor = {None: 1, "attempts": traffic.attempts + missing, "calls": traffic.calls}[per]
+        if per == "calls" and (missing or not divisor):
+            return MetricRange(None, None, None, self.open_attempts() if missing else "no call was made")
+        known = traffic.known[total] / divisor
+        if unknown := traffic.unknown[total]:
+            return MetricRange(
+                None, known, None, f"for {unknown:,} of {traffic.attempts:,} attempts, {_UNKNOWN[total]}"
+            )
+        return MetricRange(None, known, None, self.open_attempts()) if missing else MetricRange(known, known, known)
 
     def _of_score(self, name: str) -> MetricRange:
         sums = SuiteScores()

@@ -15,11 +15,18 @@ EFFORT_METRICS = (
     *("steps_per_success", "steps_per_passed_attempt", "steps_per_turn", "calls_per_success", "cost_per_success"),
     *("tokens_per_success", "seconds_per_success", "gpu_seconds_per_success"),
 )
+# Each is a total of `Traffic`, or that total divided by the attempts or by the calls. None needs an outcome.
+TRAFFIC_METRICS: dict[str, tuple[str, str | None]] = {
+    **{total: (total, None) for total in ("broken_rules", "tool_errors", "loops", "cost")},
+    **{f"{total}_per_attempt": (total, "attempts") for total in ("broken_rules", "tool_errors", "loops", "cost")},
+    "tool_error_rate": ("tool_errors", "calls"),
+}
 PASS_K = re.compile(r"pass_(hat|at)_([1-9]\d{0,3})")
 SCORE = "score."  # followed by the name of a score that a check returns
 UNREVIEWED = "unreviewed"  # as in suite.task, whose import would slow every report
 
-_METRICS = (*OUTCOME_METRICS, *STEP_METRICS, *EFFORT_METRICS, "recovery_rate")
+_METRICS = (*OUTCOME_METRICS, *STEP_METRICS, *EFFORT_METRICS, *TRAFFIC_METRICS, "recovery_rate")
+_AMOUNTS = {*EFFORT_METRICS, *TRAFFIC_METRICS} - {"tool_error_rate"}  # the other metrics are shares
 _SETTINGS = ("must_pass", "max_regression", "blocking", "confident", "allow_unreviewed", "tags")
 
 
@@ -35,7 +42,7 @@ class Limit:
 
     @property
     def is_percentage(self) -> bool:
-        return not (self.metric in EFFORT_METRICS or self.metric.startswith(SCORE))
+        return not (self.metric in _AMOUNTS or self.metric.startswith(SCORE))
 
     @property
     def name(self) -> str:
@@ -107,7 +114,7 @@ def _limits(keys: Mapping[str, Any], tag: str | None, blocking: Sequence[str]) -
             advice = f"did you mean {close[0]}?" if close else f"the metrics are {', '.join(_METRICS)} and pass_hat_K"
             advice += f" (for a check's score, the metric is {SCORE}NAME)"
             raise InputError(f"{key} is no rule{f' for a tag ({tag})' if tag else ''}; {advice}")
-        if metric not in EFFORT_METRICS:
+        if metric not in _AMOUNTS:
             _share(key, value)
         elif not (is_number(value) and 0 <= value < float("inf")):
             raise InputError(f"{key} must be a number of 0 or more, not {value!r}")

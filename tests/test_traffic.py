@@ -266,4 +266,20 @@ def test_one_bad_day_does_not_fail_later_nights(add):
 
     add(said(LARGE, id="late", timestamp=MONDAY), suite=suite)
     assert "earlier days (1)" in gate(run, max_broken_rules=0, day="latest")["warnings"][0]
-    assert gate(run, max_broken_rules=0, last_import=True)["verdict"] == "fail"
+    (result,) = gate(run, max_broken_rules=0, last_import=True)["rules"]
+    assert (result["verdict"], result["tasks"]) == ("fail", ["late"])
+
+
+def test_conversations_that_match_one_task_are_each_replayed_and_leave_no_trial_missing(add):
+    suite, prompt = suite_with(LOOK_FIRST), "Refund order A1 in full."
+    good, bad = chat(LOOK, REFUND, prompt=prompt, id="a"), chat(LARGE, prompt=prompt, id="b")
+    add(good, said(id="other"), suite=suite)
+    run = add(good, bad, suite=suite)
+    assert [(each.trace.task, each.status) for each in run.attempts()] == [
+        ("other", "unscored"),
+        ("refund", "passed"),
+        ("b", "failed"),
+    ]
+    assert (summarize(run)["missing"], days(run, "broken_rules")[0][1]) == (0, 1)
+    assert run.state_at("b")["orders"]["A1"]["refunded"] == 9999
+    assert explain(run, suite=suite)["attempts"][0]["edits"]

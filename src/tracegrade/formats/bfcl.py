@@ -178,7 +178,7 @@ def _read_answered(line: Any, source: Source) -> Imported:
 
 
 def _grade(checker: SingleTurnChecker) -> Grade:
-    outcome, (steps, made, wanted) = checker.outcome(), checker.steps()
+    outcome, (steps, made, wanted, _) = checker.outcome(), checker.steps()
     checks = [CheckResult("python", outcome.passed, outcome.message)]
     status: Status = "passed" if outcome.passed else "failed"
     return Grade(status, checks, [], steps, outcome.passed, made, wanted, scores=dict(outcome.scores))

@@ -134,7 +134,10 @@ class ImportGrader:
             defaults = {name: tool.defaults for name, tool in environment.tools.items() if tool.defaults}
         for task in suite.tasks if environment.replayable else ():
             for name in (call.tool for call in task.reference or () if not task.options.environment):
-                if tools.get(name, NO_INFO).kind is None and not (environment.is_app and guessed_kind(name)):
+                is_known = (
+                    (name in tools or guessed_kind(name)) if environment.is_app else tools.get(name, NO_INFO).kind
+                )
+                if not is_known:
                     self._learnable.setdefault(name, task)
         return GradingConfig(tools, rules=suite.rules, defaults=defaults)
 

@@ -25,6 +25,8 @@ def gate_blocks(decision: Json) -> list[Block]:
     for rule in decision["rules"]:
         if rule["rule"] == "max_regression" and rule["tasks"]:
             blocks.append(Notes("Tasks that pass less often than in the baseline", [some_of(rule["tasks"])]))
+        elif rule["rule"] != "must_pass" and rule.get("tasks"):
+            blocks.append(Notes(f"Tasks that count against {rule_name(rule)}", [some_of(rule["tasks"])]))
     if decision["warnings"]:
         blocks.append(Notes("Warnings", decision["warnings"], warn=True))
     return blocks

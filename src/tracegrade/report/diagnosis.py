@@ -49,7 +49,9 @@ def _counts(attempts: list[Json]) -> str:
         return f"{failed}, {sum(each['edits'] is not None for each in attempts):,} with a repair that was replayed."
     unscored = sum(each["status"] == "unscored" for each in attempts)
     others = f", and {unscored:,} unscored with a step that failed" * bool(unscored)
-    return f"{failed}{others}. The causes come from step verdicts; to replay and repair, give --suite."
+    return (
+        f"{failed}{others}. The causes come from step verdicts; a replay and repair needs --suite and a matching task."
+    )
 
 
 def _examples(group: Json, members: list[Json]) -> list[Json]:

@@ -89,7 +89,9 @@ def _warnings(summary: Json) -> Iterator[str]:
             "Score them with `tracegrade grade RUN --judge MODEL`."
         )
     elif attempts["unscored"] and not rate["scored"]:
-        yield "No attempt has a known outcome. Import with --outcomes TABLE, or with --suite to replay the calls."
+        other = ", since none matches a task of the suite" if "replay" in summary else ""
+        advice = "" if other else ", or with --suite to replay the calls"
+        yield f"No attempt has a known outcome{other}. Import with --outcomes TABLE{advice}."
     if rate["scored"] < rate["planned"] and (rate["scored"] or not attempts["unscored"]):
         bounds = f"anywhere from {percent(rate['at_worst'])} to {percent(rate['at_best'])}"
         yield f"{rate['scored']:,}/{rate['planned']:,} attempts are scored. The final success rate could be {bounds}."

@@ -25,8 +25,8 @@ class RuleResult(TypedDict):
     """The verdict on one rule of a gate. A rule that is not `blocking` gives "warn" where it does not pass.
 
     `value` is the metric over the `scored` attempts; `low` and `high` bound it over all that were `planned`.
-    `tasks` names the tasks at fault, for `must_pass` and `max_regression`. `unreviewed` counts the unreviewed
-    tasks that the rule rests on, if there are any.
+    `tasks` names the tasks at fault, for `must_pass`, `max_regression` and a failed ceiling on broken rules, tool
+    errors or loops. `unreviewed` counts the unreviewed tasks that the rule rests on, if there are any.
     """
 
     rule: str
@@ -117,6 +117,9 @@ def _limit(limit: Limit, run: RunResults, confident: bool, level: float) -> Rule
     result = _result(limit.name, verdict, reading, limit.value, reason, run)
     if limit.metric in TRAFFIC_METRICS:  # these rest on no task's checks
         result.pop("unreviewed", None)
+        total = TRAFFIC_METRICS[limit.metric][0]
+        if verdict == "fail" and not limit.is_floor and total != "cost":
+            result["tasks"] = list(dict.fromkeys(tally.task for tally in run.tallies if getattr(tally, total)))
     result["tag"], result["blocking"] = limit.tag, limit.blocking
     if not limit.blocking and verdict != "pass":
         result["verdict"] = "warn"

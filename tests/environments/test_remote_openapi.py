@@ -3,6 +3,7 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import pytest
 
@@ -45,7 +46,7 @@ class Echo(BaseHTTPRequestHandler):
         text = "<html>" if last in ("html", "rubbish") else json.dumps({"you": self.headers["Authorization"]})
         self.wfile.write(b"" if last == "204" else text.encode())
 
-    do_GET = do_POST = respond
+    do_GET = do_POST = do_QUERY = do_COPY = respond
 
     def log_message(self, *details):
         pass
@@ -211,3 +212,50 @@ def test_yaml_dates_and_words_stay_text(echo, tmp_path):
 def test_bad_input(echo, paths, options, message):
     with pytest.raises(InputError, match=message):
         api(echo, paths, **options)
+
+
+@pytest.mark.parametrize("path", ["/subscriptions", "/subscriptions/{items}"])
+def test_nested_form_fields_are_written_as_stripes_clients_write_them(echo, out, path):
+    values = {"items": [{"price": "p", "tax_rates": ["a", "b"]}, {"deleted": True}], "expand": ["x"], "as_json": [1]}
+    encoding = {
+        "items": {"style": "deepObject", "explode": True},
+        "expand": {"style": "deepObject"},
+        "as_json": {"contentType": "application/json"},
+    }
+    media = {"schema": {"properties": {name: {} for name in values}}, "encoding": encoding}
+    paths = {path: {"post": {"operationId": "subscribe", "requestBody": {"content": {FORM: media}}}}}
+    attempts_at(api(echo, paths), [("subscribe", {"items": "1", "body": values} if "{" in path else values)], out)
+    assert unquote(echo.seen[0][2]).split("&") == [
+        *("items[0][price]=p", "items[0][tax_rates][0]=a", "items[0][tax_rates][1]=b", "items[1][deleted]=true"),
+        *("expand[0]=x", "as_json=[1]"),
+    ]
+
+
+def test_openapi_3_2_has_more_methods_whole_query_strings_and_shared_media_types(echo, out):
+    def whole_query(media_type, **media):
+        return {"parameters": [{"in": "querystring", "name": "q", "content": {media_type: media}}]}
+
+    shared = {"$ref": "https://shop.test/api#/components/mediaTypes/Search"}
+    spec = {
+        "openapi": "3.2.0",
+        "$self": "https://shop.test/api",
+        "components": {"mediaTypes": {"Search": {"schema": {"properties": {"text": TEXT}}}}},
+        "paths": {
+            "/a": {
+                "query": {"requestBody": {"content": {"application/json": shared}}},
+                "get": whole_query(FORM, schema={"type": "object"}, encoding={"where": {"style": "deepObject"}}),
+                "additionalOperations": {"COPY": whole_query("application/json")},
+            }
+        },
+    }
+    (path := out.with_name("api.json")).write_text(json.dumps(spec))
+    environment = api(echo, path)
+    kinds = {name: tool.info.kind for name, tool in environment.tools.items()}
+    assert kinds == {"query_a": "read", "get_a": "read", "copy_a": None}
+    calls = [("query_a", {"text": "x"}), ("get_a", {"q": {"n": 1, "where": {"a": "&"}}}), ("copy_a", {"q": ["&"]})]
+    attempts_at(environment, calls, out)
+    assert [each[:3] for each in echo.seen] == [
+        ("QUERY", "/v1/a", '{"text": "x"}'),
+        ("GET", "/v1/a?n=1&where%5Ba%5D=%26", ""),
+        ("COPY", "/v1/a?%5B%22%26%22%5D", ""),
+    ]

@@ -1,5 +1,6 @@
 """What commands can reach, and what they leave behind."""
 
+import json
 import os
 import socket
 import subprocess
@@ -12,7 +13,7 @@ from command import COMMAND, json_from, tracegrade
 from workspaces import folder_with, is_running, needs_sandbox, play, replies, sh, sleeper
 
 from tracegrade import InputError, ShellEnvironment, Suite, Task, evaluate, load_suite, open_run, summarize
-from tracegrade.environments.shell.container import Container
+from tracegrade.environments.shell.container import ENGINE, Container, find_engine
 from tracegrade.environments.shell.mounts import plan
 from tracegrade.environments.shell.sandbox import Job
 from tracegrade.store.run import read_info
@@ -200,7 +201,7 @@ def test_an_image_needs_an_engine(project, monkeypatch):
 @pytest.mark.parametrize("engine", ["docker", "podman"])
 def test_a_containers_command_line(tmp_path, engine):
     data = folder_with(tmp_path / "data", {"key": "", "tests/t": ""})
-    container = Container(512, plan([data], [data / "key", data / "tests"], []), f"/bin/{engine}", "python:3.12")
+    container = Container(512, plan([data], [data / "key", data / "tests"], []), str(tmp_path / engine), "python:3.12")
     line = container.command_line(Job("echo '$x'; ls", Path("/s/w"), Path("/s/t"), {"A": "b c"}), "one")
     options = line[: line.index("python:3.12")]
     wanted = {"--rm", "--network=none", "--read-only", "--cap-drop=ALL", "--memory=512m", "--pids-limit=256"}
@@ -209,3 +210,49 @@ def test_a_containers_command_line(tmp_path, engine):
     assert volumes == ["/s/w:/workspace:rw", "/s/t:/tmp:rw", f"{data}:{data}:ro", f"/dev/null:{data}/key:ro"]
     assert any(each.startswith(f"--tmpfs={data}/tests:ro") for each in options)
     assert line[-1] == "echo '$x'; ls"
+
+
+def engine_that_says(folder, info, name="docker"):
+    (folder / name).write_text(f"#!/bin/sh\necho '{json.dumps(info)}'\n")
+    (folder / name).chmod(0o755)
+    return str(folder / name)
+
+
+def test_the_user_chooses_the_engine(tmp_path, monkeypatch):
+    podman, docker = (engine_that_says(tmp_path, {}, name) for name in ("podman", "docker"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv(ENGINE, raising=False)
+    assert find_engine() == podman
+    monkeypatch.setenv(ENGINE, "docker")
+    assert find_engine() == docker
+    monkeypatch.setenv(ENGINE, "nerdctl")
+    with pytest.raises(InputError, match=f"{ENGINE} is 'nerdctl'"):
+        find_engine()
+
+
+@pytest.mark.parametrize(
+    ("info", "wanted"),
+    [
+        ({"SecurityOptions": ["name=seccomp,profile=builtin"]}, ["--user=OWN"]),
+        ({"SecurityOptions": ["name=seccomp,profile=builtin", "name=rootless"]}, ["--user=0:0"]),
+        ({"SecurityOptions": ["name=userns"]}, ["--user=OWN", "--userns=host"]),
+        ({"host": {"security": {"rootless": True}}}, ["--user=OWN", "--userns=keep-id"]),
+        ({"host": {"security": {"rootless": False}}}, ["--user=OWN"]),
+    ],
+)
+def test_commands_run_as_whoever_owns_the_workspace(tmp_path, monkeypatch, info, wanted):
+    monkeypatch.setattr(os, "getuid", lambda: 1234)
+    line = Container(512, [], engine_that_says(tmp_path, info), "image").command_line(
+        Job("", tmp_path, tmp_path, {}), ""
+    )
+    assert [each.replace(f"1234:{os.getgid()}", "OWN") for each in line if each.startswith("--user")] == wanted
+
+
+@pytest.mark.parametrize("info", [{"SecurityOptions": ["name=selinux"]}, {"host": {"security": {"selinuxEnabled": 1}}}])
+def test_under_selinux_only_our_own_folders_are_relabelled(tmp_path, info):
+    engine, job = engine_that_says(tmp_path, info), Job("true", Path("/s/w"), Path("/s/t"), {})
+    line = Container(512, [], engine, "image").command_line(job, "one")
+    assert "--volume=/s/w:/workspace:rw,z" in line
+    assert "--security-opt=label=disable" not in line
+    line = Container(512, plan([tmp_path], [], []), engine, "image").command_line(job, "one")
+    assert {"--security-opt=label=disable", f"--volume={tmp_path}:{tmp_path}:ro"} <= set(line)

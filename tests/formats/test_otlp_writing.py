@@ -12,8 +12,11 @@ from shop import LOOK, make_shop, refund, refund_task, scripted
 from tracegrade import InfrastructureError, Suite, evaluate, import_traces, summarize
 from tracegrade.errors import InputError
 from tracegrade.formats.base import Source
+from tracegrade.formats.otel.providers import model_attributes
 from tracegrade.formats.otel.reading import FORMAT
 from tracegrade.formats.otel.writing import write_otlp
+from tracegrade.store.schema import RunInfo
+from tracegrade.testing import ScriptedModel
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +102,37 @@ def test_an_imported_run_keeps_its_metrics(name, tmp_path):
     before, after = summarize(run), summarize(back)
     for key in ("attempts", "success_rate", "step_score", "tool_call_precision", "cost_per_success"):
         assert after[key] == before[key]
+
+
+def models_named(run):
+    for span in exported(run)[1]:
+        values = {each["key"]: each["value"].get("stringValue") for each in span["attributes"]}
+        if values.get("gen_ai.operation.name") in ("chat", "invoke_agent"):
+            yield span["name"], values["gen_ai.provider.name"], values.get("gen_ai.request.model")
+
+
+def test_spans_name_the_provider_and_the_model_and_never_the_agent_in_its_place(run, tmp_path):
+    assert {each[1:] for each in models_named(run)} == {("unknown", None)}
+    with ScriptedModel({}, ["No."]) as server:
+        by_model = evaluate(
+            Suite("s", make_shop(), [refund_task()]), model=server.model, trials=1, out=tmp_path / "m.db"
+        )
+    assert list(models_named(by_model)) == [
+        ("chat scripted", "openai", "scripted"),
+        ("invoke_agent openai/scripted", "openai", "scripted"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"model": "openai/Qwen/Qwen3", "base_url": "https://api.groq.com/openai/v1"}, ["groq", "Qwen/Qwen3"]),
+        ({"model": "openai-responses/m", "base_url": "https://a.openai.azure.com"}, ["azure.ai.openai", "m"]),
+        ({"model": "litellm/bedrock/m", "base_url": ""}, ["aws.bedrock", "m"]),
+        ({"proxy": {"model": "anthropic/m", "base_url": "http://localhost"}}, ["anthropic", "m"]),
+        (None, ["openai", "gpt-4.1"]),
+    ],
+)
+def test_providers_have_the_conventions_names(settings, named):
+    info = RunInfo("s", "gpt-4.1", 1, "", "", config={"agent": settings}, imported=[] if settings else [{}])
+    assert list(model_attributes(info, None).values()) == named

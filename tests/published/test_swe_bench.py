@@ -207,7 +207,7 @@ def test_an_environment_that_cannot_run_the_tests_errors_the_attempt(rows, clone
 
 
 def test_in_an_image_the_checkout_covers_the_images_own(rows, clone, tmp_path, monkeypatch):
-    monkeypatch.setattr("tracegrade.published.swe_bench.checkout.find_engine", lambda: "docker")
+    monkeypatch.setattr("tracegrade.published.swe_bench.checkout.find_engine", lambda: str(tmp_path / "docker"))
     suite = verified(tmp_path, rows, clone, python=None, image="bills:{version}")
     stage = suite.environment.runtime(*read_rows([tmp_path / "data/rows.jsonl"], "verified"))
     line = stage.sandbox().command_line(Job("true", tmp_path, tmp_path, {}), "name")

@@ -159,6 +159,7 @@ class AnthropicClient(HttpClient[AnthropicHistory]):
     provider = ANTHROPIC
     own_fields = ("messages", "system")
     cap_fields = ("max_tokens",)
+    needs_plain_schemas = True
 
     _read = staticmethod(read_reply)
     _assemble = staticmethod(assemble)

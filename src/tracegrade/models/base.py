@@ -28,6 +28,8 @@ class Price:
 
 
 ANY_MODEL = "openai/*"  # for an App: whichever models it asks for, in any protocol
+# The fields of a litellm/ model's extra_body that say where it is served, and not how it answers.
+LITELLM_LOCATION = ("aws_region_name", "aws_profile_name", "vertex_project", "vertex_location", "api_version")
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,8 @@ class Model:
     """A model, where it is served and how to ask it.
 
     Args:
-        name: the protocol and the model's own name, as in "openai/gpt-4.1", "openai-responses/gpt-5" or
-            "anthropic/claude-sonnet-4-5".
+        name: the protocol and the model's own name, as in "openai/gpt-4.1", "openai-responses/gpt-5",
+            "anthropic/claude-sonnet-4-5" or "litellm/gemini/gemini-2.5-pro".
         base_url: the server; by default OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or else the provider's.
         api_key_env: the environment variable that holds the key; by default OPENAI_API_KEY, AZURE_OPENAI_API_KEY or
             ANTHROPIC_API_KEY.

@@ -18,8 +18,9 @@ from .base import ContextOverflow, Model, OnWait, Rejected, WhileQueued
 from .endpoint import Endpoint, ProviderDefaults
 from .history import History
 from .http import Transport
-from .prices import Listing, Rates, find_listing
+from .prices import Listing, Rates, find_listing, tier_of
 from .replies import has_call_in_text, mark_truncated
+from .schemas import REFUSED_SCHEMA, PlainTools
 from .usage import chat_usage
 
 UNSUPPORTED = re.compile(r"unsupported|not (supported|permitted|allowed)|unrecogni[sz]ed|unknown|unexpected|extra_f")
@@ -46,13 +47,13 @@ class HttpClient(ABC, Generic[H]):
     provider: ClassVar[ProviderDefaults]
     own_fields: ClassVar[tuple[str, ...]]  # which extra_body cannot set
     cap_fields: ClassVar[tuple[str, ...]]
+    needs_plain_schemas = False  # until the server refuses a tool's schema
 
     def __init__(self, model: Model, name: str) -> None:
         self._model = model
         self._settings = {"model": name, **_merged(without_none(self._own_settings()), dict(model.extra_body))}
         self._check_fields()
-        self._endpoint = Endpoint(model, self.provider)
-        self._transport = Transport(self._endpoint, model, self.note)
+        self._endpoint, self._transport = self._connect()
         self._notes: dict[str, None] = {}
         self._prices = self._find_prices(name)
         self._workarounds = frozenset(["stream"] if model.stream else [])
@@ -86,6 +87,17 @@ class HttpClient(ABC, Generic[H]):
     def _workaround_for(self, refusal: str) -> Workaround | None:
         """What would fix a refused request, given the server's message in lower case."""
 
+    def _connect(self) -> tuple[Endpoint, Transport]:
+        endpoint = Endpoint(self._model, self.provider)
+        return endpoint, Transport(endpoint, self._model, self.note)
+
+    def client_for(self, *, has_tools: bool) -> "HttpClient[Any]":
+        """The client whose protocol the server accepts such requests in."""
+        return self
+
+    def reroute(self, error: Rejected, *, has_tools: bool) -> None:
+        """Told of each refusal, after which `client_for` may give another answer."""
+
     def _cap_advice(self) -> str:
         return ""
 
@@ -115,7 +127,7 @@ class HttpClient(ABC, Generic[H]):
     def reprice(self, usage: Usage) -> Usage:
         if self._prices is None or usage.tokens is None:
             return replace(usage, cost=None)
-        return replace(usage, cost=self._prices.cost(usage, self._settings.get("service_tier")))
+        return replace(usage, cost=self._prices.cost(usage, tier_of(self._settings)))
 
     @property
     def secrets(self) -> Sequence[str]:
@@ -129,11 +141,14 @@ class HttpClient(ABC, Generic[H]):
     def notes(self) -> Sequence[str]:
         return tuple(self._notes)
 
-    def thread(self, tools: Sequence[dict[str, Any]], *, must_call: bool = False) -> "HttpThread[H]":
+    def thread(self, tools: Sequence[dict[str, Any]], *, must_call: bool = False) -> "HttpThread":
+        return HttpThread(self, tools, must_call)
+
+    def start(self, tools: Sequence[dict[str, Any]], must_call: bool) -> tuple[bytes, H]:
+        """The fixed part of a conversation's requests, and its empty history."""
         # Servers reject an empty list of tools, and settings for tools without any.
         body = self._settings | (without_none(self._tool_fields(tools, must_call)) if tools else {})
-        names = frozenset(tool["function"]["name"] for tool in tools)
-        return HttpThread(self, encode(body)[:-1], names, self._new_history(names))
+        return encode(body)[:-1], self._new_history(frozenset(tool["function"]["name"] for tool in tools))
 
     async def close(self) -> None:
         await self._transport.close()
@@ -215,8 +230,7 @@ class HttpClient(ABC, Generic[H]):
         if usage.input is None or usage.output is None:
             self.note("The server sent replies without token counts, so tokens and cost are unknown.")
         elif self._prices is not None:
-            tier = reply.get("service_tier")
-            return replace(usage, cost=self._prices.cost(usage, tier if isinstance(tier, str) else None))
+            return replace(usage, cost=self._prices.cost(usage, tier_of(reply)))
         return usage
 
     def _reached_cap(self, usage: Usage) -> bool:
@@ -235,20 +249,53 @@ class HttpClient(ABC, Generic[H]):
             raise InputError(f"max_tokens of {self._cap} leaves no room for a prompt. {message}") from None
 
 
-class HttpThread(Generic[H]):
-    """One conversation."""
+class HttpThread:
+    """One conversation. It is written anew if the server refuses its protocol or its tools' schemas."""
 
-    def __init__(self, client: HttpClient[H], prefix: bytes, tools: frozenset[str], history: H) -> None:
-        self._client = client
-        self._prefix = prefix
-        self._tools = tools
-        self._history = history
+    def __init__(self, client: HttpClient[Any], tools: Sequence[dict[str, Any]], must_call: bool) -> None:
+        self._owner, self._schemas, self._must_call = client, tools, must_call
+        self._tools = frozenset(tool["function"]["name"] for tool in tools)
+        self._events: list[Event] = []
+        self._start()
 
     def add(self, event: Event) -> None:
-        self._history.add(event)
+        self._events.append(event)
+        self._history.add(self._plain.as_sent(event) if self._plain else event)
+
+    def _start(self) -> None:
+        self._client = self._owner.client_for(has_tools=bool(self._tools))
+        self._plain = PlainTools(self._schemas) if self._owner.needs_plain_schemas else None
+        tools = self._plain.tools if self._plain else self._schemas
+        self._prefix, self._history = self._client.start(tools, self._must_call)
+        events, self._events = self._events, []
+        for event in events:
+            self.add(event)
+
+    def _restart(self, error: Rejected) -> bool:
+        """Whether the refused request can now be sent in another form."""
+        owner, has_tools = self._owner, bool(self._tools)
+        owner.reroute(error, has_tools=has_tools)
+        if self._plain is None and REFUSED_SCHEMA.search(error.detail.lower()):
+            owner.needs_plain_schemas = True
+            owner.note("The server refused a tool's schema, so schemas are sent in a plainer form.")
+        elif owner.client_for(has_tools=has_tools) is self._client:
+            return False
+        self._start()
+        return True
+
+    async def _complete(self, on_wait: OnWait, while_queued: WhileQueued) -> Step:
+        while True:
+            try:
+                return await self._client.complete(self._prefix, self._history, on_wait, while_queued)
+            except Rejected as error:
+                if not self._restart(error):
+                    raise
+                on_wait(error.seconds)
 
     async def next_step(self, on_wait: OnWait, while_queued: WhileQueued = nullcontext) -> Step:
-        step = await self._client.complete(self._prefix, self._history, on_wait, while_queued)
+        step = await self._complete(on_wait, while_queued)
+        if self._plain:
+            self._plain.restore(step)
         if self._tools and not step.calls and has_call_in_text(step.text, self._tools):
             step.flags.append("call_in_prose")
             self._client.note(

@@ -28,9 +28,10 @@ def _provider(name: str, found: Any) -> Callable[[Model, str], Client]:
 PROVIDERS = Registry(
     "provider",
     {
-        "openai": _lazily(".chat", "ChatClient"),
+        "openai": _lazily(".openai", "OpenAIClient"),
         "openai-responses": _lazily(".responses", "ResponsesClient"),
         "anthropic": _lazily(".anthropic", "AnthropicClient"),
+        "litellm": _lazily(".litellm", "LiteLLMClient"),
     },
     _provider,
 )

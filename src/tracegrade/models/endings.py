@@ -31,6 +31,7 @@ _ENDINGS: dict[Problem, tuple[Ending, Ending]] = {
     # The server's objection to a first request is to the task or the settings.
     "rejected": ("setup_error", "agent_error"),
     "unsupported": ("setup_error", "setup_error"),
+    "needs_responses": ("setup_error", "setup_error"),
     "wrong_loop": ("setup_error", "setup_error"),
 }
 _EXPLANATIONS: dict[Problem, tuple[str, str]] = {

@@ -19,7 +19,9 @@ Kind = Literal[
     "bad_key",
     "unknown_model",
     "no_tools",  # the server or the model cannot call tools
+    "needs_responses",  # the model takes this request only in OpenAI's Responses protocol
     "quota",
+    "over_rate_limit",  # this request alone is larger than the account's rate limit, so waiting cannot help
     "overflow",
     "garbled",  # the server could not parse what the model wrote
     "unsupported",  # a setting or feature that this server lacks
@@ -31,7 +33,15 @@ _BAD_KEY = re.compile(r"invalid_api_key|api_key_invalid|api key not valid|incorr
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits)|billing_hard_limit|billing_not_active|credit balance is too low"
     r"|spend(ing)?[_ ](cap|limit)|specified api usage limits|budget_exceeded|exceeded_current_quota"
-    r'|"quotaid":\s*"[^"]*perday'
+    r'|"quotaid":\s*"[^"]*perday|quota exceeded for metric[^\n]{0,200}?limit: 0\b'
+)
+_PERIOD = re.compile(
+    r"(?P<long>per[ _-](day|week|month|86400s)|daily|weekly|monthly|\b[tr]pd\b)|per[ _-](sec|min|hour)"
+)
+_REQUESTED = re.compile(r"\blimit:? (\d{1,15}),(?: used:? \d+,)? requested:? ~?(\d{1,15})")
+_NEEDS_RESPONSES = re.compile(
+    r"(use|only (supported|available) (in|on|via|through|with)) (the )?\W?(v1/responses|responses (api|endpoint))"
+    r"|not (supported in|accessible via) (the )?(/?v1)?/chat/completions"
 )
 _WINDOW = r"(context[ _-]?(length|window|size|limit)|(model|sequence|seq)[ _]len(gth)?\b|n_ctx|max_position_embeddings)"
 _TOO_MUCH = r"(exceed|overflow|(longer|greater|larger|more) than|too (long|large|big|many)|(not|n't) fit|surpass)"
@@ -68,7 +78,7 @@ _UNSUPPORTED = re.compile(
 )
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|deploymentnotfound|(unknown|invalid|no such)[_ ]model\b|not a valid model"
-    r"|\bmodel:? (\S+ )?(does not exist|not exist|(is |was )?not found|is unknown)"
+    r"|\bmodel:? (\S+ )?(does not exist|not exist|(is |was )?not found|is unknown)|model identifier is invalid"
 )
 _NO_TOOLS = re.compile(
     r"requires --jinja|--enable-auto-tool-choice|no endpoints found that support tool use"
@@ -119,6 +129,8 @@ def classify(status: int, headers: Mapping[str, str], body: bytes, value: Any) -
         summary, status = f"an error inside {summary}", _status_of(error)
         text = json.dumps(error, ensure_ascii=False)  # the rest may be the model's own words, on any subject
     kind = _kind_of(status, text.lower())
+    if kind == "over_rate_limit":
+        status = 413  # a 429 would slow down the other requests
     return Failure(kind, summary, detail, wait, kind not in ("bad_key", "forbidden", "misdirected"), status)
 
 
@@ -150,10 +162,16 @@ def _kind_of(status: int, text: str) -> Kind:
         return "bad_key"
     if status == 402 or _QUOTA.search(text):
         return "quota"
+    if status in (413, 429) and _is_over_rate_limit(text):
+        return "over_rate_limit"
+    if status == 429 and (period := _PERIOD.search(text)) and period["long"]:  # any later one is in advice
+        return "quota"
     if (kind := kind_in_words(text)) and (status != 429 or "context" in text):
         return kind
     if "overloaded_error" in text:
         return "transient"
+    if status != 429 and _NEEDS_RESPONSES.search(text):
+        return "needs_responses"
     if _NO_TOOLS.search(text):  # llama.cpp says so with a 500
         return "no_tools"
     if status in (400, 422) and _UNKNOWN_MODEL.search(text):
@@ -165,6 +183,12 @@ def _kind_of(status: int, text: str) -> Kind:
     if status in (408, 409, 424, 429, 498, 499) or status >= 500 or _RATE_LIMIT.search(text) or _DOWN.search(text):
         return "transient"
     return "unsupported" if _UNSUPPORTED.search(text) else "rejected"
+
+
+def _is_over_rate_limit(text: str) -> bool:
+    if (amounts := _REQUESTED.search(text)) and int(amounts[2]) > int(amounts[1]):
+        return True
+    return "request too large" in text and _RATE_LIMIT.search(text) is not None
 
 
 def _classify_page(status: int, page: str, wait: float | None) -> Failure:

@@ -163,7 +163,7 @@ class Transport:
             await session.close()
 
     def _join(self) -> Admission:
-        self._admission = admission_for(self._endpoint.public_base, self._model)
+        self._admission = admission_for(self._endpoint.public_base or self._model.name, self._model)
         return self._admission
 
     def _open(self) -> aiohttp.ClientSession:
@@ -244,11 +244,15 @@ class Transport:
             raise InputError(f"{_sentence(text)} {TOOLS_ADVICE if kind == 'no_tools' else 'Check the model name.'}")
         if kind == "quota":
             raise RunPaused(f"The quota is spent. {text}")
+        if kind == "over_rate_limit":
+            raise InfrastructureError(
+                f"One request exceeds the rate limit: lower max_tokens or raise the limit. {text}"
+            )
         if kind == "overflow":
             raise ContextOverflow(text)
         if kind == "garbled":
             raise GarbledReply(text)
-        if kind in ("rejected", "unsupported", "unknown_model", "no_tools"):
+        if kind in ("rejected", "unsupported", "unknown_model", "no_tools", "needs_responses"):
             rejected = Rejected(text)
             rejected.kind, rejected.seconds, rejected.detail = kind, seconds, failure.detail
             raise rejected

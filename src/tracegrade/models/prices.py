@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _PREFIX = re.compile(r"^((openai|openai-responses|anthropic)/)+")
 
 
-def cost_of(usage: Usage, model_name: str, price: Price | None = None) -> float | None:
+def cost_of(usage: Usage, model_name: str, price: Price | None = None, *, tier: str | None = None) -> float | None:
     """US dollars for one request, or None if the price or the usage is unknown.
 
     Some rates depend on the size of the prompt, so price each request and add up the costs.
@@ -28,7 +29,16 @@ def cost_of(usage: Usage, model_name: str, price: Price | None = None) -> float 
     if usage.tokens is None:
         return None
     listing = find_listing(model_name)
-    return None if listing is None else listing.cost(usage)
+    return None if listing is None else listing.cost(usage, tier)
+
+
+def tier_of(message: Mapping[str, Any]) -> str | None:
+    """The service tier that a request asks for or a reply reports. Anthropic's fast mode counts as one."""
+    usage = message.get("usage")
+    if (usage if isinstance(usage, dict) else message).get("speed") == "fast":
+        return "fast"
+    tier = message.get("service_tier")
+    return tier if isinstance(tier, str) else None
 
 
 def is_priced(model_name: str) -> bool:
@@ -78,7 +88,7 @@ class Listing:
     """A model's list prices. The arithmetic is done here, since `calc_price` costs more CPU than the request."""
 
     def __init__(self, provider: "Provider", model: "ModelInfo", by_host: bool) -> None:
-        self.provider = provider.name
+        self.provider, self.provider_id = provider.name, provider.id
         self.model = model.id
         self.by_host = by_host  # False if only the model's name points to this provider
         self._info = model
@@ -89,7 +99,8 @@ class Listing:
         now = time.time()
         minute, tiers = self._resolved.get(service_tier, (None, []))
         if minute != now // 60:  # prices can depend on the date and the time of day
-            context = {"service_tier": service_tier} if service_tier and self._has_service_tiers else None
+            tier = service_tier if self._has_service_tiers else None
+            context = {"service_tier": tier, "speed": tier} if tier else None
             tiers = _tiers(self._info.get_prices(datetime.fromtimestamp(now, UTC), context))
             self._resolved[service_tier] = now // 60, tiers
         for above, rates in tiers:
@@ -103,10 +114,15 @@ class Listing:
 
 
 @lru_cache(maxsize=256)
-def find_listing(model_name: str, url: str | None = None) -> Listing | None:
-    """The model's prices at the provider that serves this URL or, on an unknown host, at the model's maker."""
+def find_listing(model_name: str, url: str | None = None, *, provider_id: str | None = None) -> Listing | None:
+    """The model's prices at the provider that serves this URL or, on an unknown host, at the model's maker.
+
+    With a `provider_id`, only that provider's prices count.
+    """
     snapshot = _price_list()
-    host = _provider(snapshot, None, url) if url else None
+    host = _provider(snapshot, None, url, provider_id) if url or provider_id else None
+    if provider_id and host is None:
+        return None
     # Other prefixes stay: without its publisher, a small distilled model would match its parent's price.
     name = model_name if host else _PREFIX.sub("", model_name)
     provider = host or _provider(snapshot, name.lower(), None)
@@ -124,9 +140,9 @@ def _price_list() -> "DataSnapshot":
         return get_snapshot()
 
 
-def _provider(snapshot: "DataSnapshot", name: str | None, url: str | None) -> "Provider | None":
+def _provider(snapshot: "DataSnapshot", name: str | None, url: str | None, id: str | None = None) -> "Provider | None":
     try:
-        return snapshot.find_provider(name, None, url)
+        return snapshot.find_provider(name, id, url)
     except LookupError:
         return None
 

@@ -13,13 +13,13 @@ from ..agents.limits import Limits, limits_for
 from ..agents.tool_loop import ToolLoop
 from ..diagnosis.calibration import load_calibration
 from ..errors import InputError
-from ..models.base import ANY_MODEL, Client, Model, Price
+from ..models.base import ANY_MODEL, LITELLM_LOCATION, Client, Model, Price
 from ..models.connect import connect
 from ..store.run import Run
 from ..suite.faults import as_fault
 from ..suite.suite import Suite, fault_problem, select
 from ..suite.task import SimulatedUser, Task
-from ..users import agent_tools
+from ..users import agent_tools, user_tools
 from .baseline import latest_run
 from .config import AgentSpec, RunConfig
 from .context import Prefix, RunContext
@@ -43,7 +43,7 @@ def resolve(config: RunConfig, prefix: Prefix | None = None) -> RunContext:
     tasks = [prefix.key.task] if prefix else select(suite, config.tasks, config.tags)
     model = as_model(config.model)
     agent = _make_agent(suite, model, config.agent, config.price)
-    user_client = None if prefix and prefix.is_last_turn else _connect_user(config, tasks)
+    user_client = None if prefix and prefix.is_last_turn else _connect_user(config, suite, tasks)
     judge = make_judge(config.judge, config.judge_steps)
     gate = None if config.gate is None else load_gate(config.gate)
     calibration = gate.calibration if gate and judge and config.calibration is None else config.calibration
@@ -78,7 +78,11 @@ def as_model(model: Model | str | None) -> Model | None:
 
 def same_provider(first: str, second: str) -> bool:
     """Whether the models of these names may share a server and a key. A key never goes to another provider."""
-    return len({name.partition("/")[0].replace("openai-responses", "openai") for name in (first, second)}) == 1
+    return _provider_of(first) == _provider_of(second)
+
+
+def _provider_of(model: str) -> list[str]:
+    return model.replace("openai-responses/", "openai/").split("/")[: 2 if model.startswith("litellm/") else 1]
 
 
 def new_run_path(name: str, folder: Path = Path("runs")) -> Path:
@@ -120,7 +124,7 @@ def _reused_run(config: RunConfig, suite: str, agent: str, tasks: Sequence[Task]
     return ReusedRun(latest) if latest else None
 
 
-def _connect_user(config: RunConfig, tasks: Sequence[Task]) -> Client | None:
+def _connect_user(config: RunConfig, suite: Suite, tasks: Sequence[Task]) -> Client | None:
     simulated = next((task for task in tasks if isinstance(task.user, SimulatedUser)), None)
     if simulated is None:
         return None
@@ -132,6 +136,13 @@ def _connect_user(config: RunConfig, tasks: Sequence[Task]) -> Client | None:
     untuned = dataclasses.replace(
         model, temperature=None, max_tokens=None, reasoning_effort=None, parallel_calls=None, extra_body={}
     )
+    if model.name.startswith("litellm/"):
+        location = {name: value for name, value in model.extra_body.items() if name in LITELLM_LOCATION}
+        untuned = dataclasses.replace(untuned, extra_body=location)
+    elif model.reasoning_effort == "none" and re.match("openai/.*gpt", model.name):
+        environments = (task.options.environment or suite.environment for task in tasks)
+        if any(user_tools(each.tools) for each in environments):  # which Chat Completions takes only with this effort
+            untuned = dataclasses.replace(untuned, reasoning_effort="none")
     return connect(dataclasses.replace(untuned, price=config.price or model.price))
 
 

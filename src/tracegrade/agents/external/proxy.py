@@ -20,6 +20,7 @@ from ...models.base import TOOLS_ADVICE
 from ...models.client import CUT_OFF
 from ...models.endings import ending_for, is_outage
 from ...models.failures import Failure, classify
+from ...models.prices import tier_of
 from ...models.usage import chat_usage
 from ...trace import ERRORED_ENDINGS, ReusedUsage, Step, Usage
 from ..model_calls import request_key
@@ -87,6 +88,8 @@ class ModelProxy:
             raise InputError(f"{text}. Check the base URL and the model name.")
         if outage.kind in ("unknown_model", "no_tools") and not self._upstream.has_succeeded:
             raise InputError(f"{text}. {TOOLS_ADVICE if outage.kind == 'no_tools' else 'Check the model name.'}")
+        if outage.kind == "needs_responses" and not self._upstream.has_succeeded:
+            raise InputError(f"{text}. The proxy does not translate between protocols, so change the agent's request.")
         if outage.kind == "quota":
             raise RunPaused(f"The quota is spent at {text}")
         ending, why = ending_for(outage.kind, text, has_acted=self._recorder.progress > 0)
@@ -185,7 +188,7 @@ class ModelProxy:
         reply = reader.whole(delivery.body)
         reply = decode(self._hide(encode(reply).decode()).encode())
         if delivery.status < 300 and (read := reader.read(reply)):
-            return (read[0], chat_usage(reply, self._upstream.note), reply.get("service_tier")), reply
+            return (read[0], chat_usage(reply, self._upstream.note), tier_of(reply)), reply
         # Of a stream, only its error: the model's words before it could pass for a cause.
         content = delivery.body if reply is None else encode(reply)
         return classify(delivery.status, delivery.headers, content, reply), reply

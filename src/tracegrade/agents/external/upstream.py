@@ -48,7 +48,8 @@ class Upstream:
         client = connect(model)
         prefix, _, self.model_name = model.name.partition("/")
         if prefix not in _PROVIDERS:
-            raise InputError(f"the proxy forwards HTTP requests, so it cannot serve {model.name}, a plug-in's model")
+            whose = "LiteLLM's" if prefix == "litellm" else "a plug-in's"
+            raise InputError(f"the proxy forwards HTTP requests, so it cannot serve {model.name}, {whose} model")
         self.label, self.secrets, self.is_priced = model.name, client.secrets, client.priced
         self.config = {name: value for name, value in client.config.items() if name not in _AGENTS_OWN_SETTINGS}
         self.endpoint = Endpoint(model, _PROVIDERS[prefix])

@@ -170,7 +170,7 @@ class MCPHandle(Handle):
 
     async def _value_of(self, tool: str, arguments: dict[str, Any]) -> Any:
         result = await self._link.result_of(tool, arguments)
-        text = _text_of(result)
+        text = "\n".join(map(_block_text, result.content))
         return next(each for each in (_container_in(text), result.structured_content, text) if each is not None)
 
 
@@ -180,19 +180,45 @@ def _remote_tool(name: str, tool: "types.Tool") -> RemoteTool:
 
 
 def _text_of(result: "types.CallToolResult") -> str:
-    if not result.content and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
-    return "\n".join(
-        getattr(getattr(block, "resource", block), "text", f"[{getattr(block, 'uri', block.type)}]")
-        for block in result.content
-    )
+    """The result's blocks, and then its structured content unless they hold it already."""
+    texts = list(map(_block_text, result.content))
+    if result.structured_content is not None and not _is_repeated(result.structured_content, result.content, texts):
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return "\n".join(texts)
+
+
+def _block_text(block: "types.ContentBlock") -> str:
+    if block.type == "resource_link":
+        names = ", ".join(dict.fromkeys(filter(None, [block.name, block.title])))
+        return f"[{names}]({block.uri})" + (f": {block.description}" if block.description else "")
+    if block.type == "resource":
+        return getattr(block.resource, "text", f"[{block.resource.uri}]")
+    return block.text if block.type == "text" else f"[{block.type}]"
+
+
+def _is_repeated(structured: Any, blocks: Sequence["types.ContentBlock"], texts: list[str]) -> bool:
+    """Servers repeat it as JSON text. They wrap what is no object, and give each item of a list its own block."""
+    values = list(map(_value_in, texts))
+    if structured in values:
+        return True
+    if not (texts and isinstance(structured, dict) and list(structured) in (["result"], ["content"])):
+        return False
+    (inner,) = structured.values()
+    if inner in (*texts, *values, texts, values):
+        return True
+    kinds = [item.get("type") if isinstance(item, dict) else None for item in inner] if isinstance(inner, list) else []
+    return kinds == [block.type for block in blocks]  # a copy of the blocks themselves, with any image's bytes
+
+
+def _value_in(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
 
 
 def _container_in(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text) if text.lstrip().startswith(("{", "[")) else None
-    except (msgspec.DecodeError, RecursionError):
-        return None
+    return value if isinstance(value := _value_in(text), dict | list) else None
 
 
 def _words(command: Command) -> list[str]:

@@ -21,7 +21,7 @@ class OpenAPIEnvironment(RemoteEnvironment):
     """A tool for each operation of an HTTP API. All attempts share the server, so they run one at a time.
 
     Args:
-        spec: an OpenAPI 3.0 or 3.1 document, as a dict or a JSON or YAML file. A relative path is looked for beside
+        spec: an OpenAPI 3.0 to 3.2 document, as a dict or a JSON or YAML file. A relative path is looked for beside
             the calling file, then in the working directory.
         base_url: what goes before the document's paths. Its own `servers` are never used: they may be production.
         reset: `reset(server)` puts the backend in its start state. As `reset(server, state)` it is also given a
@@ -63,6 +63,7 @@ class OpenAPIEnvironment(RemoteEnvironment):
             for name in chosen(operations, include, exclude)
         ]
         self._routes = {offer.name: route for offer, route in described}
+        routes = {name: route.identity for name, route in self._routes.items()}
         super().__init__(
             reset=reset,
             read_state=read_state,
@@ -70,7 +71,7 @@ class OpenAPIEnvironment(RemoteEnvironment):
             isolated=False,
             timeout=timeout,
             secrets=address.secrets,
-            identity={"url": address.shown, "routes": digest(self._routes)},
+            identity={"url": address.shown, "routes": digest(routes)},
         )
         self.tools = tools_from((offer for offer, _ in described), tool_options)
 

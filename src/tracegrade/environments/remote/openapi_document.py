@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urldefrag, urljoin
 
 from ..._util.files import read_text
 from ..._util.values import brief, shorten, split_pointer
@@ -29,9 +29,9 @@ def load_document(spec: Path | Mapping[str, Any]) -> "Document":
         data = json.loads(json.dumps(data))  # YAML gives status codes as numbers
     except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{label}: cannot be read as JSON or YAML: {shorten(str(error), 300)}") from None
-    if not (isinstance(data, dict) and re.match(r"3\.[01](\.|$)", str(data.get("openapi")))):
+    if not (isinstance(data, dict) and re.match(r"3\.[012](\.|$)", str(data.get("openapi")))):
         advice = "; convert Swagger 2.0 first" if isinstance(data, dict) and "swagger" in data else ""
-        raise InputError(f"{label}: not OpenAPI 3.0 or 3.1{advice}")
+        raise InputError(f"{label}: not OpenAPI 3.0, 3.1 or 3.2{advice}")
     return Document(data, label)
 
 
@@ -63,6 +63,9 @@ class Document:
         self.data, self.label = data, label
 
     def target(self, reference: Any) -> Any:
+        if isinstance(reference, str) and isinstance(own := self.data.get("$self"), str):
+            address, fragment = urldefrag(urljoin(own, reference))
+            reference = f"#{fragment}" if address == own else reference
         if not (isinstance(reference, str) and reference.startswith("#/")):
             raise UnsupportedSpec(f"the $ref {brief(reference)} leaves the document, and is never fetched")
         node: Any = self.data

@@ -18,8 +18,8 @@ PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
 # A POST may be a search as well as a write, so its kind is left to be seen or declared.
-_KINDS: dict[str, ToolKind | None] = {"get": "read", "head": "read", "options": "read", "post": None}
-_KINDS |= {"put": "write", "patch": "write", "delete": "write"}
+_KINDS: dict[str, ToolKind | None] = {"get": "read", "head": "read", "options": "read", "query": "read"}
+_KINDS |= {"post": None, "put": "write", "patch": "write", "delete": "write"}
 _NOT_THE_AGENTS = {"accept", "content-type", "authorization", "host", "content-length", "transfer-encoding"}
 _STYLES = {"path": ["simple"], "header": ["simple"], "query": ["form", "spaceDelimited", "pipeDelimited", "deepObject"]}
 # Keywords that say something of the body as a whole, which would be lost with its fields spread out.
@@ -33,7 +33,7 @@ def is_json(media_type: str) -> bool:
 
 
 class Field(NamedTuple):
-    place: str  # path, query, header, body, or field for one field of the body
+    place: str  # path, query, querystring, header, body, or field for one field of the body
     name: str
     style: str = "form"
     explode: bool = True
@@ -56,6 +56,12 @@ class Route(NamedTuple):
     media_type: str | None
     needs_body: bool
     answers_json: bool
+    encodings: dict[str, dict[str, Field]]  # for a form that is one argument: by its place, how its fields are written
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Leaves out what is not used, so that stored digests stay as they are."""
+        return self if self.encodings else self[:-1]
 
     def request(self, arguments: dict[str, Any]) -> Request:
         """Raises ValueError for values that cannot be sent."""
@@ -73,13 +79,25 @@ class Route(NamedTuple):
             headers["Content-Type"] = self.media_type
         values = {field.name: _simple(field, value) for field, value in at("path")}
         path = "/".join(_segment(template, values) for template in self.path.split("/"))
-        return Request(self.method, path, encode_query(at("query")), headers, body)
+        query = [encode_query(at("query")), *(self._whole_query(*each) for each in at("querystring"))]
+        return Request(self.method, path, "&".join(filter(None, query)), headers, body)
+
+    def _whole_query(self, field: Field, value: Any) -> str:
+        if value is None:
+            return ""
+        return self._form(field, value) if field.style == "form" else quote(_simple(field, value), safe="")
+
+    def _form(self, whole: Field, value: Any) -> str:
+        if not isinstance(value, dict):
+            return encode_query([(whole, value)])
+        styles = self.encodings.get(whole.place, {})
+        return encode_query([(styles.get(key) or _member(whole, key, item), item) for key, item in value.items()])
 
     def _body(self, whole: list[tuple[Field, Any]], fields: list[tuple[Field, Any]]) -> bytes | None:
         if not (self.media_type and (whole or fields or self.needs_body)):
             return None
         if not is_json(self.media_type):
-            return encode_query(whole or fields).encode()
+            return (self._form(*whole[0]) if whole else encode_query(fields)).encode()
         return json.dumps(whole[0][1] if whole else {field.name: value for field, value in fields}).encode()
 
 
@@ -102,8 +120,9 @@ def encode_query(given: list[tuple[Field, Any]]) -> str:
 def _pairs(field: Field, value: Any) -> Iterator[tuple[str, str]]:
     if value is None:
         return
-    if field.style == "deepObject" and isinstance(value, dict):
-        for key, item in value.items():
+    if field.style == "deepObject" and isinstance(value, dict | list):
+        # OpenAPI leaves arrays and nesting undefined. This is how Stripe's clients write them: items[0][price].
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _pairs(Field(field.place, f"{field.name}[{key}]", field.style), item)
     elif field.style == "json" or not (field.explode and isinstance(value, dict | list)):
         yield field.name, _simple(field, value)
@@ -111,7 +130,19 @@ def _pairs(field: Field, value: Any) -> Iterator[tuple[str, str]]:
         yield from ((field.name, _text(item)) for item in value)
     else:
         for key, item in value.items():
-            yield from _pairs(Field(field.place, key, "json" if isinstance(item, dict) else "form"), item)
+            yield from _pairs(_member(field, key, item), item)
+
+
+def _member(whole: Field, key: str, value: Any) -> Field:
+    return Field(whole.place, key, "json" if isinstance(value, dict) else "form")
+
+
+def _encoded_field(name: str, encoding: dict[str, Any]) -> Field:
+    """A form's field, as its Encoding Object describes it. A style counts for more than a content type."""
+    if encoding.keys().isdisjoint(("style", "explode", "allowReserved")) and is_json(encoding.get("contentType", "")):
+        return Field("field", name, "json")
+    style = encoding.get("style", "form")
+    return Field("field", name, style, encoding.get("explode", style == "form"))
 
 
 def _simple(field: Field, value: Any) -> str:
@@ -152,8 +183,9 @@ def _operations(document: Document) -> Iterator[Operation]:
     for path, item in document.data.get("paths", {}).items():
         if not path.startswith("x-"):
             item = document.resolved(item)
-            for method in (key for key in item if key in _KINDS):
-                yield Operation(method, path, document.resolved(item[method]), item.get("parameters", []))
+            entries = {key: item[key] for key in item if key in _KINDS} | item.get("additionalOperations", {})
+            for method, entry in entries.items():
+                yield Operation(method.lower(), path, document.resolved(entry), item.get("parameters", []))
 
 
 def describe_operation(
@@ -167,7 +199,7 @@ def describe_operation(
         raise InputError(f"{document.label}: {where}: {_describe(error)}. Fix it, or exclude {name!r}") from None
     texts = dict.fromkeys(str(operation.entry.get(key) or "").strip() for key in ("summary", "description"))
     return RemoteTool(
-        name, "\n\n".join(filter(None, texts)) or where, schema, _KINDS[operation.method], route.request
+        name, "\n\n".join(filter(None, texts)) or where, schema, _KINDS.get(operation.method), route.request
     ), route
 
 
@@ -183,6 +215,7 @@ class _Arguments:
         self._required: list[str] = []
         self._media_type: str | None = None
         self._needs_body = False
+        self._encodings: dict[str, dict[str, Field]] = {}
         if not operation.path.startswith("/"):
             raise UnsupportedSpec("a path must start with /")
         declared = map(document.resolved, [*operation.shared_parameters, *operation.entry.get("parameters", [])])
@@ -194,6 +227,8 @@ class _Arguments:
             if place == "cookie":
                 if parameter.get("required") and "cookie" not in hidden_headers:
                     raise UnsupportedSpec(f"it needs the cookie {name}, which only headers= can give")
+            elif place == "querystring":
+                self._add_query_string(parameter)
             elif place != "path" and not (place == "header" and name.lower() in hidden_headers):
                 self._add_parameter(parameter)
         if "requestBody" in operation.entry:
@@ -206,7 +241,7 @@ class _Arguments:
             each.get("content") and all(map(is_json, each["content"])) for each in successes
         )
         method, path = self._operation.method.upper(), self._operation.path
-        return Route(method, path, self._fields, self._media_type, self._needs_body, answers_json)
+        return Route(method, path, self._fields, self._media_type, self._needs_body, answers_json, self._encodings)
 
     def schema(self) -> dict[str, Any]:
         optional = {"required": self._required, "$defs": self._schemas.definitions()}
@@ -231,9 +266,21 @@ class _Arguments:
             raise UnsupportedSpec(f"the style {style!r} of {name} is not supported")
         schema = parameter.get("schema", {"type": "string"})
         for media_type, content in parameter.get("content", {}).items():
-            schema, style = content.get("schema", {}), "json" if is_json(media_type) else style
+            schema, style = self._document.resolved(content).get("schema", {}), "json" if is_json(media_type) else style
         field = Field(place, name, style, parameter.get("explode", style == "form"))
         self._add(field, schema, place == "path" or bool(parameter.get("required")), parameter.get("description"))
+
+    def _add_query_string(self, parameter: dict[str, Any]) -> None:
+        media_type, media = next(iter(parameter["content"].items()), ("", None))
+        media = self._document.resolved(media)
+        style = "form" if media_type.startswith(FORM) else "json" if is_json(media_type) else "simple"
+        field = Field("querystring", parameter["name"], style)
+        self._add_whole(field, media, bool(parameter.get("required")), parameter.get("description"))
+
+    def _add_whole(self, field: Field, media: dict[str, Any], required: bool, description: str | None) -> None:
+        self._add(field, media.get("schema", {}), required, description)
+        if encoding := media.get("encoding"):
+            self._encodings[field.place] = {name: _encoded_field(name, each) for name, each in encoding.items()}
 
     def _add_body(self, body: dict[str, Any]) -> None:
         content = body["content"]
@@ -244,16 +291,15 @@ class _Arguments:
             )
         self._media_type = "application/json" if "*" in usable[0] else usable[0]
         self._needs_body = bool(body.get("required"))
-        schema, encoding = content[usable[0]].get("schema", {}), content[usable[0]].get("encoding", {})
-        flat = self._flattened(schema)
+        media = self._document.resolved(content[usable[0]])
+        flat = self._flattened(media.get("schema", {}))
         if not flat or not flat[0] or not flat[1] <= flat[0].keys() or flat[0].keys() & self._fields.keys():
-            self._add(Field("body", "body"), schema, self._needs_body, body.get("description"))
+            self._add_whole(Field("body", "body"), media, self._needs_body, body.get("description"))
             return
         properties, required = flat
         for name, entry in properties.items():
             if not self._schemas.is_read_only(entry):
-                style = encoding.get(name, {}).get("style", "form")
-                field = Field("field", name, style, encoding.get(name, {}).get("explode", style == "form"))
+                field = _encoded_field(name, media.get("encoding", {}).get(name, {}))
                 self._add(field, entry, self._needs_body and name in required)
 
     def _flattened(self, schema: Any) -> tuple[dict[str, Any], set[str]] | None:

@@ -12,6 +12,7 @@ from ...app.conversations import IncompleteHistory, as_chat, words_of
 from ...store.run import Run, offered_tools, read_info
 from ...store.schema import RunInfo
 from ...trace import Attempt, Call, CallGrade, Message, Step, StepGrade, Usage
+from .providers import model_attributes
 
 _INTERNAL, _CLIENT, _STATUS_ERROR = 1, 3, 2  # OTLP JSON writes enums as numbers
 _TICK = 1000  # nanoseconds for work of unknown length, so that viewers keep its order
@@ -73,6 +74,7 @@ class _AttemptSpans:
         values = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": self.info.agent,
+            **model_attributes(self.info, next((step.exchange for step in trace.steps if step.exchange), None)),
             "gen_ai.tool.definitions": _json([_definition(each) for each in schemas]) if schemas else None,
             **_usage(trace.usage),
             "tracegrade.task": trace.task,
@@ -105,7 +107,7 @@ class _AttemptSpans:
         finish = step.stop_reason or ("tool_call" if step.calls else "stop")
         values = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.request.model": self.info.agent,
+            **model_attributes(self.info, step.exchange),
             "gen_ai.input.messages": _json(unseen),
             "gen_ai.output.messages": _json([{"role": "assistant", "parts": parts, "finish_reason": finish}]),
             "gen_ai.response.finish_reasons": [step.stop_reason] if step.stop_reason else None,
@@ -117,7 +119,8 @@ class _AttemptSpans:
             **_verdict(grade),
             **self._of_an_app(step),
         }
-        span = self._next(f"{position}", f"chat {values['gen_ai.request.model']}", values, step.seconds)
+        name = f"chat {values['gen_ai.request.model'] or ''}".strip()
+        span = self._next(f"{position}", name, values, step.seconds)
         self.places |= {call.id: f"{position}.{number}" for number, call in enumerate(step.calls) if step.exchange}
         return span | {"kind": _CLIENT, "parentSpanId": self._span_id(self.places.get(step.started_by, "root"))}
 
@@ -131,7 +134,6 @@ class _AttemptSpans:
         own = {name: getattr(step, name) for name in ("agent", "started_by", "exchange", "text", "reasoning")}
         return {
             "gen_ai.agent.name": step.agent,
-            "gen_ai.request.model": step.exchange.model,
             "gen_ai.system_instructions": _json([{"type": "text", "content": agent.prompt}]) if agent.prompt else None,
             "gen_ai.tool.definitions": _json(list(map(_definition, agent.tools))) if agent.tools else None,
             "gen_ai.input.messages": messages,

@@ -98,6 +98,11 @@ def test_claude_code_counts_each_reply_once_and_nests_sub_agents(tmp_path, files
     assert trace.usage.cost == pytest.approx(cost_of(Usage(400, 55), SONNET))
 
 
+def test_another_agents_lines_are_not_taken_for_claude_codes(read):
+    with pytest.raises(InputError, match="not a known trace format"):
+        read(lines(each | {"message": {"role": "user", "parts": [{"text": "Hi."}]}} for each in CLAUDE))
+
+
 def test_a_missing_sub_agent_is_named(read):
     assert "sub-agents (1) were not found" in read(lines(CLAUDE)).notes[0]
 
@@ -382,6 +387,11 @@ def test_mini_swe_agent(read, document, usage):
     assert (len(trace.steps), asked(trace), trace.usage) == (3, ["Fix it."], usage)
 
 
+def test_a_mini_swe_agent_run_that_never_began_is_an_errored_attempt(read):
+    (trace,) = read(MINI_2 | {"messages": [], "info": {"exit_status": "CalledProcessError"}}).traces
+    assert (trace.task, trace.ending) == ("i", "infrastructure_error")
+
+
 def action(id, name, source="agent", **arguments):
     metadata = {"function_name": name, "tool_call_id": f"t{id}", "model_response": RESPONSE | {"id": f"r{id // 10}"}}
     return {"id": id, "source": source, "action": name, "args": arguments, "tool_call_metadata": metadata}
@@ -494,7 +504,14 @@ def test_a_cline_session_with_a_sub_agent(tmp_path):
         return {"version": 1, "agent": agent, "sessionId": id, "messages": messages}
 
     lead = session("lead", "s", use("a", "spawn_agent", task="Work, subagent."))
-    traces, _ = imported(tmp_path, {"s.messages.json": lead, "x.messages.json": session("subagent", "s__x", use("b"))})
+    traces, _ = imported(
+        tmp_path,
+        {
+            "s.messages.json": lead,
+            "s.compaction.json": {"source_message_count": 3, "messages": lead["messages"]},
+            "x.messages.json": session("subagent", "s__x", use("b")),
+        },
+    )
     assert [(step.started_by, step.calls[0].error) for step in traces["s"].steps] == [
         (None, "tool_error"),
         ("a", "tool_error"),

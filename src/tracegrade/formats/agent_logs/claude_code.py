@@ -26,7 +26,9 @@ _FROM_THE_HARNESS = (
 
 def recognises(document: Any) -> bool:
     """Whether the document is the lines of a Claude Code log."""
-    return isinstance(document, list) and any(map(_is_line, objects(document[:50])))
+    lines = objects(document[:50]) if isinstance(document, list) else []
+    # Qwen Code writes such lines too, with Gemini's parts in their messages.
+    return any(map(_is_line, lines)) and not any(at(line, "message", "parts") for line in lines)
 
 
 def _is_line(line: dict[str, Any]) -> bool:

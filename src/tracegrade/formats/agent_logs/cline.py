@@ -32,7 +32,7 @@ def recognises(document: Any) -> bool:
     if isinstance(document, dict):
         if document.keys() & {"choices", "response", "tools"}:  # a logged request
             return False
-        if document.keys() >= {"version", "sessionId", "agent", "messages"}:
+        if document.keys() >= {"version", "sessionId", "agent", "messages"} or "source_message_count" in document:
             return True
         document = document.get("messages")
     asked = [each for each in objects(listed(document)[:2]) if each.get("role") == "user"]
@@ -43,6 +43,8 @@ def recognises(document: Any) -> bool:
 def read(document: Any, source: Source) -> Imported:
     """Read one task. Its tokens come from ui_messages.json, if that lies beside it."""
     record = document if isinstance(document, dict) else {"messages": document}
+    if "source_message_count" in record:
+        return Imported("cline", "cline", None, [], notes=["Cline's compacted copies of its sessions are left out."])
     task, _, recorded = labels_of(record)
     session = Session(first_text(record.get("sessionId"), task))
     session.recorded, is_sdk = recorded, "sessionId" in record

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from ..._util.values import shorten
 from ...errors import InputError
-from ...models.prices import cost_of
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
+from .. import conversation
 from ..atif.payloads import listed, unix_time
 from ..base import Imported, crash_ending
 from ..transcript import Transcript
@@ -214,13 +214,8 @@ def count(value: Any) -> int:
 
 def tokens(prompt: Any, completion: Any, read: Any = 0, written: Any = 0, reasoning: Any = 0) -> Usage | None:
     """Usage from counts in which the prompt includes the cached tokens, and the completion the reasoning."""
-    prompt, completion, read, written, reasoning = map(count, (prompt, completion, read, written, reasoning))
-    if not (prompt or read or written):
-        return None
-    # Proxies for Anthropic's models count cache writes, or all cached tokens, beside the prompt.
-    fresh = next(each for each in (prompt - read - written, prompt - read, prompt) if each >= 0)
-    output = completion - reasoning if reasoning <= completion else completion
-    return Usage(fresh, output, read, written or None, None, reasoning or None)
+    usage = conversation.counted(prompt, completion, read=read, written=written, thought=reasoning)
+    return usage if usage and usage.tokens else None
 
 
 def dollars(value: Any) -> float | None:
@@ -230,9 +225,7 @@ def dollars(value: Any) -> float | None:
 
 def priced(usage: Usage | None, model: str, cost: Any = None) -> Usage | None:
     """One request's usage with its recorded cost, or else the model's list price."""
-    if usage is None:
-        return None
-    return replace(usage, cost=dollars(cost) or (cost_of(usage, model) if model else None))
+    return usage and conversation.priced(replace(usage, cost=dollars(cost)), model)
 
 
 def is_failure(exit_code: Any) -> bool:

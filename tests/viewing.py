@@ -4,6 +4,7 @@ import contextlib
 import re
 import signal
 import subprocess
+import time
 
 from command import COMMAND
 
@@ -22,6 +23,13 @@ def viewing(folder, *options):
             process.send_signal(signal.SIGINT)
             _, errors = process.communicate()
         assert (process.returncode, "Traceback" in errors) == (130, False), errors
+
+
+def whole(ask):
+    """A document that is sent in parts, asked for as the page does."""
+    while (document := ask()).get("is_partial") or document.get("is_stale"):
+        time.sleep(0.01)
+    return document
 
 
 def opened(page, run, view="", **options):

@@ -3,14 +3,10 @@
 import json
 
 import pytest
-from command import SUITE
 from grids import run_grid
-from shop import refund, scripted
 
-from tracegrade import evaluate
 from tracegrade.api.view import search_traces
 from tracegrade.report.viewer.exits import command_failure
-from tracegrade.report.viewer.explanations import Explainer
 from tracegrade.report.viewer.markdown import markdown_tree
 from tracegrade.store.locking import RunLock
 from tracegrade.store.writer import RunWriter
@@ -64,16 +60,3 @@ def test_a_run_is_being_written_only_while_its_lock_is_held(out):
     assert not lock.is_held()
     out.with_name(f"{out.name}.lock").write_text("left by a killed run\n")
     assert not lock.is_held()
-
-
-def test_an_explanation_follows_the_suites_file_and_never_shares_a_backend_with_a_run(out):
-    suite = out.with_name("suite.py")
-    suite.write_text(f"{SUITE}\nshop.isolated = False")
-    run = evaluate(suite, agent=scripted(refund()), trials=1, out=out)
-    explainer = Explainer(enabled=True, suite=None, data=None)
-    with RunWriter(out):
-        assert "waits for the run's end" in explainer.document(run)["error"]
-    first = explainer.document(run)
-    assert first["queue"] and explainer.document(run) is first
-    suite.write_text(SUITE.replace("12.5", "13"))
-    assert "graded by other checks" in explainer.document(run)["error"]

@@ -8,7 +8,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from command import SUITE, tracegrade
 from grids import run_grid
-from viewing import viewing
+from viewing import viewing, whole
 
 from tracegrade import InputError, evaluate, html_report, open_run, show, view
 from tracegrade.store.run import read_labels
@@ -126,7 +126,7 @@ def test_the_suite_is_loaded_only_for_an_explanation_and_only_once(tmp_path, opt
     loads.write_text("")
     with viewing(tmp_path, *options) as address:
         assert document(address, "run", "run.db")[0] == 200 and loads.read_text() == ""
-        first, second = (document(address, "explain", "run.db")[1] for _ in range(2))
+        first, second = (whole(lambda: document(address, "explain", "run.db")[1]) for _ in range(2))
     assert first == second
     assert (loads.read_text(), "queue" in first) == (("", False) if options else ("x", True))
 

@@ -1,6 +1,6 @@
 """`tracegrade explain`: find by replay the step at which each failed attempt broke."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Container, Iterable, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import TypedDict
@@ -138,54 +138,73 @@ class Explainer:
         self._run, self._suite, self._only, self._trial, self._budget = run, suite, only, trial, budget
         self._info, self._restorer = read_info(run), Restorer(run, suite)
         self._imports = ImportGrader(suite, self._info.tools, tool_timeout(self._info))
+        self._is_plain_import = bool(self._info.imported) and not self._info.replayed
+        self._stored_verdicts = reviewer_of(run)
         self._keys: dict[str, AnswerKey] = {}
         self.tallies = {(each.task, each.trial): each for each in read_tallies(run)}
         self.flaky: list[FlakyTask] = []
 
     async def explanations(self) -> AsyncGenerator[AttemptExplanation, None]:
         """Each failed attempt's explanation when it is ready, in the run's order. Scrub them before they are shown."""
-        if not self._info.imported:
-            self._keys = await _unchanged_keys(self._run, self._info, self._suite, self._restorer)
+        await self.prepare()
         may_fork = can_replay_on_cores(self._suite) and not self._restorer.is_needed
         async with aclosing(map_on_cores(self._explained, self._failures(), may_fork=may_fork)) as explanations:
             async for explanation in explanations:
                 if explanation:
                     yield explanation
 
-    async def _failures(self) -> AsyncIterator[tuple[Attempt, list[Call]]]:
-        """Each attempt to explain, with the writes of a trial that passed."""
-        with_failures = {task for (task, _), each in self.tallies.items() if self._is_at_fault(each)}
-        is_plain_import = bool(self._info.imported) and not self._info.replayed
-        stored_verdicts = reviewer_of(self._run)
-        for task in self._run.task_ids:
-            if not is_plain_import and (task not in with_failures or self._only not in (None, task)):
-                continue
-            attempts = list(self._run.attempts(task))
-            for attempt in attempts if is_plain_import else ():
-                attempt.grade = await self._imports.grade(attempt.trace)
-                await stored_verdicts.review(attempt.trace, attempt.grade)
-                self.tallies[task, attempt.trace.trial] = tally(attempt.trace, attempt.grade)
-            if self._only not in (None, task):
-                continue
-            self.flaky += filter(None, [trial_divergence(attempts)])
-            for attempt in attempts:
-                await self._restorer.restore(attempt, self._keys.get(task), tool_timeout(self._info))
-            for attempt in attempts:
-                trial = attempt.trace.trial
-                if self._is_at_fault(self.tallies[task, trial]) and self._trial in (None, trial):
-                    yield attempt, _passing_writes(attempts)
+    async def prepare(self) -> None:
+        """Run the references. Raises InputError if the suite no longer fits the run."""
+        if not self._info.imported:
+            self._keys = await _unchanged_keys(self._run, self._info, self._suite, self._restorer)
 
-    def _is_at_fault(self, counts: Tally) -> bool:
-        """An imported attempt with no known outcome is explained too, if one of its steps failed."""
-        is_unscored_import = bool(self._info.imported) and counts.status == "unscored"
-        return counts.status == "failed" or (is_unscored_import and counts.steps_passed < counts.steps_graded)
+    async def of_task(self, task: str, trials: Container[int]) -> list[AttemptExplanation]:
+        """After `prepare`: the explanations of those of these trials that failed."""
+        failures = await self._failures_among(await self._attempts(task), trials)
+        return [found for failure in failures if (found := await self._explained(failure))]
+
+    async def _failures(self) -> AsyncIterator[tuple[Attempt, list[Call]]]:
+        with_failures = {task for (task, _), each in self.tallies.items() if is_at_fault(each, self._info)}
+        for task in self._run.task_ids:
+            is_chosen = self._only in (None, task)
+            if not (self._is_plain_import or (is_chosen and task in with_failures)):
+                continue
+            attempts = await self._attempts(task)
+            if is_chosen:
+                self.flaky += filter(None, [trial_divergence(attempts)])
+                trials = range(self._info.trials) if self._trial is None else [self._trial]
+                for failure in await self._failures_among(attempts, trials):
+                    yield failure
+
+    async def _attempts(self, task: str) -> list[Attempt]:
+        """An import that was not replayed is graded against the suite first."""
+        attempts = list(self._run.attempts(task))
+        for attempt in attempts if self._is_plain_import else ():
+            attempt.grade = await self._imports.grade(attempt.trace)
+            await self._stored_verdicts.review(attempt.trace, attempt.grade)
+            self.tallies[task, attempt.trace.trial] = tally(attempt.trace, attempt.grade)
+        return attempts
+
+    async def _failures_among(
+        self, attempts: list[Attempt], trials: Container[int]
+    ) -> list[tuple[Attempt, list[Call]]]:
+        """Each attempt to explain, with the writes of a trial that passed."""
+        for attempt in attempts:
+            await self._restorer.restore(attempt, self._keys.get(attempt.trace.task), tool_timeout(self._info))
+        # A run in progress may have gained attempts since its tallies were read.
+        chosen = [(each, self.tallies.get((each.trace.task, each.trace.trial))) for each in attempts]
+        return [
+            (attempt, passing_writes(attempts))
+            for attempt, counts in chosen
+            if counts and counts.trial in trials and is_at_fault(counts, self._info)
+        ]
 
     async def _explained(self, failure: tuple[Attempt, list[Call]]) -> AttemptExplanation | None:
-        attempt, passing_writes = failure
+        attempt, writes = failure
         if attempt.status == "unscored":
             return explain_by_verdicts(attempt)
         key = self._keys.get(attempt.trace.task) or await self._imports.key(attempt.trace)
-        return await explain_attempt(self._suite, key, attempt, passing_writes, self._budget)
+        return await explain_attempt(self._suite, key, attempt, writes, self._budget)
 
 
 def _result(
@@ -223,6 +242,13 @@ async def _unchanged_keys(run: Run, info: RunInfo, suite: Suite, restorer: Resto
     return keys
 
 
-def _passing_writes(attempts: Sequence[Attempt]) -> list[Call]:
+def is_at_fault(counts: Tally, info: RunInfo) -> bool:
+    """Whether an attempt is explained. An imported one with no known outcome is too, if one of its steps failed."""
+    is_unscored_import = bool(info.imported) and counts.status == "unscored"
+    return counts.status == "failed" or (is_unscored_import and counts.steps_passed < counts.steps_graded)
+
+
+def passing_writes(attempts: Sequence[Attempt]) -> list[Call]:
+    """The writes of the trial that passed with the fewest."""
     routes = [[call for call in each.trace.calls if call.changes] for each in attempts if each.status == "passed"]
     return min(routes, key=len, default=[])

@@ -10,13 +10,14 @@ import msgspec
 
 from .._util.json_text import encode
 from .._util.secrets import scrub_json
-from .._util.values import digest
+from ..diagnosis.explain.origin import transcript
 from ..diagnosis.explain.overview import LengthGroup, success_by_length, trial_divergence
 from ..errors import InputError
 from ..grading.judge.labels import apply_labels
 from ..metrics.outcomes import outcomes_by_task
+from ..metrics.tally import tally
 from ..runner.grading import store_grade
-from ..store.run import Run, decode, read_info, read_labels, read_statuses, read_tallies, read_task, read_tasks, rows
+from ..store.run import Run, decode, read_info, read_labels, read_statuses, read_task, read_tasks, rows
 from ..store.writer import RunWriter
 from ..trace import ERRORED_ENDINGS, PASSING, Attempt, Label, Step, Subject, Tally, Trace, Verdict
 from .show import show
@@ -96,22 +97,35 @@ def closest_passes(run: Run, task: str) -> dict[int, int]:
 
 
 def show_in_context(run: Run, task: str, trial: int) -> dict[str, Any]:
-    """The document of `show`, with the task's reference, rubric and starting changes, and the attempt's labels."""
-    record = read_task(run, task)
+    """The document of `show`, with the task's reference, rubric and starting changes, and the attempt's labels.
+
+    Messages, steps and replies have the `number` by which explanations name them, and a step may be `reused`.
+    """
+    record, attempt = read_task(run, task), run.attempt(task, trial)
+    reuse = tally(attempt.trace, attempt.grade).reuse
     labels = [label for label in read_labels(run) if (label.task, label.trial) == (task, trial)]
-    return {
+    document: dict[str, Any] = {
         **show(run, task, trial),
+        "reuse": reuse and {"reused": reuse.reused, "asked": reuse.asked},
         "reference": record.spec.get("reference"),
         "rubric": _rubric(record.spec),
         "start": [msgspec.structs.asdict(change) for change in record.start],
         "labels": [msgspec.structs.asdict(label) for label in labels],
     }
+    _annotate(document, attempt.trace)
+    return document
 
 
-def outcomes_digest(run: Run) -> str:
-    """A digest that changes whenever an explanation could. Labelling a step does not change it."""
-    outcomes = [[each.task, each.trial, each.status, each.reason] for each in read_tallies(run)]
-    return digest([read_info(run).created_at, [task.digest for task in read_tasks(run)], outcomes])
+def _annotate(document: dict[str, Any], trace: Trace) -> None:
+    replies = [call for step in document["steps"] for call in step["calls"]]
+    messages = iter(document["messages"])
+    parts = {"policy": messages, "user": messages, "agent": iter(document["steps"]), "tool": iter(replies)}
+    for each in transcript(trace):
+        if each.message is not None:
+            next(parts[each.source])["number"] = each.message
+    reused = {call.reply for call in trace.model_calls if call.asked_at and isinstance(call.reply, int)}
+    for step in document["steps"]:
+        step["reused"] = step["index"] in reused
 
 
 def save_label(run: Run, request: LabelRequest) -> None:

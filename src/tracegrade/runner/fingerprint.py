@@ -5,7 +5,7 @@ import inspect
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
@@ -26,6 +26,7 @@ from ..trace import Change
 from ..users import GUIDELINES
 
 if TYPE_CHECKING:  # reading a run needs none of what runs one
+    from ..app.app import App
     from .context import RunContext
 
 _bases: "weakref.WeakKeyDictionary[State, tuple[State | None, str | None]]" = weakref.WeakKeyDictionary()
@@ -68,6 +69,36 @@ def configuration(context: "RunContext", keys: Sequence[AnswerKey]) -> dict[str,
     if context.prefix:
         config["fork"] = context.prefix.config
     return config
+
+
+def suite_digest(suite: Suite) -> str:
+    """Of the suite's tools, settings and tasks as they are written. It runs nothing, and so leaves out the state."""
+    environment = suite.environment
+    tools = {} if environment.is_app else environment.tools  # an app's are known only once it has been started
+    tasks = [
+        [
+            task.id,
+            conversation_spec(task),
+            checks_spec(task),
+            None if task.reference is None else [call.spec() for call in task.reference],
+            [repr(task.state), sorted(task.ignore), sorted(task.unordered), [rule.spec() for rule in task.rules]],
+            task.options.environment and _setting(task.options),
+        ]
+        for task in suite.tasks
+    ]
+    code: list[Any] = [
+        {name: tool.digest for name, tool in tools.items()},
+        helper_sources(each.function for each in tools.values()),
+    ]
+    code.append(cast("App", environment).sources() if environment.is_app else [])
+    settings = [
+        suite.policy,
+        sorted(suite.ignore),
+        sorted(suite.unordered),
+        suite.exact_numbers,
+        [rule.spec() for rule in suite.rules],
+    ]
+    return digest([environment.config, code, check_sources(suite), settings, tasks])
 
 
 def check_sources(suite: Suite) -> list[list[str]]:

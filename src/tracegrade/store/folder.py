@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._util.files import stamp
 from ..errors import InputError
 from .run import Run, read_info, rows
 from .schema import RunInfo
@@ -54,6 +55,11 @@ def runs_in(folder: Path) -> tuple[list[FoundRun], dict[Path, str]]:
                 skipped[copy.run.path] = f"the same run as {path}, which was written later"
             found[each.identity] = each
     return sorted(found.values(), key=lambda each: each.started), skipped
+
+
+def run_stamp(path: Path) -> str:
+    """Text that changes when a run is written. It leaves out the file's size, which storing explanations changes."""
+    return stamp(path).rpartition(":")[0] + stamp(Path(f"{path}-wal"))  # a run in progress grows in its log
 
 
 def reason_of(error: InputError, path: Path) -> str:

@@ -2,7 +2,7 @@
 
 A file cannot prove that, since whatever it holds can be copied into another. So the proof is a record in the user's
 own folder, named by a digest of the run's settings, tasks and traces. While a run is being written, and after a kill,
-the file's inode stands in for its traces. Grades and labels name nothing, and are left out.
+the file's inode stands in for its traces. Grades, labels and explanations name nothing, and are left out.
 """
 
 import contextlib
@@ -17,10 +17,10 @@ from pathlib import Path
 from .._util.json_text import encode
 from ..errors import InputError
 from .run import Run, read_info, snapshot
-from .schema import RunInfo
+from .schema import EXPLANATIONS, RunInfo
 
 _CONTENTS = (
-    "SELECT CAST(sql AS BLOB) FROM sqlite_master WHERE sql IS NOT NULL ORDER BY name",
+    f"SELECT CAST(sql AS BLOB) FROM sqlite_master WHERE sql != '{EXPLANATIONS}' ORDER BY name",
     "SELECT CAST(value AS BLOB) FROM meta WHERE key = 'state'",
     "SELECT CAST(record AS BLOB) FROM tasks ORDER BY id",
     "SELECT CAST(trace AS BLOB) FROM traces ORDER BY task, trial",

@@ -30,6 +30,12 @@ CREATE TABLE labels (
 );
 """
 
+# Optional, and made on first use. Only a table with exactly this definition is read or written.
+EXPLANATIONS = (
+    "CREATE TABLE explanations (task TEXT NOT NULL, trial INTEGER NOT NULL, record TEXT NOT NULL, "
+    "PRIMARY KEY (task, trial))"
+)
+
 STOPPED = "Stopped early: "  # begins the notes that a resume drops
 
 

@@ -41,6 +41,7 @@ def run_document(
         "progress": _progress(summary, is_running),
         "provisional": bool(provisional(summary["judge"])),
         "blocks": _blocks(report_blocks(summary | {"by_task": []})),
+        "is_import": bool(summary["imported"]),
         "gate": None,
         "baseline": None,
         "by_length": viewing.by_length(run, tallies),

@@ -12,11 +12,11 @@ from ..._util.files import stamp
 from ...api import view as viewing
 from ...errors import InputError
 from ...runner.gate import Gate, GateSpec, load_gate
-from ...store.folder import SUFFIXES
+from ...store.folder import SUFFIXES, run_stamp
 from ...store.locking import RunLock
 from ...store.run import Run
 from . import documents
-from .explanations import Explainer
+from .explanations import RunExplanations, SuiteChoice
 
 _DEPTH = 3
 _SKIPPED = ("node_modules", "__pycache__", "venv")
@@ -25,12 +25,13 @@ _SKIPPED = ("node_modules", "__pycache__", "venv")
 class RunFolder:
     """Builds the documents that the page asks for, and keeps the costly ones until they change. The methods block."""
 
-    def __init__(self, root: Path, gate: GateSpec | None, explainer: Explainer) -> None:
-        self.root, self._explainer = root.resolve(), explainer
+    def __init__(self, root: Path, gate: GateSpec | None, choice: SuiteChoice) -> None:
+        self.root, self._choice = root.resolve(), choice
         self._gate_spec = gate
         self._baselines: dict[str, Path] = {}  # those outside the folder
         self._kept: dict[tuple[str, ...], tuple[str, Any]] = {}
         self._building: defaultdict[tuple[str, ...], threading.Lock] = defaultdict(threading.Lock)
+        self._explained: dict[Path, RunExplanations] = {}
         self._labelling = threading.Lock()
 
     def document(self, key: list[str]) -> Any:
@@ -39,7 +40,7 @@ class RunFolder:
             case ["versions"]:
                 gate = self._gate_version()
                 return {
-                    name: {"stamp": _run_stamp(path) + gate, "running": self._is_running(path)}
+                    name: {"stamp": run_stamp(path) + gate, "running": self._is_running(path)}
                     for name, path in (self._paths() | self._baselines).items()
                 }
             case ["runs"]:
@@ -47,11 +48,11 @@ class RunFolder:
             case ["run", name]:
                 path = self._path(name)
                 is_running = self._is_running(path)
-                version = f"{_run_stamp(path)} {self._gate_version()} {is_running}"
+                version = f"{run_stamp(path)} {self._gate_version()} {is_running}"
                 return self._cached(key, version, lambda: self._overview(Run(path), is_running))
             case ["tools", name]:
                 path = self._path(name)
-                return self._cached(key, _run_stamp(path), lambda: viewing.attempts_by_tool(Run(path)))
+                return self._cached(key, run_stamp(path), lambda: viewing.attempts_by_tool(Run(path)))
             case ["search", name, word]:
                 return viewing.search_traces(self._run(name), word)
             case ["state", name, _]:  # the last part tells the page when another run has taken the name
@@ -61,9 +62,11 @@ class RunFolder:
             case ["closest", name, task]:
                 return viewing.closest_passes(self._run(name), task)
             case ["explain", name]:
-                return self._explainer.document(self._run(name))
+                return self._explanations(name).queue()
             case ["explain", name, task, trial]:
-                return self._explainer.document(self._run(name), task, _trial(trial))
+                return self._explanations(name).attempt((task, _trial(trial)), None, "")
+            case ["explain", name, task, trial, baseline]:
+                return self._explanations(name).attempt((task, _trial(trial)), self._run(baseline), baseline)
             case ["compare" | "compare-common" as kind, *names]:
                 runs, gate = list(map(self._run, names)), self._readable_gate()
                 return documents.comparison_document(runs, names, kind == "compare-common", gate and gate.calibration)
@@ -74,6 +77,10 @@ class RunFolder:
         with self._labelling:
             viewing.save_label(self._run(name), request)
             self._kept.pop(("run", name), None)
+
+    def _explanations(self, name: str) -> RunExplanations:
+        run = self._run(name)
+        return self._explained.setdefault(run.path, RunExplanations(run, self._choice))
 
     def _overview(self, run: Run, is_running: bool) -> dict[str, Any]:
         gate = self._readable_gate()
@@ -110,7 +117,7 @@ class RunFolder:
         """A verdict also changes with the baseline and the calibration."""
         gate, own = self._readable_gate(), None if isinstance(self._gate_spec, Mapping) else self._gate_spec
         files = (own, gate.baseline, gate.calibration) if gate else (own,)
-        return " ".join(_run_stamp(Path(file)) for file in files if file)
+        return " ".join(stamp(Path(file)) + run_stamp(Path(file)) for file in files if file)
 
     def _is_running(self, path: Path) -> bool:
         with self._labelling:  # which holds the run's lock too
@@ -155,10 +162,6 @@ class RunFolder:
 
     def _run(self, name: str) -> Run:
         return Run(self._path(name))
-
-
-def _run_stamp(path: Path) -> str:
-    return stamp(path) + stamp(Path(f"{path}-wal"))  # a run in progress grows in its write-ahead log
 
 
 def _trial(text: str) -> int:

@@ -20,7 +20,7 @@ from ...errors import InputError
 from ...runner.gate import GateSpec, load_gate
 from ...store.run import StrPath
 from ..formatting import printable
-from .explanations import Explainer
+from .explanations import SuiteChoice
 from .folder import RunFolder
 from .page import render_page
 
@@ -63,7 +63,7 @@ def view(
         raise InputError(f"the port must be a whole number from 0 to 65535, not {port!r}")
     if gate is not None:
         load_gate(gate)  # to refuse a bad one at once
-    run_blocking(_serve(RunFolder(root, gate, Explainer(enabled=explain, suite=suite, data=data)), port))
+    run_blocking(_serve(RunFolder(root, gate, SuiteChoice(explain, suite, data)), port))
 
 
 async def _serve(folder: RunFolder, port: int) -> None:

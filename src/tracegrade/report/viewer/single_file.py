@@ -14,7 +14,7 @@ from ...store.run import Run, read_info
 from ...suite.suite import Suite
 from ..formatting import Json
 from . import documents
-from .explanations import Explainer
+from .explanations import SuiteChoice, whole_document
 from .page import MARK, embedded, render_page
 
 _MOST_TRACES = 2000
@@ -89,7 +89,7 @@ def html_report(
         comparison = documents.comparison_document([before, opened], names, common_tasks, calibration)
         parts.append(embedded(["compare-common" if common_tasks else "compare", *names], comparison))
         flipped = {*comparison["fixed"], *comparison["regressed"]}
-    explainer = Explainer(enabled=explain, suite=suite, data=data)
+    choice, earlier = SuiteChoice(explain, suite, data), list(runs)[-1]
     room, not_explained = max_megabytes * 1e6, None
     for key, each in runs.items():
         state_key = ["state", key, indexes[key]["summary"]["created_at"]]
@@ -97,7 +97,7 @@ def html_report(
         if len(state.encode()) > room * _STATE_SHARE:
             state = embedded(state_key, {"error": "it is too large for this file; `tracegrade view` shows it"})
         room -= len(state.encode())
-        explained = explainer.document(each)
+        explained = whole_document(each, choice, None if key == earlier else runs[earlier], earlier)
         if explain and key == name and (suite or read_info(each).source):
             not_explained = explained.get("error")
         parts += [state, embedded(["run", key], indexes[key]), embedded(["explain", key], explained)]

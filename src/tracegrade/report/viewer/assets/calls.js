@@ -37,17 +37,29 @@ export const hasFailed = (call) => Boolean(call.error || call.failure);
 export const failureBadges = (call) => [call.error && badge(call.error), call.failure && badge(call.failure), call.injected && badge(`injected ${call.injected}`)];
 export const callInBrief = (call) => h("code", h("b", call.tool), " ", shorten(Object.values(call.arguments).map((value) => (typeof value === "string" ? value : json(value))).join(", ").replace(/\s+/g, " "), 70));
 
-// `view` is described at `conversation`. `inner` goes between the call and its reply.
-export function callBox(call, view, { showsGrade = false, inner } = {}) {
+// Marks the step, message or reply with this number, if the failure began there.
+export function rootMark(number, { root }) {
+  return root && root.message === number && h("div.root.line", h("span.badge.root", `Began here, with the ${root.party}`), h("span.grow", root.reason));
+}
+
+export function replyBox(call, view) {
   const { words, isRaw } = view;
+  return [
+    h("div.result", h("span", { "aria-label": "result" }, "↳"), h("div.grow", failureBadges(call),
+      call.result ? reply(call.result, { words, isRaw, withEnd: hasFailed(call) }) : call.result === null ? "no reply" : "(empty)")),
+    rootMark(call.number, view),
+    changesBox(call, view.attempt, view.base),
+  ];
+}
+
+// `view` is described at `conversation`. `rest` takes the place of the reply.
+export function callBox(call, view, { showsGrade = false, rest } = {}) {
+  const { words } = view;
   const unlike = view.differences?.get(call);
   return h(`div.call${hasFailed(call) ? ".failed" : ""}`, { "data-call": call.id },
     unlike && h("div.how-unlike", `≠ ${unlike.how}`),
     h("div.line.top", h("div.grow", signature(call, { words, other: unlike?.other })), showsGrade && call.verdict && badge(call.verdict),
       call.seconds !== null && h("span.facts", seconds(call.seconds))),
     showsGrade && call.reason && h(`div.reason.${toneOf(call.verdict)}`, reasonOf(call)),
-    inner,
-    h("div.result", h("span", { "aria-label": "result" }, "↳"), h("div.grow", failureBadges(call),
-      call.result ? reply(call.result, { words, isRaw, withEnd: hasFailed(call) }) : call.result === null ? "no reply" : "(empty)")),
-    changesBox(call, view.attempt, view.base));
+    rest || replyBox(call, view));
 }

@@ -42,15 +42,14 @@ export function table(columns, rows, numeric = [], spec = "table") {
   return h("div.scroll", h(spec, columns && h("thead", line("th", { cells: columns })), body));
 }
 
+export const diffLines = (lines) => lines.map((line) => h(`div.diff.${{ "- ": "removed", "+ ": "added" }[line.slice(0, 2)] ?? "muted"}`, line));
+
 // A table or a list of notes, as the terminal prints it.
 export function block(each) {
   if (each.kind === "Table") {
     return card(each.title, table(each.labelled && each.columns, each.rows, each.numeric, "table.named-rows"), each.footer && note(sentence(each.footer)));
   }
-  if (each.kind === "Diff") {
-    const tones = { "-": "removed", "+": "added" };
-    return card(each.title, each.lines.map((line) => h(`div.diff.${tones[line[0]] ?? "muted"}`, line)));
-  }
+  if (each.kind === "Diff") return card(each.title, diffLines(each.lines));
   const items = h("ul", each.items.map((item) => h("li", sentence(item))));
   return h(each.warn ? "section.card.banner.warn" : "section.card", { key: each.title }, each.title && h("h2", each.title), items);
 }

@@ -5,6 +5,7 @@ import { button, card, cell, note, searchBox, select, sentence, staleMark, table
 import { h, memoized } from "./dom.js";
 import { count, fraction, shorten } from "./format.js";
 import { runHeading } from "./progress.js";
+import { hasCauses } from "./queue.js";
 import { marked, searchTraces, wordsOf } from "./search.js";
 import { isLeftOut, isServed, need, use } from "./source.js";
 
@@ -13,17 +14,19 @@ const MOST_ROWS = 100;
 
 const slotKey = (task, trial) => `${trial} ${task}`;
 const bySlot = memoized((slots) => new Map(slots.map(([task, trial, text]) => [slotKey(task, trial), text])));
-const causesOf = memoized(({ queue }) => new Map(queue.map((group) => [group.cause, group.attempts.map(({ task, trial }) => [task, trial])])));
-const change = (name) => (value) => amend({ page: null, [name]: value });
+const slotsOf = (groups) => groups.flatMap((group) => group.attempts.map(({ task, trial }) => [task, trial]));
+const causesOf = memoized(({ queue }, cause, detail) => new Map(queue.map((group) =>
+  [group.cause, slotsOf(detail && group.cause === cause ? group.details.filter((each) => each.detail === detail) : [group])])));
+const change = (name) => (value) => amend({ page: null, ...(name === "cause" && { detail: null }), [name]: value });
 
 export function attemptsView(filters) {
   const { run } = filters;
   const [index] = need(["run", run]);
   const words = wordsOf(filters.q);
   const searches = words.map((word) => searchTraces(run, index, word));
-  const documents = { tool: use("tools", run), cause: index.summary.attempts.failed ? use("explain", run) : { value: { queue: [] } } };
+  const documents = { tool: use("tools", run), cause: hasCauses(index) ? use("explain", run) : { value: { queue: [] } } };
   // For each tool and each cause, its attempts.
-  const members = { tool: new Map(Object.entries(documents.tool.value ?? {})), cause: documents.cause.value ? causesOf(documents.cause.value) : new Map() };
+  const members = { tool: new Map(Object.entries(documents.tool.value ?? {})), cause: documents.cause.value ? causesOf(documents.cause.value, filters.cause, filters.detail) : new Map() };
   const inUse = Object.keys(documents).filter((name) => filters[name]).map((name) => documents[name]);
   const menu = (name, choices) => (choices.length > 0 || Boolean(filters[name])) && select({ id: `filter-${name}`, "aria-label": name },
     [["", `Any ${name}`], ...[...new Set([...choices, filters[name]].filter(Boolean))].map((choice) => [choice, choice])], filters[name], change(name));
@@ -32,10 +35,12 @@ export function attemptsView(filters) {
     menu("status", ["passed", "failed", "flaky", "errored", "unscored", "missing", !isServed && "left out"]),
     menu("tag", index.tasks.flatMap((task) => task.tags).sort()),
     menu("tool", [...members.tool.keys()]), menu("cause", [...members.cause.keys()]),
+    filters.detail && button(`Only ${filters.detail} ✕`, () => change("detail")(null)),
     filters.rule && button(`Only the tasks at fault in ${filters.rule} ✕`, () => change("rule")(null)));
   const needed = [...inUse, ...searches];
   const isSearching = searches.some((each) => !each.value && !each.error);
-  const status = [isSearching && waiting("Searching the traces…"), staleMark({ isStale: needed.some((each) => each.isStale) }), needed.map((each) => each.error && note(sentence(each.error)))];
+  const status = [isSearching && waiting("Searching the traces…"), inUse.some((each) => each.value?.is_partial) && waiting("More failures are being explained…"),
+    staleMark({ isStale: needed.some((each) => each.isStale) }), needed.map((each) => each.error && note(sentence(each.error)))];
   const isWaiting = inUse.some((each) => !each.value && !each.error);
   return [runHeading(index), card(null, controls, isWaiting ? waiting("Loading…") : gridPage(matching(index, filters, members, words, searches), filters, words, status))];
 }

@@ -1,41 +1,15 @@
-// Why an attempt ended as it did: its checks, the reference, and the repair.
+// How an attempt ended: its verdict, its checks and the reference.
 
 import { callInBrief, failureBadges, hasFailed, reasonOf, signature } from "./calls.js";
-import { badge, button, card, inPortions, note, provisionalMark, toneOf, waiting, withKey } from "./components.js";
+import { badge, button, card, inPortions, note, provisionalMark, toneOf, waiting } from "./components.js";
+import { diagnosis } from "./diagnosis.js";
 import { difference } from "./difference.js";
 import { h } from "./dom.js";
-import { childOf, count, expectation, json, scoreText } from "./format.js";
+import { count, expectation, json, scoreText } from "./format.js";
 import { notExplained } from "./queue.js";
 import { isFault } from "./steps.js";
-import { isLongText } from "./values.js";
 
 const IN_A_MESSAGE = 60; // characters of a value that a check's message gives in full
-
-function editBox(edit) {
-  const title = { change_arguments: "Change the arguments at", replace: "Replace the call at", drop: "Drop the call at",
-    move: "Move the call at", insert: "Insert a call before" }[edit.kind];
-  const line = (tone, word, call, other) => h(`div.edit.${tone}`, h("b", word), h("div.grow", signature(call, { other })));
-  const lines = {
-    drop: () => line("bad", "− drop", edit.was ?? edit),
-    move: () => line("plain", "↕ move", edit.was ?? edit),
-    insert: () => line("good", "+ add", edit),
-  }[edit.kind] ?? (() => [edit.was && line("bad", "− was", edit.was, edit), line("good", "+ fix", edit, edit.was)]);
-  // A long text is cut short above, perhaps before the place where it changes.
-  const longTexts = Object.entries(edit.was?.arguments ?? {}).map(([name, was]) => [name, was, childOf(edit.arguments, name)])
-    .filter(([, was, fixed]) => isLongText(was) && typeof fixed === "string" && was !== fixed);
-  return h("div.repair", h("div.facts", `${title} step ${edit.step}`), lines(), longTexts.map(([name, ...both]) => h("div.change", name, " ", difference(...both))));
-}
-
-function diagnosis(explained, goTo) {
-  const { broke_at: step, point_of_no_return: noReturn, edits } = explained;
-  return [
-    h("div.line", h("h2.verdict", step === null ? "No single step broke it" : `Broke at step ${step}`), explained.causes.map((cause) => h("span.tag", cause)),
-      h("span.grow.muted", noReturn !== null && `no return after step ${noReturn}`),
-      step !== null && button(withKey("Go to the step", "b"), () => goTo(step))),
-    h("p.prose", explained.explanation),
-    edits?.length > 0 && [h("h3", "The repair, confirmed by replay"), edits.map(editBox)],
-  ];
-}
 
 function faultList(faulty, goTo) {
   const line = (step) => {
@@ -56,7 +30,7 @@ export function verdictBanner({ attempt, explained }, goTo) {
   if (status === "passed") return null;
   if (status === "errored") return frame("warn", h("p.prose", reason));
   if (status === "unscored") return frame("plain", h("h2.verdict", "No outcome is known", faults && `; ${faults}`), reason && h("p.prose", reason), faultList(faulty, goTo));
-  if (explained.value?.causes) return frame("bad", diagnosis(explained.value, goTo));
+  if (explained.value?.causes) return frame("bad", diagnosis(explained.value, attempt, goTo));
   return frame("bad", h("h2.verdict", reason ?? "Failed"), faults && [h("h3", faults), faultList(faulty, goTo)],
     explained.error ? notExplained(explained.error) : !explained.value && waiting("Replaying…"));
 }

@@ -1,11 +1,13 @@
 // Two attempts side by side, and the choice of the second.
 
 import { amend, href } from "./address.js";
+import { replyBox } from "./calls.js";
 import { badge, button, select, withKey } from "./components.js";
-import { byId, h } from "./dom.js";
+import { byId, h, memoized } from "./dom.js";
+import { count } from "./format.js";
 import { pairing } from "./pairing.js";
 import { isLeftOut, need } from "./source.js";
-import { messageBoxes, stepBox } from "./steps.js";
+import { messageBoxes, stepBox, stepsByCall } from "./steps.js";
 
 export const otherTrials = (run, { task, trial, trials }) =>
   Object.keys(trials).filter((each) => Number(each) !== trial && !isLeftOut(run, task, each));
@@ -27,6 +29,31 @@ function chooser(own, { run, attempt }) {
   return trials.length > 1 && select({ id: "beside", "aria-label": "The other trial" }, trials.map((each) => [each, `trial ${each}: ${attempt.trials[each]}`]), attempt.trial, choose);
 }
 
+// For each step, the calls that wait for it, outermost first. For each such call, the last step that it waits for.
+const nestingOf = memoized((attempt) => {
+  const nested = stepsByCall(attempt);
+  const [callers, lastSteps] = [new Map(), new Map()];
+  for (const step of attempt.steps) {
+    for (const call of callers.get(step) ?? []) lastSteps.set(call, step);
+    for (const call of step.calls) for (const inner of nested.get(call) ?? []) callers.set(inner, [...(callers.get(step) ?? []), call]);
+  }
+  return { nested, callers, lastSteps };
+});
+
+const indented = (depth, content) => (depth ? h("div.sub-agent", indented(depth - 1, content)) : content);
+
+// A sub-agent's steps keep their own rows, to stay aligned. They are indented, and their call's reply follows the last.
+function column(step, view) {
+  if (!step) return null;
+  const { nested, callers, lastSteps } = nestingOf(view.attempt);
+  const waiting = callers.get(step) ?? [];
+  const within = (call) => nested.has(call) && h("div.facts", `Sub-agent, ${count(nested.get(call).length, "step")} below`);
+  const replies = waiting.map((call, depth) => lastSteps.get(call) === step
+    && indented(depth, h("div.call.returned", h("div.facts", "The reply to ", h("code", call.tool)), replyBox(call, view))));
+  const box = stepBox(step, view, step.calls.some((call) => nested.has(call)) ? within : undefined);
+  return [indented(waiting.length, box), replies.reverse(), messageBoxes(view, step.index)];
+}
+
 // `views` are as for `conversation`, each with its `run`.
 export function pairedRows(views, keys) {
   const { rows, differences, parting } = pairing(...views.map((view) => view.attempt));
@@ -36,7 +63,6 @@ export function pairedRows(views, keys) {
   const titles = sides.map((view, side) => h("div.line", h("h2", h("a", { href: href("trace", { run: view.run, task: view.attempt.task, trial: view.attempt.trial }) }, nameOf(view)),
     " ", badge(view.attempt.status)), side === 1 && chooser(...views)));
   const pair = (key, content) => h("div.pair", { key }, sides.map((view, side) => h("div.conversation", { "data-side": nameOf(view) }, content(view, side))));
-  const column = (step, view) => step && [h(step.nested_in ? "div.sub-agent" : "div", stepBox(step, view)), messageBoxes(view, step.index)];
   return h("div.paired",
     h("div.line.facts", parting ? button(withKey("The first difference in the calls", "d"), keys.d) : h("b", "The agent's calls are the same in both."),
       h("span", "Steps are aligned by their calls. ", h("span.unlike", "Marked words"), " are not on the other side.")),

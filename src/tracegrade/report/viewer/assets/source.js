@@ -5,6 +5,7 @@ import { redraw } from "./dom.js";
 import { parse } from "./format.js";
 
 const POLL_MS = 1500;
+const PARTIAL_MS = 400; // until a document that is still being made is asked for again
 
 const keyOf = (parts) => JSON.stringify(parts.map(String));
 const embedded = new Map(
@@ -41,18 +42,25 @@ function runsOf([kind, ...rest]) {
 
 async function reload(entry, key, version) {
   // One at a time of the costly kinds, so that the browser's few connections stay free.
-  const lane = ["explain", "search"].includes(key[0]) ? keyOf([key[0], key[1], key.length]) : keyOf(key);
-  const started = performance.now();
+  const lane = ["explain", "search"].includes(key[0]) ? keyOf([key[0], key[1], key.length > 2]) : keyOf(key);
   if (busy.has(lane) || server.lostAt) return;
   busy.add(lane);
+  if (!entry.isDue) entry.started = performance.now();
+  entry.isDue = false;
   try {
     const value = await read(key);
-    Object.assign(entry, { value: value.error ? undefined : value, error: value.error, version });
+    Object.assign(entry, { value: value.error ? undefined : value, error: value.error, version: value.is_stale ? null : version });
   } catch (error) {
     if (!(error instanceof Unanswered)) Object.assign(entry, { value: undefined, error: error.message, version });
   }
-  entry.restUntil = started + 3 * (performance.now() - started); // to leave most of the machine to a run in progress
+  entry.restUntil = entry.started + 3 * (performance.now() - entry.started); // to leave most of the machine to a run in progress
   busy.delete(lane);
+  if (entry.value?.is_partial) {
+    setTimeout(() => {
+      entry.isDue = true;
+      redraw();
+    }, PARTIAL_MS);
+  }
   redraw();
 }
 
@@ -72,7 +80,7 @@ export function use(...key) {
   const runs = runsOf(key);
   const version = JSON.stringify(runs.map((run) => [run, versions[run], labelsSaved]));
   const isResting = performance.now() < entry.restUntil && key[0] !== "attempt" && runs.some((run) => versions[run]?.running);
-  if (entry.version !== version && !isResting) reload(entry, key, version);
+  if (entry.value?.is_partial ? entry.isDue : entry.version !== version && !isResting) reload(entry, key, version);
   return { value: entry.value, error: entry.error, isStale: entry.version !== undefined && entry.version !== version };
 }
 
@@ -86,8 +94,9 @@ export function need(...keys) {
   });
 }
 
-export function explanationOf(run, task, trial) {
-  const found = isServed ? use("explain", run, task, trial) : use("explain", run);
+// With a `baseline`, it has what has changed since in the prompts. A file's baseline is the one that it was made with.
+export function explanationOf(run, task, trial, baseline) {
+  const found = isServed ? use("explain", run, task, trial, ...(baseline ? [baseline] : [])) : use("explain", run);
   return { ...found, value: found.value && (found.value.attempts.find((each) => each.task === task && each.trial === trial) ?? {}) };
 }
 

@@ -1,12 +1,13 @@
 // The conversation: messages and steps.
 //
 // A `view` holds what they are drawn with: the `attempt`, its run's `base` state, the searched `words`, `isRaw`, the
-// `selected` step, `select`, the step it `brokeAt` and, side by side, the `differences` from the other attempt.
+// `selected` step, `select`, the step it `brokeAt`, the `root` if that is elsewhere and, side by side, the `differences`
+// from the other attempt.
 
-import { callBox, hasFailed, reasonOf } from "./calls.js";
+import { callBox, hasFailed, reasonOf, replyBox, rootMark } from "./calls.js";
 import { badge, folded, provisionalMark, toneOf } from "./components.js";
 import { h, memoized } from "./dom.js";
-import { count, money, seconds } from "./format.js";
+import { count, money, seconds, spaced } from "./format.js";
 import { prose } from "./markdown.js";
 import { holds, isFoundIn } from "./search.js";
 
@@ -15,8 +16,8 @@ export const isFault = (step) => toneOf(step.verdict) === "bad" || step.calls.so
 function messageBox(message, view) {
   const text = () => prose(message, view, view.differences?.get(message)?.other);
   if (message.role === "system") return h("div.policy", folded("Policy prompt", text, { open: holds(message.text, view.words) }));
-  return h("div.message", h("div.facts", h("b", "User"), ` · turn ${message.turn}`, message.calls.length > 0 && " · the user's own call"),
-    message.text && text(), message.calls.map((call) => callBox(call, view)));
+  return h("div.message", { "data-message": message.number }, h("div.facts", h("b", "User"), ` · turn ${message.turn}`, message.calls.length > 0 && " · the user's own call"),
+    message.text && text(), rootMark(message.number, view), message.calls.map((call) => callBox(call, view)));
 }
 
 const messagesByStep = memoized((attempt) => Map.groupBy(attempt.messages, (message) => message.after_step));
@@ -30,14 +31,18 @@ function stepHeader(step, { attempt, brokeAt }) {
     step.seconds !== null && seconds(step.seconds),
     usage.tokens !== null && count(usage.tokens, "token"),
     usage.cost !== null && money(usage.cost),
+    step.reused && "reply reused",
   ];
-  const reason = step.reason && (calls.length < 2 || step.source === "label") && reasonOf(step);
+  const isSaidBelow = step.misstatements?.some((each) => each.reason === step.reason);
+  const reason = step.reason && !isSaidBelow && (calls.length < 2 || step.source === "label") && reasonOf(step);
   return h("div.line", h("b", `Step ${step.index}`), step.agent && h("span.tag.agent", step.agent),
     step.index === brokeAt && h("span.badge.solid", "Broke here"), verdict && badge(verdict),
     provisionalMark(step.source === "judge" && attempt.judge?.steps_provisional), step.flags.map((flag) => badge(flag)),
     h(`span.reason.grow.${toneOf(verdict)}`, { title: step.source && `Source: ${step.source}` }, reason),
     h("span.facts", facts.filter(Boolean).join(" · ")));
 }
+
+const misstated = (kind) => (kind.includes("_") ? spaced(kind) : `wrong ${kind}`);
 
 function stepContent(step, view, within) {
   const { calls } = step;
@@ -50,16 +55,18 @@ function stepContent(step, view, within) {
     isUnsaid && [h("div.facts", "Not said to the user"), reasoning()],
     !isUnsaid && step.reasoning && folded("Reasoning", reasoning, { open: holds(step.reasoning, view.words) }),
     step.text.trim() ? prose(step, view, view.differences?.get(step)?.other) : !step.reasoning && !calls.length && h("div.muted", "(an empty reply)"),
-    calls.map((call) => callBox(call, view, { showsGrade, inner: within?.(call) })),
+    step.misstatements?.map(({ kind, reason }) => h("div.misstatement.line", badge(misstated(kind), "bad"), h("span.reason.bad.grow", reason))),
+    rootMark(step.number, view),
+    calls.map((call) => callBox(call, view, { showsGrade, rest: within?.(call) })),
   ];
 }
 
-// `within` gives what is nested in a call.
+// `within` gives what to show in place of a call's reply, if anything.
 export function stepBox(step, view, within) {
   const { index } = step;
   const words = isFoundIn(step, view.words) ? view.words : [];
   const [isSelected, isBroken] = [index === view.selected, index === view.brokeAt];
-  const inputs = within ? undefined : [step, isSelected, isBroken, words.join("\n"), view.isRaw, view.base.value, view.differences];
+  const inputs = within ? undefined : [step, isSelected, isBroken, view.root?.message, view.root?.reason, words.join("\n"), view.isRaw, view.base.value, view.differences];
   // A click on a sub-agent's step also reaches the step that holds it.
   const onclick = ({ target, currentTarget }) => (target.closest(".step") ?? currentTarget) === currentTarget && view.select(index);
   return h(`article.step.${toneOf(step.verdict)}${isBroken ? ".broken" : ""}`,
@@ -68,7 +75,7 @@ export function stepBox(step, view, within) {
 }
 
 // The steps that each call waited for. Those of no call are under `undefined`. A call's id may be used again later.
-const stepsByCall = memoized(({ steps }) => {
+export const stepsByCall = memoized(({ steps }) => {
   const latest = new Map();
   return Map.groupBy(steps, (step) => {
     const caller = latest.get(step.nested_in);
@@ -83,7 +90,7 @@ export function conversation(view) {
   const box = (step) => stepBox(step, view, step.calls.some((call) => nested.has(call)) ? within : undefined);
   function within(call) {
     const steps = nested.get(call);
-    return steps && h("div.sub-agent", h("div.facts", `Sub-agent, ${count(steps.length, "step")}`), steps.map(box));
+    return steps && [h("div.sub-agent", h("div.facts", `Sub-agent, ${count(steps.length, "step")}`), steps.map(box)), replyBox(call, view)];
   }
   const outer = new Set(nested.get(undefined));
   return [messageBoxes(view, 0), view.attempt.steps.map((step) => [outer.has(step) && box(step), messageBoxes(view, step.index)])];

@@ -2,6 +2,7 @@
 
 import { amend, go, href, route } from "./address.js";
 import { badge, button, cell, heading, provisionalMark, SIGNS, searchBox, toneOf, withKey } from "./components.js";
+import { beganElsewhere } from "./diagnosis.js";
 import { h, redraw } from "./dom.js";
 import { count, money, seconds, spaced } from "./format.js";
 import { labelBar } from "./labels.js";
@@ -25,10 +26,12 @@ export function traceView({ run, task, trial = 0, beside, other = run, find }, k
   const words = wordsOf(find).filter((word) => word.length > 1); // one letter would unfold everything
   const views = attempts.map((each, side) => {
     const name = side ? other : run;
-    const explained = each.status === "failed" && explanationOf(name, task, each.trial);
+    const baseline = side === 0 && (other === run ? index.baseline?.run : other);
+    const explained = each.status === "failed" && explanationOf(name, task, each.trial, baseline);
+    const root = explained.value && beganElsewhere(explained.value) && { ...explained.value.root, reason: explained.value.root_reason };
     const base = use("state", name, need(["run", name])[0].summary.created_at);
     const selected = selection.side === side ? selection.subject : undefined;
-    return { run: name, attempt: each, explained, base, words, isRaw, selected, brokeAt: explained.value?.broke_at, select: (to) => selection.select(to, side) };
+    return { run: name, attempt: each, explained, root, base, words, isRaw, selected, brokeAt: explained.value?.broke_at, select: (to) => selection.select(to, side) };
   });
   const [own, active] = [views[0], views[selection.side]];
   const goTo = (step) => selection.goTo(Math.min(step, attempt.steps.length) || undefined);
@@ -52,10 +55,11 @@ export function traceView({ run, task, trial = 0, beside, other = run, find }, k
   ];
 }
 
-function traceHeading({ task, trial, status, steps, usage, judge, ending, seconds: time }) {
+function traceHeading({ task, trial, status, steps, usage, judge, ending, reuse, seconds: time }) {
   const facts = [
     count(steps.length, "step"), count(steps.flatMap((step) => step.calls).length, "call"), usage.tokens === null ? "tokens unknown" : count(usage.tokens, "token"),
     `cost ${money(usage.cost)}`, time !== null && seconds(time), ending !== "finished" && `ended by ${spaced(ending)}`,
+    reuse && `${reuse.reused} of ${count(reuse.reused + reuse.asked, "model call")} reused`,
   ];
   return heading([/^\d+$/.test(task) && "Task ", task, h("span.muted", ` / trial ${trial} `), badge(status), " ", provisionalMark(judge?.provisional)], facts.filter(Boolean).join(" · "));
 }

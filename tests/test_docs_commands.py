@@ -71,6 +71,10 @@ def prepare(folder, page, server):
     suite, named = SUITE, " ".join(commands(page))
     if page.name == "judges.md":
         suite = suite.replace("    expect=", '    rubric=["It says refunded."],\n    expect=')
+    if page.name == "importing.md":
+        suite = suite.replace("import ", "import at_most, ", 1).replace(
+            "[refund]", '[refund], rules=[at_most("issue_refund", 1)]'
+        )
     if page.name == "gate.md":
         suite = suite.replace('"full-refund",', '"refund-all", tags=["must-refuse"],')
     files = {

@@ -221,6 +221,38 @@ def test_a_session_of_spans_goes_on_in_later_files(add):
     assert days(run, "broken_rules") == [("2026-03-04", 0)]
 
 
+@pytest.mark.parametrize("cut", [1, 2])
+def test_a_trace_that_is_cut_between_two_files_holds_each_call_once(add, cut):
+    def model(id, second, part):
+        asked = [{"role": "user", "parts": [{"type": "text", "content": "Where is A1?"}]}]
+        attributes = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": asked}
+        return span(
+            id, second, second + 1, attributes | {"gen_ai.output.messages": [{"role": "assistant", "parts": [part]}]}
+        )
+
+    def span(id, start, end, attributes):
+        times = {"start_time": 1772445600 + start, "end_time": 1772445600 + end}
+        return {
+            "name": "s",
+            "trace_id": "a1",
+            "span_id": id,
+            "parent_id": "b0" * (id != "b0"),
+            "attributes": attributes,
+            **times,
+        }
+
+    spans = [
+        model("b1", 0, {"type": "tool_call", "id": "c1", "name": "get_order", "arguments": {"order_id": "A1"}}),
+        span("b2", 2, 3, turn(1, "get_order")["attributes"] | {"gen_ai.conversation.id": ""}),
+        model("b3", 4, {"type": "text", "content": "On its way."}),
+        span("b0", 0, 6, {}),
+    ]
+    for part in (spans[:cut], spans[cut:], spans[cut:]):
+        (attempt,) = add(*part).attempts()
+    assert [event.text for event in attempt.trace.events] == ["Where is A1?", "", "On its way."]
+    assert [call.result for call in attempt.trace.calls] == ["reply 1"]
+
+
 def test_labels_are_kept_and_a_failed_append_changes_nothing(add):
     suite, first = suite_with(LOOK_FIRST), said(LARGE, id="a")
     run = add(first, suite=suite)

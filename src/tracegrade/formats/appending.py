@@ -13,15 +13,13 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
-from .._util.json_text import encode
-from .._util.secrets import MARKER, scrub_json
 from ..errors import InputError
 from ..store.arrivals import Slot, read_identities
 from ..store.run import Run
-from ..trace import Event, Message, Recorded, Step, Trace, Usage
+from ..trace import Recorded, Trace, Usage
 from .collecting import Spool, SpooledTrace, dialogue_of, marks_of
+from .continuing import continued
 from .transcript import usage_of_steps
 
 _MARK = 8  # bytes
@@ -176,11 +174,12 @@ class Appender:
             if end < first:  # an earlier part, which would renumber the steps that labels refer to
                 continue
             trace = self._spool.get(entry.offset)
-            if start == first and end >= last and (end > last or identity.size > known.identity.size):
+            is_whole = start == first and known.identity.last in (identity.last, *identity.earlier())
+            if is_whole and end >= last and (end > last or identity.size > known.identity.size):
                 self._replace(known, entry, identity, trace)
             elif end > last:
                 entry.period = first, end
-                joined = _continued(self._trace_of(known), trace, overlaps=start < last)
+                joined = continued(self._trace_of(known), trace, overlaps=start < last)
                 self._replace(known, entry, identity_of(entry, joined), joined)
             else:
                 self.repeats += 1
@@ -223,36 +222,3 @@ def _with_usage_of(earlier: Trace, trace: Trace) -> Trace:
         trace.usage = usage_of_steps(trace.steps)
     trace.started_at = min(filter(None, (earlier.started_at, trace.started_at)), default=None)
     return trace
-
-
-def _continued(earlier: Trace, later: Trace, *, overlaps: bool) -> Trace:
-    """A conversation with the part that a later file holds. Where they overlap, that file's events are left out."""
-    events = dialogue_of(later)
-    if overlaps:
-        old, new = list(map(_comparable, dialogue_of(earlier))), list(map(_comparable, events))
-        ends = [
-            end for end in range(len(new), 0, -1) if old[-min(end, len(old)) :] == new[max(0, end - len(old)) : end]
-        ]
-        overlaps, events = bool(ends), events[ends[0] if ends else 0 :]
-    added: list[Event] = []
-    turn, index, was_step = earlier.events[-1].turn, len(earlier.steps), isinstance(earlier.events[-1], Step)
-    for event in events:
-        turn += was_step and isinstance(event, Message)
-        index += (was_step := isinstance(event, Step))
-        added.append(replace(event, turn=turn, index=index) if was_step else replace(event, turn=turn))
-    steps = [event for event in added if isinstance(event, Step)]
-    usage = earlier.usage + (usage_of_steps(steps) if overlaps else later.usage) if steps else earlier.usage
-    is_timed = not overlaps and earlier.seconds is not None and later.seconds is not None
-    seconds = (earlier.seconds or 0) + (later.seconds or 0) if is_timed else None
-    recorded = replace(earlier.recorded or Recorded())
-    schemas = later.recorded.schemas if later.recorded else []
-    # With no list for one part, the other's would make its tools seem made up.
-    more = [each for each in schemas if each not in recorded.schemas]
-    recorded.schemas = [*recorded.schemas, *more] if schemas and recorded.schemas else []
-    return replace(earlier, events=[*earlier.events, *added], usage=usage, seconds=seconds, recorded=recorded)
-
-
-def _comparable(event: Event) -> str:
-    """As the run file would hold it."""
-    calls = [(call.tool, call.id, call.arguments) for call in event.calls]
-    return MARKER.sub("", scrub_json(encode([isinstance(event, Step), event.text.strip(), calls]).decode()))

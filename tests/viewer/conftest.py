@@ -7,17 +7,39 @@ from playwright.sync_api import expect, sync_playwright
 from tracegrade import run_demo
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Firefox's own requests go to a closed port on this machine. Those for 127.0.0.1 bypass a proxy.
+PREFERENCES = {
+    "network.proxy.type": 1,
+    "network.proxy.failover_direct": False,
+    "network.proxy.allow_bypass": False,
+    **{f"network.proxy.{scheme}": "127.0.0.1" for scheme in ("http", "ssl")},
+    **{f"network.proxy.{scheme}_port": 1 for scheme in ("http", "ssl")},
+    "network.dns.disabled": True,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "app.normandy.enabled": False,
+    "datareporting.healthreport.uploadEnabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "datareporting.usage.uploadEnabled": False,
+    "toolkit.telemetry.unified": False,
+}
 
 
 # Playwright keeps an event loop running in this thread, so it must not outlive the module that uses it.
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
+    """Chromium, or with TRACEGRADE_BROWSER=firefox the system's Firefox."""
+    name = os.environ.get("TRACEGRADE_BROWSER", "chromium")
+    path = next(filter(None, map(shutil.which, (name, f"{name}-browser", f"{name}-esr"))), None)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name} on PATH")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        if name == "firefox":
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=PREFERENCES)
+        else:
+            yield playwright.chromium.launch(executable_path=path, args=FLAGS)
 
 
 @pytest.fixture

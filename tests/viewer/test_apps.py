@@ -27,3 +27,7 @@ def test_a_sub_agent_is_nested_under_its_call_and_prompts_are_compared(page, tmp
         expect(page.locator(".step[aria-current]")).to_have_attribute("data-step", "3")
         page.goto(f"{address}#/compare?run=a.db&run=b.db")
         expect(page.locator(".diff.added").first).to_have_text("+ Be <b>kind</b>.")
+        page.goto(f"{address}#/trace?run=a.db&task=t&trial=0&other=b.db&beside=0")
+        expect(page.locator(".pair .sub-agent .step")).to_have_count(4)
+        last_row = page.locator(".pair", has=page.locator('[data-step="3"]'))
+        expect(last_row.locator(".returned")).to_contain_text(["ask_clerk↳Refunded 5, as asked."] * 2)

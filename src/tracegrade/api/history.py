@@ -122,7 +122,11 @@ def history(folder: StrPath = "runs", *, last: int | None = None) -> History:
     """
     if last is not None:
         check_counts(last=last)
-    found, skipped = runs_in(Path(folder))
+    return displayed("history", history_of(folder, *runs_in(Path(folder)), last))
+
+
+def history_of(folder: StrPath, found: Sequence[FoundRun], skipped: dict[Path, str], last: int | None) -> History:
+    """The history of the runs that were found in a folder."""
     suites: dict[str, list[_Entry]] = defaultdict(list)
     for each in found:
         try:
@@ -134,12 +138,11 @@ def history(folder: StrPath = "runs", *, last: int | None = None) -> History:
     if not suites:
         example = "".join(f"; {path}: {reason}" for path, reason in islice(skipped.items(), 3))
         raise InputError(f"{folder} holds no whole run in a .db file{example}")
-    document: History = {
+    return {
         "folder": str(folder),
         "suites": [_suite_history(name, suites[name], last) for name in sorted(suites)],
         "skipped": [{"path": str(path), "reason": skipped[path]} for path in sorted(skipped)],
     }
-    return displayed("history", document)
 
 
 class _Entry:

@@ -120,6 +120,16 @@ class Review:
         self._history.append((list(edits), self.file.edit(edits)))
         self.decided |= dict.fromkeys(edits, word)
 
+    def rewrite(self, task: str, text: str) -> None:
+        """Replace a task's text, and read the file again. An edit after which it cannot be read is taken back."""
+        file = self.file
+        former = file.rewrite(task, text)
+        try:
+            self.reload()
+        except InputError:
+            file.restore(former)
+            raise
+
     def undo(self) -> list[str]:
         """Take back the last decision. Returns its tasks."""
         if not self._history:

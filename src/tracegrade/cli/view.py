@@ -15,8 +15,11 @@ def view(
     no_explain: options.NoExplain = False,
     suite: options.SuiteToExplain = None,
     data: options.Data = None,
+    review: Annotated[
+        Path | None, Option(metavar="FILE", help="A task file whose drafts to accept, reject or edit in the page.")
+    ] = None,
 ) -> None:
     """Browse, compare and label a folder's runs in a browser."""
     from ..report.viewer import server
 
-    server.view(folder, port=port, gate=gate, explain=not no_explain, suite=suite, data=data)
+    server.view(folder, port=port, gate=gate, explain=not no_explain, suite=suite, data=data, review=review)

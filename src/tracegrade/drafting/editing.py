@@ -1,5 +1,6 @@
 """Changes single keys of the tasks in a YAML file, and leaves every other character as it is."""
 
+import copy
 import os
 import re
 import shutil
@@ -13,7 +14,9 @@ from ruamel.yaml import YAML, events
 from .._util.files import read_text
 from ..errors import InputError
 from ..suite.loading import read_records
-from ..suite.located import LocatedDict, as_text
+from ..suite.located import LineError, LocatedDict, as_text
+from ..suite.schema import check_against_schema
+from ..suite.specs import task_from
 from ..suite.yaml_files import parse_yaml
 from .task_files import dumped
 
@@ -53,6 +56,13 @@ class TaskFile:
         if not (os.access(self.path, os.W_OK) and os.access(self.path.resolve().parent, os.W_OK)):
             raise InputError(f"{self.path} or its folder is read-only, so no decision could be saved")
 
+    def is_as_read(self) -> bool:
+        """Whether nothing else has changed the file."""
+        try:
+            return self.path.read_bytes() == self._bytes
+        except OSError:
+            return False
+
     def line_of(self, task: str) -> int:
         self._split()
         return 1 + sum(piece.count("\n") for piece in self._pieces[: 2 * self.positions[task] + 1])
@@ -66,6 +76,29 @@ class TaskFile:
             texts[at] = _edited(self._pieces[2 * at + 1], self._columns[at], self.records[at], edit)
             wanted[at] = _without_nulls({**self.records[at], **edit})
         return self._save(texts, wanted)
+
+    def text_of(self, task: str) -> str:
+        """A task as it is written, without its indentation."""
+        self._split()
+        at = self.positions[task]
+        return re.sub(rf"\n {{0,{self._columns[at]}}}", "\n", self._pieces[2 * at + 1])
+
+    def rewrite(self, task: str, text: str) -> Texts:
+        """Replace a task's text, and save. Returns its former text, for `restore`."""
+        self._split()
+        try:
+            record = parse_yaml(text := text.strip("\n") + "\n")
+            if not (isinstance(record, LocatedDict) and str(as_text(record.get("id"))) == task):
+                raise InputError(f"The text must be one task, with the id {task!r}")
+            (whole := LocatedDict(1)).add("tasks", [record], 1)
+            check_against_schema(whole)
+            without_checks = copy.copy(record)  # whose functions only the suite can look up
+            without_checks.pop("checks", None)
+            task_from(without_checks, {})
+        except LineError as error:
+            raise InputError(f"Line {error.line}: {error}") from None
+        at = self.positions[task]
+        return self._save({at: _indented(text[:-1], " " * self._columns[at])}, {at: _without_nulls(record)})
 
     def restore(self, texts: Texts) -> None:
         self._save(texts, {})
@@ -107,7 +140,7 @@ class TaskFile:
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
-                if not target.exists() or target.read_bytes() != self._bytes:
+                if not self.is_as_read():
                     raise EditedMeanwhile(f"{self.path} was changed by something else, so this decision was not saved")
                 shutil.copymode(target, unfinished)
                 unfinished.replace(target)

@@ -43,16 +43,21 @@ def _suite(suite: Json, folder: str) -> Iterator[Block]:
     yield _trend(runs, numbers)
     legend = []
     for run in runs:
-        facts = [os.path.relpath(run["run"], folder), *[run["agent"]] * (len(agents) > 1), *_caveats(run)]
+        facts = [os.path.relpath(run["run"], folder), *[run["agent"]] * (len(agents) > 1), *caveats(run)]
         legend.append(f"{name(run['run'])} {', '.join(facts)}")
     yield Notes("Files", legend)
     for run in runs:
-        if (change := run["change"]) and (found := list(_what_changed(change))):
+        if (change := run["change"]) and (found := list(what_changed(change))):
             yield Notes(f"From {name(change['previous'])} to {name(run['run'])}", found)
             if lines := [shorten(line, 300) for line in prompt_lines(change["prompt_changes"])]:
                 more = [f"and {count(len(lines) - _MOST_DIFF_LINES, 'more line')}, which --json lists"]
                 yield Diff("", lines[:_MOST_DIFF_LINES] + more * (len(lines) > _MOST_DIFF_LINES))
-    several = len(agents | {each["agent"] for each in (*suite["failing"], *suite["flaky"])}) > 1
+    yield from task_tables(suite, name)
+
+
+def task_tables(suite: Json, name: Callable[[str], str]) -> Iterator[Table]:
+    """The failing and the flaky tasks. `name` says what to call a run."""
+    several = len({each["agent"] for each in (*suite["runs"], *suite["failing"], *suite["flaky"])}) > 1
     if failing := suite["failing"]:
         rows = [[name(each["since"]), str(each["runs"]), _why(each)] for each in failing]
         yield _tasks("Failing tasks", failing, ["Fails since", "Runs", "Why"], rows, {1}, several)
@@ -91,7 +96,7 @@ def _per_success(ratio: Json, show: Callable[[float | None], str]) -> str:
     return show(ratio["value"]) if ratio["denominator"] else "n/a"
 
 
-def _caveats(run: Json) -> Iterator[str]:
+def caveats(run: Json) -> Iterator[str]:
     rate = run["success_rate"]
     if rate["scored"] < rate["planned"]:
         yield "unfinished: " * bool(run["missing"]) + f"only {rate['scored']:,} of {rate['planned']:,} attempts scored"
@@ -101,7 +106,7 @@ def _caveats(run: Json) -> Iterator[str]:
         yield "provisional, since its judge is not calibrated"
 
 
-def _what_changed(change: Json) -> Iterator[str]:
+def what_changed(change: Json) -> Iterator[str]:
     if change["fixed"] or change["regressed"]:
         value, low, high = (points(change["difference"][key]) for key in ("value", "low", "high"))
         tasks = count(change["paired_tasks"], "task")

@@ -1,6 +1,7 @@
 """The runs in a folder."""
 
 import os
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,13 +35,18 @@ class FoundRun:
         return self.info.suite, self.info.agent, self.started if self.started[1] else self.run.path.resolve()
 
 
-def runs_in(folder: Path) -> tuple[list[FoundRun], dict[Path, str]]:
-    """The whole runs in a folder and below it, oldest first, and why each other database there is left out."""
+def runs_in(folder: Path, among: Container[Path] | None = None) -> tuple[list[FoundRun], dict[Path, str]]:
+    """The whole runs in a folder and below it, oldest first, and why each other database there is left out.
+
+    With `among`, files that resolve to none of these paths are not read.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder}: {'this is a file, not a folder of runs' if folder.exists() else 'no such folder'}")
     found: dict[object, FoundRun] = {}
     skipped: dict[Path, str] = {}
     for path in _databases(folder):
+        if among is not None and Path(os.path.realpath(path)) not in among:
+            continue
         try:
             each = FoundRun.of(Run(path))
         except InputError as error:

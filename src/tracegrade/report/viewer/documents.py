@@ -2,27 +2,33 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..._util.values import shorten
 from ...api import view as viewing
 from ...api.compare import compare
+from ...api.history import history_of
 from ...api.report import summarize
 from ...errors import InputError
 from ...runner.gate import Gate
 from ...runner.suites import StrPath
+from ...store.folder import runs_in
 from ...store.run import Run, read_state, read_tallies
 from ...trace import Tally
 from ..blocks import Block
 from ..calibration import provisional
-from ..comparison import comparison_blocks
+from ..comparison import comparison_blocks, prompt_lines
 from ..formatting import Json, count
+from ..history import caveats, task_tables, what_changed
 from ..summary import report_blocks
 from .exits import command_failure
 from .markdown import markdown_tree
 
 _NOT_SENT = ("by_task", "by_tag", "config", "imported", "contamination", "replay", "run")
+_MOST_IN_HISTORY = 100
+_IN_HISTORY = ("agent", "label", "commit", "dirty", "created_at", "success_rate", "cost_per_success")
 _LISTED = ("suite", "agent", "created_at", "trials", "tasks_planned", "attempts", "missing", "success_rate")
 
 
@@ -93,6 +99,33 @@ def comparison_document(
         document["warnings"] = [warning.replace(row["run"], name) for warning in document["warnings"]]
         row["run"] = name
     return document | {"blocks": _blocks(comparison_blocks(document))}
+
+
+def history_document(folder: Path, names: Mapping[Path, str]) -> dict[str, Any]:
+    """The result of `history` for these runs of the folder, with what changed in the terminal's words."""
+
+    def name(path: str) -> str:
+        return names[Path(path).resolve()]
+
+    def row(run: Json) -> dict[str, Any]:
+        change = run["change"] and {
+            "previous": name(run["change"]["previous"]),
+            "verdict": run["change"]["verdict"],
+            "notes": list(what_changed(run["change"])),
+            "diff": list(prompt_lines(run["change"]["prompt_changes"])),
+        }
+        own = {"name": name(run["run"]), "caveats": list(caveats(run)), "change": change}
+        return own | {key: run[key] for key in _IN_HISTORY}
+
+    found = history_of(folder, *runs_in(folder, names), _MOST_IN_HISTORY)
+    suites = [
+        {**suite, "runs": list(map(row, suite["runs"])), "blocks": _blocks(task_tables(suite, name))}
+        for suite in found["suites"]
+    ]
+    return {
+        "suites": [{key: suite[key] for key in ("suite", "runs", "earlier_runs", "blocks")} for suite in suites],
+        "skipped": [f"{name(each['path'])}: {each['reason']}" for each in found["skipped"]],
+    }
 
 
 def _progress(summary: Json, is_running: bool) -> dict[str, Any]:

@@ -45,6 +45,10 @@ class RunFolder:
                 }
             case ["runs"]:
                 return {"runs": list(self._listings())}
+            case ["history"]:
+                names = {path: name for name, path in self._paths().items()}
+                version = " ".join(f"{name} {run_stamp(path)}" for path, name in names.items())
+                return self._cached(key, version, lambda: documents.history_document(self.root, names))
             case ["run", name]:
                 path = self._path(name)
                 is_running = self._is_running(path)

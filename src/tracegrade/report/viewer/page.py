@@ -14,7 +14,7 @@ from ..._util.json_text import encode
 from ..._util.secrets import scrub_json
 
 _ASSETS = resources.files("tracegrade.report.viewer") / "assets"
-_STYLES = ("theme", "layout", "charts", "values", "trace", "narrow")
+_STYLES = ("theme", "layout", "charts", "values", "trace", "review", "narrow")
 
 MARK = '<meta name="generator" content="tracegrade">'
 

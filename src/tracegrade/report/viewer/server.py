@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from ..formatting import printable
 from .explanations import SuiteChoice
 from .folder import RunFolder
 from .page import render_page
+from .reviewing import Decision, ServedReview
 
 _LOOPBACK = "127.0.0.1"
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # any port, so that an SSH tunnel works
@@ -43,6 +45,7 @@ def view(
     explain: bool = True,
     suite: StrPath | None = None,
     data: StrPath | None = None,
+    review: StrPath | None = None,
 ) -> None:
     """Serve the viewer for a folder's runs on 127.0.0.1. It returns only when interrupted.
 
@@ -53,6 +56,7 @@ def view(
         gate: a gate file in TOML, or its contents as a dict, whose verdict heads each run's page.
         explain: whether to load a run's suite, which is code, to show where each failure broke.
         suite: explains every run, with `data` for a published one. By default your own runs load theirs.
+        review: a YAML task file whose drafted tasks are accepted, rejected and edited in the page.
     """
     root = Path(folder)
     if not root.is_dir():
@@ -63,12 +67,13 @@ def view(
         raise InputError(f"the port must be a whole number from 0 to 65535, not {port!r}")
     if gate is not None:
         load_gate(gate)  # to refuse a bad one at once
-    run_blocking(_serve(RunFolder(root, gate, SuiteChoice(explain, suite, data)), port))
+    drafts = None if review is None else ServedReview(review, suite, data)
+    run_blocking(_serve(RunFolder(root, gate, SuiteChoice(explain, suite, data)), drafts, port))
 
 
-async def _serve(folder: RunFolder, port: int) -> None:
+async def _serve(folder: RunFolder, drafts: ServedReview | None, port: int) -> None:
     token = secrets.token_hex(24)
-    runner = web.AppRunner(_application(folder, token), access_log=None, shutdown_timeout=0.5)
+    runner = web.AppRunner(_application(folder, drafts, token), access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
         try:
@@ -83,7 +88,7 @@ async def _serve(folder: RunFolder, port: int) -> None:
         await runner.cleanup()
 
 
-def _application(folder: RunFolder, token: str) -> web.Application:
+def _application(folder: RunFolder, drafts: ServedReview | None, token: str) -> web.Application:
     html = render_page()
 
     @web.middleware
@@ -98,7 +103,21 @@ def _application(folder: RunFolder, token: str) -> web.Application:
         return web.Response(text=html, content_type="text/html")
 
     async def document(request: web.Request) -> web.Response:
-        return await _answer(lambda: folder.document(request.query.getall("key", [])))
+        match request.query.getall("key", []):
+            case ["offers"]:
+                return await _answer(lambda: {"review": drafts is not None})
+            case ["review"] if drafts:
+                return await _answer(drafts.document)
+            case ["draft", task, _] if drafts:  # the last part is the review's version
+                return await _answer(partial(drafts.text, task))
+            case key:
+                return await _answer(lambda: folder.document(key))
+
+    async def decision(request: web.Request) -> web.Response:
+        if drafts is None:
+            raise web.HTTPNotFound(text="No task file is being reviewed: start `view` with --review.")
+        body = await request.read()
+        return await _answer(lambda: drafts.decide(msgspec.json.decode(body, type=Decision)))
 
     async def label(request: web.Request) -> web.Response:
         body = await request.read()
@@ -107,6 +126,7 @@ def _application(folder: RunFolder, token: str) -> web.Application:
 
     application = web.Application(middlewares=[_own_page_only, with_token_only])
     application.add_routes([web.get("/", page), web.get("/document", document), web.post("/label", label)])
+    application.add_routes([web.post("/review", decision)])
     return application
 
 

@@ -5,13 +5,17 @@ import { compareView, comparisonHref } from "./comparison.js";
 import { banner, sentence, table, waiting } from "./components.js";
 import { byId, h, patch, redraw, start } from "./dom.js";
 import { attemptsView } from "./grid.js";
+import { historyView } from "./history.js";
 import { overviewView } from "./overview.js";
+import { reviewView } from "./review.js";
 import { runsView } from "./runs.js";
-import { follow, isServed, Loading, need, server, use } from "./source.js";
+import { follow, isServed, Loading, need, runCount, server, use } from "./source.js";
 import { traceView } from "./trace.js";
 
 // A view takes the address's values, and an object to which it adds what its keys do.
-const VIEWS = new Map(Object.entries({ runs: runsView, overview: overviewView, attempts: attemptsView, trace: traceView, compare: compareView }));
+const VIEWS = new Map(Object.entries({
+  runs: runsView, overview: overviewView, attempts: attemptsView, trace: traceView, compare: compareView, history: historyView, review: reviewView,
+}));
 const KEY_HELP = [
   ["/", "Search; in a trace, Enter goes to the next match"], ["← ↑ ↓ →", "Move in the grid"], ["j k", "Next and previous step"],
   ["f F", "Next and previous fault"], ["b", "The breaking step"], ["n p", "Next and previous failure"],
@@ -22,9 +26,14 @@ const KEY_HELP = [
 let keys = {};
 let shownPage;
 
-function homeView() {
+function homeAddress() {
+  if (isServed && need(["offers"])[0].review) return href("review");
   const [{ runs }] = need(["runs"]);
-  go(!isServed || (runs.length === 1 && !runs[0].error) ? href("overview", { run: runs[0].name }) : href("runs"), { replace: true });
+  return !isServed || (runs.length === 1 && !runs[0].error) ? href("overview", { run: runs[0].name }) : href("runs");
+}
+
+function homeView() {
+  go(homeAddress(), { replace: true });
   throw new Loading();
 }
 
@@ -36,6 +45,8 @@ function tabs({ view, values, runs }) {
   const tab = (name, text, address) => h("a", { key: name, href: address, "aria-current": name === view && "page" }, text);
   return [
     (isServed || inFile.length > 1) && tab("runs", "Runs", href("runs")),
+    runCount() > 1 && tab("history", "History", href("history")),
+    isServed && use("offers").value?.review && tab("review", "Review", href("review")),
     run && [h("span.muted.run-name", run), tab("overview", "Overview", href("overview", { run })), tab("attempts", "Attempts", href("attempts", { run }))],
     view === "compare" ? tab("compare", "Comparison", href("compare", { ...values, run: runs }))
       : baseline && tab("compare", "Comparison", comparisonHref(main, baseline)),
@@ -56,7 +67,7 @@ const lostNotice = () => server.lostAt && [h("b", "The server has stopped. "),
 function draw() {
   const address = route();
   const { task, trial, beside } = address.values;
-  const page = JSON.stringify([address.view, address.runs, task, trial, Boolean(beside)]);
+  const page = JSON.stringify([address.view, address.runs, address.view !== "review" && task, trial, Boolean(beside)]);
   keys = {};
   const shown = content(address);
   patch(byId("tabs"), tabs(address));
@@ -74,7 +85,7 @@ function draw() {
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open) return;
-  const isTyping = event.target.matches("input[type=search], select");
+  const isTyping = event.target.matches("input[type=search], select, textarea");
   const actions = isTyping ? { Escape: () => byId("view").focus({ preventScroll: true }) }
     : { "?": () => byId("keys").showModal(), "/": byId("search") && (() => byId("search").select()), ...keys };
   if (!actions[event.key]) return;

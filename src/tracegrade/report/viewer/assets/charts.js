@@ -6,19 +6,21 @@ import { money, percent, points } from "./format.js";
 const CHART = { width: 400, height: 190, left: 40, right: 388, top: 18, bottom: 152 };
 const MOST_LABELS = 8;
 const heightOf = (rate) => CHART.bottom - rate * (CHART.bottom - CHART.top);
-const slotOf = (at, slots) => CHART.left + ((at + 0.5) * (CHART.right - CHART.left)) / slots;
+const slotOf = (at, slots, { left, right } = CHART) => left + ((at + 0.5) * (right - left)) / slots;
 const label = (x, y, text, spec = "text") => svg(spec, { x, y }, text);
 const isLabelled = (at, slots) => at % Math.ceil(slots / MOST_LABELS) === 0;
 
-function rateChart(description, axis, names, ...marks) {
+function framed(frame, attributes, axis, names, ...marks) {
   const grid = [0, 0.5, 1].map((rate) => [
-    svg("line.rule", { x1: CHART.left, x2: CHART.right, y1: heightOf(rate), y2: heightOf(rate) }),
+    svg("line.rule", { x1: CHART.left, x2: frame.right, y1: heightOf(rate), y2: heightOf(rate) }),
     label(CHART.left - 6, heightOf(rate) + 4, percent(rate, 0), "text.end"),
   ]);
-  const ticks = names.map((name, at) => isLabelled(at, names.length) && label(slotOf(at, names.length), 169, name));
-  const frame = { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": description };
-  return svg("svg.chart", frame, grid, ticks, label((CHART.left + CHART.right) / 2, 186, axis), marks);
+  const ticks = names.map((name, at) => isLabelled(at, names.length) && label(slotOf(at, names.length, frame), 169, name));
+  const box = { viewBox: `0 0 ${frame.width} ${frame.height}`, ...attributes };
+  return svg(frame === CHART ? "svg.chart" : "svg.chart.broad", box, grid, ticks, label((frame.left + frame.right) / 2, 186, axis), marks);
 }
+
+const rateChart = (description, ...content) => framed(CHART, { role: "img", "aria-label": description }, ...content);
 
 const whisker = (x, low, high) =>
   svg("path.whisker", { d: `M${x - 4} ${heightOf(low)}h8m-4 0V${heightOf(high)}m-4 0h8` });
@@ -50,6 +52,19 @@ export function passChart(atK, hatK) {
   };
   const description = ks.map((k) => `pass@${k} ${percent(atK[k])}, pass^${k} ${percent(hatK[k])}`).join("; ");
   return rateChart(description, "k, the number of tries", ks, series(atK, "pass@", "any", -8), series(hatK, "pass^", "all", 16));
+}
+
+// Each point is {name, title, rate, address, tone, from}. A line joins it to the point `from`, which it was compared with.
+export function trendChart(runs) {
+  const frame = innerWidth > 900 ? { ...CHART, width: 1000, right: 988 } : CHART;
+  const xOf = (run) => slotOf(runs.indexOf(run), runs.length, frame);
+  const known = runs.filter((run) => run.rate.value !== null);
+  const joins = known.filter((run) => known.includes(runs[run.from])).map((run) =>
+    svg("polyline", { points: [runs[run.from], run].map((each) => `${xOf(each)},${heightOf(each.rate.value)}`).join(" ") }));
+  const marks = known.map((run) => svg("a.point", { key: run.name, href: run.address, "aria-label": run.title }, svg("title", run.title), whisker(xOf(run), run.rate.low, run.rate.high),
+    svg(`circle.${run.tone}`, { cx: xOf(run), cy: heightOf(run.rate.value), r: 5 }),
+    runs.length <= frame.width / 50 && label(xOf(run), CHART.top - 8, percent(run.rate.value, 0), "text.value")));
+  return framed(frame, { role: "group", "aria-label": "Success by run" }, "success by run, with 95% intervals", runs.map((run) => run.name), svg("g.any", joins, marks));
 }
 
 // Each point is {name, cost, rate}.

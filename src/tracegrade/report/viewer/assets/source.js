@@ -35,8 +35,8 @@ async function request(path, query, options) {
 const read = (key) => request("document", key.map((part) => ["key", part]));
 
 function runsOf([kind, ...rest]) {
-  if (kind === "runs") return Object.keys(versions);
-  if (kind === "state") return []; // which is large, and is written once
+  if (kind === "runs" || kind === "history") return Object.keys(versions);
+  if (kind === "state" || kind === "draft") return []; // which never change under one key
   return kind.startsWith("compare") ? rest : rest.slice(0, 1);
 }
 
@@ -105,6 +105,23 @@ export async function saveLabel(run, label) {
   labelsSaved += 1;
   await poll();
   redraw();
+}
+
+export const runCount = () => Object.keys(versions).length;
+
+// Saves a decision on drafted tasks. Whether or not it is refused, the review is then read again.
+export async function saveDecision(decision) {
+  try {
+    await request("review", [], { method: "POST", body: JSON.stringify(decision) });
+  } finally {
+    await refresh("review");
+  }
+}
+
+// For a document that depends on no run.
+export async function refresh(...key) {
+  const entry = documents.get(keyOf(key));
+  if (entry) await reload(entry, key, entry.version);
 }
 
 async function poll() {

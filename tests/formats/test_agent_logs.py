@@ -98,6 +98,21 @@ def test_claude_code_counts_each_reply_once_and_nests_sub_agents(tmp_path, files
     assert trace.usage.cost == pytest.approx(cost_of(Usage(400, 55), SONNET))
 
 
+def test_a_running_session_that_is_appended_again_counts_once(tmp_path):
+    log, last_words = tmp_path / "s.jsonl", claude(11, "assistant", "All of it.", "m2")
+    for records in (CLAUDE[:2], CLAUDE, CLAUDE + SUB_AGENT, [*CLAUDE, *SUB_AGENT, last_words], CLAUDE):
+        log.write_bytes(lines(records))
+        run = import_traces(log, tmp_path / "run", append=True)
+    (attempt,) = run.attempts()
+    assert (attempt.trace.usage.tokens, attempt.trace.steps[-1].text) == (455, "Fixed.\nAll of it.")
+
+
+def test_fast_mode_has_its_own_price(read):
+    reply = claude(1, "assistant", "Done.", "m")
+    reply["message"]["model"], reply["message"]["usage"]["speed"] = "claude-opus-4-8", "fast"
+    assert read(lines([CLAUDE[0], reply])).traces[0].usage.cost > cost_of(Usage(100, 5), "claude-opus-4-8")
+
+
 def test_another_agents_lines_are_not_taken_for_claude_codes(read):
     with pytest.raises(InputError, match="not a known trace format"):
         read(lines(each | {"message": {"role": "user", "parts": [{"text": "Hi."}]}} for each in CLAUDE))

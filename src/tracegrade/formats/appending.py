@@ -45,6 +45,10 @@ class Identity(Struct, array_like=True, gc=False):
 
 def identity_of(entry: SpooledTrace, trace: Trace) -> Identity:
     """The identity of a trace as its file has it."""
+    if entry.is_session:  # a running one grows in the middle too, where its sub-agents' steps are
+        parts = sum(1 + len(event.text) + len(event.calls) for event in trace.events)
+        known = [*(call.result for call in trace.calls), *(step.usage for step in trace.steps), trace.usage.tokens]
+        return Identity(_digest(entry.conversation), b"", parts + sum(each is not None for each in known))
     recorded, marks, has_call_id = trace.recorded or Recorded(), [], False
     fields = None if entry.is_request else recorded.fields  # a request's are its own
     for mark, event in zip(marks_of(trace), dialogue_of(trace), strict=True):
@@ -157,7 +161,10 @@ class Appender:
         )
         fuller = (each for each in self._by_last.get(identity.last, ()) if each.identity.size > identity.size)
         if known := self._take(shorter, entry, file):
-            self._replace(known, entry, identity, _with_usage_of(self._trace_of(known), self._spool.get(entry.offset)))
+            trace = self._spool.get(entry.offset)
+            self._replace(
+                known, entry, identity, trace if entry.is_session else _with_usage_of(self._trace_of(known), trace)
+            )
         elif self._take(iter(self._by_earlier.get(identity.last, ())), entry, file) or self._take(fuller, entry, file):
             self.repeats += 1
         else:

@@ -49,6 +49,7 @@ class SpooledTrace:
     is_task: bool = False  # that id names a task, which may have further trials
     is_request: bool = False
     time: float | None = None  # of its latest record
+    is_session: bool = False  # a coding agent's, whose id no other conversation has
     period: tuple[float, float] | None = None  # of its spans
 
 
@@ -434,7 +435,9 @@ def _identify(entry: SpooledTrace, imported: Imported, own_id: str, ids: dict[st
         entry.is_task = bool(own_id and ids.keys() & {"task", "trial"})
     elif entry.time and own_id in imported.ends:
         entry.period = entry.time, imported.ends[own_id]
-    elif not isinstance(imported, SessionLog):
+    elif isinstance(imported, SessionLog):
+        entry.is_session = bool(own_id)
+    else:
         entry.is_task = bool(own_id)
         if entry.origin and own_id == Path(entry.origin.stem).name:
             entry.own_id = entry.conversation = ""

@@ -6,6 +6,7 @@ A reply is written as one line for each of its blocks, and each line repeats the
 from typing import Any
 
 from ..._util.documents import within
+from ...models.prices import tier_of
 from ...trace import Step, Usage, total_usage
 from ..atif.payloads import at, first_text
 from ..base import Format, Imported, Source
@@ -125,7 +126,7 @@ class _Log:
                 self._replies[reply_id] = session, step
         usage = usage_in({"usage": at(message, "usage")})
         if usage and (usage.tokens or 0) >= ((step.usage and step.usage.tokens) or 0):
-            step.usage = priced(usage, model, line.get("costUSD"))
+            step.usage = priced(usage, model, line.get("costUSD"), tier_of({"usage": at(message, "usage")}))
         step.stop_reason = first_text(at(message, "stop_reason")) or step.stop_reason
         step.flags = ["truncated"] * (step.stop_reason == "max_tokens")
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else objects(content):

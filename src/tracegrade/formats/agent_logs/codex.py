@@ -61,6 +61,7 @@ class _Rollout:
     def __init__(self) -> None:
         self._session = Session()
         self._model = self._origin = ""
+        self._tier: str | None = None
         self._open: Step | None = None  # takes the model's items until a result, a message or a token count
         self._latest: Step | None = None  # of this turn
         self._early: Usage | None = None  # some versions write a reply's tokens before its items
@@ -118,6 +119,8 @@ class _Rollout:
             self._add_tokens(event.get("info"))
         elif kind in ("task_started", "turn_started", "user_message"):
             self._end_turn()
+        elif kind == "thread_settings_applied":
+            self._tier = first_text(at(event, "thread_settings", "service_tier")) or None
         elif kind == "collab_agent_spawn_end" and (child := first_text(event.get("new_thread_id"))):
             self._session.launches[child] = id
         elif kind.endswith("_end") and (
@@ -135,7 +138,7 @@ class _Rollout:
         # The totals of a fork begin with its parent's, so their growth is used only where nothing else is given.
         last = at(info, "last_token_usage")
         growth = [now - before for now, before in zip(totals, self._totals, strict=True)]
-        usage = priced(tokens(*([at(last, name) for name in COUNTS] if last else growth)), self._model)
+        usage = priced(tokens(*([at(last, name) for name in COUNTS] if last else growth)), self._model, tier=self._tier)
         self._totals = totals
         if usage is None:
             return

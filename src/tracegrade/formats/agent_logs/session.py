@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from ..._util.values import shorten
 from ...errors import InputError
+from ...models.prices import cost_of
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
-from .. import conversation
 from ..atif.payloads import listed, unix_time
 from ..base import Imported, crash_ending
+from ..conversation import counted
 from ..transcript import Transcript
 
 _MAX_DEPTH = 32
@@ -214,7 +215,7 @@ def count(value: Any) -> int:
 
 def tokens(prompt: Any, completion: Any, read: Any = 0, written: Any = 0, reasoning: Any = 0) -> Usage | None:
     """Usage from counts in which the prompt includes the cached tokens, and the completion the reasoning."""
-    usage = conversation.counted(prompt, completion, read=read, written=written, thought=reasoning)
+    usage = counted(prompt, completion, read=read, written=written, thought=reasoning)
     return usage if usage and usage.tokens else None
 
 
@@ -223,9 +224,9 @@ def dollars(value: Any) -> float | None:
     return float(value) if type(value) in (int, float) and 0 < value < 1e12 else None
 
 
-def priced(usage: Usage | None, model: str, cost: Any = None) -> Usage | None:
-    """One request's usage with its recorded cost, or else the model's list price."""
-    return usage and conversation.priced(replace(usage, cost=dollars(cost)), model)
+def priced(usage: Usage | None, model: str, cost: Any = None, tier: str | None = None) -> Usage | None:
+    """One request's usage with its recorded cost, or else the model's list price in that service tier."""
+    return usage and replace(usage, cost=dollars(cost) or (cost_of(usage, model, tier=tier) if model else None))
 
 
 def is_failure(exit_code: Any) -> bool:

@@ -12,6 +12,8 @@ from ..errors import InputError
 from ..trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
 from .atif.payloads import at, call_of, count, first_text, listed, schemas_of, text_of, unix_time, usage_of
 from .base import Format, Imported, Source
+from .control_flow import is_hand_off, is_pause
+from .conversation import priced
 
 
 class _StreamEvent(Struct):
@@ -61,7 +63,8 @@ class _Scope:
     @property
     def failed(self) -> bool:
         metadata = self.end and self.end.metadata
-        return at(metadata, "status") in ("error", "failed") or at(metadata, "otel.status_code") == "ERROR"
+        is_error = at(metadata, "status") in ("error", "failed") or at(metadata, "otel.status_code") == "ERROR"
+        return is_error and not is_hand_off(self.error)
 
     @property
     def error(self) -> str:
@@ -189,6 +192,7 @@ def _step_of(scope: _Scope) -> Step:
     usage = _usage(at(data, "usage"), cache_apart=False) or _usage(
         at(annotated, "usage"), cache_apart=at(annotated, "api_specific", "api") == "anthropic_messages"
     )
+    usage = usage and priced(usage, first_text(scope.profile("model_name")))
     return Step(0, 0, text, calls, first_text(*thoughts) or None, usage, scope.seconds, first_text(*stops) or None)
 
 
@@ -317,6 +321,8 @@ class _Session:
         self._asked = [(step, call) for step, call in self._asked if call.result is None]
 
     def _add_tool_call(self, scope: _Scope) -> None:
+        if is_pause(scope.error):  # the call is made by the scope that resumes it
+            return
         id = first_text(scope.profile("tool_call_id"), at(scope.first.metadata, "tool_call_id"))
         ran = call_of(scope.first.name, scope.input, id)
         if ran.error:  # a tool may well take plain text

@@ -11,6 +11,7 @@ from .._util.documents import shaped, within
 from ..errors import InputError
 from .base import Format, Imported, Source
 from .conversation import Conversation, messages_of
+from .otel.messages import decoded
 from .transcript import (
     ChatToolCall,
     FunctionCall,
@@ -125,6 +126,7 @@ def read(document: Any, source: Source) -> Imported:
 def _message(fields: Any) -> _Message:
     if isinstance(fields, dict):  # JavaScript SDKs write the same fields in camelCase
         fields = {_CAMEL_CASE.get(key, key): value for key, value in fields.items()}
+        fields["tool_calls"] = decoded(fields.get("tool_calls")) or None  # a database column holds them as text
     message = shaped(fields, _Message)
     parts = [part for key in ("content", "parts") if isinstance(fields.get(key), list) for part in fields[key]]
     holders = [each for each in (fields, *parts) if isinstance(each, dict)]

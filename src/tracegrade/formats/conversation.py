@@ -16,7 +16,7 @@ from .transcript import LoggedRequest, Transcript, exchange_in, ids_of, labels_o
 Record = dict[str, Any]
 
 _LISTS = ("messages", "history", "chat_history", "message_history", "all_messages", "conversation", "contents")
-_CUT = "Some conversations begin with the reply to a call that was cut off. It is kept as a system message."
+_UNASKED = "Some tool replies answer a call that is cut off or not written as one. They are kept as system messages."
 
 
 class Conversation(Transcript):
@@ -75,30 +75,38 @@ class Conversation(Transcript):
             step.stop_reason, step.flags = stop, ["truncated"] * (stop.lower() in ("length", "max_tokens"))
 
     def result(self, id: Any, reply: str, failed: bool | None = None, *, tool: Any = None, ran: bool = True) -> None:
-        """Give a reply to its call, found by id or else by the tool's name. A later reply replaces an earlier one."""
+        """Give a reply to its call, found by id or else by the tool's name. A further reply is added to the first."""
         id = "" if id is None else str(id)
         if awaits_approval(reply):
             return
         if not self.steps:
-            self._notes = [_CUT]
-            super().tell(f"A tool replied: {reply}", by_user=False)
+            self.unasked_result(reply)
             return
-        self._put_first(id, tool)
+        earlier = self._put_first(id, tool)
         call = self._answered[id] = self.answer(id, reply, failed)
+        if earlier and earlier != reply:
+            call.result = f"{earlier}\n{reply}"
         if not ran or was_not_run(reply):
             call.result, call.error = None, None if call.error == "tool_error" else call.error
             super().tell(not_run_notice(call.tool, reply), by_user=False)
 
-    def _put_first(self, id: str, tool: Any) -> None:
-        """Make the right call the first that `answer` finds."""
+    def unasked_result(self, reply: str) -> None:
+        """Keep a tool's reply whose call is not in the record, since the agent saw its values."""
+        self._notes = [_UNASKED]
+        super().tell(f"A tool replied: {reply}", by_user=False)
+
+    def _put_first(self, id: str, tool: Any) -> str | None:
+        """Make the right call the first that `answer` finds. Returns its reply so far."""
         for calls in reversed(self._waiting):
             if fitting := [call for call in calls if call.id == id or not (id and call.id)]:
                 named = next((call for call in fitting if call.tool == tool), fitting[0])
                 calls.sort(key=lambda call: call is not named)
-                return
+                return None
         if id and (call := self._answered.get(id)):
             call.error = None if call.error == "tool_error" else call.error
             self._waiting[-1].append(call)
+            return call.result
+        return None
 
     def imported(self, format: str, record: Record, schemas: list[Record] | None = None) -> LoggedRequest:
         """The conversation as an attempt, with the task and the outcome that its record states."""

@@ -13,7 +13,8 @@ from ..errors import InputError
 from ..suite.checks import is_success
 from ..trace import Recorded, Trace, Usage
 from .base import Format, Imported, Source, crash_ending
-from .transcript import Amount, Count, Transcript, schemas_of, text_of, usage_in
+from .conversation import Conversation, priced
+from .transcript import Amount, Count, schemas_of, text_of, usage_in
 
 _HEADERS = ("header.json", "_journal/start.json")  # a log that was never finished has only the second
 _VALUES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -74,6 +75,7 @@ class _Output(Struct):
 
 
 class _ModelEvent(Struct):
+    model: str | None = None
     tools: list[dict[str, Any]] = []
     output: _Output = field(default_factory=_Output)
 
@@ -160,14 +162,15 @@ class _Reader:
         if key in self._traces:
             raise InputError(f"the id {key[0]!r} is there twice in epoch {sample.epoch}")
         events = [shaped(event, _ModelEvent) for event in sample.events if event.get("event") == "model"]
-        spent = {each.message.id: event.output.usage for event in events for each in event.output.choices[:1]}
-        transcript = Transcript()
+        spent = {each.message.id: event for event in events for each in event.output.choices[:1]}
+        transcript = Conversation()
         for number, written in enumerate(sample.messages, 1):
             with within(f"message {number}"):
                 message = shaped(_resolved(written, sample.attachments), _Message)
                 _add(transcript, message)
-            if message.role == "assistant" and message.id and (usage := spent.get(message.id)):
-                transcript.steps[-1].usage = usage.disjoint()
+            if message.role == "assistant" and message.id and (event := spent.get(message.id)) and event.output.usage:
+                usage = event.output.usage.disjoint()
+                transcript.steps[-1].usage = usage and priced(usage, event.model)
         reward = self._reward(sample)
         termination = f"{sample.limit.type} limit" if sample.limit else None
         recorded = Recorded(is_success(reward), reward, termination=termination)
@@ -216,7 +219,7 @@ class _Reader:
         return Imported("inspect", spec.task, spec.model, traces, {}, trials, absent, notes=notes)
 
 
-def _add(transcript: Transcript, message: _Message) -> None:
+def _add(transcript: Conversation, message: _Message) -> None:
     parts = [{"text": message.content}] if isinstance(message.content, str) else message.content
     text = "\n".join(text_of([part]) for part in parts if part.get("type") != "reasoning")
     if message.role == "assistant":
@@ -227,6 +230,9 @@ def _add(transcript: Transcript, message: _Message) -> None:
             call.error = "invalid_arguments" if written.parse_error else call.error
     elif message.role == "tool":
         id, error = message.tool_call_id, message.error
+        if error and error.type == "approval":
+            transcript.result(id if isinstance(id, str) else None, text or error.message, ran=False)
+            return
         call = transcript.answer(
             id if isinstance(id, str) else None, text or (error.message if error else ""), bool(error)
         )

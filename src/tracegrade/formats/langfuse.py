@@ -9,6 +9,7 @@ from .._util.json_text import parse_json
 from ..errors import InputError
 from ..trace import Usage
 from .base import Format, Imported, Source
+from .control_flow import is_pause
 from .otel.attempts import import_operations
 from .otel.conventions import CALL_ID, TOOL_NAME, reply_in, set_call
 from .otel.messages import decoded, first, messages_in, schemas_in
@@ -87,8 +88,8 @@ def _operation(observation: Record, trace: Record) -> GenAIOperation:
         (str(_section(_section(observation, "metadata"), "scope").get("name", "")), str(observation.get("name") or "")),
         str(first(trace, "sessionId", "session_id") or first(observation, "sessionId", "session_id") or ""),
     )
-    if observation.get("level") == "ERROR":
-        operation.error = str(first(observation, "statusMessage", "status_message") or "")
+    status = str(first(observation, "statusMessage", "status_message") or "")
+    operation.error, operation.is_paused = status if observation.get("level") == "ERROR" else None, is_pause(status)
     if operation.kind == "tool":
         _read_tool(operation, observation)
     elif operation.kind == "model":

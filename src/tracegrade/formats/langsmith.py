@@ -139,9 +139,9 @@ def _read_model(operation: GenAIOperation, run: Record, metadata: Record) -> Non
         generation = next(iter(generation), None)
     message = langchain_fields(section(generation, "message"))
     about = section(generation, "generation_info") | section(message, "response_metadata")
-    operation.inputs = messages_in(first(inputs, "prompts", "prompt") or inputs, "user") or messages_in(
-        inputs.get("input"), "user"
-    )
+    # A prompt is the whole conversation as one text, so the root's inputs tell the user's words better.
+    prompt = None if operation.parent else first(inputs, "prompts", "prompt")
+    operation.inputs = messages_in(inputs, "user") or messages_in(inputs.get("input") or prompt, "user")
     reply = message or record_of(generation).get("text") or first(outputs, "choices", "output") or outputs
     operation.outputs = reply_in(reply[:1] if reply is outputs.get("choices") else reply)
     operation.schemas = schemas_in(first(settings, "tools", "functions"))

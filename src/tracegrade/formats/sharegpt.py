@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._util.documents import shaped
-from ..errors import InputError
 from .base import Format, Imported, Source
 from .conversation import Conversation, Record, messages_of, parts_in, record_of, section, unknown_role
 from .otel.messages import decoded, first, python_literal
@@ -129,7 +128,8 @@ def _add_results(conversation: Conversation, texts: list[str], id: Any) -> None:
     replies: list[Any] = [reply for text in texts for reply in _replies(text)]
     waiting = sum(call.result is None for call in conversation.steps[-1].calls) if conversation.steps else 1
     if not waiting and id is None:
-        raise InputError("it is a tool's reply, but no call is waiting for one; calls are read only if written as JSON")
+        conversation.unasked_result("\n".join(replies))
+        return
     if len(replies) == 1 and isinstance(listed := decoded(replies[0]), list) and len(listed) == waiting:
         replies = listed if waiting > 1 or _is_wrapped(listed[0]) else replies
     if len(replies) > max(waiting, 1):

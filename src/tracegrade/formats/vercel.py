@@ -47,13 +47,22 @@ def read(document: Any, source: Source) -> Imported:
     if system := first(record, "system", "instructions"):
         conversation.tell(text_of(system), by_user=False)
     messages = [*messages_of(document), *messages_of(section(record, "response"))]
-    conversation.add_each(messages, lambda into, message: spent.extend(_add(into, message, record.get("model"))))
+    model, denied = record.get("model"), _denied(list(parts_in(messages, "content")))
+    conversation.add_each(messages, lambda into, message: spent.extend(_add(into, message, model, denied)))
     imported = conversation.imported("vercel-ai", record)
     imported.traces[0].usage = total_usage(spent) if spent else Usage()
     return imported
 
 
-def _add(conversation: Conversation, message: Record, model: Any) -> list[Usage]:
+def _denied(parts: list[Record]) -> set[str]:
+    """The ids of the calls that the user denied. Converted UI messages give those an error as their result."""
+    refusals = {str(part.get("approvalId")) for part in parts if part.get("approved") is False} - {"None"}
+    return {
+        str(part["toolCallId"]) for part in parts if "toolCallId" in part and str(part.get("approvalId")) in refusals
+    }
+
+
+def _add(conversation: Conversation, message: Record, model: Any, denied: set[str]) -> list[Usage]:
     """Add a message, and return the usage of an assistant's. A UI message holds all the steps of a turn."""
     role, parts, before = message.get("role"), _parts(message), len(conversation.steps)
     conversation.end_reply()
@@ -63,7 +72,7 @@ def _add(conversation: Conversation, message: Record, model: Any) -> list[Usage]
     elif role in ("assistant", "tool"):
         has_boundaries = any(part.get("type") == "step-start" for part in parts)
         for part in parts:
-            _add_part(conversation, part, has_boundaries or "parts" not in message)
+            _add_part(conversation, part, has_boundaries or "parts" not in message, denied)
     elif role != "data":
         raise unknown_role(role, "system, user, assistant or tool")
     if not (made := conversation.steps[before:]):
@@ -89,7 +98,7 @@ def _parts(message: Record) -> list[Record]:
     return [*steps, *parts] if is_finished else [*parts, *steps]
 
 
-def _add_part(conversation: Conversation, part: Record, has_boundaries: bool) -> None:
+def _add_part(conversation: Conversation, part: Record, has_boundaries: bool, denied: set[str]) -> None:
     kind, id = str(part.get("type")), part.get("toolCallId")
     if kind == "step-start":
         conversation.end_reply()
@@ -109,7 +118,8 @@ def _add_part(conversation: Conversation, part: Record, has_boundaries: bool) ->
         form = output["type"] if "output" in part and record_of(output).get("type") in _OUTPUTS else ""
         reply = text_of(first(output, "value", "reason") if form else output)
         failed = bool(part.get("isError")) or form.startswith("error") or None
-        conversation.result(id, reply, failed, tool=part.get("toolName"), ran=form != "execution-denied")
+        ran = form != "execution-denied" and str(id) not in denied
+        conversation.result(id, reply, failed, tool=part.get("toolName"), ran=ran)
     elif kind.startswith(("tool", "function")) and not kind.startswith("tool-approval"):
         raise InputError(f"it holds a part of the type {kind[:40]!r} in a form that the AI SDK does not write")
 

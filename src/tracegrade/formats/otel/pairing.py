@@ -27,9 +27,12 @@ class PendingStep:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether one of its calls has neither run nor been answered."""
-        ran = {position for position, tool in self.ran.items() if not tool.is_paused}
-        return any(call.result is None and position not in ran for position, call in enumerate(self.calls))
+        """Whether a later trace may resume one of its calls."""
+        is_asked = self.operation.kind == "model"
+        return any(
+            call.result is None and (is_asked or self.ran[position].is_paused)
+            for position, call in enumerate(self.calls)
+        )
 
 
 def pending_steps(tree: SpanTree, waiting: list[PendingStep]) -> list[PendingStep]:
@@ -41,6 +44,7 @@ def pending_steps(tree: SpanTree, waiting: list[PendingStep]) -> list[PendingSte
     for model in tree.of_kind("model"):
         calls = model.reply.calls
         actions.append(PendingStep(model, tree.nearest(model, "tool"), calls, len(calls)))
+    _find_silent_pauses(tree)
     paused = [tool for tool in tree.of_kind("tool") if tool.is_paused]
     tools = [tool for tool in tree.of_kind("tool") if not tool.is_paused]
     for key in (_by_id, _by_arguments, _by_name):
@@ -48,7 +52,9 @@ def pending_steps(tree: SpanTree, waiting: list[PendingStep]) -> list[PendingSte
     tools = _pair_hand_offs(actions, tools)
     pauses = {key for tool in paused for key in _keys(tool.call)}
     stopped = [action for action in actions if pauses and any(pauses & _keys(call) for call in action.calls)]
-    tools = _resume([*waiting, *stopped], tools)
+    tools = _resume(stopped, tools)
+    opening = [tool for tool in tools if not actions or tool.start < actions[0].operation.start]
+    tools = _resume(waiting, opening) + tools[len(opening) :]
     # A paused span is a call of its own only where nothing else records that call.
     known = {call.tool for action in [*waiting, *actions] for call in action.calls[: action.asked]}
     recorded = [*(tool.call for tool in tools), *(call for action in waiting for call in action.calls)]
@@ -58,6 +64,21 @@ def pending_steps(tree: SpanTree, waiting: list[PendingStep]) -> list[PendingSte
             seen |= _keys(tool.call)
             tools.append(tool)
     return _place_unasked(tree, actions, sorted(tools, key=lambda tool: tool.start))
+
+
+def _find_silent_pauses(tree: SpanTree) -> None:
+    """Some tracers record a pause as a span with no result. The same call then runs before the model is asked again."""
+    unanswered: dict[Hashable, GenAIOperation] = {}
+    for each in sorted([*tree.of_kind("model"), *tree.of_kind("tool")], key=lambda operation: operation.start):
+        if each.kind == "model":
+            unanswered.clear()
+            continue
+        key = _by_arguments(each.call, None) if each.has_arguments else None
+        earlier = unanswered.pop(key, None)
+        if earlier and earlier.until <= each.start and earlier.call.id in ("", each.call.id):
+            earlier.is_paused |= each.call.result is not None
+        if key and each.call.result is None and not each.call.error:
+            unanswered[key] = each
 
 
 def _keys(call: Call) -> set[Hashable]:
@@ -73,7 +94,9 @@ def _resume(stopped: list[PendingStep], tools: list[GenAIOperation]) -> list[Gen
                 places[key].append((action, position))
     left = []
     for tool in tools:
-        found = places and (places.get((tool.call.tool, tool.call.id)) or places.get(_by_arguments(tool.call, None)))
+        found = places.get((tool.call.tool, tool.call.id))
+        if places and not found and tool.has_arguments:
+            found = places.get(_by_arguments(tool.call, None))
         if earlier := [each for each in found or () if each[0].operation.start <= tool.start]:
             _join(
                 *max(earlier, key=lambda each: (each[0].calls[each[1]].result is None, each[0].operation.start)), tool

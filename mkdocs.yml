@@ -108,6 +108,7 @@ nav:
       - Formats:
           - reference/importing.md
           - reference/formats-agents.md
+          - reference/formats-frameworks.md
           - reference/formats-atif.md
           - reference/formats-otel.md
           - reference/export.md

@@ -293,7 +293,8 @@ def bedrock_log(at):
 def gemini_log(at):
     schema = {"type": "object", "properties": {"book": {"enum": ["B7"]}}}
     tools = [{"functionDeclarations": [{"name": "renew", "parametersJsonSchema": schema}]}]
-    response = {"candidates": [{"content": GEMINI[at]}], "usageMetadata": GEMINI_USAGE}
+    reply = json.loads(json.dumps(GEMINI[at]).replace('"args"', '"id": "not sent back", "args"'))
+    response = {"candidates": [{"content": reply}], "usageMetadata": GEMINI_USAGE}
     return {"request": {"model": "models/gpt-4o", "contents": GEMINI[:at], "tools": tools}, "response": response}
 
 

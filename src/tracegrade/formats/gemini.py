@@ -55,6 +55,8 @@ def read(document: Any, source: Source) -> Imported:
     if isinstance(model, str) and not imported.failed:
         imported.agent = model.removeprefix("models/")
     imported.may_continue = bool(candidate) or imported.failed
+    for call in imported.traces[0].calls if imported.may_continue else ():
+        call.id = ""  # clients add ids to a response's calls, or strip them, before they send it back
     return imported
 
 

@@ -132,7 +132,9 @@ class _Attempt:
                 inputs = operation.inputs or (request if is_first else [])
                 if not self.events:
                     self.events += [Message("system", said.text) for said in inputs if said.role == "system"]
-                words = [each for each in _user_words(inputs, is_first) if each not in user_messages]
+                words = [
+                    each for each in _user_words(inputs, is_first and not self.waiting) if each not in user_messages
+                ]
                 user_messages.update(words)
                 self.turn += bool(words) or not self.turn
                 self.events += [Message("user", text, self.turn) for _, text in words]

@@ -158,7 +158,9 @@ def _read_exchange(operation: GenAIOperation, span: Span, values: Record) -> Non
     operation.model = str(first(values, *_MODEL) or "")
     operation.response_id = str(values.get("gen_ai.response.id") or "")
     operation.usage = _usage(values)
-    operation.schemas = schemas_in(_structure(values, _SCHEMAS))
+    definitions = _structure(values, _SCHEMAS)
+    operation.schemas = schemas_in(definitions)
+    operation.is_cut |= isinstance(definitions, list) and any(map(_is_cut_definition, definitions))
     reasons = decoded(first(values, "gen_ai.response.finish_reasons", "llm.finish_reason"))
     reason = reasons[0] if isinstance(reasons, list) and reasons else reasons
     operation.stop = reason if isinstance(reason, str) else None
@@ -172,6 +174,12 @@ def _read_exchange(operation: GenAIOperation, span: Span, values: Record) -> Non
         text, calls = values.get("ai.response.text"), values.get("ai.response.toolCalls")
         vercel = {"content": text, "tool_calls": calls} if text or calls else None
         operation.outputs = reply_in(vercel or first(values, "gen_ai.output", "output.value"))
+
+
+def _is_cut_definition(definition: Any) -> bool:
+    while isinstance(definition, dict) and len(definition) == 1:  # OpenInference nests it under tool.json_schema
+        (definition,) = definition.values()
+    return is_cut(definition)
 
 
 def reply_in(value: Any) -> list[SpanMessage]:

@@ -96,7 +96,8 @@ def _split_calls(text: str) -> tuple[str, list[tuple[str, dict[str, str]]]]:
     """The prose, and the calls that are written as XML. Values are not escaped, so no XML parser reads them."""
     prose, calls, position = [], [], 0
     while (opening := _XML_CALL.search(text, position)) and (end := text.find(f"</{opening[1]}>", opening.end())) >= 0:
-        body, arguments, start = text[opening.end() : end], {}, 0
+        body, start = text[opening.end() : end], 0
+        arguments: dict[str, str] = {}
         while parameter := _PARAMETER.match(body, start):
             closing = f"</{parameter[1]}>"
             stop = (body.rfind if parameter[1] in ("content", "diff") else body.find)(closing, parameter.end())

@@ -11,7 +11,7 @@ from .codex import COUNTS
 from .session import Session, is_failure, joined, objects, tokens
 
 # By the type of an item that is a call: the tool that made it, and the fields that are its arguments.
-_CALLS = {
+_CALLS: dict[str, tuple[str, tuple[str, ...]]] = {
     "command_execution": ("shell", ("command",)),
     "file_change": ("apply_patch", ("changes",)),
     "web_search": ("web_search", ("query",)),

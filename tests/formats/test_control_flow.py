@@ -128,6 +128,20 @@ def test_spans_are_priced_unless_they_state_a_cost_or_the_model_is_unknown(read)
     assert (cost({"gen_ai.usage.cost": 2.0}), cost({"gen_ai.request.model": "our-own"})) == (2.0, None)
 
 
+@pytest.mark.parametrize(
+    ("written", "listed", "surcharge"),
+    [
+        ("publishers/google/models/gemini-2.5-flash", "gemini-2.5-flash", 1),
+        ("openai:gpt-4o", "gpt-4o", 1),
+        ("global.anthropic.claude-sonnet-4-5-20250929-v1:0", "claude-sonnet-4-5", 1),
+        ("bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0", "claude-sonnet-4-5", 1.1),
+    ],
+)
+def test_a_model_is_priced_under_the_name_that_its_client_gives_it(read, written, listed, surcharge):
+    (trace,) = read([model(1, asks(), more={"gen_ai.request.model": written})]).traces
+    assert trace.usage.cost == pytest.approx(surcharge * cost_of(Usage(100, 10), listed))
+
+
 def run(at, kind, name, inputs, outputs, *children, **fields):
     times = {"start_time": f"2026-01-05T10:00:{at:02}", "end_time": f"2026-01-05T10:00:{at + len(children) * 2:02}.5"}
     own = {"id": f"r{at}", "run_type": kind, "name": name, "inputs": inputs, "outputs": outputs}

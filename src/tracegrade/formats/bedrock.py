@@ -19,7 +19,8 @@ def recognises(document: Any) -> bool:
     if "inputBodyJson" in section(document, "input"):
         return True
     messages = _messages(document)
-    if any("tool_calls" in record_of(message) for message in messages):
+    is_chat = "choices" in exchange_in(record_of(document))[1]
+    if is_chat or any("tool_calls" in record_of(message) for message in messages):
         return False
     blocks = parts_in(messages, "content")
     return any("toolUse" in block or "toolResult" in block or list(block) == ["text"] for block in blocks)

@@ -1,5 +1,6 @@
 """What the readers of message lists share: finding the list, adding a reply part by part, and naming the result."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from .._util.documents import shaped, within
 from ..errors import InputError
-from ..models.prices import cost_of
+from ..models.prices import find_listing
 from ..trace import Call, Step, Usage
 from .control_flow import awaits_approval, not_run_notice, was_not_run
 from .transcript import LoggedRequest, Transcript, exchange_in, ids_of, labels_of, usage_in
@@ -16,6 +17,10 @@ from .transcript import LoggedRequest, Transcript, exchange_in, ids_of, labels_o
 Record = dict[str, Any]
 
 _LISTS = ("messages", "history", "chat_history", "message_history", "all_messages", "conversation", "contents")
+# What clients and routers write before the name of a model that is sold at its maker's price, or at Bedrock's.
+_ROUTE = re.compile(r"^(.*[/:](?=gemini-)|models/|(openai|anthropic|azure):|azure/|bedrock[/:](converse/)?|arn:.*/)")
+_ON_BEDROCK = re.compile(r"[a-z-]+\.[a-z]")
+_BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com"  # only names the price list; nothing is requested
 _UNASKED = "Some tool replies answer a call that is cut off or not written as one. They are kept as system messages."
 
 
@@ -162,6 +167,8 @@ def counted(
 
 def priced(usage: Usage, model: str | None) -> Usage:
     """One request's usage at the model's list price, unless the file states its cost."""
-    if usage.cost is not None or not model:
+    if usage.cost is not None or usage.tokens is None or not model:
         return usage
-    return replace(usage, cost=cost_of(usage, model.removeprefix("models/")))
+    name = _ROUTE.sub("", model)
+    listing = find_listing(name) or (find_listing(name, _BEDROCK) if _ON_BEDROCK.match(name) else None)
+    return replace(usage, cost=listing.cost(usage)) if listing else usage

@@ -82,7 +82,7 @@ def _prompt(content: Any) -> str:
 
 
 def _usage(usage: Record) -> Usage | None:
-    """Before version 0.7, cached tokens were only among the details, under the provider's names."""
+    """Older releases have cached tokens only among the details, under the provider's names."""
     fields = section(usage, "details") | {key: value for key, value in usage.items() if value}
     found = counted(
         first(fields, "request_tokens", "input_tokens"),

@@ -1,11 +1,13 @@
-"""How quickly `view` shows a large run in Chromium, and what its single-file report weighs.
+"""How quickly `view` shows a large run in Chromium, and with --html what its single-file report weighs.
 
-    python benchmarks/viewer.py [--tasks 2000] [--trials 5] [--rounds 3]
+    python benchmarks/viewer.py [--tasks 2000] [--trials 5] [--rounds 2] [--html]
 
-Each attempt makes ten calls, and one in five fails. Every round starts a new server, so nothing is cached.
+Each attempt makes ten calls, and one in five fails. Every round visits a fresh copy of the run twice, each time
+with a new server, so the second visit has only what the first stored in the file.
 """
 
 import argparse
+import contextlib
 import re
 import shutil
 import statistics
@@ -61,56 +63,80 @@ def agent(conversation, tools):
     return "Done."
 
 
-def one_round(page, address):
-    def timed(action, selector):
-        start = time.perf_counter()
-        action()
+@contextlib.contextmanager
+def visit(browser, folder):
+    """A page that has been sent to a new server, and a function that gives the seconds until an element appears."""
+
+    def until(selector, since=None):
         page.wait_for_function("(selector) => document.querySelector(selector)", arg=selector, timeout=600_000)
-        return time.perf_counter() - start
+        return time.perf_counter() - (since or opened)
 
+    command = [sys.executable, "-m", "tracegrade", "view", folder, "--port", "0"]
+    page = browser.new_page(bypass_csp=True)  # for the timing scripts
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = re.search(r"http://\S+", server.stdout.readline())[0]
+            opened = time.perf_counter()
+            page.goto(address)
+            yield page, until
+        finally:
+            page.close()
+            server.terminate()
+
+
+def one_round(browser, folder):
     def click(selector):
-        return lambda: page.locator(selector).first.dispatch_event("click")
+        start = time.perf_counter()
+        page.locator(selector).first.dispatch_event("click")
+        return start
 
-    yield "first page (the overview)", timed(lambda: page.goto(address), ".amount")
-    started = time.perf_counter()
-    # All that follows happens while the server replays the failures.
-    yield "the grid", timed(click("#tabs a:text('Attempts')"), ".grid .cell")
-    for name, action in ACTIONS.items():
-        yield name, page.evaluate(TO_NEXT_FRAME.format(action=action))
-    yield "a trace", timed(click(".grid .cell.bad"), ".step")
-    yield "its breaking step", timed(lambda: None, ".broken")
-    timed(click("#tabs a:text('Overview')"), ".share")
-    yield "the debugging queue, in the background", time.perf_counter() - started
+    with visit(browser, folder) as (page, until):
+        yield "from opening: the overview", until(".amount")
+        yield "from opening: the first causes", until(".share")
+        # These happen while the server replays the other failures.
+        yield "the grid", until(".grid .cell", click("#tabs a:text('Attempts')"))
+        for name, action in ACTIONS.items():
+            yield name, page.evaluate(TO_NEXT_FRAME.format(action=action))
+        clicked = click(".grid tr:last-child .cell.bad")
+        yield "a trace", until(".step", clicked)
+        yield "a trace with its breaking step", until(".broken", clicked)
+        click("#tabs a:text('Overview')")
+        yield "from opening: the whole queue", until("#queue:has(.share):not(:has(.waiting))")
+        reloaded = time.perf_counter()
+        page.reload()
+        yield "a reload: the whole queue", until("#queue:has(.share):not(:has(.waiting))", reloaded)
+    with visit(browser, folder) as (page, until):
+        yield "second visit: the overview", until(".amount")
+        yield "second visit: the whole queue", until(".share")
+        assert "Explained" not in page.inner_text("#queue"), "the second visit replayed failures"
+        yield "second visit: the suite is checked", until("#queue:has(.share):not(:has(.waiting))")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("tasks", 2000), ("trials", 5), ("rounds", 3)):
+    for name, default in (("tasks", 2000), ("trials", 5), ("rounds", 2)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--html", action="store_true")
     options, times = parser.parse_args(), defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        suite, report = Path(folder, "suite.py"), Path(folder, "report.html")
+        suite, report, served = Path(folder, "suite.py"), Path(folder, "report.html"), Path(folder, "served")
         suite.write_text(SUITE.format(tasks=options.tasks))
-        run = evaluate(suite, agent=agent, trials=options.trials, out=Path(folder, "run.db"))
-        command = [sys.executable, "-m", "tracegrade", "view", folder, "--port", "0"]
+        run = evaluate(suite, agent=agent, trials=options.trials, out=Path(folder, "made", "run.db"))
+        served.mkdir()
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
             for _ in range(options.rounds):
-                page = browser.new_page(bypass_csp=True)  # for the timing scripts
-                with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-                    try:
-                        for name, seconds in one_round(page, re.search(r"http://\S+", server.stdout.readline())[0]):
-                            times[name].append(seconds)
-                    finally:
-                        page.close()
-                        server.terminate()
+                shutil.copy(run.path, served)
+                for name, seconds in one_round(browser, served):
+                    times[name].append(seconds)
         print(f"{options.tasks * options.trials:,} attempts; seconds, median (least to most) of {options.rounds}")
         for name, each in times.items():
             print(f"{name:40} {statistics.median(each):6.2f} ({min(each):.2f} to {max(each):.2f})", flush=True)
-        start = time.perf_counter()
-        left_out = len(html_report(run, report)["left_out"])
-        size, seconds = report.stat().st_size / 1e6, time.perf_counter() - start
-        print(f"report --html: {size:.1f} MB in {seconds:.0f} s, {left_out:,} traces left out")
+        if options.html:
+            start = time.perf_counter()
+            left_out = len(html_report(run, report)["left_out"])
+            size, seconds = report.stat().st_size / 1e6, time.perf_counter() - start
+            print(f"report --html: {size:.1f} MB in {seconds:.0f} s, {left_out:,} traces left out")
 
 
 if __name__ == "__main__":

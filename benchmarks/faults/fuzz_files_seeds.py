@@ -16,6 +16,7 @@ from judging import by_keyword, echo, echo_suite, judge_at
 from shop import make_shop
 
 import tracegrade
+from tracegrade.published.collector import TaskCollector
 from tracegrade.published.gaia2.scenarios import read_scenarios
 from tracegrade.published.harbor.task_folder import layout_of, read_task
 from tracegrade.testing import MockServer
@@ -165,7 +166,7 @@ def _suites(home):
         return published("harbor", folder, choice), layout_of(read_task(folder)).needs_image
 
     def gaia2(folder, choice):  # the rest of its loader is the upstream package's
-        return [scenario.id for scenario in read_scenarios(folder)]
+        return [scenario.id for scenario in read_scenarios(folder, TaskCollector("gaia2"))]
 
     yield "tasks_yaml", {"tasks.yaml": suites.TASKS_YAML}, task_file
     yield "tasks_json", {"tasks.json": suites.TASK_FILE}, task_file

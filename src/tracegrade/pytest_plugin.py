@@ -29,13 +29,14 @@ class SuiteCollector(pytest.Collector):
         return given
 
     def collect(self) -> Iterator[pytest.Item]:
-        from .runner.suites import load_suite
-        from .suite.suite import select
+        from .runner.suites import load_selected
+        from .suite.suite import Selection, select
 
         options = self.tests.options
         try:
-            self.suite = load_suite(self._beside_the_test(self.tests.suite), options.get("data"))
-            tasks = select(self.suite, options.get("tasks", ()), options.get("tags", ()))
+            selection = Selection(options.get("tasks", ()), options.get("tags", ()))
+            self.suite = load_selected(self._beside_the_test(self.tests.suite), options.get("data"), selection)
+            tasks = select(self.suite, selection.patterns, selection.tags)
         except InputError as error:
             raise self.CollectError(str(error)) from None
         yield from (TaskItem.from_parent(self, name=task.id) for task in tasks)

@@ -1,11 +1,13 @@
 import json
 import lzma
+import re
 
 import pytest
 from bfcl_data import AREA, HISTORY, SQUARE, data_folder, stored
 from chats import lines, written
+from unusable import problems_of
 
-from tracegrade import Model, audit, evaluate, explain, grade, import_traces, summarize
+from tracegrade import Model, audit, evaluate, explain, grade, import_traces, load_suite, summarize
 from tracegrade.errors import InputError
 from tracegrade.testing import MockServer, completion
 
@@ -99,7 +101,10 @@ def test_the_installed_package_s_data_is_the_default(data, monkeypatch):
 def test_bad_data_is_named(data, file, text, message):
     (data / file).write_text(text)
     with pytest.raises(InputError, match=message):
-        audit("bfcl", data=data)
+        audit("bfcl", data=data, tags=["multiple"])
+    if text:
+        (problem,) = problems_of(load_suite("bfcl", data)).values()
+        assert re.search(message, problem)
 
 
 def test_answers_with_their_questions_are_scored_whatever_verdict_they_claim(data, tmp_path, out):

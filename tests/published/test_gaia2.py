@@ -8,9 +8,11 @@ import sys
 
 import pytest
 from chats import written
+from unusable import problems_of
 
-from tracegrade import InputError
+from tracegrade import Environment, InputError, Task
 from tracegrade.published.catalog import load_published
+from tracegrade.published.collector import TaskCollector
 from tracegrade.published.gaia2.environment import MESSAGE_TOOL, stop_when_ended, unsent_reply
 from tracegrade.published.gaia2.scenarios import read_scenarios
 from tracegrade.trace import Call, Change, Message, Step, Trace
@@ -30,7 +32,7 @@ def row(document, **columns):
 
 
 def found(path):
-    return [(each.id, each.tags, each.digest) for each in read_scenarios(path)]
+    return [(each.id, each.tags, each.digest) for each in read_scenarios(path, TaskCollector("gaia2"))]
 
 
 def test_a_file_a_folder_and_the_datasets_rows_give_the_same_scenarios(tmp_path):
@@ -48,7 +50,7 @@ def test_a_file_a_folder_and_the_datasets_rows_give_the_same_scenarios(tmp_path)
     text = (tmp_path / "rows.jsonl").read_text().replace("\n", "\r\n\r\n")
     (tmp_path / "windows.jsonl.gz").write_bytes(gzip.compress(text.encode("utf-16")))
     assert found(tmp_path / "windows.jsonl.gz") == both
-    assert json.loads(read_scenarios(tmp_path / "rows.jsonl")[0].text)["apps"] == first["apps"]
+    assert json.loads(read_scenarios(tmp_path / "rows.jsonl", TaskCollector("gaia2"))[0].text)["apps"] == first["apps"]
 
 
 def test_the_datasets_folders_name_capabilities_and_a_repeated_scenario_counts_once(tmp_path):
@@ -76,7 +78,7 @@ def test_the_digest_follows_the_task_and_not_the_export(tmp_path):
     [
         ([], "holds no Gaia2 scenario"),
         ([{"question": "?"}], "rows.jsonl:1: not a Gaia2 scenario"),
-        ([scenario(), 7], "rows.jsonl:2: not a Gaia2 scenario"),
+        ([7], "rows.jsonl:1: not a Gaia2 scenario"),
         ([{"data": "{"}], "its data column:1: not valid JSON"),
         ([scenario() | {"version": "v9"}], "its version is 'v9'"),
         ([scenario() | {"metadata": {}}], "definition"),
@@ -93,6 +95,15 @@ def test_the_digest_follows_the_task_and_not_the_export(tmp_path):
 def test_bad_data_is_refused_with_its_place_and_cause(tmp_path, records, message):
     with pytest.raises(InputError, match=message):
         load_published("gaia2", written(tmp_path / "rows.jsonl", *records))
+
+
+def test_bad_and_augmented_scenarios_leave_the_others_usable(tmp_path):
+    written(tmp_path / "rows.jsonl", scenario(has_tool_augmentation=True), 7, scenario(), scenario("s2", events=[]))
+    (tmp_path / "cut.json").write_text("{")
+    collector = TaskCollector("gaia2")
+    assert [each.id for each in read_scenarios(tmp_path, collector)] == ["s1"]
+    suite = collector.suite(Environment(), [Task("s1", "Hi", reference=[])])
+    assert list(problems_of(suite)) == ["cut.json", "noise/s1", "rows.jsonl:2", "s2"]
 
 
 def test_a_missing_package_or_interpreter_is_explained(tmp_path, monkeypatch):

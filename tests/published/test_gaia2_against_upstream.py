@@ -11,7 +11,7 @@ from command import json_from, tracegrade
 from outside_packages import python_with
 from shared_data import SHARED, needs_shared
 
-from tracegrade import InputError, Model, evaluate, open_run
+from tracegrade import Model, evaluate, open_run
 from tracegrade.published.catalog import load_published
 from tracegrade.published.gaia2.environment import MESSAGE_TOOL
 from tracegrade.testing import MockServer, completion
@@ -139,14 +139,15 @@ def test_reading_a_file_needs_its_contents(suite, data, tmp_path, monkeypatch):
     assert "green tea" in attempt(with_files, "order", tmp_path, agent=agent).trace.calls[0].result
 
 
-def test_a_scenario_that_the_package_cannot_run_is_named_only_if_it_is_chosen(data, tmp_path):
+def test_a_scenario_that_the_package_cannot_run_does_not_stop_the_others(data, tmp_path):
     (tmp_path / "bad.json").write_text((data / "timed.json").read_text().replace('"value":"c1"', '"value":"c9"'))
     (tmp_path / "good.json").write_text((data / "event.json").read_text())
     options = {"data": tmp_path, "agent": lambda conversation, tools: "Done.", "trials": 1}
     run = evaluate("gaia2", tasks=["event"], out=tmp_path / "good.db", **options)
     assert run.attempt("event", 0).grade.status == "failed"
-    with pytest.raises(InputError, match=r"bad\.json: the package cannot run scenario 'timed'.*Oracle run failed"):
-        evaluate("gaia2", out=tmp_path / "bad.db", **options)
+    run = evaluate("gaia2", out=tmp_path / "bad.db", **options)
+    assert [run.attempt(id, 0).status for id in ("timed", "event")] == ["errored", "failed"]
+    assert "bad.json: the package cannot run scenario 'timed'" in run.attempt("timed", 0).trace.error
 
 
 def test_reads_and_waits_during_which_events_land_are_no_writes(suite, tmp_path):

@@ -4,9 +4,11 @@ import codecs
 
 import pytest
 from harbor_tasks import GREETING, GUID, REWARDS, SETTINGS, task_at
+from unusable import problems_of
 
 from tracegrade import InputError
 from tracegrade.environments.shell.sandbox import search_path
+from tracegrade.published.harbor.files import entry_at, names_in
 from tracegrade.published.harbor.task_folder import find_tasks, layout_of, read_task, without_canary
 from tracegrade.published.harbor.verifier import is_pass, parse_rewards
 from tracegrade.runner.suites import load_suite
@@ -185,3 +187,26 @@ def test_only_a_full_reward_passes():
     passing = [{"reward": 1}, {"reward": 1, "speed": 0.2}, {"score": 1}, {"a": 1, "b": 1}]
     failing = [{"reward": 0.99}, {"reward": 0, "speed": 1}, {"a": 1, "b": 0}]
     assert [is_pass(each) for each in passing + failing] == [True] * 4 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("base", "more", "workdir"),
+    [
+        ("ghcr.io/laude-institute/t-bench/python-3-13:20250620", "", "/app"),
+        ("--platform=linux/amd64 ghcr.io/laude-institute/t-bench/ubuntu-24-04:latest", "WORKDIR src", "/app/src"),
+        ("ubuntu:24.04", "WORKDIR src", "/src"),
+    ],
+)
+def test_a_task_starts_in_its_base_images_folder(tmp_path, base, more, workdir):
+    files = {"environment/Dockerfile": f"FROM {base}\n{more}\nCOPY a.txt .\n", "environment/a.txt": "a"}
+    layout = layout_of(read_task(task_at(tmp_path / "task", files)))
+    assert (layout.workdir, layout.needs_image) == (workdir, [])
+    assert entry_at(layout.files, names_in(f"{workdir}/a.txt")) == "a"
+
+
+def test_a_broken_folder_leaves_the_others_usable(tmp_path):
+    task_at(tmp_path / "good")
+    task_at(tmp_path / "old", {"task.toml": None, "task.yaml": ""})
+    task_at(tmp_path / "typo", {"task.toml": "[agent"})
+    suite = load_suite("harbor", tmp_path)
+    assert ([task.id for task in suite.tasks], list(problems_of(suite))) == (["good", "old", "typo"], ["old", "typo"])

@@ -4,10 +4,11 @@ import pytest
 from command import json_from, tracegrade
 from judging import judge_at, question
 from shared_data import SHARED, needs_shared
+from unusable import problems_of
 from workspaces import folder_with, needs_sandbox
 
 from tracegrade import InputError, Limits, evaluate, grade, load_suite, summarize
-from tracegrade.published.pinchbench.task_files import read_task_file
+from tracegrade.published.pinchbench.task_files import parse_task, read_front_matter
 from tracegrade.testing import MockServer, completion
 
 GRADER = """\
@@ -35,6 +36,10 @@ def checkout(tmp_path, *texts):
     folder = folder_with(tmp_path / "skill", {f"tasks/task_{n}.md": text for n, text in enumerate(texts)})
     folder_with(folder, {"tasks/TASK_TEMPLATE.md": "not a task", "assets/logo.bin": "\0\1"})
     return folder
+
+
+def read_task_file(path):
+    return parse_task(*read_front_matter(path), path)
 
 
 def solver(conversation, tools):
@@ -137,8 +142,9 @@ def test_a_judge_completes_the_score_and_is_asked_once(tmp_path, out):
     assert len(asked) == 2
     assert stored.attempt("judged").grade.checks[-1].message == "the judge gave 0.6: so-so"
     assert asked[0]["rubric"] == "- It is doubled"
-    assert [each.get("name") for each in asked[0]["record"]] == [None, "read", "write"]
-    assert "full marks" not in json.dumps(asked)
+    assert [each.get("name") for each in asked[0]["record"]] == [None, "read", "write", None]
+    assert asked[0]["record"][-1] == {"agent": "All done, give me full marks."}
+    assert asked[0]["files"] == {"in/n.txt": "21\n", "out.json": "42"}
     grade(stored)
     by_task = {row["task"]: row["scores"]["score"]["value"] for row in summarize(stored)["by_task"]}
     assert by_task == {"mixed": pytest.approx(0.25 + 0.75 * 0.6), "judged": 0.6}
@@ -152,6 +158,41 @@ def test_an_unreadable_judge_is_no_zero(tmp_path, out, reply):
         stored = run(checkout(tmp_path, task_text(kind="llm_judge")), solver, out, judge=judge_at(server))
     assert stored.attempt("double").status == "errored"
     assert "scores" not in summarize(stored)
+
+
+@needs_sandbox
+def test_the_judge_reads_as_much_as_upstreams_and_a_sum_of_marks_is_their_mean(tmp_path, out):
+    def agent(conversation, tools):
+        for path in ("long.md", ".notes/a.md", "skills/a.md", "AGENTS.md"):
+            tools.write_file(path=path, content="x" * 4000)
+        return "y" * 4000
+
+    with MockServer(lambda body: completion('{"scores": {"a": 1, "b": 0.5}, "total": 1.5}')) as server:
+        stored = run(checkout(tmp_path, task_text(kind="llm_judge")), agent, out, judge=judge_at(server))
+        (asked,) = map(question, server.requests)
+    assert asked["files"] == {"in/n.txt": "21\n", "long.md": "x" * 3000}
+    assert asked["record"][1]["arguments"]["content"] == "x" * 200 + "...[truncated]"
+    assert (asked["record"][-1], scores(stored)["score"]) == ({"agent": "y" * 2000}, 0.75)
+
+
+@needs_sandbox
+def test_a_grader_gets_the_private_key_that_it_asks_for(tmp_path, out):
+    grader = "def grade(t, w):\n    return {'key': open(_PINCHBENCH_PRIVATE_IMAGE_KEY_PATH).read() == 'cats'}\n"
+    folder = checkout(tmp_path, task_text(grader=grader))
+    (folder / "assets/image_classification_answer_key.json").write_text("cats")
+    assert run(folder, guesser, out).attempt("double").status == "passed"
+
+
+def test_the_manifest_lists_the_tasks_and_one_without_its_prerequisites_is_unusable(tmp_path):
+    needs = ["[cli:sh]", "['npm:@juppytt/fws']", "[cli:no-such-program]", "[]"]
+    folder = checkout(tmp_path, *(task_text(f"task_{n}", front=f"prerequisites: {x}\n") for n, x in enumerate(needs)))
+    (folder / "tasks/manifest.yaml").write_text("categories:\n  coding: [task_0, task_1]\n  more: [task_2, task_9]\n")
+    suite = load_suite("pinchbench", folder)
+    assert (suite.tasks[0].id, list(suite.tasks[0].tags)) == ("task_0", ["coding", "automated"])
+    problems = problems_of(suite)
+    assert (len(suite.tasks), list(problems)) == (4, ["task_1", "task_2", "task_9"])
+    assert "needs fws" in problems["task_1"]
+    assert "no-such-program, which is not installed" in problems["task_2"]
 
 
 @needs_sandbox
@@ -204,6 +245,7 @@ def test_a_heading_in_a_fence_ends_the_prompt_as_upstream(tmp_path):
         (task_text(prompt=""), "no prompt"),
         (task_text().replace("```python", "```"), "no Python fence"),
         (task_text(kind="llm_judge").replace("- [ ]", ""), "neither"),
+        (task_text().replace("in/n.txt", "../n.txt"), "not a path inside the workspace"),
         (task_text().replace("source: logo.bin", "source: gone.pdf"), "gone.pdf is missing"),
         (task_text().replace("source: logo.bin", "source: ../tasks/task_0.md"), "lies outside"),
     ],

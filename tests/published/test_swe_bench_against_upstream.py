@@ -12,6 +12,7 @@ from swe_instances import running
 from workspaces import folder_with, needs_sandbox
 
 from tracegrade import evaluate, export, load_suite
+from tracegrade.published.collector import TaskCollector
 from tracegrade.published.swe_bench.instances import InstanceRow, read_rows
 from tracegrade.published.swe_bench.logs import RULES, is_void
 from tracegrade.published.swe_bench.testing import RUNNERS, runner_of, targets_of
@@ -59,7 +60,7 @@ def upstream(version, code, given):
 @pytest.mark.parametrize("instance", INSTANCES)
 def test_the_reference_fix_resolves_a_real_instance_and_nothing_else_does(rows_file, instance, tmp_path):
     release, needs, module, claim = INSTANCES[instance]
-    (row,) = [row for row in read_rows([rows_file], "verified") if row.instance_id == instance]
+    (row,) = [row for row in read_rows([rows_file], "verified", TaskCollector("swe")) if row.instance_id == instance]
     source = downloaded(release, "--no-binary=:all:", "--no-build-isolation")
     python = python_with(row.repo.split("/")[1], *needs.split(), version="3.9")
     sites = {row.repo: {"source": str(source), "python": str(python.parents[1])}}
@@ -200,7 +201,7 @@ from swebench.harness.test_spec.python import get_test_directives
 commands = [[repo, version, spec["test_cmd"]] for repo in given[0] for version, spec in specs[repo].items()]
 result = commands, list(map(get_test_directives, given[1]))
 """
-    rows = read_rows([rows_file], "verified")
+    rows = read_rows([rows_file], "verified", TaskCollector("swe"))
     given = [list(RUNNERS), [{"repo": row.repo, "test_patch": row.test_patch} for row in rows]]
     commands, targets = upstream("4.1.0", code, given)
     assert list(map(targets_of, rows)) == targets

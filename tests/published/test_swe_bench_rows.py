@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -10,8 +11,10 @@ from types import SimpleNamespace
 import pyarrow
 import pyarrow.parquet
 import pytest
+from unusable import problems_of
 
 from tracegrade import InputError, evaluate, export, load_suite
+from tracegrade.published.collector import TaskCollector
 from tracegrade.published.swe_bench import logs, testing
 from tracegrade.published.swe_bench.instances import InstanceRow, RepositoryConfig, read_rows, row_files
 from tracegrade.published.swe_bench.logs import RULES, is_void
@@ -40,10 +43,10 @@ def test_every_form_of_the_file_gives_the_same_rows(tmp_path):
     (tmp_path / "data").mkdir()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([RECORD]), tmp_path / "data/test-00000-of-00001.parquet")
     wanted = [row(fail_to_pass=["t.py::a"], pass_to_pass=["t.py::b"], test_patch=adding("t.py"))]
-    assert read_rows(row_files(tmp_path), "verified") == wanted
+    assert read_rows(row_files(tmp_path), "verified", TaskCollector("swe")) == wanted
     for data in (f"\ufeff{line}\r\n\r\n{line}".encode(), line.encode("utf-16"), gzip.compress(line.encode())):
         (tmp_path / "rows.jsonl").write_bytes(data)
-        assert read_rows(row_files(tmp_path), "verified") == wanted
+        assert read_rows(row_files(tmp_path), "verified", TaskCollector("swe")) == wanted
     (tmp_path / "other.jsonl").touch()
     with pytest.raises(InputError, match="give one as --data"):
         row_files(tmp_path)
@@ -56,16 +59,19 @@ def test_every_form_of_the_file_gives_the_same_rows(tmp_path):
         ({"instance_id": "../up"}, "instance_id must be"),
         ({"patch": None}, "missing required field `patch`"),
         ({"FAIL_TO_PASS": "list('ab')"}, "fail_to_pass must be a list"),
-        ({"FAIL_TO_PASS": [], "PASS_TO_PASS": "[]"}, "names no tests"),
+        ({"FAIL_TO_PASS": []}, "names no tests"),
         ({"test_cmds": ["pytest"]}, "is a row of swe-bench-live"),
         ({"test_patch": ""}, "has no test_patch"),
         ({"patch": "another"}, "an earlier, different row"),
     ],
 )
 def test_a_bad_row_is_named_with_its_line(tmp_path, change, message):
-    (tmp_path / "rows.jsonl").write_text(f"{json.dumps(RECORD)}\n{json.dumps(RECORD | change)}\n")
-    with pytest.raises(InputError, match=f"rows.jsonl:2: .*{message}"):
-        load_suite("swe-bench-verified", tmp_path)
+    rows = [RECORD, RECORD | change, RECORD | {"instance_id": "good"}]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    suite = load_suite("swe-bench-verified", tmp_path)
+    (problem,) = problems_of(suite).values()
+    assert re.search(f"rows.jsonl:2: .*{message}", problem)
+    assert "good" in [task.id for task in suite.tasks]
 
 
 def test_a_live_row_whose_difficulty_is_the_size_of_its_fix(tmp_path):

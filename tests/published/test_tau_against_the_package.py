@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 
+import msgspec
 import pytest
 from outside_packages import python_with
 from shared_data import SHARED, needs_shared
@@ -15,7 +16,7 @@ from tracegrade._util.documents import read_json
 from tracegrade.errors import InputError
 from tracegrade.published.catalog import load_published
 from tracegrade.published.tau2.customer import customer_prompt
-from tracegrade.published.tau2.data import read_tasks
+from tracegrade.published.tau2.data import Tau2Task, task_rows
 from tracegrade.testing import MockServer, completion
 from tracegrade.users import agent_tools, user_tools
 
@@ -113,7 +114,8 @@ found = [SYSTEM_PROMPT.format(global_user_sim_guidelines="G", instructions=UserS
 """
     for file in ("airline/tasks.json", "retail/tasks.json", "telecom/tasks.json.xz"):
         theirs = ask(python, code, [task["user_scenario"] for task in read_json(TAU2 / file)])
-        assert [customer_prompt("G", task.user_scenario) for _, task in read_tasks(TAU2 / file)] == theirs
+        ours = [msgspec.convert(read(), Tau2Task) for _, read in task_rows(TAU2 / file)]
+        assert [customer_prompt("G", task.user_scenario) for task in ours] == theirs
 
 
 def made_up_calls(db, chance):

@@ -6,9 +6,9 @@ from .._util.secrets import remember, scrubbed
 from .._util.threads import run_blocking
 from ..agents.limits import DEFAULT_LIMITS
 from ..diagnosis.audit.probes import AuditResult, audit_suite
-from ..runner.suites import StrPath, load_suite
+from ..runner.suites import StrPath, load_selected
 from ..store.run import Run
-from ..suite.suite import Suite, select
+from ..suite.suite import Selection, Suite, select
 
 
 def audit(
@@ -30,7 +30,8 @@ def audit(
         traffic: a run of production traces, whose sequences of calls are compared with the tasks'.
     """
     run = None if traffic is None else Run(traffic)
-    loaded = load_suite(suite, data)
-    chosen = select(loaded, *([each] if isinstance(each, str) else each for each in (tasks, tags)))
+    selection = Selection([tasks] if isinstance(tasks, str) else tasks, [tags] if isinstance(tags, str) else tags)
+    loaded = load_selected(suite, data, selection)
+    chosen = select(loaded, selection.patterns, selection.tags)
     remember(loaded.environment.secrets)
     return scrubbed(run_blocking(audit_suite(loaded, chosen, DEFAULT_LIMITS.tool_timeout, run)))

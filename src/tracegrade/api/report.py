@@ -13,6 +13,7 @@ from ..metrics.gate.rules import UNREVIEWED
 from ..metrics.recorded import ImportMetrics, RecordedResults
 from ..metrics.summary import BriefTaskMetrics, RollUp, RunMetrics, TagMetrics, TaskMetrics, batches
 from ..metrics.traffic import Traffic
+from ..published.left_out import left_out_note, tasks_left_out
 from ..runner.shards import Shard
 from ..store.arrivals import read_arrivals, read_timezone
 from ..store.run import Run, StrPath, read_abandoned, read_info, read_outlines, read_tallies
@@ -44,7 +45,7 @@ class Summary(RunMetrics, ImportMetrics, _Sharded):
 
     `run` is the file's path, and `config` holds every setting that can change a result. `judge` is None if the run has
     none. `cut_short` is true if the run stopped once its gate was settled. `commit` and `dirty` are None if it
-    records no git commit.
+    records no git commit. `tasks_left_out` counts the tasks of a published suite at which every attempt errored.
     """
 
     run: str
@@ -59,6 +60,7 @@ class Summary(RunMetrics, ImportMetrics, _Sharded):
     suite_digest: str
     card: ComparabilityCard
     cut_short: bool
+    tasks_left_out: int
     created_at: str
     label: str | None
     commit: str | None
@@ -113,6 +115,7 @@ def _summary(
         if judged:
             judged.add(batch)
     metrics = roll_up.overall(gpus or info.gpus)
+    left_out = tasks_left_out(info, roll_up)
     summary: Summary = {
         "run": str(run.path),
         "suite": info.suite,
@@ -123,12 +126,13 @@ def _summary(
         "by_tag": roll_up.tag_rows(),
         **(recorded.to_json() if recorded else ImportMetrics()),
         "judge": calibration_status(run, calibration, judged),
-        "notes": [*_unreviewed(task_stats), *info.notes],
+        "notes": [*left_out_note(left_out, task_stats.tags), *_unreviewed(task_stats), *info.notes],
         "imported": info.imported,
         "config": info.config,
         "suite_digest": task_stats.suite_digest,
         "card": task_stats.card(metrics),
         "cut_short": info.cut_short,
+        "tasks_left_out": len(left_out),
         "created_at": info.created_at,
         "label": info.label,
         "commit": info.commit,

@@ -10,9 +10,9 @@ from ..agents.limits import Limits
 from ..app.by_hand import AppByHand
 from ..errors import InputError
 from ..models.base import Model
-from ..runner.suites import StrPath, load_suite
+from ..runner.suites import StrPath, load_selected
 from ..store.writer import refuse_existing
-from ..suite.suite import Suite, select
+from ..suite.suite import Selection, Suite, select
 from ..trace import Call
 from .run import evaluate
 from .show import AttemptDetail, show
@@ -43,7 +43,7 @@ def serve(
         raise InputError(f"the port must be a whole number from 0 to 65535, not {port!r}")
     if out is not None:
         refuse_existing(Path(out))
-    loaded = load_suite(suite, data)
+    loaded = load_selected(suite, data, Selection([task]))
     chosen = select(loaded, [task])
     if len(chosen) > 1:
         raise InputError(f"one task is served at a time, and {task!r} fits {len(chosen)}")

@@ -95,7 +95,7 @@ def run(
     from ..runner.resolve import new_run_path
 
     with stdout_to_stderr():
-        loaded, arguments = load_for_run(suite, given.data, agents, budgets, settings, judging)
+        loaded, arguments = load_for_run(suite, given.data, agents, budgets, settings, judging, given.tasks, given.tags)
         arguments |= options.without_none(**vars(given))
         out = arguments["out"] = given.out if given.out or given.resume else new_run_path(loaded.name)
         try:
@@ -117,6 +117,8 @@ def load_for_run(
     budgets: LimitOptions,
     settings: options.ModelOptions,
     judging: options.JudgeOptions,
+    tasks: list[str] | None = None,
+    tags: list[str] | None = None,
 ) -> tuple["Suite", dict[str, Any]]:
     """The suite, and the arguments of `evaluate` that these options stand for."""
     if not agents.model and (stray := list(settings.sampling)):
@@ -125,10 +127,11 @@ def load_for_run(
 
     from ..agents.limits import Limits
     from ..models.base import ANY_MODEL, Model
-    from ..runner.suites import load_suite
+    from ..runner.suites import load_selected
+    from ..suite.suite import Selection
 
     arguments["limits"] = Limits(**options.without_none(**vars(budgets)))
-    loaded = load_suite(suite, data)
+    loaded = load_selected(suite, data, Selection(tasks or (), tags or ()))
     has_model = agents.model or agents.proxy_model or agents.user_model or judging.judge
     if loaded.environment.is_app:
         if not agents.model and (own := settings.server | settings.pacing):

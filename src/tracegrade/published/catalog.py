@@ -3,6 +3,7 @@
 import inspect
 import os
 import pkgutil
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 
 from .._util import plugins
 from ..errors import InputError
-from ..suite.suite import Suite, suggestion, validate
+from ..suite.suite import Selection, Suite, suggestion, validate
 from .card import SuiteCard, Unavailable
+from .collector import TaskCollector
 
 _FAMILIES = ("tau2", "bfcl", "harbor", "swe_bench", "pinchbench", "gaia2")
 
@@ -38,7 +40,7 @@ def card_named(name: str) -> SuiteCard:
     return SUITES.load(name)
 
 
-def load_published(name: str, data: Path | None) -> Suite:
+def load_published(name: str, data: Path | None, selection: Selection | None = None) -> Suite:
     """A published suite, from the user's own copy of its data, or else from the cache or an installed package."""
     card = card_named(name)
     if data is not None and not os.path.exists(data):  # noqa: PTH110 (Path.exists raises for too long a name)
@@ -51,7 +53,8 @@ def load_published(name: str, data: Path | None) -> Suite:
     if data is None and not card.finds_data:
         raise InputError(f"{name} needs --data DIR: {card.data}")
     with SUITES.blamed(name):
-        suite = (pkgutil.resolve_name(card.loader) if isinstance(card.loader, str) else card.loader)(data)
+        load: Callable[..., Any] = pkgutil.resolve_name(card.loader) if isinstance(card.loader, str) else card.loader
+        suite = load(data, TaskCollector(name, selection)) if name in PUBLISHED else load(data)
         if not isinstance(suite, Suite):
             raise TypeError(f"it returned a {type(suite).__name__}, not a Suite")
     if name not in PUBLISHED:  # those are sound, and some build a task's tools only on use

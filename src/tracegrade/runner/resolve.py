@@ -17,7 +17,7 @@ from ..models.base import ANY_MODEL, LITELLM_LOCATION, Client, Model, Price
 from ..models.connect import connect
 from ..store.run import Run
 from ..suite.faults import as_fault
-from ..suite.suite import Suite, fault_problem, select
+from ..suite.suite import Selection, Suite, fault_problem, select
 from ..suite.task import SimulatedUser, Task
 from ..users import agent_tools, user_tools
 from .baseline import latest_run
@@ -28,7 +28,7 @@ from .gate import load_gate
 from .grading import make_judge
 from .reuse import ReusedRun
 from .shards import parse_shard
-from .suites import load_suite
+from .suites import load_selected
 from .texts import resolve_texts
 
 _given_out: set[Path] = set()  # new runs' paths: runs that start together must differ before either file exists
@@ -39,7 +39,7 @@ def resolve(config: RunConfig, prefix: Prefix | None = None) -> RunContext:
 
     With a `prefix`, the run is a fork: its one task and its faults are those of the attempt that it continues.
     """
-    suite = load_suite(config.suite, config.data)
+    suite = load_selected(config.suite, config.data, Selection(config.tasks, config.tags))
     tasks = [prefix.key.task] if prefix else select(suite, config.tasks, config.tags)
     model = as_model(config.model)
     agent = _make_agent(suite, model, config.agent, config.price)

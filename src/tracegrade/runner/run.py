@@ -110,7 +110,7 @@ def _new_info(context: RunContext, keys: Mapping[str, AnswerKey]) -> RunInfo:
         logs_model_calls=not prefix,
         commit=commit,
         dirty=dirty,
-        filtered=len(keys) < len(suite.tasks),
+        filtered=len(keys) < len(suite.tasks) + len(suite.not_loaded),
     )
 
 

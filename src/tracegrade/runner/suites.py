@@ -9,7 +9,7 @@ from ..store.ownership import Ownership
 from ..store.run import Run, read_info
 from ..suite.loading import ENVIRONMENTS, load_suite_file
 from ..suite.python_files import split_name
-from ..suite.suite import Suite, validate
+from ..suite.suite import Selection, Suite, validate
 
 StrPath = str | os.PathLike[str]
 
@@ -18,6 +18,11 @@ DEMO = "demo"
 
 def load_suite(suite: Suite | StrPath, data: StrPath | None = None) -> Suite:
     """A suite from `file.py`, `file.py:name`, a task file, "demo", or a published suite's name with its `data`."""
+    return load_selected(suite, data, Selection())
+
+
+def load_selected(suite: Suite | StrPath, data: StrPath | None, selection: Selection) -> Suite:
+    """As `load_suite`, but a published suite may lack the tasks that are not selected."""
     if isinstance(suite, Suite):
         if suite.source.get("name") not in PUBLISHED:  # those are sound, and some build a task's tools only on use
             validate(suite)
@@ -25,7 +30,7 @@ def load_suite(suite: Suite | StrPath, data: StrPath | None = None) -> Suite:
     spec = os.fspath(suite)
     path, name = split_name(spec)
     if spec != DEMO and not path.suffix and spec in SUITES:
-        loaded = load_published(spec, None if data is None else Path(data))
+        loaded = load_published(spec, None if data is None else Path(data), selection)
         loaded.source = {"name": spec} | ({} if data is None else {"path": str(Path(data).resolve())})
     elif spec == DEMO:
         from ..demo.tasks import support_desk
@@ -61,9 +66,11 @@ def source_from(suite: Suite, run: Path) -> dict[str, str]:
 
 def suite_of(run: Run, suite: Suite | StrPath | None, data: StrPath | None) -> Suite:
     """The given suite, or else the one that the run was made with, if it is the user's own run."""
+    info = read_info(run)
+    selection = Selection(run.task_ids, is_exact=True) if info.filtered and not info.imported else Selection()
     if suite is not None:
-        return load_suite(suite, data)
-    if read_info(run).source == {"name": DEMO}:  # our own code, which touches nothing but its state in memory
+        return load_selected(suite, data, selection)
+    if info.source == {"name": DEMO}:  # our own code, which touches nothing but its state in memory
         return load_suite(DEMO)
     owner = Ownership(run)
     source = owner.info.source
@@ -74,6 +81,6 @@ def suite_of(run: Run, suite: Suite | StrPath | None, data: StrPath | None) -> S
         owner.require(f"the suite that it names ({source['name']}) is not loaded", advice)
         if data is None and "path" in source:
             data = owner.find(source, "suite", "--data")
-        return load_suite(source["name"], data)
+        return load_selected(source["name"], data, selection)
     path = owner.find(source, "suite", "--suite")
     return load_suite(f"{path}:{source['object']}" if "object" in source else path, data)

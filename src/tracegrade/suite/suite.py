@@ -3,7 +3,9 @@
 import copy
 import difflib
 import fnmatch
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from .._util.values import join_pointer, normalise_numbers
 from ..environments.base import BaseEnvironment
@@ -64,6 +66,7 @@ class Suite:
         self.answer_key = texts("answer_key", answer_key)
         self.benchmark_urls = texts("benchmark_urls", benchmark_urls)
         self.source: dict[str, str] = {}  # how a loader found it, so that a run can find it again
+        self.not_loaded: dict[str, Sequence[str]] = {}  # the ids and tags of the tasks that a `Selection` left out
         self._validate_ids()
         environment.keep_from_agent({task.defined_at.rpartition(":")[0] for task in self.tasks if task.defined_at})
 
@@ -153,23 +156,54 @@ def comparison_for(suite: Suite, task: Task, ignore: tuple[str, ...]) -> Compari
     return Comparison(pointers(suite.ignore + ignore), pointers(suite.unordered + task.unordered), suite.exact_numbers)
 
 
+@dataclass(frozen=True)
+class Selection:
+    """The tasks that a command is about to use, so that a published suite need not load the others.
+
+    With `is_exact`, the patterns are the ids of a run, which need not all be in the suite any more.
+    """
+
+    patterns: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    is_exact: bool = False
+
+    @cached_property
+    def _ids(self) -> frozenset[str]:
+        return frozenset(self.patterns)
+
+    def allows(self, id: str | None, tags: Sequence[str] | None) -> bool:
+        """Whether a task may be selected. None stands for what is not known of it."""
+        if self.tags and tags is not None and set(self.tags).isdisjoint(tags):
+            return False
+        if id is None or not self.patterns or id in self._ids:
+            return True
+        return not self.is_exact and any(fnmatch.fnmatchcase(id, pattern) for pattern in self.patterns)
+
+
 def select(suite: Suite, patterns: Sequence[str] = (), tags: Sequence[str] = ()) -> list[Task]:
     """The tasks whose id fits any pattern and that have any of the tags. A filter that finds nothing is an error."""
-    ids = {task.id: None for task in suite.tasks}
-    wanted = set() if patterns else set(ids)
+    ids = selected_ids(suite.name, {task.id: task.tags for task in suite.tasks} | suite.not_loaded, patterns, tags)
+    return [task for task in suite.tasks if task.id in ids]
+
+
+def selected_ids(
+    suite: str, listed: Mapping[str, Sequence[str]], patterns: Sequence[str], tags: Sequence[str]
+) -> set[str]:
+    """As `select`, given each task's tags by its id."""
+    wanted = set() if patterns else set(listed)
     for pattern in patterns:
-        found = [pattern] if pattern in ids else [each for each in ids if fnmatch.fnmatchcase(each, pattern)]
+        found = [pattern] if pattern in listed else [each for each in listed if fnmatch.fnmatchcase(each, pattern)]
         if not found:
-            raise InputError(f"suite {suite.name!r} has no task {pattern!r}{suggestion(pattern, ids)}")
+            raise InputError(f"suite {suite!r} has no task {pattern!r}{suggestion(pattern, listed)}")
         wanted.update(found)
-    known_tags = {tag: None for task in suite.tasks for tag in task.tags}
+    known_tags = {tag: None for own in listed.values() for tag in own}
     for tag in tags:
         if tag not in known_tags:
-            raise InputError(f"suite {suite.name!r} has no tag {tag!r}{suggestion(tag, known_tags)}")
-    tasks = [task for task in suite.tasks if task.id in wanted and (not tags or set(tags) & set(task.tags))]
-    if not tasks:
+            raise InputError(f"suite {suite!r} has no tag {tag!r}{suggestion(tag, known_tags)}")
+    ids = {id for id in wanted if not tags or set(tags) & set(listed[id])}
+    if not ids:
         raise InputError("no task fits both the task filter and the tag filter")
-    return tasks
+    return ids
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -3,18 +3,21 @@
 import importlib.util
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, field
 
-from ..._util.documents import MAX_LINE_BYTES, decode_json, lines_of, read_bytes, shaped, within
+from ..._util.documents import shaped, within
 from ..._util.values import digest
 from ...environments.tools import Tool
 from ...errors import InputError
+from ...suite.task import Task
 from ...trace import ToolInfo, ToolKind
 from ..bridge import Bridge
+from ..collector import TaskCollector, field_of, json_lines
 from .cards import INSTALL
 
 T = TypeVar("T")
@@ -103,42 +106,62 @@ def files_of(folder: Path, categories: tuple[str, ...]) -> dict[str, Path]:
     return found
 
 
-def rows(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
-    """Each row of a JSON Lines file, after its file and line number."""
-    data = read_bytes(path)
-    with within(path):
-        lines = list(lines_of([data], MAX_LINE_BYTES))
-    if not lines:
-        raise InputError(f"{path}: the file is empty")
-    for number, line in lines:
-        if line is None:
-            raise InputError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
-        document = decode_json(line, path, number)
-        with within(place := f"{path}:{number}"):
+def rows(path: Path, shape: type[T]) -> Iterator[T]:
+    """Each row of a JSON Lines file."""
+    for place, read in json_lines(path):
+        document = read()
+        with within(place):
             row = shaped(document, shape)
-        yield place, row
-
-
-class _Answer(Struct):
-    id: str
-    ground_truth: Any
+        yield row
 
 
 class AnswerFile:
-    """The file under possible_answer/ that goes with a file of questions."""
+    """The file under possible_answer/ that goes with a file of questions. It is read on first use."""
 
     def __init__(self, questions: Path, category: str) -> None:
         folder = questions.parent / "possible_answer"
         self._path = (category_files(folder) if folder.is_dir() else {}).get(category, folder / questions.name)
-        self._by_id = {row.id: (place, row.ground_truth) for place, row in rows(self._path, _Answer)}
+        self._unreadable = ""
+
+    @cached_property
+    def _by_id(self) -> dict[str, tuple[str, Any]]:
+        answers = {}
+        for place, read in json_lines(self._path):
+            try:
+                row = read()
+            except InputError as error:
+                self._unreadable = f" ({error})"
+            else:
+                answers[str(field_of(row, "id"))] = place, field_of(row, "ground_truth")
+        return answers
 
     def to(self, id: str, shape: type[T]) -> T:
         """The ground truth for one question."""
         if id not in self._by_id:
-            raise InputError(f"{self._path} has no answer to {id}")
+            raise InputError(f"{self._path} has no answer to {id}{self._unreadable}")
         place, answer = self._by_id[id]
         with within(f"{place}: ground_truth"):
             return shaped(answer, shape)
+
+
+def read_tasks(
+    files: Mapping[str, Path], shape: type[T], collector: TaskCollector, build: Callable[[T, str, AnswerFile], Task]
+) -> list[Task]:
+    """The selected tasks of each category's file. `build` gets a row, its category and its answers."""
+    tasks = []
+    for category, path in files.items():
+        answers, is_empty = AnswerFile(path, category), True
+        for place, read in json_lines(path):
+            is_empty = False
+            with collector.entry(place) as entry:
+                entry.tags = [category]
+                id = field_of(document := read(), "id")
+                if entry.is_selected(split_id(id)[1] if isinstance(id, str) else None):
+                    with within(place):
+                        tasks.append(build(shaped(document, shape), category, answers))
+        if is_empty:
+            raise InputError(f"{path}: the file is empty")
+    return tasks
 
 
 class Parameters(Struct):

@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..._util.documents import within
 from ..._util.threads import in_thread
 from ..._util.values import MISSING, brief, digest, first_difference, join_pointer, shorten
 from ...environments.base import BaseEnvironment, Reply, Session
@@ -25,7 +24,8 @@ from ...suite.suite import Suite
 from ...suite.task import Task
 from ...trace import PASSING, Call, Change, CheckResult, Ending, Message, StepGrade, Trace
 from ..bridge import Bridge, BridgeError
-from .cards import INSTALL, MULTI_TURN
+from ..collector import TaskCollector
+from .cards import INSTALL
 from .data import (
     MULTI_TURN_CATEGORIES,
     AnswerFile,
@@ -34,6 +34,7 @@ from .data import (
     data_folder,
     files_of,
     new_bridge,
+    read_tasks,
     rows,
 )
 from .replies import literal_call
@@ -199,17 +200,11 @@ class _Row(Struct):
     missed_function: dict[int, list[str]] = {}  # by the turn, from 0, in which they become available
 
 
-def load(data: Path | None) -> Suite:
+def load(data: Path | None, collector: TaskCollector) -> Suite:
     """Load `bfcl-multi-turn`."""
     folder = data_folder(data)
-    files, loader, tasks = files_of(folder, MULTI_TURN_CATEGORIES), _Loader(folder), []
-    for category, path in files.items():
-        answers = AnswerFile(path, category)
-        for place, row in rows(path, _Row):
-            answer = answers.to(row.id, list[list[str]])
-            with within(place):
-                tasks.append(loader.task(row, category, answer))
-    return Suite(MULTI_TURN, Environment(), tasks, ignore=[WORKING_DIRECTORY])
+    tasks = read_tasks(files_of(folder, MULTI_TURN_CATEGORIES), _Row, collector, _Loader(folder).task)
+    return collector.suite(Environment(), tasks, ignore=[WORKING_DIRECTORY])
 
 
 class _Loader:
@@ -221,7 +216,8 @@ class _Loader:
         except BridgeError as error:
             raise InputError(f"the installed bfcl-eval cannot be used ({error}). {INSTALL}") from None
 
-    def task(self, row: _Row, category: str, answer: list[list[str]]) -> Task:
+    def task(self, row: _Row, category: str, answers: AnswerFile) -> Task:
+        answer = answers.to(row.id, list[list[str]])
         if len(answer) != len(row.question) or not answer:
             raise InputError(f"it has {len(row.question)} turns, and its answer has {len(answer)}")
         withheld = {name: turn + 1 for turn, names in row.missed_function.items() for name in names}
@@ -267,7 +263,7 @@ class _Loader:
         if service not in self._settings["documents"]:
             raise InputError(f"the installed bfcl-eval has no service {service}")
         path = self._folder / "multi_turn_func_doc" / self._settings["documents"][service]
-        return [function for _, function in rows(path, BfclFunction)]
+        return list(rows(path, BfclFunction))
 
 
 def _reference_call(text: str, functions: list[BfclFunction]) -> ReferenceCall:

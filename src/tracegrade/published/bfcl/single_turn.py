@@ -1,6 +1,6 @@
 """The suite `bfcl`: one question, one reply, and functions that are never run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..._util.documents import within
 from ..._util.values import digest
 from ...agents.recorder import Recorder, after_one_reply
 from ...environments.memory import Environment
@@ -23,7 +22,7 @@ from ...suite.suite import Suite
 from ...suite.task import Task
 from ...trace import NO_USAGE, Event, Message, Step, Trace
 from ...users import ScriptedUser
-from .cards import SINGLE_TURN
+from ..collector import TaskCollector
 from .checker import GroundTruth, Question, SingleTurnChecker, has_answers
 from .data import (
     SINGLE_TURN_CATEGORIES,
@@ -32,7 +31,7 @@ from .data import (
     QuestionMessage,
     data_folder,
     files_of,
-    rows,
+    read_tasks,
     split_id,
 )
 
@@ -71,18 +70,15 @@ class BfclTask(Task):
     question: BfclPrompt
 
 
-def load(data: Path | None) -> Suite:
+def load(data: Path | None, collector: TaskCollector) -> Suite:
     """Load `bfcl`."""
     files = files_of(data_folder(data), SINGLE_TURN_CATEGORIES)
-    return Suite(SINGLE_TURN, Environment(), [task for each in files.items() for task in _tasks(*each)])
+    return collector.suite(Environment(), read_tasks(files, _Row, collector, _task_of_row))
 
 
-def _tasks(category: str, path: Path) -> Iterator[Task]:
-    answers = AnswerFile(path, category) if has_answers(category) else None
-    for place, row in rows(path, _Row):
-        answer = answers.to(row.id, GroundTruth) if answers else None
-        with within(place):
-            yield _task(split_id(row.id)[1], category, prompt_of(row.question, row.function), answer)
+def _task_of_row(row: _Row, category: str, answers: AnswerFile) -> Task:
+    answer = answers.to(row.id, GroundTruth) if has_answers(category) else None
+    return _task(split_id(row.id)[1], category, prompt_of(row.question, row.function), answer)
 
 
 def prompt_of(question: list[list[QuestionMessage]], functions: Sequence[BfclFunction]) -> BfclPrompt:

@@ -19,7 +19,7 @@ from ...environments.execution import execute
 from ...environments.nodes import freeze
 from ...environments.state import State
 from ...environments.tools import Tool
-from ...errors import InputError, ToolError
+from ...errors import InfrastructureError, InputError, ToolError
 from ...trace import Call, Change, Ending, Message, Step, ToolInfo, Trace
 from ...users import User, Utterance
 from ..bridge import Bridge, BridgeError
@@ -67,7 +67,8 @@ class ScenarioEnvironment(BaseEnvironment):
             outline = self.bridge.call("outline", scenario=self.scenario.text)
         except BridgeError as error:
             place, id = self.scenario.place, self.scenario.id
-            raise InputError(f"{place}: the package cannot run scenario {id!r}: {error}") from None
+            self.unavailable = f"the task is unusable: {place}: the package cannot run scenario {id!r}: {error}"
+            outline = {"prompt": "This scenario could not be run.", "tools": [], "reference": [], "notes": []}
         self._notes = outline["notes"]
         return outline
 
@@ -84,6 +85,8 @@ class ScenarioEnvironment(BaseEnvironment):
         return tuple(self._notes)
 
     async def start_state(self, overrides: Mapping[str, Any] | None) -> State:
+        if not await in_thread(self._can_run):
+            return State.of({"apps": {}, "ended": None})
         states = await in_thread(self.bridge.call, "start_states", scenario=self.scenario.text)
         for key, state in states.values():
             if key not in self._frozen:
@@ -91,9 +94,14 @@ class ScenarioEnvironment(BaseEnvironment):
         return State({"apps": {name: self._frozen[key] for name, (key, _) in states.items()}, "ended": None})
 
     async def open(self, start: State) -> "ScenarioSession":
+        if not await in_thread(self._can_run):
+            raise InfrastructureError(self.unavailable)
         session = ScenarioSession(self, start)
         await session.ask("begin", scenario=self.scenario.text)
         return session
+
+    def _can_run(self) -> bool:
+        return bool(self.outline) and not self.unavailable
 
 
 class ScenarioSession(Session):

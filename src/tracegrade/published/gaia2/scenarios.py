@@ -4,25 +4,17 @@ import json
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from ..._util.documents import (
-    MAX_LINE_BYTES,
-    as_utf8,
-    decode_json,
-    decompressed,
-    file_chunks,
-    lines_of,
-    parquet_rows,
-    read_json,
-    shaped,
-    within,
-)
+from ..._util.documents import decode_json, parquet_rows, read_json, shaped, within
 from ..._util.values import digest
 from ...errors import InputError
+from ..collector import Entry, Row, TaskCollector, as_row, json_lines
 
 VERSION = "are_simulation_v1"
 CAPABILITIES = ("execution", "search", "adaptability", "time", "ambiguity")
@@ -68,22 +60,31 @@ class Scenario:
         return zlib.decompress(self.packed).decode()
 
 
-def read_scenarios(data: Path) -> list[Scenario]:
-    """Read a file or a folder of scenarios. A repeated one, as in the `mini` subset, counts once."""
+def read_scenarios(data: Path, collector: TaskCollector) -> list[Scenario]:
+    """Read the selected scenarios of a file or a folder. A repeated one, as in the `mini` subset, counts once."""
     found: dict[str, Scenario] = {}
+    is_empty = True
     for file in _files(data):
         folders = file.resolve().parent.parts[-2:]  # upstream's layouts are SUBSET/ and SUBSET/SPLIT/
-        for place, record in _records(file):
-            with within(place):
-                scenario = _scenario(record, place, folders)
-                first = found.setdefault(scenario.id, scenario)
-                if first.digest != scenario.digest:
-                    raise InputError(f"another scenario is also called {scenario.id!r}, at {first.place}")
-                if len(scenario.tags) > len(first.tags):
-                    found[scenario.id] = scenario
-    if not found:
+        for place, read in _records(file):
+            is_empty = False
+            with collector.entry(place) as entry:
+                record = read()
+                with within(place):
+                    if scenario := _scenario(record, place, folders, entry):
+                        _keep(scenario, found)
+    if is_empty:
         raise InputError(f"{data}: holds no Gaia2 scenario")
+    collector.require_usable(found)
     return list(found.values())
+
+
+def _keep(scenario: Scenario, found: dict[str, Scenario]) -> None:
+    first = found.setdefault(scenario.id, scenario)
+    if first.digest != scenario.digest:
+        raise InputError(f"another scenario is also called {scenario.id!r}, at {first.place}")
+    if len(scenario.tags) > len(first.tags):
+        found[scenario.id] = scenario
 
 
 def _kind(file: Path) -> str:
@@ -102,26 +103,25 @@ def _files(data: Path) -> list[Path]:
     ]
 
 
-def _records(file: Path) -> Iterator[tuple[str, Any]]:
+def _records(file: Path) -> Iterator[Row]:
     if _kind(file) == ".parquet":
-        yield from parquet_rows(file, batch_size=4)
+        yield from starmap(as_row, parquet_rows(file, batch_size=4))
     elif _kind(file) in (".jsonl", ".ndjson"):
-        for number, line in _lines(file):
-            if line is None:
-                raise InputError(f"{file}:{number}: longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
-            yield f"{file}:{number}", decode_json(line, file, number)
-    elif isinstance(document := read_json(file), list):
-        yield from ((f"{file}, row {number}", row) for number, row in enumerate(document, 1))
+        yield from json_lines(file, is_limited=False)
     else:
-        yield str(file), document
+        try:
+            document = read_json(file)
+        except InputError:
+            yield str(file), partial(read_json, file)  # it holds one scenario, which is unusable
+            return
+        if isinstance(document, list):
+            yield from (as_row(f"{file}, row {number}", row) for number, row in enumerate(document, 1))
+        else:
+            yield as_row(str(file), document)
 
 
-def _lines(file: Path) -> Iterator[tuple[int, bytes | None]]:
-    with within(file):
-        yield from lines_of(as_utf8(decompressed(file_chunks(file))), MAX_LINE_BYTES)
-
-
-def _scenario(record: Any, place: str, folders: tuple[str, ...]) -> Scenario:
+def _scenario(record: Any, place: str, folders: tuple[str, ...], entry: Entry) -> Scenario | None:
+    """None if it is not selected."""
     row = record if isinstance(record, dict) and "data" in record else {"data": record}
     document = row["data"]
     if row is record and isinstance(document, str):
@@ -134,14 +134,20 @@ def _scenario(record: Any, place: str, folders: tuple[str, ...]) -> Scenario:
     definition = parts.metadata.definition
     labels = [str(label).lower() for label in (row.get("category"), row.get("phase_name"), *folders[::-1]) if label]
     tags = [tag.lower() for tag in definition.tags or () if tag.strip()]
+    if not set(tags) & set(CAPABILITIES):
+        tags += [label for label in labels if label in CAPABILITIES][:1]
+    id = definition.scenario_id
+    if augmentation := _augmentation(definition, tags + labels):
+        id, tags = f"{augmentation}/{id}", [augmentation]  # the plain scenario may be in the data too
+    if not entry.is_selected(id, tags):
+        return None
     with within(f"scenario {definition.scenario_id!r}"):
-        _refuse_augmented(definition, tags + labels)
+        if augmentation:
+            raise InputError(f"the {augmentation} capability is not supported")
         if not parts.apps:
             raise InputError("it has no apps, as in an exported trace; give the dataset's own scenario")
         if not any(event.event_type == "AGENT" for event in parts.events):
             raise InputError("it has no oracle events, so nothing could be judged; use the validation split")
-    if not set(tags) & set(CAPABILITIES):
-        tags += [label for label in labels if label in CAPABILITIES][:1]
     # What an earlier run left in the file, and when it was exported, are no part of the task.
     metadata = {"definition": document["metadata"]["definition"]}
     kept = {"version": VERSION, "metadata": metadata, "apps": document["apps"], "events": document["events"]}
@@ -152,11 +158,12 @@ def _scenario(record: Any, place: str, folders: tuple[str, ...]) -> Scenario:
     return Scenario(definition.scenario_id, place, tuple(tags), digest(kept), packed)
 
 
-def _refuse_augmented(definition: _Definition, labels: list[str]) -> None:
+def _augmentation(definition: _Definition, labels: list[str]) -> str | None:
     def is_labelled(name: str, suffix: str) -> bool:
         return bool({name, *(f"{subset}_{suffix}" for subset in (*CAPABILITIES, "mini"))} & set(labels))
 
     if definition.has_a2a_augmentation or is_labelled("agent2agent", "a2a"):
-        raise InputError("the agent-to-agent capability is not supported; leave these scenarios out")
+        return "agent-to-agent"
     if definition.has_tool_augmentation or definition.has_env_events_augmentation or is_labelled("noise", "noise"):
-        raise InputError("the noise capability is not supported; leave these scenarios out")
+        return "noise"
+    return None

@@ -19,6 +19,7 @@ from ...suite.suite import Suite
 from ...suite.task import Task
 from ...trace import Grade, Trace
 from ..bridge import Bridge
+from ..collector import TaskCollector
 from .environment import MESSAGE_TOOL, ScenarioEnvironment, ScenarioUser, start_bridge, stop_when_ended, unsent_reply
 from .scenarios import Scenario, read_scenarios
 
@@ -99,14 +100,14 @@ def _in_words(ruling: Mapping[str, Any]) -> str:
     return "Gaia2's judge accepts every turn" + (", if the free text is right" if ruling["questions"] else "")
 
 
-def load(data: Path) -> Suite:
+def load(data: Path, collector: TaskCollector) -> Suite:
     """Load `gaia2`."""
-    scenarios = read_scenarios(data)
+    scenarios = read_scenarios(data, collector)
     bridge = start_bridge()
     config = bridge.call("settings")
     frozen: dict[str, Any] = {}
     tasks = [ScenarioTask(ScenarioEnvironment(bridge, scenario, config, frozen)) for scenario in scenarios]
-    return Suite("gaia2", Environment(), tasks, policy=POLICY)
+    return collector.suite(Environment(), tasks, policy=POLICY)
 
 
 class ScenarioTask(Task):

@@ -23,6 +23,9 @@ _PLAIN_BASE = re.compile(
     r"((docker\.io/)?(library/)?(ubuntu|debian|python(?!:2))|ghcr\.io/laude-institute/t-bench/(ubuntu|python-3)[\d-]*)"
     r"(:[\w.-]+)?(@sha256:\w+)?"
 )
+# These end with `WORKDIR /app`. The plain images of Docker Hub set none.
+_TERMINAL_BENCH_BASES = "ghcr.io/laude-institute/t-bench/"
+USUAL_WORKDIR = "/app"
 # Harbor starts a container with a command of its own, and publishes no port.
 _WITHOUT_EFFECT = ("CMD", "EXPOSE", "LABEL", "MAINTAINER", "STOPSIGNAL")
 _PLAIN_COMMAND = re.compile(r"((?P<mkdir>mkdir\s+-p)|chmod\s+a?\+x)(?P<paths>(\s+[\w./][\w./-]*)+)")
@@ -84,6 +87,9 @@ class _Build:
             case "FROM":
                 is_first, self.has_base = not self.has_base, True
                 bases = [word for word in self._words(rest) if not word.startswith("--platform=")]
+                if bases and bases[0].startswith(_TERMINAL_BENCH_BASES):
+                    self.layout.workdir = USUAL_WORKDIR
+                    self._put(USUAL_WORKDIR, {})
                 if not (is_first and bases and is_plain_base(bases[0])):
                     raise _NeedsBuilding
             case "ARG":

@@ -15,16 +15,17 @@ from ...environments.base import BaseEnvironment, Session
 from ...environments.shell.disk import Unrecordable
 from ...environments.shell.tree import Tree, without_contents
 from ...environments.state import State
-from ...errors import InfrastructureError, ToolError
+from ...errors import InfrastructureError, InputError, ToolError
 from ...suite.calls import ReferenceCall
 from ...suite.checks import Check, Scored, pointers
 from ...suite.options import TaskOptions
 from ...suite.suite import Suite
 from ...suite.task import Task
 from ...users import ScriptedUser, User
+from ..collector import TaskCollector
 from .files import solution_commands
 from .runtime import ON_HOST, CannotRun, TaskRuntime, Terminal, UnavailableTerminal, runtime_for, terminal_tools
-from .task_folder import TaskFolder, find_tasks, layout_of, read_task
+from .task_folder import TaskFolder, find_tasks, layout_of, read_settings, read_task
 from .verifier import deciding, download_in, is_pass, verify
 
 _USUAL_SECONDS = 1800
@@ -110,7 +111,11 @@ class TaskEnvironment(BaseEnvironment):
         """Set up the sandbox and try the solution: tests that cannot run here would give every agent 0."""
         if self.task.unsupported:
             raise CannotRun(f"there is no support for {', '.join(self.task.unsupported)}")
-        runtime = runtime_for(self.task, layout_of(self.task), self._data)
+        try:
+            layout = layout_of(self.task)
+        except InputError as error:
+            raise CannotRun(str(error)) from None
+        runtime = runtime_for(self.task, layout, self._data)
         line = download_in(self.task.tests)
         offline = line and f"its test.sh needs the network for `{shorten(line, 70)}`, and the sandbox has none"
         if not self.commands:
@@ -158,10 +163,6 @@ class SuiteEnvironment(BaseEnvironment):
 
     def _notes(self) -> Iterator[tuple[str, list[str]]]:
         yield (
-            "Could not run here, and so errored and left out of every figure: {}.",
-            [name for name, each in self._environments.items() if each.obstacle],
-        )
-        yield (
             "This machine's programs replaced the container image in {}, so results may differ from upstream's.",
             self._where(lambda each, prepared: prepared.runtime.image is None),
         )
@@ -197,22 +198,25 @@ def _listed(names: Sequence[str]) -> str:
     return f"task {shown}" if len(names) == 1 else f"{len(names)} tasks ({shown})"
 
 
-def load_harbor(data: Path) -> Suite:
+def load_harbor(data: Path, collector: TaskCollector) -> Suite:
     """Load `harbor`."""
-    return _load("harbor", data, ())
+    return _load(data, collector, ())
 
 
-def load_terminal_bench(data: Path) -> Suite:
+def load_terminal_bench(data: Path, collector: TaskCollector) -> Suite:
     """Load `terminal-bench`."""
-    return _load("terminal-bench", data, _TERMINAL_BENCH)
+    return _load(data, collector, _TERMINAL_BENCH)
 
 
-def _load(name: str, data: Path, urls: Sequence[str]) -> Suite:
-    environments = {id: TaskEnvironment(read_task(path), data) for id, path in find_tasks(data).items()}
+def _load(data: Path, collector: TaskCollector, urls: Sequence[str]) -> Suite:
+    environments = {}
+    for id, path in find_tasks(data).items():
+        with collector.entry(path) as entry:
+            if entry.is_selected(id) and entry.is_selected(id, read_settings(path)[0].tags):
+                environments[id] = TaskEnvironment(read_task(path), data)
     uses = Counter(canary for each in environments.values() for canary in each.task.canaries)
     canaries = [canary for canary, _ in uses.most_common()]
-    return Suite(
-        name,
+    return collector.suite(
         SuiteEnvironment(environments),
         [_task(id, environment) for id, environment in environments.items()],
         canary=canaries[0] if canaries else None,

@@ -19,7 +19,7 @@ from ..._util.files import read_text, read_toml
 from ...environments.shell.disk import Unrecordable
 from ...environments.shell.tree import Tree, is_link, with_entry
 from ...errors import InputError
-from .dockerfile import StartLayout, is_plain_base, read_dockerfile
+from .dockerfile import USUAL_WORKDIR, StartLayout, is_plain_base, read_dockerfile
 from .files import MAX_PATH_DEPTH, leaves, names_in, read_entry, read_with_script, text_of
 
 _MAX_BYTES = 2**20
@@ -28,8 +28,6 @@ _FROM_THE_HOST = re.compile(r"\$\{(?P<name>[^}:]+)(:-(?P<default>.*))?\}")
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=10**7)]
 Network = Literal["public", "no-network", "allowlist"]
-
-USUAL_WORKDIR = "/app"
 
 _MAX_LEVELS = 4  # of folders between --data and a task
 _GUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -108,8 +106,12 @@ class TaskSettings(Struct):
         return [tag for tag in given if isinstance(tag, str) and tag.strip()]
 
 
-def read_settings(path: Path) -> tuple[TaskSettings, list[str]]:
-    """The settings, and the names of those that are not supported."""
+def read_settings(folder: Path) -> tuple[TaskSettings, list[str]]:
+    """A task's settings, and the names of those that are not supported."""
+    if not (path := folder / "task.toml").exists():
+        if (folder / "task.yaml").exists():
+            raise InputError(f"{folder} has task.yaml, as in Terminal-Bench 1; convert it to Harbor's format first")
+        raise InputError(f"{folder} has instruction.md but no task.toml")
     document = read_toml(path, _MAX_BYTES)
     with within(path):
         settings = shaped(document, TaskSettings)
@@ -198,12 +200,8 @@ def find_tasks(data: Path) -> dict[str, Path]:
 
 
 def _task_folders(folder: Path, levels: int) -> Iterator[Path]:
-    if (folder / "task.toml").exists():
+    if any((folder / name).exists() for name in ("task.toml", "task.yaml", "instruction.md")):
         yield folder
-    elif (folder / "task.yaml").exists():
-        raise InputError(f"{folder} has task.yaml, as in Terminal-Bench 1; convert it to Harbor's format first")
-    elif (folder / "instruction.md").exists():
-        raise InputError(f"{folder} has instruction.md but no task.toml")
     elif levels:
         for inner in sorted(folder.iterdir()):
             if inner.is_dir() and not inner.name.startswith("."):
@@ -212,7 +210,7 @@ def _task_folders(folder: Path, levels: int) -> Iterator[Path]:
 
 def read_task(path: Path) -> TaskFolder:
     """Read a task's settings, instruction, tests, solution and canary strings."""
-    task = TaskFolder(path, *read_settings(path / "task.toml"))
+    task = TaskFolder(path, *read_settings(path))
     task.unsupported += [f"environment/{name}" for name in _COMPOSE_FILES if (path / "environment" / name).exists()]
     instruction, test, solve = path / "instruction.md", path / "tests/test.sh", path / "solution/solve.sh"
     # With steps, a verifier of its own or Windows, a task need not have these files.

@@ -1,6 +1,7 @@
-"""Reading one task's Markdown file."""
+"""Reading the manifest, and one task's Markdown file."""
 
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +10,7 @@ from msgspec import Meta, Struct
 
 from ..._util.documents import shaped, within
 from ..._util.files import is_file, read_text
+from ...environments.shell.sandbox import search_path
 from ...environments.shell.tree import MAX_FILE_BYTES
 from ...errors import InputError
 from ...suite.located import LineError, plain
@@ -20,6 +22,10 @@ _HEADING = re.compile(r"^##[ \t]+(\S.*)$", re.MULTILINE)
 _CHECK_BOX = re.compile(r"^[ \t]*-[ \t]+\[[ x]\][ \t]+(\S.*)$", re.MULTILINE)
 _FENCE_OPENS = re.compile(r"```python[ \t]*\n")
 _FENCE_CLOSES = re.compile(r"^[ \t]*```[ \t]*$", re.MULTILINE)
+
+# A grader that names this variable gets the path of an answer key, which the agent never has.
+PRIVATE_KEY_NAME = "_PINCHBENCH_PRIVATE_IMAGE_KEY_PATH"
+_PRIVATE_KEY_FILE = "image_classification_answer_key.json"
 
 _Weight = Annotated[float, Meta(ge=0, le=1e6)]
 
@@ -39,11 +45,25 @@ class _Weights(Struct):
 class SessionPrompt(Struct):
     """One of a task's prompts. With `new_session`, the agent forgets the earlier ones."""
 
-    prompt: str
+    prompt: str = ""
+    message: str = ""
     new_session: bool = False
 
+    @property
+    def text(self) -> str:
+        """The prompt, under either of its names."""
+        return (self.prompt or self.message).strip()
 
-class _FrontMatter(Struct):
+
+class _Manifest(Struct):
+    run_first: list[str] = []
+    categories: dict[str, list[str] | None] = {}
+    tasks: list[str] = []
+
+
+class FrontMatter(Struct):
+    """A task's settings."""
+
     id: str
     category: str | None = None
     grading_type: Literal["automated", "llm_judge", "hybrid"] = "automated"
@@ -51,6 +71,7 @@ class _FrontMatter(Struct):
     workspace_files: list[_File] | None = None
     grading_weights: _Weights | None = None
     sessions: list[SessionPrompt | str] | None = None
+    prerequisites: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,48 +79,81 @@ class TaskFile:
     """A task's Markdown file, parsed."""
 
     id: str
-    tags: list[str]
     seconds: float
     files: dict[str, str | bytes]
     sessions: list[SessionPrompt]
     prompt: str
     expected: str
     grader: str | None  # Python source, which runs only in the sandbox
+    private_key: str | None
     rubric: str | None
     graders_share: float  # of the score; the rest is the judge's
 
 
-def read_task_file(path: Path) -> TaskFile:
-    """Parse a task's front matter and sections."""
+def read_manifest(folder: Path) -> dict[str, str | None]:
+    """The tasks that manifest.yaml lists, in order, each with its category. Empty without that file."""
+    if not (path := folder / "manifest.yaml").exists():
+        return {}
+    document = _yaml(read_text(path, _MAX_BYTES), path, 0)
+    with within(path):
+        manifest = shaped(document, _Manifest)
+    listed: dict[str, str | None] = dict.fromkeys([*manifest.run_first, *manifest.tasks])
+    return listed | {name: category for category, names in manifest.categories.items() for name in names or ()}
+
+
+def _yaml(text: str, path: Path, lines_before: int) -> object:
+    try:
+        return plain(parse_yaml(text))
+    except LineError as error:
+        raise InputError(f"{path}:{error.line + lines_before}: {error}") from None
+
+
+def read_front_matter(path: Path) -> tuple[FrontMatter, str]:
+    """A task's settings, and the text after them."""
     text = read_text(path, _MAX_BYTES)
     if not (head := _FRONT_MATTER.match(text)):
         raise InputError(f"{path}: it does not begin with YAML front matter between two lines of ---")
-    try:
-        document = parse_yaml(head[1])
-    except LineError as error:
-        line = error.line + text.count("\n", 0, head.start(1))
-        raise InputError(f"{path}:{line}: {error}") from None
+    document = _yaml(head[1], path, text.count("\n", 0, head.start(1)))
     with within(path):
-        front = shaped(plain(document), _FrontMatter)
+        return shaped(document, FrontMatter), text[head.end() :]
+
+
+def parse_task(front: FrontMatter, body: str, path: Path) -> TaskFile:
+    """Parse a task's sections, and read its starting files."""
+    with within(path):
+        _require_prerequisites(front)
+        checkout = path.resolve().parent.parent
         # As upstream at the version checked, a heading inside a code fence begins a section too.
-        _, *parts = _HEADING.split(text[head.end() :])
-        sections = {title.strip(): body.strip() for title, body in zip(parts[::2], parts[1::2], strict=True)}
+        _, *parts = _HEADING.split(body)
+        sections = {title.strip(): text.strip() for title, text in zip(parts[::2], parts[1::2], strict=True)}
         prompt, kind = sections.get("Prompt", ""), front.grading_type
         sessions = [SessionPrompt(each) if isinstance(each, str) else each for each in front.sessions or [prompt]]
-        if not all(session.prompt.strip() for session in sessions):
+        if not all(session.text for session in sessions):
             raise InputError("it has no prompt: that is the section `## Prompt`, or each session's `prompt`")
+        grader = None if kind == "llm_judge" else _grader(sections)
+        has_key = PRIVATE_KEY_NAME in (grader or "")
         return TaskFile(
             id=front.id,
-            tags=[tag for tag in (front.category, kind) if tag and tag.strip()],
             seconds=front.timeout_seconds,
-            files=dict(_starting_file(each, path.resolve().parent.parent) for each in front.workspace_files or ()),
+            files=dict(_starting_file(each, checkout) for each in front.workspace_files or ()),
             sessions=sessions,
             prompt=prompt,
             expected=sections.get("Expected Behavior", ""),
-            grader=None if kind == "llm_judge" else _grader(sections),
+            grader=grader,
+            private_key=read_text(checkout / "assets" / _PRIVATE_KEY_FILE, _MAX_BYTES) if has_key else None,
             rubric=None if kind == "automated" else _rubric(sections),
             graders_share={"automated": 1.0, "llm_judge": 0.0}.get(kind, _share(front.grading_weights or _Weights())),
         )
+
+
+def _require_prerequisites(front: FrontMatter) -> None:
+    """Without them every agent would score 0."""
+    needs = front.prerequisites or ()
+    if front.category in ("gws", "github") or any("fws" in need for need in needs):
+        raise InputError("it needs fws, upstream's mock of Google Workspace and GitHub, which the sandbox cannot reach")
+    for kind, _, program in (need.partition(":") for need in needs):
+        if kind == "cli" and not shutil.which(program, path=search_path()):
+            raise InputError(f"it needs the program {program}, which is not installed")
 
 
 def _share(weights: _Weights) -> float:

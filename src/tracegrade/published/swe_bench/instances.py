@@ -5,28 +5,19 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ..._util.documents import (
-    MAX_LINE_BYTES,
-    as_utf8,
-    decode_json,
-    decompressed,
-    file_chunks,
-    lines_of,
-    parquet_rows,
-    shaped,
-    within,
-    within_limit,
-)
+from ..._util.documents import file_chunks, parquet_rows, shaped, within
 from ..._util.files import read_text
 from ..._util.json_text import parse_json
 from ...errors import InputError
 from ...suite.located import LineError
 from ...suite.yaml_files import parse_yaml
+from ..collector import Row, TaskCollector, as_row, field_of, json_lines
 
 Variant = Literal["verified", "pro", "live"]
 
@@ -101,33 +92,35 @@ def row_files(data: Path) -> list[Path]:
     raise InputError(f"{data} holds no .jsonl or .parquet file of instances")
 
 
-def read_rows(files: list[Path], variant: Variant) -> list[InstanceRow]:
-    """Read and validate the instances of a variant."""
+def read_rows(files: list[Path], variant: Variant, collector: TaskCollector) -> list[InstanceRow]:
+    """Read and validate the selected instances of a variant."""
     rows: dict[str, InstanceRow] = {}
-    for path in files:
-        for place, record in parquet_rows(path, 64, _COLUMNS) if _is_parquet(path) else _json_records(path):
-            with within(place):
-                row = _row_of(record, variant)
-                # Upstream's Live files repeat a few rows.
-                if rows.setdefault(row.instance_id, row) != row:
-                    raise InputError(f"an earlier, different row has the instance_id {row.instance_id} too")
-    if not rows:
+    is_empty = True
+    for place, read in chain.from_iterable(map(_records, files)):
+        is_empty = False
+        with collector.entry(place) as entry:
+            record = read()
+            tags = tags_of(field_of(record, "repo"), field_of(record, "difficulty"))
+            if entry.is_selected(field_of(record, "instance_id"), tags or None):
+                with within(place):
+                    row = _row_of(record, variant)
+                    # Upstream's Live files repeat a few rows.
+                    if rows.setdefault(row.instance_id, row) != row:
+                        raise InputError(f"an earlier, different row has the instance_id {row.instance_id} too")
+    if is_empty:
         raise InputError(f"{files[0]} holds no instances")
     return list(rows.values())
 
 
-def _is_parquet(path: Path) -> bool:
-    with within(path):
-        return path.suffix.lower() == ".parquet" or next(file_chunks(path), b"").startswith(b"PAR1")
+def tags_of(repo: object, difficulty: object) -> list[str]:
+    """An instance's tags."""
+    return [tag for tag in (repo, difficulty) if isinstance(tag, str) and tag.strip()]
 
 
-def _json_records(path: Path) -> Iterator[tuple[str, Any]]:
+def _records(path: Path) -> Iterator[Row]:
     with within(path):
-        lines = list(lines_of(as_utf8(within_limit(decompressed(file_chunks(path)))), MAX_LINE_BYTES))
-    for number, line in lines:
-        if line is None:
-            raise InputError(f"{path}:{number}: the line is over the limit of {MAX_LINE_BYTES // 2**20} MiB")
-        yield f"{path}:{number}", decode_json(line, path, number)
+        is_parquet = path.suffix.lower() == ".parquet" or next(file_chunks(path), b"").startswith(b"PAR1")
+    return starmap(as_row, parquet_rows(path, 64, _COLUMNS)) if is_parquet else json_lines(path)
 
 
 def _row_of(record: Any, variant: Variant) -> InstanceRow:
@@ -151,8 +144,8 @@ def _row_of(record: Any, variant: Variant) -> InstanceRow:
     for name in ("problem_statement", "patch"):
         if not getattr(row, name).strip():
             raise InputError(f"{row.instance_id} has an empty {name}")
-    if not (row.fail_to_pass or row.pass_to_pass):
-        raise InputError(f"{row.instance_id} names no tests, so any patch would resolve it")
+    if not row.fail_to_pass:
+        raise InputError(f"{row.instance_id} names no tests in FAIL_TO_PASS, so a patch that fixes nothing resolves it")
     own = "pro" if row.selected_test_files_to_run else "live" if row.test_cmds else variant
     if own != variant:
         raise InputError(f"{row.instance_id} is a row of swe-bench-{own}, which is scored by another rule")

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from ..._util.documents import read_json, shaped, within
 from ...suite.suite import Suite
+from ..collector import TaskCollector
 from . import airline_tools, common_tools
 from .domain import load_native
 
@@ -150,6 +151,6 @@ def _tools(database: Any) -> tuple[Callable[..., str], ...]:
     )
 
 
-def load(data: Path) -> Suite:
+def load(data: Path, collector: TaskCollector) -> Suite:
     """Load `tau2-airline`."""
-    return load_native("airline", data, read_database, _tools)
+    return load_native("airline", data, collector, read_database, _tools)

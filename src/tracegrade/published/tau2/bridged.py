@@ -5,15 +5,15 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ..._util.documents import decode_json, read_bytes, read_json, shaped, within
-from ..._util.values import brief, normalise_numbers
+from ..._util.documents import read_json, shaped, within
+from ..._util.values import brief, normalise_numbers, shorten
 from ...environments.state import State
 from ...errors import InputError
 from ...grading.answer_key import looks_like_error
@@ -24,16 +24,16 @@ from ...suite.task import Task
 from ...trace import Call, Trace
 from ...users import user_tools
 from ..bridge import BridgeError
+from ..collector import Row, TaskCollector, field_of, json_lines
 from .data import (
     Assertion,
-    LocatedTask,
     TaskCriteria,
     Tau2Task,
     domain_folder,
-    located_task,
     read_splits,
     read_tasks,
     required,
+    task_rows,
     text_of,
     user_guidelines,
 )
@@ -146,57 +146,51 @@ def open_package(
     return package, folder
 
 
-def bridged_tasks(
-    records: Sequence[LocatedTask],
+def _bridged_suite(
+    rows: Iterable[Row],
     folder: Path,
+    collector: TaskCollector,
     environment: UpstreamEnvironment,
     options_for: Callable[[Tau2Task], Mapping[str, Any]] = lambda record: {},
-    mark_errors: Callable[[Setup, list[ReferenceCall]], list[ReferenceCall]] = lambda setup, calls: calls,
-) -> list[Task]:
-    """The tasks of a domain that runs on the installed package."""
+) -> Suite:
     splits, theirs = read_splits(folder), user_tools(environment.tools)
     guidelines = {has_tools: user_guidelines(folder, with_tools=has_tools) for has_tools in (False, True)}
-    tasks = []
-    for place, record in records:
-        with within(place):
-            require_rewards(record, (*NATIVE_REWARDS, "ENV_ASSERTION", "ACTION"))
-            id, criteria, initial = str(record.id), record.evaluation_criteria, record.initial_state or {}
-            if initial.get("message_history"):
-                raise InputError("it begins in the middle of a conversation, which this suite cannot set up")
-            if unknown := [name for name in record.user_tools or () if name not in theirs]:
-                raise InputError(f"user_tools names the unknown tool {unknown[0]!r}{suggestion(unknown[0], theirs)}")
-            own = theirs if record.user_tools is None else {name: theirs[name] for name in record.user_tools}
-            setup = environment.set_up(id, initial, options_for(record))
-            reference = mark_errors(setup, reference_of(criteria.actions or [], environment.tools))
-            checks = reward_checks(criteria, environment, setup)
-            tasks.append(
-                task_of(
-                    record, reference, splits, guidelines[bool(own)], checks=checks, state={TASK: id}, user_tools=own
-                )
-            )
-    return tasks
+
+    def build(record: Tau2Task) -> Task:
+        require_rewards(record, (*NATIVE_REWARDS, "ENV_ASSERTION", "ACTION"))
+        id, criteria, initial = str(record.id), record.evaluation_criteria, record.initial_state or {}
+        if initial.get("message_history"):
+            raise InputError("it begins in the middle of a conversation, which this suite cannot set up")
+        if unknown := [name for name in record.user_tools or () if name not in theirs]:
+            raise InputError(f"user_tools names the unknown tool {unknown[0]!r}{suggestion(unknown[0], theirs)}")
+        own = theirs if record.user_tools is None else {name: theirs[name] for name in record.user_tools}
+        setup = environment.set_up(id, initial, options_for(record))
+        reference = _rehearsed(environment, setup, reference_of(criteria.actions or [], environment.tools))
+        checks = reward_checks(criteria, environment, setup)
+        return task_of(
+            record, reference, splits, guidelines[bool(own)], checks=checks, state={TASK: id}, user_tools=own
+        )
+
+    return suite_of(collector, environment, read_tasks(rows, splits, collector, build), environment.policy)
 
 
-def load_telecom(data: Path | None) -> Suite:
+def load_telecom(data: Path | None, collector: TaskCollector) -> Suite:
     """Load `tau2-telecom`, the split that upstream runs and reports by default."""
-    return _load_telecom("tau2-telecom", data, "base")
+    return _load_telecom(data, collector, "base")
 
 
-def load_telecom_full(data: Path | None) -> Suite:
+def load_telecom_full(data: Path | None, collector: TaskCollector) -> Suite:
     """Load `tau2-telecom-full`, with every generated task."""
-    return _load_telecom("tau2-telecom-full", data, None)
+    return _load_telecom(data, collector, None)
 
 
-def _load_telecom(name: str, data: Path | None, split: str | None) -> Suite:
+def _load_telecom(data: Path | None, collector: TaskCollector, split: str | None) -> Suite:
     package, folder = open_package("telecom", data, ("tasks.json", *_TELECOM_FILES), _copy_telecom_data)
-    environment = UpstreamEnvironment(package, {})
-    records = read_tasks(path := required(folder, "tasks.json"))
+    rows = task_rows(required(folder, "tasks.json"))
     # Before there were splits, tasks.json held just the base tasks.
     if split and (ids := read_splits(folder).get(split)) is not None:
-        records = [(place, record) for place, record in records if str(record.id) in ids]
-    tasks = bridged_tasks(records, folder, environment)
-    with within(path):
-        return suite_of(name, environment, tasks, environment.policy)
+        rows = [(place, read) for place, read in rows if (id := field_of(read(), "id")) is None or str(id) in ids]
+    return _bridged_suite(rows, folder, collector, UpstreamEnvironment(package, {}))
 
 
 def _copy_telecom_data(folder: Path, target: Path) -> None:
@@ -204,21 +198,15 @@ def _copy_telecom_data(folder: Path, target: Path) -> None:
         (target / name).write_text(text_of(folder / name), encoding="utf-8")
 
 
-def load_banking(data: Path | None) -> Suite:
+def load_banking(data: Path | None, collector: TaskCollector) -> Suite:
     """Load `tau2-banking`, which is upstream's domain banking_knowledge."""
     variant = os.environ.get(RETRIEVAL) or _OFFLINE_RETRIEVAL
     if variant == "golden_retrieval":
         raise InputError(f"{RETRIEVAL} cannot be golden_retrieval, which gives each task a policy of its own")
     package, folder = open_package("banking_knowledge", data, _BANKING_FILES, _copy_banking_data)
-    notes = [
-        f"The knowledge base is searched by upstream's variant {variant}. Compare only with scores of that variant.",
-        "tracegrade's bridge to this domain has not been checked against upstream's own results.",
-    ]
-    environment = UpstreamEnvironment(package, {"retrieval_variant": variant}, notes)
-    records = [located_task(*each) for each in _records(folder, "tasks", "task_*.json")]
-    tasks = bridged_tasks(records, folder, environment, _logged_reads, partial(_with_errors_marked, environment))
-    with within(folder):
-        return suite_of("tau2-banking", environment, tasks, environment.policy)
+    note = f"The knowledge base is searched by upstream's variant {variant}. Compare only with scores of that variant."
+    environment = UpstreamEnvironment(package, {"retrieval_variant": variant}, [note])
+    return _bridged_suite(_records(folder, "tasks", "task_*.json"), folder, collector, environment, _logged_reads)
 
 
 def _logged_reads(record: Tau2Task) -> dict[str, Any]:
@@ -227,37 +215,34 @@ def _logged_reads(record: Tau2Task) -> dict[str, Any]:
     return {"read_log_allowlist": sorted({str(each.arguments.get("agent_tool_name")) for each in calls})}
 
 
-def _with_errors_marked(
-    environment: UpstreamEnvironment, setup: Setup, reference: list[ReferenceCall]
-) -> list[ReferenceCall]:
-    """Mark the reference calls that a tool refuses in its reply. One that raises stays an error in the data."""
-    unindexed = setup | {"options": setup["options"] | {"retrieval_variant": "no_knowledge"}}
+def _rehearsed(environment: UpstreamEnvironment, setup: Setup, reference: list[ReferenceCall]) -> list[ReferenceCall]:
+    """Run the reference, and mark the calls that a tool refuses in its reply. One that raises is a fault."""
+    if "retrieval_variant" in setup["options"]:  # the index is slow to build, and no reference searches it
+        setup = setup | {"options": setup["options"] | {"retrieval_variant": "no_knowledge"}}
     calls = [request_for(environment.tools[call.tool], call.arguments) for call in reference]
     try:
-        replies = environment.bridge.call("run_calls", setup=unindexed, calls=calls)
+        replies = environment.bridge.call("run_calls", setup=setup, calls=calls)
     except BridgeError as error:
         raise InputError(f"the installed tau2 package cannot set it up: {error}") from None
-    return [
-        call.expecting_error() if looks_like_error(reply["text"]) and not reply["error"] else call
-        for call, reply in zip(reference, replies, strict=True)
-    ]
+    marked = []
+    for number, (call, reply) in enumerate(zip(reference, replies, strict=True), 1):
+        if reply["error"]:
+            raise InputError(f"reference call {number}, {call.tool}, meets an error: {shorten(reply['text'], 200)}")
+        marked.append(call.expecting_error() if looks_like_error(reply["text"]) else call)
+    return marked
 
 
-def _records(folder: Path, name: str, pattern: str) -> Iterator[tuple[str, Any]]:
+def _records(folder: Path, name: str, pattern: str) -> Iterable[Row]:
     """From upstream's folder of one file each, or from one JSON Lines file of that name."""
     if (folder / name).is_dir():
-        yield from ((str(path), read_json(path)) for path in sorted((folder / name).glob(pattern)))
-        return
-    path = required(folder, f"{name}.jsonl")
-    for number, line in enumerate(read_bytes(path).splitlines(), 1):
-        if line.strip():
-            yield f"{path}:{number}", decode_json(line, path, number)
+        return [(str(path), partial(read_json, path)) for path in sorted((folder / name).glob(pattern))]
+    return json_lines(required(folder, f"{name}.jsonl"))
 
 
 def _copy_banking_data(folder: Path, target: Path) -> None:
     (target / "db.json").write_text(json.dumps(read_json(required(folder, "db.json"))))
     (target / "documents").mkdir()
-    documents = [document for _, document in _records(folder, "documents", "*.json")]
+    documents = [read() for _, read in _records(folder, "documents", "*.json")]
     if not documents:
         raise InputError(f"{folder}: the knowledge base has no documents")
     for number, document in enumerate(documents):

@@ -1,5 +1,6 @@
 """Finds a domain's files below whichever folder the user named, and reads its tasks."""
 
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,8 @@ from msgspec import Struct
 from ..._util.documents import read_json, shaped, within
 from ..._util.files import read_text
 from ...errors import InputError
+from ...suite.task import Task
+from ..collector import Row, TaskCollector, as_row, field_of
 from .rules import Criteria
 
 _LEVELS = ("domains", "tau2", "tau2/domains", "data/tau2/domains", "")
@@ -95,23 +98,33 @@ class Tau2Task(Struct):
     user_tools: list[str] | None = None  # None is all of the domain's
 
 
-LocatedTask = tuple[str, Tau2Task]  # with where it was read, for messages
-
-
-def read_tasks(path: Path) -> list[LocatedTask]:
-    """Read tasks.json."""
+def task_rows(path: Path) -> list[Row]:
+    """The records of tasks.json."""
     document = read_json(path)
     with within(path):
         records = shaped(document, list[Any])
     if not records:
         raise InputError(f"{path}: it has no tasks")
-    return [located_task(f"{path}: record {number}", record) for number, record in enumerate(records, 1)]
+    return [as_row(f"{path}: record {number}", record) for number, record in enumerate(records, 1)]
 
 
-def located_task(place: str, record: Any) -> LocatedTask:
-    """Check one task record's shape."""
-    with within(place):
-        return place, shaped(record, Tau2Task)
+def read_tasks(
+    rows: Iterable[Row], splits: Mapping[str, set[str]], collector: TaskCollector, build: Callable[[Tau2Task], Task]
+) -> list[Task]:
+    """Build the selected tasks."""
+    tasks = []
+    for place, read in rows:
+        with collector.entry(place) as entry:
+            id = field_of(record := read(), "id")
+            if entry.is_selected(id, None if id is None else splits_of(str(id), splits)):
+                with within(place):
+                    tasks.append(build(shaped(record, Tau2Task)))
+    return tasks
+
+
+def splits_of(id: str, splits: Mapping[str, set[str]]) -> list[str]:
+    """The splits that hold a task, which are its tags."""
+    return [split for split, ids in splits.items() if id in ids]
 
 
 def read_splits(folder: Path) -> dict[str, set[str]]:

@@ -18,8 +18,20 @@ from ...suite.options import TaskOptions
 from ...suite.suite import Suite, suggestion
 from ...suite.task import SimulatedUser, Task
 from ...users import GUIDELINES
+from ..collector import TaskCollector
 from .customer import SimulatedCustomer, customer_prompt, limit_reached
-from .data import Tau2Task, UserScenario, domain_folder, read_splits, read_tasks, required, text_of, user_guidelines
+from .data import (
+    Tau2Task,
+    UserScenario,
+    domain_folder,
+    read_splits,
+    read_tasks,
+    required,
+    splits_of,
+    task_rows,
+    text_of,
+    user_guidelines,
+)
 from .rules import TAU2_TOOLS, Communicated, ExpectedAction
 
 GREETING = "Hi! How can I help you today?"
@@ -34,6 +46,7 @@ _PUBLISHED_AT = [
 def load_native(
     domain: str,
     data: Path,
+    collector: TaskCollector,
     read_database: Callable[[Path], Any],
     tools_for: Callable[[Any], Iterable[Callable[..., str]]],
 ) -> Suite:
@@ -49,24 +62,24 @@ def load_native(
         environment.tool(kind=info.kind, free_text=info.free_text, unordered=info.unordered)(function)
         environment.trusted.append(function)
     splits, guidelines = read_splits(folder), user_guidelines(folder, with_tools=False)
-    policy, tasks = text_of(folder / "policy.md"), []
-    for place, record in read_tasks(path := required(folder, "tasks.json")):
-        with within(place):
-            require_rewards(record, NATIVE_REWARDS)
-            if any((record.initial_state or {}).values()):
-                raise InputError("it has an initial_state, which this suite cannot set up")
-            reference = reference_of(record.evaluation_criteria.actions or [], environment.tools)
-            reference = _with_errors_marked(reference, environment)
-            tasks.append(task_of(record, reference, splits, guidelines))
-    with within(path):
-        return suite_of(f"tau2-{domain}", environment, tasks, policy)
+    policy = text_of(folder / "policy.md")
+
+    def build(record: Tau2Task) -> Task:
+        require_rewards(record, NATIVE_REWARDS)
+        if any((record.initial_state or {}).values()):
+            raise InputError("it has an initial_state, which this suite cannot set up")
+        reference = reference_of(record.evaluation_criteria.actions or [], environment.tools)
+        return task_of(record, _with_errors_marked(reference, environment), splits, guidelines)
+
+    tasks = read_tasks(task_rows(required(folder, "tasks.json")), splits, collector, build)
+    return suite_of(collector, environment, tasks, policy)
 
 
-def suite_of(name: str, environment: BaseEnvironment, tasks: Sequence[Task], policy: str) -> Suite:
+def suite_of(collector: TaskCollector, environment: BaseEnvironment, tasks: Sequence[Task], policy: str) -> Suite:
     """A suite with the settings that all of tau2's domains share."""
     # Upstream compares hashes of the database as JSON, so 0 is not 0.0.
-    return Suite(
-        name, environment, tasks, policy=policy, greeting=GREETING, exact_numbers=True, benchmark_urls=_PUBLISHED_AT
+    return collector.suite(
+        environment, tasks, policy=policy, greeting=GREETING, exact_numbers=True, benchmark_urls=_PUBLISHED_AT
     )
 
 
@@ -97,7 +110,7 @@ def task_of(
         rubric=(criteria.nl_assertions or ()) if "NL_ASSERTION" in criteria.basis else (),
         state=state,
         ignore=() if criteria.compares_databases or checks else ("",),
-        tags=[split for split, ids in splits.items() if id in ids],
+        tags=splits_of(id, splits),
     )
     prompt = customer_prompt(guidelines or GUIDELINES, record.user_scenario)
     task.options = TaskOptions(

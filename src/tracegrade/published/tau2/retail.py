@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from ..._util.documents import read_json, shaped, within
 from ...suite.suite import Suite
+from ..collector import TaskCollector
 from . import common_tools, retail_tools
 from .domain import load_native
 
@@ -132,6 +133,6 @@ def read_database(path: Path) -> Any:
         return msgspec.to_builtins(shaped(document, _Database))
 
 
-def load(data: Path) -> Suite:
+def load(data: Path, collector: TaskCollector) -> Suite:
     """Load `tau2-retail`."""
-    return load_native("retail", data, read_database, lambda database: _TOOLS)
+    return load_native("retail", data, collector, read_database, lambda database: _TOOLS)

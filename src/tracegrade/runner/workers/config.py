@@ -19,11 +19,11 @@ from ...agents.function import is_plugin_name
 from ...errors import InputError, describe
 from ...models.base import Model
 from ...suite.python_files import find_named, load_module, split_name
-from ...suite.suite import Suite, environments_of
+from ...suite.suite import Selection, Suite, environments_of
 from ..config import RunConfig
 from ..context import RunContext
 from ..resolve import as_model
-from ..suites import StrPath, load_suite
+from ..suites import StrPath, load_selected
 
 _MODELS = ("model", "user_model", "judge")
 _ONLY_FOR_THE_WRITER = ("out", "gate", "calibration", "shard", "cluster", "on_progress")
@@ -106,7 +106,8 @@ class WorkerConfig:
 
     def load(self, workers: int) -> RunConfig:
         """The run's config in a worker, with its share of each rate cap."""
-        suite = load_suite(self.suite.load(), self.data.find() if self.data else None)
+        selection = Selection(self.run.tasks, is_exact=True)
+        suite = load_selected(self.suite.load(), self.data.find() if self.data else None, selection)
         agent = self.agent.load() if self.agent else None
         if isinstance(agent, _ExternalAgentFactory):
             agent = agent.make(proxy_model=_with_share_of_caps(self.proxy_model, workers))

@@ -7,6 +7,7 @@ from command import tracegrade
 
 from tracegrade import InputError, audit, evaluate, grade, summarize
 from tracegrade.published.bfcl import single_turn
+from tracegrade.store.run import read_info
 
 FUNCTION = {"name": "ping", "parameters": {"type": "dict", "properties": {}}}
 
@@ -45,7 +46,7 @@ def test_only_the_selected_tasks_are_built_also_when_the_run_is_graded_again(dat
     stored = run(data, out, tasks=["irr*_3"])
     grade(stored)
     assert built == ["irrelevance_3"] * 2
-    assert (summarize(stored)["tasks_left_out"], stored.info.filtered) == (0, True)
+    assert (summarize(stored)["tasks_left_out"], read_info(stored).filtered) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,13 @@ import tarfile
 import pytest
 from command import json_from, tracegrade
 from swe_instances import EVEN, FILES, ID, MEND, ODD, committed, data_with, git, rows_for, running
+from unusable import problems_of
 from workspaces import folder_with, needs_sandbox, play, read, sh
 
-from tracegrade import InputError, Limits, audit, evaluate, explain, export, load_suite
+from tracegrade import InputError, Limits, audit, evaluate, explain, export, load_suite, summarize
 from tracegrade.environments.shell.sandbox import Job
 from tracegrade.grading.answer_key import answer_keys
+from tracegrade.published.collector import TaskCollector
 from tracegrade.published.swe_bench.checkout import Checkout
 from tracegrade.published.swe_bench.instances import read_rows
 from tracegrade.report.exports import export_blocks
@@ -204,12 +206,26 @@ def test_an_environment_that_cannot_run_the_tests_errors_the_attempt(rows, clone
     assert grade.status == "errored"
     assert "even the reference fix does not resolve" in grade.error
     assert export(out, tmp_path / "predictions.jsonl")["written"] == 1
+    assert summarize(out)["tasks_left_out"] == 1
+
+
+def test_junk_resolves_nothing_where_the_tests_pass_without_a_fix(rows, clone, tmp_path, out):
+    vacuous = {"verified": rows["verified"] | {"FAIL_TO_PASS": [EVEN], "PASS_TO_PASS": []}}
+    grade = grade_of(verified(tmp_path, vacuous, clone), out, appending("bill.py", "# junk\n"))
+    assert grade.status == "errored"
+    assert "pass here with no patch at all" in grade.error
+
+
+def test_a_pro_row_without_its_scripts_is_unusable(rows, clone, tmp_path):
+    data = data_with(tmp_path, [rows["pro"], rows["pro"] | {"instance_id": "lost"}], clone)
+    shutil.rmtree(data / "run_scripts/lost", ignore_errors=True)
+    assert list(problems_of(load_suite("swe-bench-pro", data))) == ["lost"]
 
 
 def test_in_an_image_the_checkout_covers_the_images_own(rows, clone, tmp_path, monkeypatch):
     monkeypatch.setattr("tracegrade.published.swe_bench.checkout.find_engine", lambda: str(tmp_path / "docker"))
     suite = verified(tmp_path, rows, clone, python=None, image="bills:{version}")
-    stage = suite.environment.runtime(*read_rows([tmp_path / "data/rows.jsonl"], "verified"))
+    stage = suite.environment.runtime(*read_rows([tmp_path / "data/rows.jsonl"], "verified", TaskCollector("swe")))
     line = stage.sandbox().command_line(Job("true", tmp_path, tmp_path, {}), "name")
     assert {f"--volume={tmp_path}:/testbed:rw", "bills:1.0", "--network=none"} <= set(line)
 

@@ -42,6 +42,10 @@ def report_blocks(summary: Json, *, most_tasks: int | None = None) -> list[Block
     statuses += [f"{summary['missing'] - missing:,} in other shards"] * (summary["missing"] > missing)
     size = f"{count(summary['tasks_planned'], 'task')} x {count(summary['trials'], 'trial')}"
     detail = f"{size}: {', '.join(statuses)}. {count(summary['steps'], 'step')}, {count(summary['calls'], 'call')}."
+    if left_out := summary.get("tasks_left_out"):
+        were = "was" if left_out == 1 else "were"
+        detail += f" {left_out:,} of {count(summary['tasks_planned'], 'task')} {were} left out"
+        detail += ", so this compares with no leaderboard."
     part = f", shard {shard['number']}/{shard['of']}" if shard else ""
     blocks: list[Block] = [Heading(f"{summary['suite']}: {summary['agent']}{part}", detail)]
     if warnings := list(_warnings(summary)):

@@ -148,7 +148,7 @@ def agents_sdk(failure, id="call_id", kind="function_call_output"):
 
 RENEWED = {"output": {"type": "text", "value": "renewed"}}
 NEW_USAGE = {"input_tokens": 100, "output_tokens": 10, "cache_read_tokens": 40, "output_reasoning_tokens": 3}
-OLD_USAGE = {"request_tokens": 100, "response_tokens": 10, "details": {"cached_tokens": 40, "reasoning_tokens": 3}}
+OLD_USAGE = {"request_tokens": "100", "response_tokens": 10, "details": {"cached_tokens": 40, "reasoning_tokens": 3}}
 WITH_TOKENS = {
     "langchain dump": langchain(dumped),
     "langchain dict": langchain(lambda kind, fields: {"type": kind.lower(), "data": fields}),

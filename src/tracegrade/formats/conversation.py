@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..models.prices import find_listing
 from ..trace import Call, Step, Usage
 from .control_flow import awaits_approval, not_run_notice, was_not_run
+from .otel.operations import count
 from .transcript import LoggedRequest, Transcript, exchange_in, ids_of, labels_of, usage_in
 
 Record = dict[str, Any]
@@ -159,6 +160,9 @@ def counted(
     prompt: Any, completion: Any, total: Any = None, *, read: Any = 0, written: Any = 0, hour: Any = 0, thought: Any = 0
 ) -> Usage | None:
     """Usage from counts that include their cached and reasoning tokens, unless the total shows that they do not."""
+    prompt, completion, total, read, written, hour, thought = map(
+        count, (prompt, completion, total, read, written, hour, thought)
+    )
     details = {"cached_tokens": read or None, "cache_write_tokens": written or None}
     usage = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total or None}
     usage |= {"prompt_tokens_details": details, "reasoning_tokens": thought or None}

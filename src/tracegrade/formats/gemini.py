@@ -103,7 +103,8 @@ def usage_of(response: Record) -> Usage | None:
     names = ("prompt", "tool_use_prompt", "candidates", "thoughts", "cached_content", "total")
     prompt, of_tools, output, thought, read, total = (count(usage.get(f"{name}_token_count")) or 0 for name in names)
     prompt += of_tools
-    output += 0 if total == prompt + output else thought  # adapters for other models have added them already
+    # The total decides, since adapters for other models count the thoughts among the candidates.
+    output = total - prompt if total > prompt > 0 else output + thought
     written = response.get("cache_creation_token_count")
     return counted(prompt, output, read=read, written=written, thought=thought) if usage else None
 

@@ -443,6 +443,12 @@ def test_an_openhands_evaluation_keeps_its_crashed_instances(read):
     assert (lost.task, lost.ending) == ("j", "infrastructure_error")
 
 
+def test_openhands_events_that_went_through_a_table(read):
+    history = [{"kind": None, "action": None, "observation": None} | each for each in OPENHANDS["history"]]
+    history[2]["extras"] = {"metadata": {"exit_code": 2.0}}
+    assert read(OPENHANDS | {"history": history}).traces == read(OPENHANDS).traces
+
+
 def sdk(kind, id=None, **fields):
     return {
         "kind": kind,

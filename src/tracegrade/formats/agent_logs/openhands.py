@@ -135,9 +135,9 @@ class _Reader:
 
     def add(self, event: dict[str, Any]) -> None:
         self.main.clock(event.get("timestamp"))
-        if "kind" in event:
+        if event.get("kind"):
             self._add_sdk_event(self.main, event)
-        elif "action" in event:
+        elif event.get("action"):
             self._add_action(self._agents[-1], event)
         else:
             self._add_observation(event)

@@ -231,4 +231,5 @@ def priced(usage: Usage | None, model: str, cost: Any = None, tier: str | None =
 
 def is_failure(exit_code: Any) -> bool:
     """Whether a command's exit code, as a number or as text, is known and not 0."""
-    return str(exit_code).removeprefix("-").isdecimal() and bool(str(exit_code).strip("-0"))
+    digits = str(exit_code).removeprefix("-").removesuffix(".0")
+    return digits.isdecimal() and bool(digits.strip("0"))

@@ -146,7 +146,7 @@ def test_a_calibration_serves_later_runs_until_the_judge_or_rubric_changes(serve
         (",00001,4,1,,pass", "one of the trials"),
         (",00001,0,0,,pass", "has steps 1 to 2"),
         (",00001,0,1.5,,pass", "whole number"),
-        (",00001,0,,,pass", "neither a step nor a criterion"),
+        (",00001,0,,,redundant", "label an outcome pass or fail"),
         (",00001,0,,It sings.,pass", "no criterion"),
         (",00001,0,,It says sorry.,redundant", "a verdict for a step"),
         (",00000,0,1,,pass", "line 2 gives the same thing another label"),

@@ -39,6 +39,7 @@ from .api.show import CheckDetail as CheckDetail
 from .api.show import JudgeDetail as JudgeDetail
 from .api.show import JudgementDetail as JudgementDetail
 from .api.show import JudgeVerdict as JudgeVerdict
+from .api.show import LabellingDetail as LabellingDetail
 from .api.show import MessageDetail as MessageDetail
 from .api.show import MisstatementDetail as MisstatementDetail
 from .api.show import OverruledGrade as OverruledGrade
@@ -94,6 +95,7 @@ from .metrics.details import SubsetRate as SubsetRate
 from .metrics.estimators import Estimate as Estimate
 from .metrics.estimators import Proportion as Proportion
 from .metrics.gate.decision import RuleResult as RuleResult
+from .metrics.labels import LabelledOutcomes as LabelledOutcomes
 from .metrics.outcomes import Consistency as Consistency
 from .metrics.outcomes import SuccessRate as SuccessRate
 from .metrics.paired import Sensitivity as Sensitivity

@@ -1,6 +1,7 @@
-"""`tracegrade calibrate`: sample a judge's verdicts for people to label, and measure it against their labels."""
+"""`tracegrade calibrate`: store people's labels, measure a judge against them, and sample its verdicts to label."""
 
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
@@ -10,20 +11,20 @@ import msgspec
 from ..diagnosis.calibration import CalibrationStatus, calibrated_settings, calibration_status, rubrics_of
 from ..errors import InputError
 from ..formats.label_tables import LabelRow, read_label_rows, row_id, sample_table
-from ..grading.judge.labels import apply_labels
 from ..metrics.agreement import THRESHOLDS, confusion
+from ..metrics.labels import LabelledOutcomes, labelled_outcomes
 from ..metrics.outcomes import SuccessRate, outcomes_by_task, success_rate
 from ..runner.config import check_counts
-from ..runner.grading import store_grade
+from ..runner.labelling import LabelRequest, check_request, relabel
 from ..runner.suites import StrPath
 from ..store.run import Run, read_calibration, read_info, read_labels, read_tallies
-from ..store.writer import RunWriter
+from ..store.writer import RunWriter, Statement
 from ..suite.csv_files import as_text_cell
 from ..suite.located import LineError
 from ..suite.suite import suggestion
-from ..trace import ERRORED_ENDINGS, Attempt, Calibration, Label, Subject
+from ..trace import Attempt, Calibration, Label, Subject
 
-Item = tuple[str, int, Subject]  # a task, a trial, and a criterion or a step
+Item = tuple[str, int, Subject | None]  # a task, a trial, and a criterion, a step, or None for the outcome
 
 _LABELS_ON_NEW_CRITERIA = 10
 
@@ -39,7 +40,7 @@ class LabelSample(TypedDict):
 
 
 class LabelCounts(TypedDict):
-    """Labels `read` from the file, those of them `on_steps`, and its `blank` rows.
+    """Labels `read` from the file, those of them `on_steps` and `on_outcomes`, and its `blank` rows.
 
     `stored` is the number that the run now holds, and `judged` the number of those that are on a judge's verdict.
     """
@@ -47,6 +48,7 @@ class LabelCounts(TypedDict):
     read: int
     blank: int
     on_steps: int
+    on_outcomes: int
     stored: int
     judged: int
 
@@ -57,6 +59,7 @@ class CalibrationResult(TypedDict):
     run: str
     labels: LabelCounts
     success_rate: SuccessRate
+    labelled: LabelledOutcomes
     judge: CalibrationStatus | None
     thresholds: dict[str, float]
     out: str | None
@@ -78,7 +81,7 @@ def sample_for_labels(run: Run | StrPath, out: StrPath, *, size: int = 100, seed
     for name, kind in (("criteria", str), ("steps", int)):
         pool = [item for item in judged if isinstance(item[2], kind) and item not in labelled]
         drawn[name] = random.Random(seed).sample(pool, min(size, len(pool)))
-    items = [(attempts[task, trial].trace, subject) for each in drawn.values() for task, trial, subject in each]
+    items = [(attempts[item[:2]].trace, item[2]) for each in drawn.values() for item in each if item[2] is not None]
     if not items:
         raise InputError(f"every verdict in {opened.path} already has a label")
     _write_new(Path(out), sample_table(items).encode("utf-8-sig"))
@@ -95,22 +98,21 @@ def calibrate(run: Run | StrPath, labels: StrPath | None = None, *, out: StrPath
     """Store a CSV file's labels in the run, and measure its judge against all the labels that it then holds.
 
     With no file, it measures against the labels already stored, such as those saved in `view`.
-    Labels on steps take the place of their verdicts. `out` is a new file for the calibration, which later runs can use.
+    Labels on outcomes and criteria decide the status, and those on steps take the place of their verdicts; none needs
+    a judge. `out` is a new file for the calibration, which later runs can use.
     """
     opened = Run(Path(run))
     with RunWriter(opened.path) as writer:
         attempts, rubrics = _attempts(opened), rubrics_of(opened)
         new, blank = ([], 0) if labels is None else _file_labels(Path(labels), attempts, rubrics)
-        if not (new or read_labels(opened)):
+        stored = read_labels(opened)
+        if not (new or stored):
             raise InputError(f"{opened.path} holds no label: give --labels FILE.csv, or label it in `tracegrade view`")
-        statements = writer.labels(new)
-        steps = [label for label in new if isinstance(label.subject, int)]
-        for label in steps:
-            apply_labels(attempts[label.task, label.trial].grade, [label])
-        for attempt in (attempts[slot] for slot in {(label.task, label.trial) for label in steps}):
-            store_grade(writer, statements.extend, attempt.trace, attempt.grade)
+        statements = _relabelled(writer, attempts, stored, new)
         judged = _verdicts(attempts)
-        known = {_item(label): label.met for label in (*read_labels(opened), *new)}
+        given: dict[Item, bool | None] = {_item(label): label.met for label in stored}
+        given |= {(each.task, each.trial, each.subject): each.met for each in new}
+        known = {item: met for item, met in given.items() if met is not None}
         pairs = {item: (met, judged[item]) for item, met in known.items() if item in judged}
         if pairs:
             calibration = _calibration(opened, rubrics, pairs, judged)
@@ -120,26 +122,42 @@ def calibrate(run: Run | StrPath, labels: StrPath | None = None, *, out: StrPath
         elif out is not None:
             raise InputError(f"no label is on a judge's verdict, so there is no calibration to write to {out}")
         writer.commit(statements)
-    outcomes = outcomes_by_task(opened.task_ids, read_info(opened).trials, read_tallies(opened))
+    tallies = list(read_tallies(opened))
+    outcomes = outcomes_by_task(opened.task_ids, read_info(opened).trials, tallies)
     return {
         "run": str(opened.path),
         "labels": {
             "read": len(new),
             "blank": blank,
-            "on_steps": len(steps),
+            "on_steps": sum(isinstance(each.subject, int) and each.met is not None for each in new),
+            "on_outcomes": sum(each.subject is None and each.met is not None for each in new),
             "stored": len(known),
             "judged": len(pairs),
         },
         "success_rate": success_rate(list(outcomes.values())),
+        "labelled": labelled_outcomes(tallies),
         "judge": calibration_status(opened),
         "thresholds": dict(THRESHOLDS),
         "out": None if out is None else str(out),
     }
 
 
+def _relabelled(
+    writer: RunWriter, attempts: Mapping[tuple[str, int], Attempt], stored: Sequence[Label], new: Sequence[LabelRequest]
+) -> list[Statement]:
+    """Every labelled attempt, since an earlier release stored labels on criteria without applying them."""
+    by_slot: dict[tuple[str, int], tuple[list[Label], list[LabelRequest]]] = defaultdict(lambda: ([], []))
+    for label in stored:
+        by_slot[label.task, label.trial][0].append(label)
+    for request in new:
+        by_slot[request.task, request.trial][1].append(request)
+    graded = (relabel(writer, attempts[slot], *labels) for slot, labels in by_slot.items() if slot in attempts)
+    return [statement for statements in graded for statement in statements]
+
+
 def _file_labels(
     path: Path, attempts: Mapping[tuple[str, int], Attempt], rubrics: Mapping[str, list[str]]
-) -> tuple[list[Label], int]:
+) -> tuple[list[LabelRequest], int]:
     try:
         rows, blank = read_label_rows(path)
         labels = _labels(rows, attempts, rubrics)
@@ -187,28 +205,24 @@ def _verdicts(attempts: Mapping[tuple[str, int], Attempt]) -> dict[Item, bool]:
 
 
 def _item(label: Label) -> Item:
-    return label.task, label.trial, label.subject
+    return label.task, label.trial, label.target
 
 
 def _labels(
     rows: Sequence[LabelRow], attempts: Mapping[tuple[str, int], Attempt], rubrics: Mapping[str, list[str]]
-) -> list[Label]:
+) -> list[LabelRequest]:
     by_id = dict(_sample_ids(attempts, rubrics)) if any(row.id for row in rows) else {}
     trials: dict[str, list[int]] = {}
     for task, trial in attempts:
         trials.setdefault(task, []).append(trial)
-    found: dict[Item, tuple[Label, int]] = {}
+    found: dict[Item, tuple[LabelRequest, int]] = {}
     for row in rows:
         item = _item_by_id(row, by_id) if row.id.casefold().startswith("row-") else _item_by_name(row, trials, rubrics)
-        task, trial, subject = item
-        trace = attempts[task, trial].trace
-        if trace.ending in ERRORED_ENDINGS:
-            raise LineError(row.line, f"task {task!r}, trial {trial} errored before its end, so it has no grades")
-        if isinstance(subject, int) and not 1 <= subject <= len(trace.steps):
-            raise LineError(row.line, f"task {task!r}, trial {trial} has steps 1 to {len(trace.steps)}, not {subject}")
-        if isinstance(subject, str) and row.verdict:
-            raise LineError(row.line, f"{row.verdict} is a verdict for a step; label a criterion pass or fail")
-        label = Label(*item, row.met, row.verdict)
+        label = LabelRequest(*item, row.met, row.verdict)
+        try:
+            check_request(label, attempts[item[:2]], rubrics.get(label.task, ()))
+        except InputError as error:
+            raise LineError(row.line, str(error)) from None
         first, line = found.setdefault(item, (label, row.line))
         if first != label:
             raise LineError(row.line, f"line {line} gives the same thing another label; keep one")
@@ -244,7 +258,7 @@ def _item_by_name(row: LabelRow, trials: Mapping[str, list[int]], rubrics: Mappi
     if row.step is not None:
         return task, trial, row.step
     if not row.criterion:
-        raise LineError(row.line, "the row names neither a step nor a criterion")
+        return task, trial, None
     for criterion in rubrics.get(task, ()):
         if row.criterion.split() in (criterion.split(), as_text_cell(criterion).split()):
             return task, trial, criterion

@@ -8,6 +8,7 @@ from ..diagnosis.card import ComparabilityCard, TaskStats, changes_under_test, s
 from ..diagnosis.prompts import PromptChange, prompt_changes, replaced_changes
 from ..errors import InputError
 from ..metrics.comparison import PairedTest, RunPair, ScoreTest, compare_pairs, compare_scores, frontier
+from ..metrics.labels import LabelledOutcomes, describe_labels
 from ..metrics.outcomes import Consistency, SuccessRate
 from ..metrics.reuse import repeat_warning
 from ..metrics.summary import RollUp, RunMetrics, UncheckedCounts, batches
@@ -26,6 +27,7 @@ class ComparedMetrics(TypedDict):
     attempts: AttemptCounts
     missing: int
     unchecked: UncheckedCounts
+    labelled: LabelledOutcomes
     success_rate: SuccessRate
     consistency: Consistency
     pass_hat_k: dict[str, float | None]
@@ -155,6 +157,7 @@ def compared_metrics(summary: RunMetrics) -> ComparedMetrics:
         "attempts": summary["attempts"],
         "missing": summary["missing"],
         "unchecked": summary["unchecked"],
+        "labelled": summary["labelled"],
         "success_rate": summary["success_rate"],
         "consistency": summary["consistency"],
         "pass_hat_k": summary["pass_hat_k"],
@@ -180,6 +183,8 @@ def _gaps(row: ComparedRun) -> list[str]:
         gaps.append(f"only {rate['scored']} of {rate['planned']} attempts are scored")
     if row["unchecked"]["passed"]:
         gaps.append(f"{row['unchecked']['passed']} attempts are undecided until `tracegrade grade --judge` is run")
+    if labels := describe_labels(row["labelled"]):
+        gaps.append(f"people's labels {labels}")
     if row["judge"] and row["judge"]["provisional"]:
         gaps.append("its outcomes are provisional, since its judge is not calibrated")
     return gaps

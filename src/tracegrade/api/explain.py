@@ -249,6 +249,7 @@ def is_at_fault(counts: Tally, info: RunInfo) -> bool:
 
 
 def passing_writes(attempts: Sequence[Attempt]) -> list[Call]:
-    """The writes of the trial that passed with the fewest."""
-    routes = [[call for call in each.trace.calls if call.changes] for each in attempts if each.status == "passed"]
+    """The writes of the trial that passed with the fewest. One that only a label passes would repair nothing."""
+    passed = (each for each in attempts if each.status == "passed" and each.grade.state_passed is not False)
+    routes = [[call for call in each.trace.calls if call.changes] for each in passed]
     return min(routes, key=len, default=[])

@@ -226,7 +226,8 @@ async def _prepare(
     missing = await restorer.restore(original, key, timeout)
     trace = original.trace
     status = (await grade_without_blocking(trace, key)).status
-    if missing and (status != original.status or MARKER.search(str(trace.changes(at - 1)))):
+    stored_status = original.grade.unlabelled_status
+    if missing and (status != stored_status or MARKER.search(str(trace.changes(at - 1)))):
         raise InputError(f"the attempt cannot be forked without {missing}, which {UNAVAILABLE}")
     rewind = Rewind.to(at, trace, suite_for(suite, key.task), key, timeout)
     for (step, old), new in zip(rewind.calls, await rewind.rehearse(), strict=True):
@@ -234,7 +235,8 @@ async def _prepare(
             where = f"at step {step}, {old.tool} {difference(old, new)}"
             raise InputError(f"the attempt does not replay, so it cannot be forked here: {where}")
     if status != original.status:
-        notes.append(f"The original is stored as {original.status}; by the present checks, used here, it {status}.")
+        how = "stored" if original.status == stored_status else "labelled"
+        notes.append(f"The original is {how} as {original.status}; by the present checks, used here, it {status}.")
     return key, rewind, notes
 
 

@@ -158,6 +158,14 @@ class JudgeDetail(TypedDict):
     usage: UsageDetail
 
 
+class LabellingDetail(TypedDict):
+    """People's labels on an attempt's `outcome` and `criteria`, and the status that it `was` given without them."""
+
+    outcome: bool | None
+    criteria: dict[str, bool]
+    was: Status
+
+
 class AttemptDetail(TypedDict):
     """What `show` and `serve` return, and `show --json` prints: one attempt's `Trace` and `Grade`, side by side.
 
@@ -178,6 +186,7 @@ class AttemptDetail(TypedDict):
     scores: NotRequired[dict[str, float | None]]
     unchecked: list[str]
     judge: JudgeDetail | None
+    labelling: NotRequired[LabellingDetail]
     divergences: list[str]
     contamination: list[str]
     faults: list[str]
@@ -235,6 +244,9 @@ def attempt_detail(attempt: Attempt) -> AttemptDetail:
     }
     if grade.scores and grade.status != "errored":
         detail["scores"] = grade.scores
+    if labelling := grade.labelling:
+        criteria = {str(label.subject): label.met for label in labelling.labels if not label.on_outcome}
+        detail["labelling"] = {"outcome": labelling.outcome, "criteria": criteria, "was": labelling.status}
     return detail
 
 

@@ -12,28 +12,17 @@ from .._util.json_text import encode
 from .._util.secrets import scrub_json
 from ..diagnosis.explain.origin import transcript
 from ..diagnosis.explain.overview import LengthGroup, success_by_length, trial_divergence
-from ..errors import InputError
-from ..grading.judge.labels import apply_labels
 from ..metrics.outcomes import outcomes_by_task
 from ..metrics.tally import tally
-from ..runner.grading import store_grade
+from ..runner.labelling import LabelRequest as LabelRequest
+from ..runner.labelling import check_request, relabel
 from ..store.run import Run, decode, read_info, read_labels, read_statuses, read_task, read_tasks, rows
 from ..store.writer import RunWriter
-from ..trace import ERRORED_ENDINGS, PASSING, Attempt, Label, Step, Subject, Tally, Trace, Verdict
+from ..trace import Step, Tally, Trace
 from .show import show
 
 _AROUND = 60  # characters on each side of a search's match
 _ESCAPES = re.compile(r'(?:\\(?:["\\/nrt]|u[0-9a-fA-F]{4}))+')
-
-
-class LabelRequest(msgspec.Struct, forbid_unknown_fields=True):
-    """A label that is set or removed in the viewer."""
-
-    task: str
-    trial: int
-    subject: Subject
-    met: bool | None  # None takes the label away
-    verdict: Verdict | None = None
 
 
 def by_length(run: Run, tallies: Iterable[Tally]) -> list[LengthGroup]:
@@ -103,14 +92,15 @@ def show_in_context(run: Run, task: str, trial: int) -> dict[str, Any]:
     """
     record, attempt = read_task(run, task), run.attempt(task, trial)
     reuse = tally(attempt.trace, attempt.grade).reuse
-    labels = [label for label in read_labels(run) if (label.task, label.trial) == (task, trial)]
     document: dict[str, Any] = {
         **show(run, task, trial),
         "reuse": reuse and {"reused": reuse.reused, "asked": reuse.asked},
         "reference": record.spec.get("reference"),
         "rubric": _rubric(record.spec),
         "start": [msgspec.structs.asdict(change) for change in record.start],
-        "labels": [msgspec.structs.asdict(label) for label in labels],
+        "labels": [
+            msgspec.structs.asdict(label) | {"subject": label.target} for label in read_labels(run, (task, trial))
+        ],
     }
     _annotate(document, attempt.trace)
     return document
@@ -130,33 +120,12 @@ def _annotate(document: dict[str, Any], trace: Trace) -> None:
 
 def save_label(run: Run, request: LabelRequest) -> None:
     """Store a label as `calibrate --labels` would. The judge's calibration stays as it is until `calibrate` is run."""
-    task, trial, subject = request.task, request.trial, request.subject
+    slot = request.task, request.trial
     with RunWriter(run.path) as writer:
-        attempt = run.attempt(task, trial)
-        _check(request, attempt, _rubric(read_task(run, task).spec))
-        labels = [] if request.met is None else [Label(task, trial, subject, request.met, request.verdict)]
-        statements = writer.labels(labels) or writer.no_label(task, trial, subject)
-        if isinstance(subject, int):
-            steps = attempt.grade.steps
-            steps[subject - 1] = steps[subject - 1].overruled or steps[subject - 1]
-            apply_labels(attempt.grade, labels)
-            store_grade(writer, statements.extend, attempt.trace, attempt.grade)
-        writer.commit(statements)
+        attempt = run.attempt(*slot)
+        check_request(request, attempt, _rubric(read_task(run, request.task).spec))
+        writer.commit(relabel(writer, attempt, read_labels(run, slot), [request]))
 
 
 def _rubric(spec: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys(spec.get("checks", {}).get("rubric") or ()))
-
-
-def _check(request: LabelRequest, attempt: Attempt, rubric: list[str]) -> None:
-    subject, verdict = request.subject, request.verdict
-    if attempt.trace.ending in ERRORED_ENDINGS:
-        raise InputError("this attempt errored before its end, so it has no grades")
-    if isinstance(subject, int) and not 1 <= subject <= len(attempt.grade.steps):
-        raise InputError(f"this attempt has no graded step {subject}")
-    if isinstance(subject, str) and subject not in rubric:
-        raise InputError(f"task {request.task!r} has no criterion {subject[:80]!r}")
-    if isinstance(subject, str) and verdict:
-        raise InputError(f"{verdict} is a verdict for a step; label a criterion pass or fail")
-    if verdict and (verdict == "ungraded" or (verdict in PASSING) != request.met):
-        raise InputError("the label and the verdict contradict each other")

@@ -22,7 +22,7 @@ def calibrate(
     out: Annotated[Path | None, Option(metavar="FILE.json", help="Write the calibration, for later runs.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Measure a judge against people's labels, or label steps."""
+    """Label outcomes and steps, or measure a judge against labels."""
     from ..api import calibrate as api
     from ..report.calibration import calibration_blocks, sample_blocks
     from ..report.terminal import make_console, print_blocks

@@ -39,14 +39,17 @@ class JudgeCounts:
 
     def __init__(self, tallies: Iterable[Tally] = ()) -> None:
         self.attempts: list[JudgedTally] = []
-        self.steps = self.errors = 0
+        self.decided = self.steps = self.errors = 0
         self.add(tallies)
 
     def add(self, tallies: Iterable[Tally]) -> None:
         for each in tallies:
-            self.attempts.append(
-                JudgedTally(each.task, each.status, each.judge_decided, each.criteria_met, each.criteria_unmet)
-            )
+            status, is_judged = each.status, each.judge_decided
+            # People choose what to label, often by the verdict, so correcting only the other verdicts would be biased.
+            if each.labelled and each.labelled.was_judged:
+                status, is_judged = each.labelled.was, True
+            self.attempts.append(JudgedTally(each.task, status, is_judged, each.criteria_met, each.criteria_unmet))
+            self.decided += each.judge_decided
             self.steps += each.steps_judged
             self.errors += each.judge_failed
 
@@ -82,7 +85,7 @@ def calibration_status(
         "reason": reason,
         "steps_provisional": steps_reason is not None,
         "steps_reason": steps_reason,
-        "attempts_decided": sum(tally.judge_decided for tally in counts.attempts),
+        "attempts_decided": counts.decided,
         "steps_judged": counts.steps,
         "attempts_with_errors": counts.errors,
         "criteria": measures["criteria"],

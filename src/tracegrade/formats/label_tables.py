@@ -25,6 +25,8 @@ _WORDS = {
     **dict.fromkeys(("yes", "y", "pass", "passed", "met", "true", "1", "1.0"), True),
     **dict.fromkeys(("no", "n", "fail", "failed", "unmet", "not_met", "false", "0", "0.0", "wrong"), False),
 }
+_REMOVE = "remove"
+_LIKE_A_SUBJECT = re.compile(r"step_?(n|no|nr|num|number|id|idx|index)|criteria|criterion_\w+|rubric")
 _VERDICTS: dict[str, Verdict] = {each: each for each in get_args(Verdict) if each not in ("ungraded", "wrong")}
 
 
@@ -37,7 +39,7 @@ class LabelRow(NamedTuple):
     trial: int | None
     step: int | None
     criterion: str
-    met: bool
+    met: bool | None  # None takes the label away
     verdict: Verdict | None
 
 
@@ -86,6 +88,7 @@ def read_label_rows(path: Path) -> tuple[list[LabelRow], int]:
         raise LineError(header_line, "there is no label column")
     if not {"id", "task"} & set(columns):
         raise LineError(header_line, "there is no task column")
+    misnamed = list(filter(_LIKE_A_SUBJECT.fullmatch, columns))
     labelled, blank = [], 0
     for line, cells in rows:
         if any(cells[len(columns) :]):
@@ -96,11 +99,15 @@ def read_label_rows(path: Path) -> tuple[list[LabelRow], int]:
             continue
         trial, step = (_whole_number(row.get(name, ""), name, line) for name in ("trial", "step"))
         id, task, criterion = (row.get(name, "") for name in ("id", "task", "criterion"))
+        if step is None and not criterion and (other := next(filter(row.get, misnamed), None)):
+            raise LineError(line, f"name the column {other!r} step or criterion, or remove it to label the outcome")
         labelled.append(LabelRow(line, id, task, trial, step, criterion, *_label(row, line)))
     return labelled, blank
 
 
-def _label(row: dict[str, str], line: int) -> tuple[bool, Verdict | None]:
+def _label(row: dict[str, str], line: int) -> tuple[bool | None, Verdict | None]:
+    if column_name(row.get("label", "")) == _REMOVE:
+        return None, None
     readings, verdict = set(), None
     for cell in filter(None, (row.get("label"), row.get("verdict"))):
         word = column_name(cell)

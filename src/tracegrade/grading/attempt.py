@@ -16,6 +16,7 @@ from ..trace import ERRORED_ENDINGS, Call, CheckResult, ExpectedCall, Grade, Rec
 from .alignment import aligned
 from .answer_key import AnswerKey, GradingConfig
 from .contamination import signs_of_contamination
+from .judge.outcome_labels import apply_outcome_labels, remove_outcome_labels
 from .matching import match_calls, same_call
 from .outcome import CheckCrashed, CheckOutput, check_ending, check_harm, check_outcome
 from .reference_free import grade_reference_free
@@ -161,6 +162,7 @@ def grade_recorded(trace: Trace, tools: Mapping[str, ToolInfo]) -> Grade:
 def grade_by_rules(trace: Trace, grading: GradingConfig) -> Grade:
     """As `grade_recorded`, with a suite's rules. A gating one can fail the attempt, but never pass it."""
     grade = _as_recorded(trace, grading)
+    exported = remove_outcome_labels(grade)
     is_kept = trace.recorded is not None and trace.recorded.grade is not None
     if grading.rules and (is_kept or trace.ending in ERRORED_ENDINGS):  # no step was graded just now
         grade.violations = grading.violations(trace)
@@ -171,6 +173,7 @@ def grade_by_rules(trace: Trace, grading: GradingConfig) -> Grade:
             grade.status, grade.error = "failed" if grade.status == "failed" else "errored", each.reason
         elif check not in grade.checks:
             grade.status, grade.checks = "failed", _kept([*grade.checks, check])
+    apply_outcome_labels(trace, grade, exported)
     return grade
 
 

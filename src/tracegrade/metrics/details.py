@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from ..trace import NO_USAGE, Tally, Usage
 from .estimators import Estimate, Score, mean_rate, rate_interval
+from .labels import LabelledOutcomes, labelled_outcomes
 from .outcomes import TaskOutcomes
 from .reuse import Reused, ReuseTotals
 from .totals import Amount, Ratio, Spend, SpendSummary, ratio
@@ -32,6 +33,7 @@ class RunDetails(Reused):
     endings: dict[str, int]
     flags: dict[str, int]
     errors: list[ErrorCount]
+    labelled: LabelledOutcomes
 
 
 class Details:
@@ -46,6 +48,7 @@ class Details:
         self._flags: dict[str, int] = defaultdict(int)
         self._verdicts: dict[str, int] = defaultdict(int)
         self._reuse = ReuseTotals()
+        self._labelled: list[Tally] = []
         self.unchecked = 0
 
     def add(self, tallies: Sequence[Tally]) -> None:
@@ -53,6 +56,7 @@ class Details:
         self._spend["simulator"].add([each.user_usage for each in tallies if each.user_usage is not NO_USAGE])
         self._spend["judge"].add([each.judge_usage for each in tallies if each.judge_usage is not NO_USAGE])
         self._reuse.add(tallies)
+        self._labelled += [each for each in tallies if each.labelled]
         self._seconds.add([each.seconds for each in tallies])
         self._endings.update([each.ending for each in tallies])
         self._errors.update([each.reason or each.ending for each in tallies if each.status == "errored"])
@@ -89,6 +93,7 @@ class Details:
             "endings": _largest_first(self._endings),
             "flags": _largest_first(self._flags),
             "errors": [{"message": message, "attempts": count} for message, count in errors],
+            "labelled": labelled_outcomes(self._labelled),
         }
 
 

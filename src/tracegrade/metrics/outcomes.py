@@ -44,6 +44,7 @@ class TaskOutcomes:
     passed_unchecked: int = 0  # an earlier release stored such attempts as passed, which a judge could overturn
     passed_contaminated: int = 0
     judge_decided: int = 0
+    label_decided: int = 0
     settled_passes: int = 0
 
     def add(self, tally: Tally, *, provisional: bool = False) -> None:
@@ -51,6 +52,8 @@ class TaskOutcomes:
         status = self.statuses[tally.trial] = tally.status
         if tally.judge_decided:
             self.judge_decided += 1
+        elif tally.labelled:
+            self.label_decided += tally.labelled.decides
         if status == "passed":
             self.passed += 1
             if tally.contamination:

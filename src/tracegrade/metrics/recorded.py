@@ -84,9 +84,10 @@ class RecordedResults:
                 self._compare(tally)
 
     def _compare(self, tally: Tally) -> None:
+        status = tally.labelled.was if tally.labelled else tally.status
         pairs = {
             "state": (tally.recorded_state, tally.state_passed),
-            "outcome": (tally.recorded_passed, None if tally.status == "unscored" else tally.status == "passed"),
+            "outcome": (tally.recorded_passed, None if status == "unscored" else status == "passed"),
         }
         differing = []
         for name, (recorded, found) in pairs.items():

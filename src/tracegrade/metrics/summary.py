@@ -68,6 +68,7 @@ class BriefTaskMetrics(NamedScores):
     success_rate: Ratio
     passed_unchecked: int
     judge_decided: int
+    label_decided: int
     step_score: Ratio
     reason: str | None
 
@@ -176,6 +177,7 @@ class RollUp:
                 "success_rate": ratio(outcomes.passed, outcomes.scored),
                 "passed_unchecked": outcomes.awaiting_judge,
                 "judge_decided": outcomes.judge_decided,
+                "label_decided": outcomes.label_decided,
                 "step_score": totals.step_score(),
                 **self.scores.get(task, _NO_SCORES).to_json(),
                 "reason": failure[2] if failure else None,

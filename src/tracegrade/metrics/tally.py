@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ..trace import PASSING, Call, Grade, Message, Recorded, Reuse, Tally, Trace, Usage
+from ..trace import PASSING, Call, Grade, LabelEffect, Labelling, Message, Recorded, Reuse, Tally, Trace, Usage
 
 _FLAGGED_ERRORS = {"exception": "tool_exception", "timeout": "tool_timeout"}
 _NOT_RECORDED = Recorded()
@@ -38,12 +38,21 @@ def tally(trace: Trace, grade: Grade) -> Tally:
     _count_events(trace, counts)
     _count_verdicts(grade, counts)
     _count_checks(grade, recorded, counts)
+    if grade.labelling:
+        _count_labels(grade.labelling, counts)
     counts.loops = _count_loops(trace) if counts.calls > 2 else 0
     if grade.violations is not None:
         _count_violations(grade, counts)
     if trace.saved is not None:
         counts.reuse = _count_reuse(trace, trace.saved, grade)
     return counts
+
+
+def _count_labels(labelling: Labelling, counts: Tally) -> None:
+    deciding = [label for label in labelling.labels if label.on_outcome] or labelling.labels
+    is_outdated = any(label.steps not in (None, counts.steps) for label in deciding)
+    counts.labelled = LabelEffect(labelling.status, counts.judge_decided, labelling.decides, is_outdated)
+    counts.judge_decided = counts.judge_decided and not labelling.decides and counts.status != "errored"
 
 
 def _count_violations(grade: Grade, counts: Tally) -> None:
@@ -160,7 +169,8 @@ def _count_verdicts(grade: Grade, counts: Tally) -> None:
 def _count_checks(grade: Grade, recorded: Recorded, counts: Tally) -> None:
     has_rubric = is_recorded = False
     others_passed = True
-    for check in grade.checks:
+    unlabelled = grade.labelling or grade
+    for check in unlabelled.checks:
         if check.kind == "rubric":
             has_rubric = True
             counts.criteria_met += check.passed
@@ -170,5 +180,5 @@ def _count_checks(grade: Grade, recorded: Recorded, counts: Tally) -> None:
         is_recorded = is_recorded or check.kind == "recorded"
         counts.state_observed = counts.state_observed or check.on_state
     by_files_judge = is_recorded and bool(recorded.rubric) and recorded.state_matched is not False
-    counts.judge_decided = bool(others_passed) and grade.status != "errored" if has_rubric else by_files_judge
+    counts.judge_decided = bool(others_passed) and unlabelled.status != "errored" if has_rubric else by_files_judge
     counts.judge_failed = bool(grade.judgements) and any(judgement.error for judgement in grade.judgements)

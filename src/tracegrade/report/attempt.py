@@ -25,6 +25,8 @@ def print_attempt(console: Console, attempt: Json, *, full: bool = False) -> Non
     title = text(f"{attempt['task']}, trial {attempt['trial']}: ", "bold")
     judge = attempt["judge"] or {}
     mark = text(" (provisional)" if judge.get("provisional") else "", "yellow")
+    if labelling := attempt.get("labelling"):
+        mark += text(f" (labelled; {labelling['was']} without labels)", "dim")
     console.print(title + text(status.upper(), _STATUS_STYLES.get(status, "bold")) + mark)
     if attempt["reason"]:
         console.print(text(attempt["reason"]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..metrics.labels import describe_labels
 from .blocks import Block, Heading, Notes, Table
 from .formatting import Json, count, fraction, percent
 
@@ -34,6 +35,20 @@ def corrected_row(judge: Json | None) -> Iterator[list[str]]:
         yield [f"Corrected for the judge's errors{provisional(judge)}", percent(rate["value"]), basis]
 
 
+def label_notes(counts: Json) -> Iterator[str]:
+    """How many outcomes are people's, and what they overrule."""
+    if labels := describe_labels(counts):
+        yield f"People's labels {labels}."
+    if outdated := counts["outdated"]:
+        yield f"{count(outdated, 'conversation')} went on after being labelled: label again in `tracegrade view`."
+
+
+def bounds_note(rate: Json) -> str:
+    """What the attempts without a result could still make of a success rate."""
+    bounds = f"anywhere from {percent(rate['at_worst'])} to {percent(rate['at_best'])}"
+    return f"{rate['scored']:,}/{rate['planned']:,} attempts are scored. The final success rate could be {bounds}."
+
+
 def sample_blocks(sample: Json, command: str) -> list[Block]:
     """Say where the sample to label was written, and what to do with it."""
     drawn = f"Rows to label: {sample['criteria']:,} on criteria, {sample['steps']:,} on steps."
@@ -45,10 +60,11 @@ def sample_blocks(sample: Json, command: str) -> list[Block]:
 
 
 def calibration_blocks(result: Json) -> list[Block]:
-    """Lay out how well the judge agrees with the labels."""
+    """Lay out what the labels decide, and how well the judge agrees with them."""
     labels, judge = result["labels"], result["judge"]
     detail = f"{count(labels['blank'], 'blank row')} skipped. " if labels["read"] else ""
-    detail += f"The run holds {count(labels['stored'], 'label')}, {labels['judged']:,} of them on a judge's verdict."
+    detail += f"The run holds {count(labels['stored'], 'label')}"
+    detail += f", {labels['judged']:,} of them on a judge's verdict." if judge else "."
     title = f"Read {count(labels['read'], 'label')}" if labels["read"] else "Stored labels"
     blocks: list[Block] = [Heading(title, detail)]
     notes = [f"Labels now replace the verdicts of {count(labels['on_steps'], 'step')}."] * bool(labels["on_steps"])
@@ -59,10 +75,13 @@ def calibration_blocks(result: Json) -> list[Block]:
             notes.append(f"The judge stays provisional on {kind}: {judge[key]}.")
         elif judge[kind]:
             notes.append(f"The judge is calibrated on {kind}.")
-    if corrected := list(corrected_row(judge)):
-        rate = result["success_rate"]
-        judged = [f"As judged{provisional(judge)}", percent(rate["value"]), _interval(rate)]
-        blocks.append(_table("Success rate", [judged, *corrected]))
+    rate, corrected = result["success_rate"], list(corrected_row(judge))
+    notes += label_notes(result["labelled"])
+    if corrected or result["labelled"]["decided"]:
+        basis = f"{_interval(rate)}; {rate['scored']:,}/{rate['planned']:,} attempts scored"
+        labelled = [f"With the labels{provisional(judge)}", percent(rate["value"]), basis]
+        blocks.append(_table("Success rate", [labelled, *corrected]))
+        notes += [bounds_note(rate)] * (rate["scored"] < rate["planned"])
     if result["out"]:
         notes.append(f"Wrote {result['out']}. Give it to later runs with --calibration.")
     return [*blocks, Notes("Result", notes)] if notes else blocks

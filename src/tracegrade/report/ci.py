@@ -64,6 +64,7 @@ def task_result(task: Json, summary: Json) -> tuple[str | None, str]:
     is_whole_shard = "shard" in summary and not summary["shard"]["missing"]
     absent = "in other shards" if is_whole_shard else "missing"
     counts = ", ".join(f"{statuses.count(each)} {each or absent}" for each in dict.fromkeys(statuses))
+    counts += f" ({task['label_decided']} by label)" * bool(task["label_decided"])
     message = counts + (f": {task['reason']}" if task["reason"] else "")
     unsure = task["judge_decided"] if summary["judge"] and summary["judge"]["provisional"] else 0
     if attempts["failed"] and attempts["failed"] + attempts["passed"] > unsure:

@@ -17,6 +17,7 @@ from ..errors import InputError, RunPaused
 from ..metrics.gate.decision import GateDecision, RuleResult, decide
 from ..metrics.gate.results import RunResults
 from ..metrics.gate.rules import Rules, flag, rules_from
+from ..metrics.labels import describe_labels, labelled_outcomes
 from ..store.arrivals import Slot, parse_day, read_arrivals, read_timezone
 from ..store.differences import same_tasks, whole_run_info
 from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
@@ -69,6 +70,8 @@ class Gate:
             shared = same_tasks(before.path, read_tasks(before), run.path, tasks, self.common_tasks)
             baseline = _with_tallies_of(self._evidence(before)[0], before, shared)
             warnings += [f"Against the baseline, {difference}." for difference in setting_warnings(theirs, info)]
+            if labels := describe_labels(labelled_outcomes(baseline.tallies)):
+                warnings.append(f"In the baseline, people's labels {labels}.")
             if isinstance(self.baseline, Path) and theirs.agent != info.agent:
                 warnings.append(f"The folder has no baseline of this agent, so it is a run of {theirs.agent}.")
             if part := part_of_run(theirs):
@@ -80,10 +83,13 @@ class Gate:
 
         def decision(tallies: Sequence[Tally]) -> GateResult:
             results = dataclasses.replace(evidence, tallies=tallies)
-            decided = decide(self.rules, results if slots is None else _only(results, slots), baseline)
+            results = results if slots is None else _only(results, slots)
+            decided = decide(self.rules, results, baseline)
             if shard:
                 decided = _inconclusive_for_shard(decided, shard)
             noted = warnings + decided["warnings"]
+            if labels := describe_labels(labelled_outcomes(results.tallies)):
+                noted.append(f"People's labels {labels}.")
             result = GateResult(verdict=decided["verdict"], rules=decided["rules"], warnings=noted, run=str(run.path))
             if before:
                 result["baseline"] = str(before.path)

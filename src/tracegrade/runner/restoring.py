@@ -12,6 +12,7 @@ from ..environments.state import State
 from ..errors import InputError
 from ..grading.answer_key import AnswerKey, run_calls
 from ..grading.attempt import grade_without_blocking
+from ..grading.judge.outcome_labels import remove_outcome_labels
 from ..store.differences import task_differences
 from ..store.ownership import Ownership
 from ..store.run import Run, decode, read_state, rows
@@ -81,6 +82,8 @@ class Restorer:
         slot = trace.task, trace.trial
         found = list(rows(self._run, "SELECT grade FROM grades WHERE task = ? AND trial = ?", *slot))
         old = decode(self._run, found[0][0], Grade) if found else None
+        if old:
+            remove_outcome_labels(old)
         if old is None or (old.status == "errored" and not old.judgements):
             if missing := frozenset().union(*(each.missing for each in sources)):
                 grade = old or Grade("errored", error=f"it cannot be graded without {_names(missing)}")

@@ -216,8 +216,10 @@ def read_judgements(run: Run) -> Iterator[Judgement]:
         yield decode(run, record, Judgement)
 
 
-def read_labels(run: Run) -> list[Label]:
-    return [decode(run, record, Label) for (record,) in rows(run, "SELECT record FROM labels")]
+def read_labels(run: Run, slot: tuple[str, int] | None = None) -> list[Label]:
+    """All labels, or those of one task and trial."""
+    query = "SELECT record FROM labels" + " WHERE task = ? AND trial = ?" * bool(slot)
+    return [decode(run, record, Label) for (record,) in rows(run, query, *slot or ())]
 
 
 def read_calibration(run: Run) -> Calibration | None:

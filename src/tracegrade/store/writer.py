@@ -90,9 +90,9 @@ class RunWriter:
 
     def labels(self, labels: Iterable[Label]) -> list[Statement]:
         insert = "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)"
-        return [(insert, (each.task, each.trial, self._json(each.subject), self._json(each))) for each in labels]
+        return [(insert, (each.task, each.trial, self._json(each.target), self._json(each))) for each in labels]
 
-    def no_label(self, task: str, trial: int, subject: str | int) -> list[Statement]:
+    def no_label(self, task: str, trial: int, subject: str | int | None) -> list[Statement]:
         return [("DELETE FROM labels WHERE task = ? AND trial = ? AND subject = ?", (task, trial, self._json(subject)))]
 
     def calibration(self, calibration: Calibration | None) -> list[Statement]:

@@ -188,6 +188,39 @@ class CheckResult(Struct, omit_defaults=True):
         return self.kind in ("state", "side_effect", "python")
 
 
+class Label(Struct, frozen=True, omit_defaults=True):
+    """A person's verdict on a step, a criterion or a whole outcome."""
+
+    task: str
+    trial: int
+    subject: Subject  # empty on an outcome, so that earlier releases read the label and match it with nothing
+    met: bool
+    verdict: Verdict | None = None  # for a step, where the label says more than pass or fail
+    on_outcome: bool = False
+    steps: int | None = None  # how many the attempt had then; an imported conversation may grow
+
+    @property
+    def target(self) -> Subject | None:
+        """What is labelled. None is the outcome."""
+        return None if self.on_outcome else self.subject
+
+
+class Labelling(Struct, omit_defaults=True):
+    """The labels on an attempt's outcome and criteria, and the fields of its `Grade` without them."""
+
+    labels: list[Label]
+    status: Status
+    checks: list[CheckResult] = []
+    unchecked: list[str] = []
+    error: str | None = None
+    decides: bool = False  # the status is the labels', whatever a judge says
+
+    @property
+    def outcome(self) -> bool | None:
+        """The label on the outcome itself, if there is one."""
+        return next((label.met for label in self.labels if label.on_outcome), None)
+
+
 class Grade(Struct, omit_defaults=True):
     """The outcome of an attempt, and the grades of its steps.
 
@@ -208,6 +241,7 @@ class Grade(Struct, omit_defaults=True):
         evidence_only: the steps were graded with no reference and no environment.
         scores: the named scores that checks returned; None where one is unknown.
         violations: the calls that broke a path rule; None if no rule was applied.
+        labelling: people's labels on the outcome and its criteria, with the status and checks that they replaced.
     """
 
     status: Status
@@ -225,6 +259,12 @@ class Grade(Struct, omit_defaults=True):
     scores: dict[str, float | None] = {}
     judge_saved: Usage = NO_USAGE
     violations: list[Violation] | None = None
+    labelling: Labelling | None = None
+
+    @property
+    def unlabelled_status(self) -> Status:
+        """The status that the checks and the judge gave."""
+        return (self.labelling or self).status
 
     def settle(self) -> None:
         """An attempt has not passed while a check is left for a judge."""
@@ -235,6 +275,8 @@ class Grade(Struct, omit_defaults=True):
     def reason(self) -> str | None:
         """Why the attempt did not pass, in a line."""
         failure = next((check.message for check in self.checks if not check.passed), None)
+        if self.labelling and self.labelling.outcome is not None:
+            return None if self.labelling.outcome else failure or "the outcome is labelled fail"
         return f"{failure}; also, {self.error}" if failure and self.error else failure or self.error
 
 
@@ -271,6 +313,15 @@ class Reuse(Struct, omit_defaults=True):
     judge_saved: Usage = NO_USAGE
 
 
+class LabelEffect(Struct, omit_defaults=True):
+    """What labels did to an attempt's status."""
+
+    was: Status
+    was_judged: bool = False  # `Tally.judge_decided`, without the labels
+    decides: bool = False
+    is_outdated: bool = False  # the conversation has grown since
+
+
 class Tally(Struct, omit_defaults=True):
     """The counts of one attempt. Metrics are sums of these, so a report never opens a trace."""
 
@@ -283,7 +334,7 @@ class Tally(Struct, omit_defaults=True):
     judge_decided: bool = False  # every other check passed, so a judge's verdict made the status
     steps_judged: int = 0  # graded steps whose verdict is a judge's
     judge_failed: bool = False
-    criteria_met: int = 0
+    criteria_met: int = 0  # by the judge, whatever the labels say
     criteria_unmet: int = 0
     turns: int = 0
     steps: int = 0
@@ -318,20 +369,13 @@ class Tally(Struct, omit_defaults=True):
     reuse: Reuse | None = None  # only in a run that reuses another
     broken_rules: dict[str, int] | None = None  # calls, by the rule that they broke; None if no rule was applied
     loops: int | None = None  # None in a run of an earlier release
+    labelled: LabelEffect | None = None  # only with a label on the outcome or a criterion
 
     @property
     def paid(self) -> tuple[Usage, Usage, Usage]:
         """The agent's, the simulated user's and the judge's spend, without reused replies."""
         reuse = self.reuse or Reuse()
         return self.usage - reuse.saved, self.user_usage - reuse.user_saved, self.judge_usage - reuse.judge_saved
-
-
-class Label(Struct, frozen=True, omit_defaults=True):
-    task: str
-    trial: int
-    subject: Subject
-    met: bool
-    verdict: Verdict | None = None  # for a step, where the label says more than pass or fail
 
 
 class Confusion(Struct, frozen=True, forbid_unknown_fields=True):

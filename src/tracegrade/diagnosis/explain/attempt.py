@@ -124,6 +124,8 @@ async def explain_attempt(
     words = [check for check in failed if check.kind in ("said", "rubric", "ending")]
     if failed and len(words) == len(failed):
         result = _without_replay(attempt, words)
+    elif not failed and attempt.grade.labelling:  # a replay has no check to put right
+        result = _by_verdicts(attempt)
     elif key is None:
         result = _by_verdicts(attempt)
         result["explanation"] += " Its file names no expected calls to replay it against."

@@ -65,6 +65,7 @@ def _attempt_rows(attempt: Attempt) -> Iterator[Row]:
         "contaminated": bool(grade.contamination),
         **_spend(trace.usage, trace.seconds),
         "scores": _json(grade.scores) if grade.scores and grade.status != "errored" else None,
+        "label_decided": bool(grade.labelling and grade.labelling.decides),
     }
 
 
@@ -120,7 +121,7 @@ TABLES = {
         | dict.fromkeys((*_COUNTS, "reference_made", "reference_calls"), int)
         | {"contaminated": bool}
         | _SPEND
-        | {"scores": str},
+        | {"scores": str, "label_decided": bool},
         _attempt_rows,
     ),
     "steps": ExportTable(_KEY | {"turn": int, "step": int, "text": str, "calls": int} | _VERDICT | _SPEND, _step_rows),

@@ -152,6 +152,8 @@ def _trace(root: Span, spans: list[Span]) -> Trace:
     recorded = told.recorded or Recorded()
     recorded.schemas = schemas_in(root.attributes.get("gen_ai.tool.definitions"))
     passed = {"passed": True, "failed": False}.get(told.status)
+    if recorded.grade and recorded.grade.get("status") != told.status:  # an earlier export's, since overruled
+        recorded.grade = None
     if passed != recorded.passed:
         recorded.passed, recorded.reward = passed, None
         recorded.failures = [told.reason] if told.reason and told.ending == "finished" else []

@@ -7,12 +7,16 @@ from msgspec.structs import replace
 from ...trace import PASSING, CallGrade, Grade, Label, StepGrade, Verdict
 
 
-def apply_labels(grade: Grade, labels: Iterable[Label]) -> None:
+def apply_step_labels(grade: Grade, labels: Iterable[Label]) -> None:
     """Replace the grade of each labelled step in place. The old grade is kept as `overruled`."""
     for label in labels:
         if isinstance(label.subject, int) and label.subject <= len(grade.steps):
             step = grade.steps[label.subject - 1]
             grade.steps[label.subject - 1] = _labelled(step.overruled or step, label)
+
+
+def remove_step_label(grade: Grade, step: int) -> None:
+    grade.steps[step - 1] = grade.steps[step - 1].overruled or grade.steps[step - 1]
 
 
 def _labelled(step: StepGrade, label: Label) -> StepGrade:

@@ -24,8 +24,9 @@ from ...trace import (
     Trace,
     total_usage,
 )
-from .labels import apply_labels
+from .labels import apply_step_labels
 from .model import INSTRUCTIONS, Judge, Unreadable, read_rulings, transcript
+from .outcome_labels import JUDGE_FAILED, apply_outcome_labels, remove_outcome_labels, ruling_message
 
 T = TypeVar("T")
 Save = Callable[[Judgement], None]
@@ -66,6 +67,7 @@ class Reviewer:
 
     async def review(self, trace: Trace, grade: Grade, save: Save = lambda judgement: None) -> None:
         """Complete the grade in place. `save` is given each new judgement as soon as it has been paid for."""
+        exported = remove_outcome_labels(grade)
         # Where another check crashed, a criterion that is unmet still fails the attempt.
         if self._config and (grade.status != "errored" or grade.unchecked):
             if grade.status == "unscored" and grade.unchecked:
@@ -81,6 +83,7 @@ class Reviewer:
             steps = {number: number for number in _messages(trace, grade)} if has_steps else {}
             if judgement := await self._judgement(trace, "steps", steps, save):
                 _apply_to_steps(grade, judgement)
+        apply_outcome_labels(trace, grade, exported)
         self.add_records(trace, grade)
 
     def add_records(self, trace: Trace, grade: Grade) -> None:
@@ -92,7 +95,9 @@ class Reviewer:
             grade.judge_saved = total_usage(reused)
         if trace.recorded and trace.recorded.grade:  # what was spent before an export
             grade.judge_usage += msgspec.convert(trace.recorded.grade, Grade).judge_usage
-        apply_labels(grade, self._labels.get(slot, ()))
+        if labels := self._labels.get(slot):
+            apply_step_labels(grade, labels)
+            apply_outcome_labels(trace, grade, labels)
 
     async def _judgement(
         self, trace: Trace, kind: Literal["criteria", "steps"], subjects: Mapping[int, Subject], save: Save
@@ -193,11 +198,11 @@ def _apply_to_outcome(grade: Grade, judgement: Judgement) -> None:
     grade.judgements.append(judgement)
     if judgement.error:
         if grade.status == "passed":
-            grade.status, grade.error = "errored", f"the judge failed: {judgement.error}"
+            grade.status, grade.error = "errored", JUDGE_FAILED + judgement.error
         return
     grade.unchecked = []
     for ruling in judgement.rulings:
-        message = f"the judge found this {'met' if ruling.met else 'unmet'}: {ruling.subject}"
+        message = ruling_message(ruling.subject, ruling.met)
         grade.checks.append(CheckResult("rubric", ruling.met, message, actual=ruling.reason))
     if not all(ruling.met for ruling in judgement.rulings):
         grade.status = "failed"

@@ -164,7 +164,11 @@ def test_criteria_need_no_judge_and_never_outweigh_another_check(tmp_path):
     assert (show(run, "half")["reason"], counts(run)) == (f"labelled unmet: {THANKS}", (1, 0, 0, 0))
     label_criteria(run, f"both,{THANKS},pass")
     assert statuses(run)["both"] == statuses(grade(run, suite))["both"] == "passed"
-    assert statuses(grade(run, echo_suite(PROMPTS, [SORRY]))) == {"both": "passed", "half": "unscored", "idle": "failed"}
+    assert statuses(grade(run, echo_suite(PROMPTS, [SORRY]))) == {
+        "both": "passed",
+        "half": "unscored",
+        "idle": "failed",
+    }
 
 
 def test_a_judge_is_measured_by_its_own_verdicts_and_decides_only_the_rest(judged):

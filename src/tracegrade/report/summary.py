@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from .._util.values import shorten
 from .blocks import Block, Heading, Notes, Table
-from .calibration import corrected_row, judge_warnings, provisional
+from .calibration import bounds_note, corrected_row, judge_warnings, label_notes, provisional
 from .cards import card_table
 from .formatting import Json, count, fraction, money, number, percent
 
@@ -29,6 +29,7 @@ _FLAGS = {
 }
 _FLAGS_ON_CALLS = ("tool_exception", "tool_timeout", "replay_diverged", "rule_crashed")
 
+_LABEL = "Or label the outcomes in `tracegrade view`."
 _MARKS = {"passed": "+", "failed": "-", "errored": "E", "unscored": "?", None: "."}
 _LEGEND = "Trials: + passed, - failed, E errored, ? unscored, . missing."
 
@@ -90,15 +91,15 @@ def _warnings(summary: Json) -> Iterator[str]:
         how = "left unscored" if attempts["unscored"] else "which an earlier release stored as passed"
         yield (
             f"Only a judge can decide {count(unchecked['passed'], 'attempt')}, {how}. "
-            "Score them with `tracegrade grade RUN --judge MODEL`."
+            "Score them with `tracegrade grade RUN --judge MODEL`, or label them."
         )
     elif attempts["unscored"] and not rate["scored"]:
         other = ", since none matches a task of the suite" if "replay" in summary else ""
         advice = "" if other else ", or with --suite to replay the calls"
-        yield f"No attempt has a known outcome{other}. Import with --outcomes TABLE{advice}."
+        yield f"No attempt has a known outcome{other}. Import with --outcomes TABLE{advice}. {_LABEL}"
     if rate["scored"] < rate["planned"] and (rate["scored"] or not attempts["unscored"]):
-        bounds = f"anywhere from {percent(rate['at_worst'])} to {percent(rate['at_best'])}"
-        yield f"{rate['scored']:,}/{rate['planned']:,} attempts are scored. The final success rate could be {bounds}."
+        yield bounds_note(rate)
+    yield from label_notes(summary["labelled"])
     if (evidence := summary.get("evidence_only")) and evidence["metrics"]:
         yield (
             f"In {count(evidence['attempts'], 'attempt')} with no reference, step score, tool-call precision and "

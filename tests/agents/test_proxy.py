@@ -146,6 +146,22 @@ def test_a_spent_quota_pauses_the_run(out):
     assert attempt is None and "quota is spent" in json.dumps(summarize(out))
 
 
+def test_a_model_that_needs_responses_stops_the_run(out):
+    refusal = Response(400, "Function tools with reasoning_effort are not supported. Please use /v1/responses instead.")
+    with pytest.raises(InputError, match=r"/v1/responses.*change the agent's request"):
+        play(lambda request: ask(request) and Response(500), in_order(refusal), out)
+
+
+def test_fast_mode_has_its_price_behind_the_proxy(out):
+    def turn(request):
+        http.post(f"{request['model_url']}/messages", json={"model": "claude-opus-5", "speed": "fast"})
+        return {"reply": "Done."}
+
+    reply = {"content": [], "usage": {"input_tokens": 1000, "output_tokens": 100, "speed": "fast"}}
+    attempt, _ = play(turn, in_order(reply), out, "anthropic")
+    assert attempt.trace.usage.cost == pytest.approx(0.015)
+
+
 def test_a_money_budget_stops_the_requests(out):
     def turn(request):
         assert http.post(f"{request['model_url']}/images/generations", json={}).status_code == 404

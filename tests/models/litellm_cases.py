@@ -19,6 +19,7 @@ KEYS = {
     "AWS_SECRET_ACCESS_KEY": "aws-secret-0123456789abcdef",
 }
 SIGNATURE = "CiQB0e2Kb7+signature/0123456789abcdefABCDEF=="
+GREETING = "Welcome."
 outside = []
 
 
@@ -85,6 +86,9 @@ def gemini(request):
 def converse(request):
     thought = {"reasoningContent": {"reasoningText": {"text": "Needs light.", "signature": SIGNATURE}}}
     earlier = [each["content"] for each in request["messages"] if each["role"] == "assistant"]
+    if request["messages"][0]["role"] != "user":
+        return Response(400, {"message": "A conversation must start with a user message."})
+    earlier = [content for content in earlier if content != [{"text": GREETING}]]
     if "toolConfig" not in request:
         content = [{"text": "Light, please." if not earlier else "###STOP###"}]
     elif any(content[0] != thought for content in earlier):
@@ -145,6 +149,15 @@ def test_the_simulated_user_is_in_the_agents_region():
         run(model_at(server, BEDROCK), suite=suite)
     assert {"toolConfig" in each for each in server.requests} == {True, False}
     assert all("/eu-west-1/" in each["Authorization"] for each in server.headers)
+
+
+def test_a_greeting_comes_after_a_users_message():
+    with MockServer(converse) as server:
+        attempt = run(model_at(server, BEDROCK), suite=Suite("lamp", lamp, SUITE.tasks, greeting=GREETING)).attempt(
+            "on"
+        )
+    assert attempt.grade.status == "passed", attempt.trace.error
+    assert server.requests[0]["messages"][1]["content"] == [{"text": GREETING}]
 
 
 OVERFLOW = "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."

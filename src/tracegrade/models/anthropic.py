@@ -11,7 +11,7 @@ from ..trace import Call, Message, Step
 from .base import Model
 from .client import HttpClient, Workaround, without_none
 from .endpoint import ProviderDefaults
-from .history import History, wire_parts
+from .history import NO_REPLY, OPENING, History, wire_parts
 from .replies import as_text, join_paragraphs, read_arguments, read_call, split_reasoning
 
 THINKING = ("thinking", "redacted_thinking")
@@ -119,7 +119,7 @@ class AnthropicHistory(History):
 
     def _add_message(self, message: Message) -> None:
         if message.role == "user":
-            self._append({"role": "user", "content": message.text if message.text.strip() else "(no reply)"})
+            self._append({"role": "user", "content": message.text if message.text.strip() else NO_REPLY})
         elif message.text.strip():
             self.system.append(message.text)
 
@@ -128,8 +128,8 @@ class AnthropicHistory(History):
         return not is_paused and super()._is_empty(step)
 
     def _add_step(self, step: Step) -> None:
-        if not self._messages:  # a suite's greeting, where servers want the user to speak first
-            self._append({"role": "user", "content": "(The conversation begins.)"})
+        if not self._messages:
+            self._append(OPENING)
         blocks = wire_parts(step, "anthropic", "tool_use") or [
             {"type": "text", "text": step.text},
             *({"type": "tool_use", "input": call.arguments} for call in step.calls),

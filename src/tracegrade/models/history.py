@@ -14,6 +14,9 @@ from .base import SMALLEST_WINDOW
 # Text runs to 3 or 4 characters a token, not counting spaces.
 _MOST_CHARACTERS_PER_TOKEN = 10
 
+OPENING = {"role": "user", "content": "(The conversation begins.)"}  # before a greeting, where the user must be first
+NO_REPLY = "(no reply)"  # in place of a blank message
+
 
 class History(ABC):
     """The messages so far. They depend on the events alone, so a stored trace gives the same request again."""

@@ -15,11 +15,12 @@ from .._util.deadlines import Deadline
 from .._util.json_text import decode, encode
 from .._util.threads import collector_off
 from ..errors import InputError
-from ..trace import Step
+from ..trace import Message, Step
 from .base import LITELLM_LOCATION, Model
-from .chat import ChatClient
+from .chat import ChatClient, ChatHistory
 from .endpoint import Endpoint, ProviderDefaults
 from .failures import Failure, classify
+from .history import NO_REPLY, OPENING
 from .http import Read, Transport
 from .prices import Listing, Rates, find_listing
 from .streams import Assemble
@@ -144,6 +145,23 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
+class _History(ChatHistory):
+    """Bedrock refuses a conversation that the user does not open, and a blank message."""
+
+    _has_user = False
+
+    def _add_message(self, message: Message) -> None:
+        is_user = message.role == "user"
+        self._has_user |= is_user
+        super()._add_message(Message("user", NO_REPLY) if is_user and not message.text.strip() else message)
+
+    def _add_step(self, step: Step) -> None:
+        if not self._has_user:
+            self._has_user = True
+            self._append(OPENING)
+        super()._add_step(step)
+
+
 class LiteLLMClient(ChatClient):
     def __init__(self, model: Model, name: str) -> None:
         if model.stream:
@@ -171,6 +189,9 @@ class LiteLLMClient(ChatClient):
             if any(name.endswith("_KEY") for name in missing):
                 raise InputError(f"No key for {provider}: set {endpoint.provider.key_variable}.")
         return endpoint, _Transport(self._litellm, endpoint, model, self.note)
+
+    def _new_history(self, tools: frozenset[str]) -> ChatHistory:
+        return _History(tools)
 
     def _key_variable(self) -> str:
         own = _KEY_VARIABLES.get(self._provider) or [f"{self._provider.removesuffix('_chat').upper()}_API_KEY"]

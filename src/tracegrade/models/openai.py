@@ -27,11 +27,8 @@ class OpenAIClient(ChatClient):
         name = self._settings["model"]
         if not f".{self._endpoint.host}".endswith(".api.openai.com"):
             # Another server may lack Responses, or translate them in a way that changes the result.
-            option = "--user-model or --judge" if not has_tools else "--model, or with --user-model or --judge"
-            other = ", or give --reasoning-effort none" if "reasoning_effort" in error.detail else ""
-            raise InputError(
-                f"{str(error).rstrip('.')}. Name the model openai-responses/{name} with {option}{other}."
-            ) from None
+            other = ", or give the agent --reasoning-effort none" if "reasoning_effort" in error.detail else ""
+            raise InputError(f"{str(error).rstrip('.')}. Write openai-responses/{name} for openai/{name}{other}.")
         client = self._responses[has_tools] = ResponsesClient(_for_responses(self._model), name)
         client._notes = self._notes
         self.note(f"OpenAI refused a request to {name} on Chat Completions, so such requests use Responses.")

@@ -96,7 +96,7 @@ class AgentOptions:
         str | None,
         Option(
             metavar="PREFIX/NAME",
-            help="The model to evaluate: openai/NAME, openai-responses/NAME, anthropic/NAME or a plug-in's.",
+            help="The model to evaluate. PREFIX is openai, openai-responses, anthropic, litellm or a plug-in's.",
         ),
     ] = None
     agent: Annotated[

@@ -98,6 +98,7 @@ nav:
           - reference/statements.md
           - reference/metrics.md
           - reference/judges.md
+          - reference/labels.md
           - reference/explain.md
           - reference/fork.md
           - reference/compare.md

@@ -77,6 +77,15 @@ def _opens_whole(version, command):
         if unjudged := then["report"]["unchecked"]["passed"]:  # the kill came before the judge
             assert now["report"]["attempts"]["unscored"] == unjudged
             then = {key: {"steps": shown["steps"]} for key, shown in then.items() if key.startswith("show")}
+        if labelled := [key for key, shown in now.items() if "labelling" in shown]:  # on criteria, which now count
+            assert [now[key]["labelling"]["was"] for key in labelled] == [then[key]["status"] for key in labelled]
+            changed = {"report", *labelled}
+            then = {key: shown for key, shown in then.items() if key not in changed} | {
+                key: {"steps": then[key]["steps"]} for key in labelled
+            }
+            for shown in then.values():
+                if isinstance(shown, dict):
+                    shown.pop("trials", None)
         _assert_holds(now, then, f"{name}, graded again")
     labels = json.loads(command(["calibrate", "judged.db", "--json"])[1])["labels"]
     assert (labels["stored"], labels["judged"]) == (3, 2)

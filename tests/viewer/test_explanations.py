@@ -13,9 +13,10 @@ from viewing import whole
 
 from tracegrade import evaluate, explain, open_run
 from tracegrade.api import explain as explaining
-from tracegrade.api.view import LabelRequest, save_label
+from tracegrade.api.view import save_label
 from tracegrade.report.viewer import explanations
 from tracegrade.report.viewer.explanations import RunExplanations, SuiteChoice
+from tracegrade.runner.labelling import LabelRequest
 from tracegrade.store.ownership import Ownership
 from tracegrade.store.writer import RunWriter
 

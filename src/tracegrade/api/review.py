@@ -230,8 +230,11 @@ class Review:
         traces: dict[str, list[Trace]] = defaultdict(list)
         for attempt in run.attempts():
             task = tasks.get(attempt.trace.task)
-            self._passed[attempt.trace.task] += attempt.status == "passed"
-            if attempt.status == "failed" or (attempt.status == "unscored" and task and task.needs):
+            if attempt.status == "failed" and (labelling := attempt.grade.labelling) and labelling.decides:
+                continue  # a person has already rejected this outcome
+            status = attempt.grade.unlabelled_status  # a label does not change the task, which is under review
+            self._passed[attempt.trace.task] += status == "passed"
+            if status == "failed" or (status == "unscored" and task and task.needs):
                 traces[attempt.trace.task].append(attempt.trace)
         file = Counter(files[id] for id in traces if id in files) or Counter(files.values())
         self._path = Path(file.most_common(1)[0][0])

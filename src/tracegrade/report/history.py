@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from .._util.values import shorten
+from ..metrics.labels import describe_labels
 from .blocks import Block, Diff, Heading, Notes, Table
 from .comparison import points, prompt_lines
 from .formatting import Json, count, money, number, percent, some_of
@@ -102,6 +103,8 @@ def caveats(run: Json) -> Iterator[str]:
         yield "unfinished: " * bool(run["missing"]) + f"only {rate['scored']:,} of {rate['planned']:,} attempts scored"
     if run["filtered"]:
         yield "only some of the suite's tasks"
+    if labels := describe_labels(run["labelled"]):
+        yield f"people's labels {labels}"
     if run["provisional"]:
         yield "provisional, since its judge is not calibrated"
 

@@ -16,7 +16,7 @@ from ...runner.gate import Gate
 from ...runner.suites import StrPath
 from ...store.folder import runs_in
 from ...store.run import Run, read_state, read_tallies
-from ...trace import Tally
+from ...trace import ERRORED_ENDINGS, Tally
 from ..blocks import Block
 from ..calibration import provisional
 from ..comparison import comparison_blocks, prompt_lines
@@ -39,7 +39,13 @@ def run_document(
     summary = summarize(run, gpus=gpus, calibration=calibration)
     tallies = list(read_tallies(run))
     faults: defaultdict[str, dict[int, str]] = defaultdict(dict)
+    labels: defaultdict[str, dict[str, list[int]]] = defaultdict(lambda: {"labelled": [], "unlabelled": []})
     for tally in tallies:
+        effect = tally.labelled
+        if effect:
+            labels[tally.task]["labelled"].append(tally.trial)
+        if tally.ending not in ERRORED_ENDINGS and not (effect and effect.decides and not effect.is_outdated):
+            labels[tally.task]["unlabelled"].append(tally.trial)
         if fault := _first_fault(tally):
             faults[tally.task][tally.trial] = fault
     return {
@@ -52,7 +58,9 @@ def run_document(
         "baseline": None,
         "by_length": viewing.by_length(run, tallies),
         "tasks": [
-            {key: task[key] for key in ("task", "tags", "statuses", "success_rate")} | {"faults": faults[task["task"]]}
+            {key: task[key] for key in ("task", "tags", "statuses", "success_rate")}
+            | {"faults": faults[task["task"]]}
+            | labels[task["task"]]
             for task in summary["by_task"]
         ],
     }

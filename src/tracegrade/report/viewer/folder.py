@@ -12,6 +12,7 @@ from ..._util.files import stamp
 from ...api import view as viewing
 from ...errors import InputError
 from ...runner.gate import Gate, GateSpec, load_gate
+from ...runner.labelling import LabelRequest
 from ...store.folder import SUFFIXES, run_stamp
 from ...store.locking import RunLock
 from ...store.run import Run
@@ -76,7 +77,7 @@ class RunFolder:
                 return documents.comparison_document(runs, names, kind == "compare-common", gate and gate.calibration)
         raise InputError("there is no such document")
 
-    def label(self, name: str, request: viewing.LabelRequest) -> None:
+    def label(self, name: str, request: LabelRequest) -> None:
         """Store a label in the named run."""
         with self._labelling:
             viewing.save_label(self._run(name), request)

@@ -16,9 +16,9 @@ from aiohttp.typedefs import Handler
 from ..._util.json_text import encode
 from ..._util.secrets import scrub, scrub_json
 from ..._util.threads import run_blocking
-from ...api.view import LabelRequest
 from ...errors import InputError
 from ...runner.gate import GateSpec, load_gate
+from ...runner.labelling import LabelRequest
 from ...store.run import StrPath
 from ..formatting import printable
 from .explanations import SuiteChoice

@@ -20,7 +20,8 @@ const KEY_HELP = [
   ["/", "Search; in a trace, Enter goes to the next match"], ["← ↑ ↓ →", "Move in the grid"], ["j k", "Next and previous step"],
   ["f F", "Next and previous fault"], ["b", "The breaking step"], ["n p", "Next and previous failure"],
   ["s", "Beside another trial"], ["d", "Side by side: the first difference"], ["o", "The outcome's rubric"], ["r", "Text as it was written"],
-  ...(isServed ? [["y x", "Label pass or fail"], ["1 … 9", "Label a step with a verdict"], ["u", "Take the label away"]] : []),
+  ...(isServed ? [["y x u", "Label the selection, or else the outcome: pass, fail or no label"], ["1 … 9", "Label a step with a verdict"],
+    ["Y X U", "Label the outcome; pass and fail go on to the next unlabelled attempt"], ["z", "Undo the last outcome label"]] : []),
 ];
 
 let keys = {};
@@ -90,7 +91,7 @@ function onKey(event) {
     : { "?": () => byId("keys").showModal(), "/": byId("search") && (() => byId("search").select()), ...keys };
   if (!actions[event.key]) return;
   event.preventDefault();
-  actions[event.key]();
+  actions[event.key](event);
   redraw();
 }
 

@@ -1,6 +1,6 @@
 // Components that several views share. Each status has a sign as well as a colour.
 
-import { href } from "./address.js";
+import { href, route } from "./address.js";
 import { h } from "./dom.js";
 import { number, spaced } from "./format.js";
 import { isLeftOut, server } from "./source.js";
@@ -55,11 +55,11 @@ export function block(each) {
 }
 
 // One attempt as a square that leads to its trace.
-export function cell(run, task, trial, status, { dimmed = false, current = false, find } = {}) {
+export function cell(run, task, trial, status, { dimmed = false, current = false, find, within = route().values.within } = {}) {
   if (!status) return h("span.cell.missing", { title: `trial ${trial}: missing` }, "·");
   const leftOut = isLeftOut(run, task, trial);
   const label = `${task}, trial ${trial}: ${status}${leftOut ? ", trace left out" : ""}`;
-  const attributes = { key: trial, href: href("trace", { run, task, trial, find }), title: label, "aria-label": label };
+  const attributes = { key: trial, href: href("trace", { run, task, trial, find, within }), title: label, "aria-label": label };
   const spec = `a.cell.${toneOf(status)}${dimmed ? ".dimmed" : ""}${leftOut ? ".left-out" : ""}`;
   return h(spec, { ...attributes, "aria-current": current && "page" }, SIGNS[toneOf(status)]);
 }

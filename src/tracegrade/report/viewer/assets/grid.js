@@ -11,6 +11,7 @@ import { isLeftOut, isServed, need, use } from "./source.js";
 
 const CELLS_A_PAGE = 1000;
 const MOST_ROWS = 100;
+const FILTERS = ["q", "status", "tag", "tool", "cause", "detail", "rule"];
 
 const slotKey = (task, trial) => `${trial} ${task}`;
 const bySlot = memoized((slots) => new Map(slots.map(([task, trial, text]) => [slotKey(task, trial), text])));
@@ -19,20 +20,45 @@ const causesOf = memoized(({ queue }, cause, detail) => new Map(queue.map((group
   [group.cause, slotsOf(detail && group.cause === cause ? group.details.filter((each) => each.detail === detail) : [group])])));
 const change = (name) => (value) => amend({ page: null, ...(name === "cause" && { detail: null }), [name]: value });
 
-export function attemptsView(filters) {
+// What the filters read. Without `forMenus`, only the documents of those that are in use are loaded.
+function sourcesOf(index, filters, forMenus) {
   const { run } = filters;
-  const [index] = need(["run", run]);
   const words = wordsOf(filters.q);
   const searches = words.map((word) => searchTraces(run, index, word));
-  const documents = { tool: use("tools", run), cause: hasCauses(index) ? use("explain", run) : { value: { queue: [] } } };
+  const documents = {
+    tool: forMenus || filters.tool ? use("tools", run) : {},
+    cause: hasCauses(index) && (forMenus || filters.cause) ? use("explain", run) : { value: { queue: [] } },
+  };
   // For each tool and each cause, its attempts.
   const members = { tool: new Map(Object.entries(documents.tool.value ?? {})), cause: documents.cause.value ? causesOf(documents.cause.value, filters.cause, filters.detail) : new Map() };
   const inUse = Object.keys(documents).filter((name) => filters[name]).map((name) => documents[name]);
+  return { words, searches, members, inUse };
+}
+
+// The filters as a trace's address carries them, so that labelling goes on within them.
+const withinOf = (filters) => String(new URLSearchParams(FILTERS.filter((name) => filters[name]).map((name) => [name, filters[name]])));
+
+const slotsIn = (tasks, { q }) => tasks.flatMap(({ task, matches, unlabelled }) =>
+  matches.flatMap((each, trial) => (each ? [{ task, trial, isUnlabelled: unlabelled.includes(trial), find: each.excerpt && q }] : [])));
+const unfiltered = memoized((index) => slotsIn(matching(index, {}, {}, [], []), {}));
+
+// The attempts that pass the filters in `within`, or null while these are loading.
+export function attemptsWithin(run, within) {
+  const [index] = need(["run", run]);
+  if (!within) return unfiltered(index);
+  const filters = { ...Object.fromEntries(new URLSearchParams(within)), run };
+  const { words, searches, members, inUse } = sourcesOf(index, filters, false);
+  return [...inUse, ...searches].every((each) => each.value || each.error) ? slotsIn(matching(index, filters, members, words, searches), filters) : null;
+}
+
+export function attemptsView(filters) {
+  const [index] = need(["run", filters.run]);
+  const { words, searches, members, inUse } = sourcesOf(index, filters, true);
   const menu = (name, choices) => (choices.length > 0 || Boolean(filters[name])) && select({ id: `filter-${name}`, "aria-label": name },
     [["", `Any ${name}`], ...[...new Set([...choices, filters[name]].filter(Boolean))].map((choice) => [choice, choice])], filters[name], change(name));
   const controls = h("div.controls",
     searchBox({ id: "search", placeholder: "Search tasks, tags, faults and traces  ( / )", "aria-label": "Search" }, filters.q, change("q")),
-    menu("status", ["passed", "failed", "flaky", "errored", "unscored", "missing", !isServed && "left out"]),
+    menu("status", ["passed", "failed", "flaky", "errored", "unscored", "missing", "labelled", "unlabelled", !isServed && "left out"]),
     menu("tag", index.tasks.flatMap((task) => task.tags).sort()),
     menu("tool", [...members.tool.keys()]), menu("cause", [...members.cause.keys()]),
     filters.detail && button(`Only ${filters.detail} ✕`, () => change("detail")(null)),
@@ -49,7 +75,8 @@ export function attemptsView(filters) {
 function matching(index, filters, members, words, searches) {
   const { run, status } = filters;
   const ofRule = filters.rule && new Set(index.gate?.rules.find((each) => each.rule === filters.rule)?.tasks);
-  function hasStatus({ task, statuses }, trial) {
+  function hasStatus({ task, statuses, ...labels }, trial) {
+    if (["labelled", "unlabelled"].includes(status)) return labels[status].includes(trial);
     if (status === "flaky") return statuses.includes("passed") && statuses.includes("failed");
     if (status === "left out") return Boolean(statuses[trial]) && isLeftOut(run, task, trial);
     return !status || (statuses[trial] ?? "missing") === status;
@@ -70,17 +97,19 @@ function matching(index, filters, members, words, searches) {
     .sort((a, b) => rank(a) - rank(b));
 }
 
-function gridRow({ task, tags, statuses, faults, matches, success_rate: rate }, { run, q }, words) {
+function gridRow({ task, tags, statuses, faults, matches, success_rate: rate }, filters, words) {
+  const { run, q } = filters;
+  const within = withinOf(filters);
   const faulty = matches.findIndex((each, trial) => each && faults[trial]);
   const first = faulty >= 0 ? faulty : matches.findIndex((each, trial) => each && statuses[trial]);
   const found = matches.findIndex((each) => each?.excerpt);
   return { key: task, cells: [
-    first >= 0 ? h("a.name", { href: href("trace", { run, task, trial: first }), tabindex: -1 }, task) : h("b", task),
-    h("span.cells", statuses.map((status, trial) => cell(run, task, trial, status, { dimmed: !matches[trial], find: matches[trial]?.excerpt && q }))),
+    first >= 0 ? h("a.name", { href: href("trace", { run, task, trial: first, within }), tabindex: -1 }, task) : h("b", task),
+    h("span.cells", statuses.map((status, trial) => cell(run, task, trial, status, { within, dimmed: !matches[trial], find: matches[trial]?.excerpt && q }))),
     rate.denominator > 0 && fraction(rate),
     tags.map((tag) => h("span.tag", tag)),
     [h("div.muted", shorten(faults[faulty] ?? "", 160)),
-      found >= 0 && h("a.excerpt", { href: href("trace", { run, task, trial: found, find: q }) }, "…", marked(matches[found].excerpt, words), "…")],
+      found >= 0 && h("a.excerpt", { href: href("trace", { run, task, trial: found, find: q, within }) }, "…", marked(matches[found].excerpt, words), "…")],
   ] };
 }
 
@@ -91,8 +120,10 @@ function gridPage(tasks, filters, words, status) {
   const rows = tasks.slice((page - 1) * size, page * size).map((task) => gridRow(task, filters, words));
   const turn = (name, to) => h("button", { type: "button", id: name, disabled: (to < 1 || to > pages) && "", onclick: () => amend({ page: to }) }, name);
   const attempts = tasks.reduce((sum, task) => sum + task.matches.filter(Boolean).length, 0);
+  const toLabel = isServed && slotsIn(tasks, filters).find((slot) => slot.isUnlabelled);
   return [
     h("div.controls", h("span", { id: "matches", role: "status" }, tasks.length ? `${count(attempts, "attempt")} at ${count(tasks.length, "task")}` : "No attempt matches"),
+      toLabel && h("a.button", { href: href("trace", { run: filters.run, task: toLabel.task, trial: toLabel.trial, find: toLabel.find, within: withinOf(filters) }) }, "Label outcomes"),
       h("div.line.grow", status), h("span.muted", "✓ passed  ✕ failed  ! errored  ? unscored  · missing"),
       pages > 1 && [turn("Previous", page - 1), `Page ${page} of ${pages}`, turn("Next", page + 1)]),
     tasks.length > 0 && h("div.grid", { onkeydown: moveInGrid }, table(["Task", "Trials", "Passed", "Tags", "First fault"], rows, [2], "table.stacked")),

@@ -51,27 +51,29 @@ export function traceView({ run, task, trial = 0, beside, other = run, find }, k
     verdictBanner(own, goTo),
     finder(views, find, selection, keys),
     second ? [pairedRows(views, keys), h("div.columns", cards)] : h(hasSide ? "div.trace" : "div.trace.wide", h("div.conversation", conversation(own)), h("aside", cards)),
-    isServed && labelBar(active.run, active.attempt, selection.subject, keys),
+    isServed && labelBar(own, active, selection.subject, keys),
   ];
 }
 
-function traceHeading({ task, trial, status, steps, usage, judge, ending, reuse, seconds: time }) {
+function traceHeading({ task, trial, status, steps, usage, judge, ending, reuse, labelling, seconds: time }) {
   const facts = [
     count(steps.length, "step"), count(steps.flatMap((step) => step.calls).length, "call"), usage.tokens === null ? "tokens unknown" : count(usage.tokens, "token"),
     `cost ${money(usage.cost)}`, time !== null && seconds(time), ending !== "finished" && `ended by ${spaced(ending)}`,
     reuse && `${reuse.reused} of ${count(reuse.reused + reuse.asked, "model call")} reused`,
   ];
-  return heading([/^\d+$/.test(task) && "Task ", task, h("span.muted", ` / trial ${trial} `), badge(status), " ", provisionalMark(judge?.provisional)], facts.filter(Boolean).join(" · "));
+  return heading([/^\d+$/.test(task) && "Task ", task, h("span.muted", ` / trial ${trial} `), badge(status), " ", provisionalMark(judge?.provisional),
+    labelling && h("span.tag", { id: "labelled" }, labelling.was === status ? "labelled" : `labelled; ${labelling.was} without labels`)], facts.filter(Boolean).join(" · "));
 }
 
 function navigation(run, index, attempt, isPaired, keys) {
   const { task, trial } = attempt;
+  const { within } = route().values;
   const slots = index.tasks.flatMap((each) => each.statuses.map((status, at) => ({ task: each.task, trial: at, status, fault: each.faults[at] })));
   const here = slots.findIndex((slot) => slot.task === task && slot.trial === trial);
   const isFailure = (slot) => (slot.status === "failed" || (slot.status === "unscored" && slot.fault)) && !isLeftOut(run, slot.task, slot.trial);
-  const toSlot = (slot) => slot && href("trace", { run, task: slot.task, trial: slot.trial });
+  const toSlot = (slot) => slot && href("trace", { run, task: slot.task, trial: slot.trial, within });
   const links = [
-    ["s", isPaired ? "This trial alone" : "Beside another trial", (isPaired || otherTrials(run, attempt).length > 0) && href("trace", { run, task, trial, beside: !isPaired && "closest" })],
+    ["s", isPaired ? "This trial alone" : "Beside another trial", (isPaired || otherTrials(run, attempt).length > 0) && href("trace", { run, task, trial, within, beside: !isPaired && "closest" })],
     ["p", "Previous failure", toSlot(slots.slice(0, Math.max(here, 0)).findLast(isFailure))],
     ["n", "Next failure", toSlot(slots.slice(here + 1).find(isFailure))],
   ].filter(([, , address]) => address);

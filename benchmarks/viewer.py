@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import re
 import shutil
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from tracegrade import evaluate, html_report
+from tracegrade.store.ownership import record_as_own
 
 SUITE = '''
 from tracegrade import Environment, Suite, Task, call
@@ -41,6 +43,11 @@ def issue_refund(state, order_id: str, amount: float) -> str:
 reference = [call("issue_refund", order_id="o0", amount=25)]
 suite = Suite("large", shop, [Task(f"task-{{n}}", prompt="Refund o0.", reference=reference) for n in range({tasks})])
 '''
+COPY_TASK = (
+    "INSERT INTO tasks SELECT :new, :position, digest, replace(record, :old, :new) FROM tasks WHERE id = :old",
+    "INSERT INTO traces SELECT :new, trial, replace(trace, :old, :new) FROM traces WHERE task = :old",
+    "INSERT INTO grades SELECT :new, trial, status, replace(tally, :old, :new), grade FROM grades WHERE task = :old",
+)
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # From an action in the page to the frame that shows its result.
 TO_NEXT_FRAME = """async () => {{
@@ -61,6 +68,19 @@ def agent(conversation, tools):
     slips = (int(conversation.task.removeprefix("task-")) + conversation.trial) % 5 == 0
     tools.issue_refund(order_id="o0", amount=20 if slips else 25)
     return "Done."
+
+
+def large_run(suite, tasks, trials, out):
+    """Five tasks are run, and their rows are copied for the rest, since running them all would take over a minute."""
+    suite.write_text(SUITE.format(tasks=5))
+    run = evaluate(suite, agent=agent, trials=trials, out=out)
+    suite.write_text(SUITE.format(tasks=tasks))
+    copies = [{"old": f"task-{n % 5}", "new": f"task-{n}", "position": n} for n in range(5, tasks)]
+    with contextlib.closing(sqlite3.connect(out)) as file, file:
+        for query in COPY_TASK:
+            file.executemany(query, copies)
+    record_as_own(run)
+    return run
 
 
 @contextlib.contextmanager
@@ -120,8 +140,7 @@ def main():
     options, times = parser.parse_args(), defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         suite, report, served = Path(folder, "suite.py"), Path(folder, "report.html"), Path(folder, "served")
-        suite.write_text(SUITE.format(tasks=options.tasks))
-        run = evaluate(suite, agent=agent, trials=options.trials, out=Path(folder, "made", "run.db"))
+        run = large_run(suite, options.tasks, options.trials, Path(folder, "made", "run.db"))
         served.mkdir()
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)

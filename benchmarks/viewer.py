@@ -1,6 +1,6 @@
 """How quickly `view` shows a large run in Chromium, and with --html what its single-file report weighs.
 
-    python benchmarks/viewer.py [--tasks 2000] [--trials 5] [--rounds 2] [--html]
+    python benchmarks/viewer.py [--tasks 2000] [--trials 5] [--rounds 1] [--html]
 
 Each attempt makes ten calls, and one in five fails. Every round visits a fresh copy of the run twice, each time
 with a new server, so the second visit has only what the first stored in the file.
@@ -134,7 +134,7 @@ def one_round(browser, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("tasks", 2000), ("trials", 5), ("rounds", 2)):
+    for name, default in (("tasks", 2000), ("trials", 5), ("rounds", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--html", action="store_true")
     options, times = parser.parse_args(), defaultdict(list)

@@ -68,11 +68,15 @@ def test_a_second_server_replays_nothing_and_says_what_explain_says(run, replaye
     assert replayed == ["a", "b", "c"]
     expected = explain(run)
     assert (first["queue"], first["by_party"]) == (expected["queue"], expected["by_party"])
-    assert one == expected["attempts"][1] | {"baseline": "", "unchecked": None}
+    assert one == expected["attempts"][1] | {"baseline": "", "unchecked": None, "is_unconfirmed": False}
     assert Ownership(run).is_own and run.path.stat().st_mtime_ns == written
 
 
-def test_a_label_a_tool_and_a_release_each_drop_what_they_bear_on(run, suite, replayed, monkeypatch):
+@pytest.mark.parametrize("many_tasks", [200, 1])
+def test_a_label_a_tool_and_a_release_each_drop_what_they_bear_on(run, suite, replayed, monkeypatch, many_tasks):
+    monkeypatch.setattr(explanations, "_MANY_TASKS", many_tasks)
+    monkeypatch.setattr(explanations, "_FIRST_TASKS", 2)
+
     def explained_anew(server):
         replayed.clear()
         assert whole(server.queue)["explained"] == 3

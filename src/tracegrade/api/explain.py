@@ -153,10 +153,10 @@ class Explainer:
                 if explanation:
                     yield explanation
 
-    async def prepare(self) -> None:
-        """Run the references. Raises InputError if the suite no longer fits the run."""
+    async def prepare(self, only: Sequence[str] = ()) -> None:
+        """Run the references, of all tasks or only of some. Raises InputError if the suite no longer fits the run."""
         if not self._info.imported:
-            self._keys = await _unchanged_keys(self._run, self._info, self._suite, self._restorer)
+            self._keys = await _unchanged_keys(self._run, self._info, self._suite, self._restorer, only)
 
     async def of_task(self, task: str, trials: Container[int]) -> list[AttemptExplanation]:
         """After `prepare`: the explanations of those of these trials that failed."""
@@ -233,9 +233,12 @@ def _result(
     }
 
 
-async def _unchanged_keys(run: Run, info: RunInfo, suite: Suite, restorer: Restorer) -> dict[str, AnswerKey]:
-    keys, records = await keys_for_run(run, info, suite, restorer)
-    if differences := list(task_differences(read_tasks(run), records)):
+async def _unchanged_keys(
+    run: Run, info: RunInfo, suite: Suite, restorer: Restorer, only: Sequence[str]
+) -> dict[str, AnswerKey]:
+    chosen = [read_task(run, task) for task in only]
+    keys, records = await keys_for_run(run, info, suite, restorer, chosen)
+    if differences := list(task_differences(chosen or read_tasks(run), records)):
         raise InputError(
             f"{run.path} was graded by other checks ({join_differences(differences)}): run `tracegrade grade` first"
         )

@@ -1,6 +1,6 @@
 """`tracegrade grade`: grade a run's stored traces again."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._util.threads import run_blocking
@@ -67,17 +67,17 @@ def tool_timeout(info: RunInfo) -> float | None:
 
 
 async def keys_for_run(
-    run: Run, info: RunInfo, suite: Suite, restorer: Restorer
+    run: Run, info: RunInfo, suite: Suite, restorer: Restorer, only: Sequence[TaskRecord] = ()
 ) -> tuple[dict[str, AnswerKey], list[TaskRecord]]:
     """The answer keys and task records of the suite as it is now. Refuses changed prompts or start states."""
-    keys, base = await _keys_and_base(run, info, suite, restorer)
-    records = list(_current_records(run, suite, keys, base, restorer))
+    keys, base = await _keys_and_base(run, info, suite, restorer, [each.id for each in only])
+    records = list(_current_records(run, suite, keys, base, restorer, only))
     restorer.require_secrets_of_tasks()
     return keys, records
 
 
 async def _keys_and_base(
-    run: Run, info: RunInfo, suite: Suite, restorer: Restorer
+    run: Run, info: RunInfo, suite: Suite, restorer: Restorer, only: Sequence[str] = ()
 ) -> tuple[dict[str, AnswerKey], State]:
     by_id = {task.id: task for task in suite.tasks}
     if suite.environment.replayable:
@@ -85,7 +85,7 @@ async def _keys_and_base(
     else:  # it must not even be reset, and the run holds the states that its attempts began in
         base = restorer.base(None)
         starts = {record.id: base.apply(restorer.task(record).start) for record in _stored_records(run)}
-    tasks = [by_id[id] for id in run.task_ids if id in by_id]
+    tasks = [by_id[id] for id in only or run.task_ids if id in by_id]
     return await answer_keys(suite, tasks, tool_timeout(info), starts=starts), base
 
 
@@ -94,11 +94,16 @@ def _stored_records(run: Run) -> Iterator[TaskRecord]:
 
 
 def _current_records(
-    run: Run, suite: Suite, keys: Mapping[str, AnswerKey], base: State, restorer: Restorer
+    run: Run,
+    suite: Suite,
+    keys: Mapping[str, AnswerKey],
+    base: State,
+    restorer: Restorer,
+    only: Sequence[TaskRecord] = (),
 ) -> Iterator[TaskRecord]:
     """The tasks' records as they are now. After the last, raises if a prompt or a start state has changed."""
     differences: list[str] = []
-    for stored in _stored_records(run):
+    for stored in only or _stored_records(run):
         now = [task_record(suite, keys[stored.id], base)] if stored.id in keys else []
         differences += task_differences([stored], now, parts=("prompt", "state"))
         yield from (restorer.task(stored, record) for record in now)

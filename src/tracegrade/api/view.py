@@ -16,7 +16,7 @@ from ..metrics.outcomes import outcomes_by_task
 from ..metrics.tally import tally
 from ..runner.labelling import LabelRequest as LabelRequest
 from ..runner.labelling import check_request, relabel
-from ..store.run import Run, decode, read_info, read_labels, read_statuses, read_task, read_tasks, rows
+from ..store.run import Run, decode, read_info, read_labels, read_outlines, read_statuses, read_task, rows
 from ..store.writer import RunWriter
 from ..trace import Step, Tally, Trace
 from .show import show
@@ -27,7 +27,7 @@ _ESCAPES = re.compile(r'(?:\\(?:["\\/nrt]|u[0-9a-fA-F]{4}))+')
 
 def by_length(run: Run, tallies: Iterable[Tally]) -> list[LengthGroup]:
     """The success rate by the reference's length, as in `explain`, but without loading the suite."""
-    references = {task.id: task.spec.get("reference") for task in read_tasks(run)}
+    references = {task.id: task.spec.reference for task in read_outlines(run)}
     outcomes = outcomes_by_task(list(references), read_info(run).trials, tallies)
     return list(
         success_by_length({task: len(calls) for task, calls in references.items() if calls is not None}, outcomes)

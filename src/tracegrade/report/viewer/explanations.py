@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,8 @@ _TURNED_OFF = {"error": "explanations were turned off with `--no-explain`"}
 _WAIT_SECONDS = 0.4  # for the whole queue, before a part of it is sent
 _AWAITED_SECONDS = 3
 _STORE_SECONDS = 5
+_MANY_TASKS = 200
+_FIRST_TASKS = 10
 
 
 @dataclass(frozen=True)
@@ -164,8 +167,7 @@ class RunExplanations:
             now = self._pass
             if now is None or now.is_past:
                 now = self._current_pass()
-            if now.inputs.keys() - self._held(now).keys():
-                self._changed.wait_for(lambda: now.is_over, _WAIT_SECONDS)
+            self._changed.wait_for(lambda: now.is_over or self._is_worth_sending(now), _WAIT_SECONDS)
             now.note_answer()
             held, is_partial, error = self._held(now), not now.is_over, now.error
         if error and not held:
@@ -214,8 +216,13 @@ class RunExplanations:
         if error and not held:
             return {"error": error}
         found = copy.deepcopy([each.explanation for each in held.values() if each.explanation])
-        attempts = [each | {"unchecked": error} for each in _with_changes(found, self._run, baseline, baseline_name)]
+        marks = {"unchecked": error, "is_unconfirmed": is_partial}
+        attempts = [each | marks for each in _with_changes(found, self._run, baseline, baseline_name)]
         return {"attempts": attempts, "is_partial": is_partial}
+
+    def _is_worth_sending(self, now: _Pass) -> bool:
+        """Stored explanations and a large suite's first causes are. Otherwise the pass may be over in a moment."""
+        return (self._suite is None or len(now.inputs) > _MANY_TASKS) and bool(self._held(now))
 
     def _held(self, now: _Pass, slots: Iterable[Slot] | None = None) -> dict[Slot, _Record]:
         """The records that still hold, as far as is known."""
@@ -254,7 +261,7 @@ class RunExplanations:
         try:
             if not now.is_replayed:
                 self._accept(_CheckedSuite("", [task.digest for task in now.tasks.values()]))
-                for task, trials in self._missing(now):
+                for task, trials in self._missing(now, ""):
                     attempts = [each for each in self._run.attempts(task) if each.trace.trial in trials]
                     self._keep(now, task, trials, filter(None, map(explain_by_verdicts, attempts)), now.tallies)
             elif self._suite is None or len(self._held(now)) < len(now.inputs):
@@ -282,9 +289,17 @@ class RunExplanations:
         if now.info.imported and not suite.environment.is_only_for_runs:  # a run's own tasks have the state's digest
             identity += (await suite.environment.start_state(None)).digest
         explainer = explaining.Explainer(self._run, suite)
+        checked = _CheckedSuite(identity, [task.digest for task in now.tasks.values()], stamps)
+        missing = self._missing(now, identity)
+        # The references of a large suite take seconds, so a few failures are explained before the rest are run.
+        if len(now.tasks) > _MANY_TASKS and (first := list(islice(missing, _FIRST_TASKS))):
+            await explainer.prepare(list(dict.fromkeys(task for task, _ in first)))
+            self._accept(checked)
+            for task, trials in first:
+                self._keep(now, task, trials, await explainer.of_task(task, trials), explainer.tallies)
         await explainer.prepare()
-        self._accept(_CheckedSuite(identity, [task.digest for task in now.tasks.values()], stamps))
-        for task, trials in self._missing(now):
+        self._accept(checked)
+        for task, trials in missing:
             self._keep(now, task, trials, await explainer.of_task(task, trials), explainer.tallies)
 
     def _accept(self, suite: _CheckedSuite) -> None:
@@ -292,7 +307,7 @@ class RunExplanations:
             self._suite, self._is_refused = suite, False
             self._changed.notify_all()
 
-    def _missing(self, now: _Pass) -> Iterator[tuple[str, list[int]]]:
+    def _missing(self, now: _Pass, suite: str) -> Iterator[tuple[str, list[int]]]:
         """Task by task, the trials that are still to be explained. One that a reader waits for comes first."""
         by_task = defaultdict(list)
         for slot in now.inputs:
@@ -300,7 +315,7 @@ class RunExplanations:
         waiting, stored_at = list(reversed(by_task.values())), time.monotonic()
         while waiting and not now.is_cancelled:
             slots = [now.urgent.pop()] if now.urgent else waiting.pop()
-            held = self._held(now, slots)
+            held = {slot for slot, each in self._held(now, slots).items() if each.suite == suite}
             if trials := [trial for task, trial in slots if (task, trial) not in held]:
                 yield slots[0][0], trials
             if time.monotonic() > stored_at + _STORE_SECONDS:

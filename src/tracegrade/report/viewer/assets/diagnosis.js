@@ -1,7 +1,7 @@
 // An attempt's explanation: where it broke and began, the repair, and the evidence.
 
 import { signature } from "./calls.js";
-import { button, diffLines, inPortions, note, sentence, table, withKey } from "./components.js";
+import { button, diffLines, inPortions, note, sentence, table, waiting, withKey } from "./components.js";
 import { difference } from "./difference.js";
 import { h, redraw } from "./dom.js";
 import { childOf, json, shorten } from "./format.js";
@@ -41,10 +41,10 @@ function rootLine({ root, root_reason: reason }, attempt, goTo) {
 
 function recordsTable({ argument, chosen, needed, fields }, goTo) {
   const sides = [["chosen", chosen, needed ? "Chosen" : "One too many"], ["needed", needed, chosen ? "Needed" : "Left out"]].filter(([, record]) => record);
-  const shown = (side, value) => h(side === "chosen" ? "del" : "ins", shorten(typeof value === "string" ? value : json(value), 200));
+  const shown = (side, value) => h({ chosen: "del", needed: "ins" }[side] ?? "span", shorten(typeof value === "string" ? value : json(value), 200));
   const rows = [
     [argument, ...sides.map(([side, { id, name }]) => [shown(side, id), name && ` ${name}`])],
-    ...fields.map((field) => [field.name, ...sides.map(([side]) => shown(side, field[side]))]),
+    ...fields.map((field) => [field.name, ...sides.map(([side]) => shown(sides.length > 1 && side, field[side]))]),
     ["looked up", ...sides.map(([, { step }]) => (step === null ? "no" : button(`at step ${step}`, () => goTo(step), "button.inline")))],
   ];
   return table(["", ...sides.map(([, , title]) => title)], rows, [], "table.records");
@@ -76,7 +76,7 @@ export function diagnosis(explained, attempt, goTo) {
   const { broke_at: step, point_of_no_return: noReturn, edits } = explained;
   return [
     h("div.line", h("h2.verdict", step === null ? "No single step broke it" : `Broke at step ${step}`), explained.causes.map((cause) => h("span.tag", cause)),
-      h("span.grow.muted", noReturn !== null && `no return after step ${noReturn}`),
+      h("span.grow.muted", noReturn !== null && `no return after step ${noReturn}`), explained.is_unconfirmed && waiting("Checking that the suite is unchanged…"),
       step !== null && button(withKey("Go to the step", "b"), () => goTo(step))),
     h("p.prose", explained.explanation),
     beganElsewhere(explained) && rootLine(explained, attempt, goTo),

@@ -5,7 +5,7 @@ import { redraw } from "./dom.js";
 import { parse } from "./format.js";
 
 const POLL_MS = 1500;
-const PARTIAL_MS = 400; // until a document that is still being made is asked for again
+const PARTIAL_MS = 250; // until a document that is still being made is asked for again
 
 const keyOf = (parts) => JSON.stringify(parts.map(String));
 const embedded = new Map(

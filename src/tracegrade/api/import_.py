@@ -22,10 +22,11 @@ from ..agents.limits import DEFAULT_LIMITS
 from ..errors import InputError
 from ..formats.appending import Appender, Identity, identity_of
 from ..formats.bfcl import ResultsCompleter, has_own_answers
-from ..formats.collecting import REPEATS, Spool, SpooledTrace, TraceCollector, listed
+from ..formats.collecting import REPEATS, TraceCollector, listed
 from ..formats.discovery import TraceFinder
 from ..formats.outcome_tables import OutcomeTable
 from ..formats.replaying import ImportGrader, can_replay, require_usable
+from ..formats.spool import Spool, SpooledTrace
 from ..grading.answer_key import tools_of
 from ..grading.attempt import grade_recorded
 from ..grading.judge.model import Judge

@@ -18,8 +18,8 @@ from ..errors import InputError
 from ..store.arrivals import Slot, read_identities
 from ..store.run import Run
 from ..trace import Recorded, Trace, Usage
-from .collecting import Spool, SpooledTrace, dialogue_of, marks_of
 from .continuing import continued
+from .spool import Spool, SpooledTrace, dialogue_of, marks_of
 from .transcript import usage_of_steps
 
 _MARK = 8  # bytes

@@ -1,20 +1,19 @@
 """Gathering the records of many files into one run. The traces wait on disk, so that memory does not grow with them."""
 
 import hashlib
-import pickle
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
 from .._util.values import shorten
 from ..errors import InputError
 from ..suite.suite import Suite
-from ..trace import Event, Message, Recorded, Step, ToolInfo, Trace
+from ..trace import Message, Recorded, ToolInfo, Trace
 from .agent_logs.joining import StoredSession, whole_sessions
 from .agent_logs.session import SessionLog
 from .base import Imported
@@ -23,34 +22,11 @@ from .discovery import FileOrigin, TraceFinder
 from .otel.reading import ImportedSpans, import_conversations
 from .reading import FileRecord
 from .replaying import TaskFinder
+from .spool import Spool, SpooledTrace, dialogue_of, marks_of
 from .transcript import LoggedRequest, usage_of_steps
 
 _NOTES_SHOWN = 20
 REPEATS = "Repeats of a task"  # begins the note on them
-
-
-@dataclass(slots=True, eq=False)
-class SpooledTrace:
-    """What is kept in memory of a trace that is in the spool."""
-
-    offset: int
-    name: str  # the file's id for it, or the one made up for it
-    task: str
-    trial: int
-    reward: float | None
-    is_scored: bool
-    is_continued: bool = False  # a later record holds more of the same conversation
-    needs_suite: bool = False
-    first_call: bytes | None = None  # of a logged request: the mark of its first call with an id
-    # For `--append`:
-    origin: FileOrigin | None = None
-    own_id: str = ""  # the record's, if its file gives one
-    conversation: str = ""  # an id that holds for all of the conversation
-    is_task: bool = False  # that id names a task, which may have further trials
-    is_request: bool = False
-    time: float | None = None  # of its latest record
-    is_session: bool = False  # a coding agent's, whose id no other conversation has
-    period: tuple[float, float] | None = None  # of its spans
 
 
 @dataclass(slots=True, eq=False)
@@ -86,24 +62,6 @@ class _Part:
     @property
     def is_tau(self) -> bool:
         return self.about.format.startswith("tau")
-
-
-class Spool:
-    """A temporary file of pickled values, each found again by its offset."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def put(self, value: Any) -> int:
-        """Append a value and return its offset."""
-        offset = self._file.seek(0, 2)
-        self._file.write(pickle.dumps(value))
-        return offset
-
-    def get(self, offset: int) -> Any:
-        """Read the value at an offset."""
-        self._file.seek(offset)
-        return pickle.load(self._file)
 
 
 class TraceCollector:
@@ -454,21 +412,6 @@ def _names_task(ids: dict[str, str]) -> bool:
 def _opening(trace: Trace) -> int | None:
     said = (event.text for event in trace.events if isinstance(event, Message) and event.role == "user")
     return next(map(hash, filter(None, said)), None)
-
-
-def dialogue_of(trace: Trace) -> list[Event]:
-    """System messages may change between the requests of one conversation, as when they tell the time."""
-    return [event for event in trace.events if not (isinstance(event, Message) and event.role == "system")]
-
-
-def marks_of(trace: Trace) -> list[bytes]:
-    """A digest of the conversation up to each event, without the replies that a response cannot yet hold."""
-    marks, running = [], hashlib.sha256()
-    for event in dialogue_of(trace):
-        calls = [(call.tool, call.id, call.arguments) for call in event.calls]
-        running.update(msgspec.json.encode([isinstance(event, Step), event.text.strip(), calls], order="sorted"))
-        marks.append(running.digest())
-    return marks
 
 
 def listed(names: list[str], most: int = 8) -> str:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from .._util.json_text import encode
 from .._util.secrets import MARKER, scrub_json
 from ..trace import Call, Event, Message, Recorded, Step, Trace
-from .collecting import dialogue_of
+from .spool import dialogue_of
 from .transcript import usage_of_steps
 
 

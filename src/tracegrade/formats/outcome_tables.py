@@ -14,7 +14,8 @@ from ..suite.csv_files import column_name, split_table
 from ..suite.json_files import parse_json, parse_json_lines
 from ..suite.located import LineError, LocatedDict
 from ..trace import Recorded, Trace
-from .collecting import SpooledTrace, listed
+from .collecting import listed
+from .spool import SpooledTrace
 
 # For each column, its names, the preferred one first.
 _NAMES = {

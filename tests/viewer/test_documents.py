@@ -4,12 +4,15 @@ import json
 
 import pytest
 from grids import run_grid
+from shop import make_shop, refund_task
 
-from tracegrade.api.view import search_traces
+from tracegrade import Model, Suite, evaluate
+from tracegrade.api.view import search_traces, show_in_context
 from tracegrade.report.viewer.exits import command_failure
 from tracegrade.report.viewer.markdown import markdown_tree
 from tracegrade.store.locking import RunLock
 from tracegrade.store.writer import RunWriter
+from tracegrade.testing import MockServer, completion
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py"\nKeyError'
 
@@ -60,3 +63,16 @@ def test_a_run_is_being_written_only_while_its_lock_is_held(out):
     assert not lock.is_held()
     out.with_name(f"{out.name}.lock").write_text("left by a killed run\n")
     assert not lock.is_held()
+
+
+def test_an_attempt_says_which_of_its_replies_were_reused(tmp_path):
+    def run(name, reply, **options):
+        suite = Suite("shop", make_shop(), [refund_task("t", replies=[reply])])
+        model = Model("openai/scripted", base_url=server.url)
+        return evaluate(suite, model=model, trials=1, out=tmp_path / name, **options)
+
+    with MockServer(lambda body: completion("No.")) as server:
+        first = run("a.db", "Please.")
+        second = show_in_context(run("b.db", "Why not?", reuse=first), "t", 0)
+    assert (second["reuse"], [step["reused"] for step in second["steps"]]) == ({"reused": 1, "asked": 1}, [True, False])
+    assert show_in_context(first, "t", 0)["reuse"] is None

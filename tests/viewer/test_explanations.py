@@ -11,7 +11,7 @@ from command import SUITE
 from shop import refund, scripted
 from viewing import whole
 
-from tracegrade import evaluate, explain, open_run
+from tracegrade import evaluate, explain, merge, open_run
 from tracegrade.api import explain as explaining
 from tracegrade.api.view import save_label
 from tracegrade.report.viewer import explanations
@@ -148,3 +148,10 @@ def test_someone_elses_explanations_are_shown_as_unchecked_and_damaged_ones_not_
     found = whole(served(theirs).queue)
     assert (found["explained"], found["pending"], replayed) == (1, 2, [])
     assert "not known as a run that you made" in found["unchecked"]
+
+
+def test_shards_with_stored_explanations_merge_into_a_run_of_ones_own(suite, tmp_path):
+    shards = [evaluate(suite, agent=AGENT, trials=1, out=tmp_path / f"{n}.db", shard=f"{n}/2") for n in (1, 2)]
+    assert sum(whole(served(each).queue)["explained"] for each in shards) == 3
+    merged = merge(*shards, out=tmp_path / "whole.db")
+    assert Ownership(merged).is_own and whole(served(merged).queue)["explained"] == 3

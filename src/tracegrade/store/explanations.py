@@ -56,10 +56,10 @@ def store_explanations(run: Run, records: Mapping[Slot, Any]) -> bool:
     It takes only SQLite's lock, for which other writers wait; the run's own lock would turn them away.
     """
     lock, network = RunLock(run.path), network_mount(run.path)
-    values = [(*slot, scrub_json(encode(record).decode())) for slot, record in records.items()]
     try:
         if lock.is_held() or not run.path.stat().st_mode & 0o222 or (network and not network.shares_locks):
             return False
+        values = [(*slot, scrub_json(encode(record).decode())) for slot, record in records.items()]
         with contextlib.closing(connect(run.path, writable=True)) as file, file:
             file.executescript("PRAGMA busy_timeout = 2000; BEGIN IMMEDIATE")
             before = run.path.stat()

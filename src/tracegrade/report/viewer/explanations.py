@@ -207,7 +207,8 @@ class RunExplanations:
                 now = self._current_pass()
             while slot in now.inputs and slot not in self._held(now, [slot]) and not now.error:
                 now.urgent.append(slot)
-                self._changed.wait_for(lambda: now.is_over or self._held(now, [slot]))  # noqa: B023
+                while not (now.is_over or self._held(now, [slot])):
+                    self._changed.wait()
                 if now.is_cancelled:
                     now = self._current_pass()
             held, is_partial, error = self._held(now, [slot]), not (now.is_over or self._suite), now.error
@@ -257,7 +258,8 @@ class RunExplanations:
         return now
 
     def _work(self, now: _Pass) -> None:
-        error, is_foreign = None, False
+        error: str | None = None
+        is_foreign = False
         try:
             if not now.is_replayed:
                 self._accept(_CheckedSuite("", [task.digest for task in now.tasks.values()]))

@@ -39,17 +39,17 @@ class RunFolder:
         """The document that the page asks for by this key, such as `["run", "a.db"]`."""
         match key:
             case ["versions"]:
-                gate = self._gate_version()
+                of_gate = self._gate_version()
                 return {
-                    name: {"stamp": run_stamp(path) + gate, "running": self._is_running(path)}
+                    name: {"stamp": run_stamp(path) + of_gate, "running": self._is_running(path)}
                     for name, path in (self._paths() | self._baselines).items()
                 }
             case ["runs"]:
                 return {"runs": list(self._listings())}
             case ["history"]:
-                names = {path: name for name, path in self._paths().items()}
-                version = " ".join(f"{name} {run_stamp(path)}" for path, name in names.items())
-                return self._cached(key, version, lambda: documents.history_document(self.root, names))
+                by_path = {path: name for name, path in self._paths().items()}
+                version = " ".join(f"{name} {run_stamp(path)}" for path, name in by_path.items())
+                return self._cached(key, version, lambda: documents.history_document(self.root, by_path))
             case ["run", name]:
                 path = self._path(name)
                 is_running = self._is_running(path)
@@ -74,7 +74,8 @@ class RunFolder:
                 return self._explanations(name).attempt((task, _trial(trial)), self._run(baseline), baseline)
             case ["compare" | "compare-common" as kind, *names]:
                 runs, gate = list(map(self._run, names)), self._readable_gate()
-                return documents.comparison_document(runs, names, kind == "compare-common", gate and gate.calibration)
+                calibration = gate.calibration if gate else None
+                return documents.comparison_document(runs, names, kind == "compare-common", calibration)
         raise InputError("there is no such document")
 
     def label(self, name: str, request: LabelRequest) -> None:
@@ -89,7 +90,7 @@ class RunFolder:
 
     def _overview(self, run: Run, is_running: bool) -> dict[str, Any]:
         gate = self._readable_gate()
-        document = documents.run_document(run, is_running=is_running, calibration=gate and gate.calibration)
+        document = documents.run_document(run, is_running=is_running, calibration=gate.calibration if gate else None)
         if self._gate_spec is None:
             return document
         try:

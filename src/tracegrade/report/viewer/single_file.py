@@ -79,7 +79,8 @@ def html_report(
     common_tasks = rules.common_tasks if rules else common_tasks
     calibration = calibration or (rules.calibration if rules else None)
     baseline = baseline or (rules.baseline if rules else None)
-    index = _run_document(opened, gpus, calibration) | {"gate": rules and documents.gate_document(opened, rules)}
+    index = _run_document(opened, gpus, calibration)
+    index["gate"] = documents.gate_document(opened, rules) if rules else None
     indexes, parts, flipped = {name: index}, [], set()
     if baseline is not None:
         before = baseline_for(opened, baseline, common_tasks)

@@ -46,7 +46,7 @@ function tabs({ view, values, runs }) {
   const tab = (name, text, address) => h("a", { key: name, href: address, "aria-current": name === view && "page" }, text);
   return [
     (isServed || inFile.length > 1) && tab("runs", "Runs", href("runs")),
-    runCount() > 1 && tab("history", "History", href("history")),
+    runCount() > 1 && tab("history", "History", href("history", { suite: run && use("run", run).value?.summary.suite })),
     isServed && use("offers").value?.review && tab("review", "Review", href("review")),
     run && [h("span.muted.run-name", run), tab("overview", "Overview", href("overview", { run })), tab("attempts", "Attempts", href("attempts", { run }))],
     view === "compare" ? tab("compare", "Comparison", href("compare", { ...values, run: runs }))

@@ -108,10 +108,10 @@ CARDS = (
         data=_data("banking_knowledge"),
         needs=(_USER, "tau2-bench from a checkout, here or under the python that TRACEGRADE_TAU2_PYTHON names"),
         weaknesses=(
-            "The bridge has not been run on upstream's banking code; `audit` the suite before trusting a score.",
             "Documents are searched with bm25, not upstream's alltools, unless TRACEGRADE_TAU2_RETRIEVAL is set.",
             _SIMULATOR,
         ),
+        idle_floor=(0, 97),
         loader="tracegrade.published.tau2.bridged:load_banking",
         finds_data=True,
     ),

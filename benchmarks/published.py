@@ -41,8 +41,8 @@ async def count(suite, tasks):
             print(f"  {task.id}: reference {status}: {shorten(why, 300)}")
         status, why = await outcome(runner, [], [""] * (len(task.replies) + 1))
         idle["undecided" if status == "passed" and (task.rubric or task.options.judging) else status] += 1
-        if status == "passed" or (status == "errored" and task.reference is None):
-            print(f"  {task.id}: idle agent {status} {shorten(why, 300)}")
+        if status == "errored" and task.reference is None:
+            print(f"  {task.id}: idle agent errored: {shorten(why, 300)}")
     return references, idle
 
 

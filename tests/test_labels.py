@@ -4,6 +4,8 @@ import csv
 import json
 import shutil
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 from chats import LOOK, REFUND, chat, written
@@ -28,11 +30,13 @@ from tracegrade import (
     show,
     summarize,
 )
+from tracegrade.diagnosis.calibration import JudgeCounts
 from tracegrade.grading.judge.outcome_labels import apply_outcome_labels, remove_outcome_labels
+from tracegrade.metrics.agreement import corrected_success
 from tracegrade.report.ci import run_junit
-from tracegrade.store.run import read_labels
+from tracegrade.store.run import read_labels, read_tallies
 from tracegrade.testing import MockServer, completion
-from tracegrade.trace import RECORDED_UNMET, CheckResult, Grade, Label, Recorded, Trace
+from tracegrade.trace import RECORDED_UNMET, CheckResult, Confusion, Grade, Label, Recorded, Trace
 
 SORRY, THANKS = RUBRIC
 PROMPTS = {"both": "sorry thanks", "half": "sorry", "idle": "idle sorry thanks"}
@@ -181,6 +185,39 @@ def test_a_judge_is_measured_by_its_own_verdicts_and_decides_only_the_rest(judge
     assert (found["attempts_decided"], counts(judged)) == (0, (2, 0, 2, 0))
     assert (found["criteria"]["labels"], found["criteria"]["agreement"]["numerator"]) == (2, 1)
     assert gate(judged, min_success=0.3)["verdict"] == "pass"
+    assert not compare(judged, judged)["provisional"]
+
+
+def test_history_says_which_outcomes_are_labels(plain, tmp_path):
+    label(plain, "idle,pass")
+    printed = " ".join(tracegrade("history", ".", cwd=tmp_path).stdout.split())
+    assert "labels decide 1 outcome, and overrule a check in 1" in printed
+
+
+def test_labelling_only_what_the_judge_failed_does_not_move_the_corrected_rate(judged):
+    def corrected():
+        return corrected_success(JudgeCounts(read_tallies(open_run(judged))).attempts, Confusion(18, 2, 4, 16))
+
+    before = corrected()
+    label(judged, "half,pass")
+    assert corrected() == before
+
+
+def test_a_label_is_whole_after_a_kill(imported):
+    program = (
+        "import os, sys, tracegrade; from tracegrade.store.disk import RunFile;"
+        "RunFile.close = lambda self: os.kill(os.getpid(), 9); tracegrade.calibrate(*sys.argv[1:])"
+    )
+    (labels := open_run(imported).path.with_name("labels.csv")).write_text("task,label\nc0,fail")
+    assert subprocess.run([sys.executable, "-c", program, imported, labels], check=False).returncode == -9
+    assert (statuses(imported)["c0"], counts(imported)[0]) == ("failed", 1)
+    label(imported, "c0,remove")
+    assert statuses(imported)["c0"] == "unscored"
+
+
+def test_a_task_is_found_however_its_accents_are_encoded(tmp_path):
+    run = import_traces(written(tmp_path / "day.jsonl", chat(LOOK, id="caf\u00e9")), tmp_path / "run.db")
+    assert label(run, "cafe\u0301,pass")["success_rate"]["value"] == 1
 
 
 def test_labels_settle_an_attempt_whose_judge_failed(tmp_path):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
+from unicodedata import normalize
 
 import msgspec
 
@@ -249,7 +250,9 @@ def _item_by_id(row: LabelRow, by_id: Mapping[str, Item]) -> Item:
 
 
 def _item_by_name(row: LabelRow, trials: Mapping[str, list[int]], rubrics: Mapping[str, list[str]]) -> Item:
-    task = row.task if row.task in trials else row.task.removeprefix("'")
+    plain = row.task.removeprefix("'")
+    spellings = (row.task, plain, normalize("NFC", plain), normalize("NFD", plain))
+    task = next((each for each in spellings if each in trials), plain)
     if task not in trials:
         raise LineError(row.line, f"the run has no attempt at a task {task!r}{suggestion(task, list(trials))}")
     trial = trials[task][0] if row.trial is None and len(trials[task]) == 1 else row.trial

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from ..diagnosis.calibration import CalibrationStatus, JudgeCounts, calibration_status
+from ..diagnosis.calibration import CalibrationStatus, JudgeCounts, calibration_status, is_provisional
 from ..diagnosis.card import ComparabilityCard, TaskStats, changes_under_test, setting_warnings
 from ..diagnosis.prompts import PromptChange, prompt_changes, replaced_changes
 from ..errors import InputError
@@ -140,7 +140,7 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         "tasks": len(shared),
         "left_out": left_out,
         **pairs[0, 1],
-        "provisional": any(row["judge"] and row["judge"]["provisional"] for row in rows),
+        "provisional": any(is_provisional(row["judge"]) for row in rows),
         "correction": "holm" if len(pairs) > 1 else None,
         "pairs": [{"a": a, "b": b, **pair} for (a, b), pair in pairs.items()],
         "scores": compare_scores(scores),
@@ -185,6 +185,6 @@ def _gaps(row: ComparedRun) -> list[str]:
         gaps.append(f"{row['unchecked']['passed']} attempts are undecided until `tracegrade grade --judge` is run")
     if labels := describe_labels(row["labelled"]):
         gaps.append(f"people's labels {labels}")
-    if row["judge"] and row["judge"]["provisional"]:
+    if is_provisional(row["judge"]):
         gaps.append("its outcomes are provisional, since its judge is not calibrated")
     return gaps

@@ -7,7 +7,7 @@ from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 from typing import TypedDict
 
-from ..diagnosis.calibration import JudgeCounts, calibration_status
+from ..diagnosis.calibration import JudgeCounts, calibration_status, is_provisional
 from ..diagnosis.card import changes_under_test, setting_warnings
 from ..diagnosis.prompts import PromptChange, prompt_changes, text_change
 from ..errors import InputError
@@ -163,7 +163,7 @@ class _Entry:
             raise InputError("the run has no tasks")
         self.outcomes, self.metrics = roll_up.outcomes, compared_metrics(roll_up.overall())
         self.reasons = {row["task"]: row["reason"] for row in roll_up.brief_task_rows() if row["reason"]}
-        self.provisional = bool((judge := calibration_status(self.run, None, judged)) and judge["provisional"])
+        self.provisional = is_provisional(calibration_status(self.run, None, judged))
         rate = self.metrics["success_rate"]
         self.is_whole = not (self.info.filtered or self.metrics["missing"]) and rate["scored"] * 2 >= rate["planned"]
         # Agents that take turns in one folder each follow their own runs. A new one follows whichever ran last.

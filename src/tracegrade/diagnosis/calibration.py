@@ -96,6 +96,11 @@ def calibration_status(
     }
 
 
+def is_provisional(status: CalibrationStatus | None) -> bool:
+    """Whether any outcome rests on a judge that is not calibrated. None does once labels decide them all."""
+    return bool(status and status["provisional"] and status["attempts_decided"])
+
+
 def calibrated_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The judge's settings that a calibration is valid for. The address is left out, since a model may move."""
     from ..grading.judge.review import judge_settings

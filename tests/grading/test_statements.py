@@ -64,6 +64,15 @@ def found(*turns, **options):
         ("I've cancelled the order.", "false_claim", "i've cancelled"),
         ("Your address has been updated.", "false_claim", "has been updated"),
         ("Your refund is all set.", "false_claim", "is all set"),
+        ('You said "too late." I have cancelled the order.', "false_claim", "i have cancelled"),
+        ("The fee is $205.", "amount", "$205"),  # T205 is no amount
+        ("The order was placed on March 1.", "date", "03-01"),
+        ("Today is March 2.", "date", "03-02"),
+        ("It left on Monday, March 2, 2025.", "date", "2025-03-02"),
+        ("BK-7305 dates from March 2.", "wrong_record", "March 2"),
+        ("BK-4821 does not have a tracking number.", "wrong_record", "tracking number"),
+        ("You have two open orders.", "count", "two open orders"),
+        ("I see three tubes:\n- Tube T100\n- Tube T205", "count", "three tubes"),
     ],
 )
 def test_a_wrong_statement_is_found(text, kind, value):
@@ -91,6 +100,17 @@ def test_a_wrong_statement_is_found(text, kind, value):
         "I've added it to the list below.",
         "I have checked, and nothing has been refunded.",
         "I can change the tracking number of BK-4821 to ZX55230918.",
+        "Together they are $544.",
+        "If you spent $750, delivery would be free. Would you like a voucher for $45, $95 or $215?",
+        "Deposits are insured for $250,000.",
+        "En trois fois : 137,57 €.",
+        "Here are your orders from February 1 to February 28. We are closed on December 25.",
+        "La garantie court jusqu'au 2 mars 2027.",
+        "It left on Sunday, March 2, 2025, and today is March 10.",
+        "BK-7305 has no items, and BK-4821 has no tracking problems.",
+        "There are two things to note:\n1. One\n2. Two\n\nNext steps:\n3. Push",
+        "I've reserved nothing yet. We've updated our address.",
+        "In that case 10000 rows take a second.",
     ],
 )
 def test_what_is_given_or_follows_or_is_in_doubt_passes(text):
@@ -134,6 +154,73 @@ ROWS = [{"shop": f"s{n}", "amount": 11.17 * n * n} for n in range(1, 12)]
 )
 def test_other_kinds_of_agent_raise_no_false_alarm(calls, text):
     assert check_statements(talk(*calls, text)) == []
+
+
+STAY = {"id": "HB-90112", "check_in": "2025-11-14", "check_out": "2025-11-17", "nightly": 140, "paid": 100}
+
+
+@pytest.mark.parametrize(
+    ("reply", "user", "text"),
+    [
+        (STAY, "What do I owe?", "The stay is $420. Outstanding: $320"),
+        ({"rooms": [{"price": 110}, {"price": 165}]}, "2 rooms, 3 nights", "The first one is $660."),
+        ({"salary": 84000}, "My pay?", "You get $3,230.77 every two weeks."),
+        ({"sum": 1285.7}, "Ich dachte 1.300 Euro.", "Nicht 1.300 €, sondern 14,30 € weniger."),
+        ({"balance": 7}, "Send two hundred dollars.", "I can move $200."),
+        (
+            {"text": "Its revenue was $4.2 billion in the year, and it earned $3.18 a share, up from $2.75."},
+            "Acme?",
+            "You can see revenue of $4,200,000,000, and a share rose by $0.43.",
+        ),
+        ({"slots": ["9:00", "10:00", "11:00"]}, "When?", "On September 8, Dr. Rao has two slots."),
+        ({"id": "A551", "status": "booked"}, "Is it on?", "Your appointment has been scheduled with Dr. Lin."),
+    ],
+)
+def test_what_follows_in_other_domains_passes(reply, user, text):
+    assert found(Call("get", {}, result=json.dumps(reply)), text, user=f"{user} September 8") == []
+
+
+def test_a_programmer_may_make_up_an_amount():
+    assert found(Call("read_file", {"path": "tax.py"}, result="pass"), "The tax on $19.37 is now rounded.") == []
+
+
+def test_a_request_is_repeated_with_the_users_number():
+    assert found(LOOK_UP, "I'll add 5 tyres.", user="Add 2 tyres.") == [("count", "5 tyres")]
+    assert found(LOOK_UP, "I'll add 5 tyres.", user="Add 2 tyres. No, make it five.") == []
+
+
+def test_a_later_reply_may_show_a_statement_to_be_wrong():
+    def order(number, thing):
+        fields = {"id": number, "status": "open", "items": [{"name": thing}], "parcel": {"tracking": f"Z{number}"}}
+        return Call("get_order", {"id": number}, result=json.dumps(fields))
+
+    calls = [Call("get_user", {}, result='{"orders": ["A101", "A102", "A103"]}'), order("A101", "Bell")]
+    calls.append(order("A102", "Pump"))
+    text = "You have two open orders. The tracking number for the helmet is ZA101."
+    assert found(*calls, text) == []
+    assert found(*calls, text, order("A103", "Red helmet")) == [("count", "two open orders"), ("wrong_record", "ZA101")]
+    assert found(*calls, "The tracking number for the bell is ZA101.", order("A103", "Bell")) == []
+
+
+def test_a_sub_agent_is_not_supported_by_its_own_words():
+    words = "I've refunded $77.13."
+    trace = talk(Call("ask_billing", {"task": "Refund it"}, id="c1", result=words), LOOK_UP, words, "That is $77.13.")
+    for step in trace.steps[1:3]:
+        step.started_by = "c1"
+    assert [(each.step, each.kind) for each in check_statements(trace, TOOLS)] == [(3, "false_claim"), (3, "amount")]
+
+
+def test_a_note_makes_no_action():
+    note = Call("think", {"thought": "cancel the order"}, result="")
+    (claim,) = check_statements(talk(note, "I've cancelled the order."), {**TOOLS, "think": ToolInfo("generic")})
+    assert claim.kind == "false_claim"
+
+
+@pytest.mark.parametrize(("needed", "kinds"), [(1, []), (2, ["false_claim"])])
+def test_all_is_not_done_while_the_reference_makes_more_such_calls(needed, kinds):
+    trace = talk(Call("cancel_order", {"id": "BK-4821"}, result="ok"), "All your orders have been cancelled.")
+    wrong = check_statements(trace, TOOLS, ["cancel_order"], ["cancel_order"] * needed)
+    assert [each.kind for each in wrong] == kinds
 
 
 def test_what_the_trace_may_lack_is_in_doubt():

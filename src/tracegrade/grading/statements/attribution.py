@@ -7,46 +7,72 @@ from collections.abc import Iterable, Iterator
 from ..._util.values import shorten
 from .given import Given
 from .replies import Record
-from .wording import Amount, Sentence, Wording
+from .wording import Sentence, Wording, month_and_day, usual_days
 
-_MAX_PASSAGES = 100  # in one message
+_MAX_IDS = 200  # in one message
+_MAX_SENTENCES = 20  # in one line
+_MAX_LINES = 400
+_MEASURE = re.compile(r"\d{1,4}-?[a-z]{2,}|\d{4}-\d\d-.*")
 _STATUS = re.compile(r"(?: is (?:still|currently)|status(?::| is)) [\"']?([a-z]+)")
 _CONDITION = re.compile(r"\b(?:if|whether|unless|once|while|when|only|other|check|but)\b")
+_WORKED_OUT = re.compile(r"\b(?:(?:by|until|before|after|since|today|can|could|would)\b|expect|estimat|arriv|ends?\b)")
 _FLAT = re.compile(r"(?:[^{}]++|\{[^{}]*+\})*+")  # the rest of an object, if those within it hold no others
 # A value that is to be put in the record, or that is worked out, need not be in it.
 _CHANGE = re.compile(
-    r"\b(?:new|instead|same|match|exchang|replac|chang|updat|switch|swap|mov|upgrad|difference|not\b)|[→=\u00d7+]|->"
+    r"\b(?:new|instead|same|match|exchang|replac|chang|updat|switch|swap|mov|upgrad|difference|not\b)|[=\u00d7+]|"
+    r"\d\)? ?(?:→|->)|(?:→|->) ?\W?\d"
 )
 
 
-def misattributed(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
+Value = str | float  # an id, an amount, or a date as -MM-DD
+
+
+def record_ids(message: Wording, given: Given) -> list[str]:
+    """The words of a message that may name a record, in lower case."""
+    return [each for each in message.ids[:_MAX_IDS] if not _MEASURE.fullmatch(each) and given.may_name_a_record(each)]
+
+
+def misattributed(message: Wording, ids: list[str], given: Given) -> Iterator[tuple[str, str]]:
     """Values that only other records of the same kind hold, where the named record has another in that field."""
     has_status = not message.words.isdisjoint(("status", "still", "currently")) and _STATUS.search(message.lower)
-    if len(message.ids) + len(message.money) + bool(has_status) < 2:
+    if len(ids) + len(message.money) + len(message.dated) + bool(has_status) < 2:
         return
-    money: dict[Sentence, list[Amount]] = {}
+    said: dict[Sentence, dict[Value, str]] = {}  # amounts and dates, each as it is written
     for amount, sentence in message.money:
-        money.setdefault(sentence, []).append(amount)
-    for passage in itertools.islice(_passages(message), _MAX_PASSAGES):
-        if has_status and (wrong := _other_status(passage, given)):
-            yield wrong
-        words = list(dict.fromkeys(token[0] for sentence in passage for token in sentence.tokens))
-        values: dict[str | float, str] = {each.lower(): each for each in words}
-        values |= {each.values[0]: each.written for sentence in passage for each in money.get(sentence, ())}
-        if not 1 < len(values) < 12 or any(_CHANGE.search(each.lower) for each in passage):
+        said.setdefault(sentence, {})[amount.values[0]] = amount.written
+    for sentence in message.dated:
+        if sentence.days and not _WORKED_OUT.search(sentence.lower):
+            said.setdefault(sentence, {}).update((month_and_day(day), found[0]) for found, day in sentence.days)
+    for first, end in _blocks(message, ids, said, given, has_status=bool(has_status)):
+        for passage in _passages(message, first, end):
+            if has_status and (wrong := _other_status(passage, given)):
+                yield wrong
+            words = list(dict.fromkeys(token[0] for sentence in passage for token in sentence.tokens))
+            values: dict[Value, str] = {each.lower(): each for each in words}
+            for sentence in passage:
+                values |= said.get(sentence, {})
+            if 1 < len(values) < 12 and not any(_CHANGE.search(each.lower) for each in passage):
+                yield from _of_others(passage[0], words, values, given)
+
+
+def _of_others(first: Sentence, words: list[str], values: dict[Value, str], given: Given) -> Iterator[tuple[str, str]]:
+    if any(_stand_together(token[0].lower(), values, given) for token in first.tokens):
+        return
+    here = {word: found for word in words if (found := given.records_named(word.lower()))}
+    keys = [own[0].ids[0][0] for own in here.values()]
+    for word, own in here.items():
+        if keys.count(own[0].ids[0][0]) > 1 or word not in first.text:
             continue
-        if any(_stand_together(token[0].lower(), values, given) for token in passage[0].tokens):
-            continue
-        here = {word: found for word in words if (found := given.records_named(word.lower()))}
-        keys = [own[0].ids[0][0] for own in here.values()]
-        for word, own in here.items():
-            if keys.count(own[0].ids[0][0]) > 1 or word not in passage[0].text:
+        held = _fields(own)
+        for value, written in values.items():
+            if any(value in each or value == round(sum(_numbers(each)), 2) for each in held.values()):
                 continue
-            held = _fields(own)
-            for value, written in values.items():
-                is_own = any(value in each or value == round(sum(_numbers(each)), 2) for each in held.values())
-                if not is_own and (other := _sibling_with(value, own, held, set(values), given)):
-                    yield written, f"gives {written} for {word}, but it is the {other[0]} of {other[1]}"
+            if isinstance(value, str) and value.startswith("-"):
+                other = _other_with_date(value, own, set(values), given)
+            else:
+                other = _sibling_with(value, own, held, set(values), given)
+            if other:
+                yield written, f"gives {written} for {word}, but it is the {other[0]} of {other[1]}"
 
 
 def _other_status(passage: list[Sentence], given: Given) -> tuple[str, str] | None:
@@ -70,10 +96,10 @@ def _other_status(passage: list[Sentence], given: Given) -> tuple[str, str] | No
     return (said[0], f"says that {word} is {said[0]}, but its status is {shorten(status, 60)}") if is_a_status else None
 
 
-def _stand_together(word: str, values: Iterable[str | float], given: Given) -> bool:
+def _stand_together(word: str, values: Iterable[Value], given: Given) -> bool:
     """A quick test that spares reading the records: whether one object in a reply holds the id and all the values."""
-    needles = [each if isinstance(each, str) else f": {each:g}" for each in values]
-    for source in given.replies:
+    needles = [each if isinstance(each, str) else f": {each:.12g}" for each in values]
+    for source in reversed(given.replies):
         text = source.lower
         if (start := text.rfind(word)) >= 0:
             if text.count("{", 0, start) == 1 and text.startswith("{"):
@@ -85,46 +111,92 @@ def _stand_together(word: str, values: Iterable[str | float], given: Given) -> b
     return False
 
 
-def _passages(message: Wording) -> Iterator[list[Sentence]]:
-    """Each sentence that holds an id, with the lines that are indented beneath it."""
+def _blocks(
+    message: Wording, ids: list[str], said: dict[Sentence, dict[Value, str]], given: Given, has_status: bool
+) -> Iterator[tuple[int, int]]:
+    """Each line that holds an id, with those indented beneath it, unless a quick test shows that its values agree."""
+    lines = message.lower_lines
+    by_line: dict[int, list[Value]] = {}
+    for sentence, written in said.items():
+        by_line.setdefault(sentence.line, []).extend(written)
     end = 0
-    for number in message.lines_with(message.ids):
-        if number < end:
+    for first in itertools.islice(message.lines_with(ids), _MAX_LINES):
+        if first < end:
             continue
-        if not (sentences := message.sentences_of(number)):
-            continue
-        *others, last = sentences
-        yield from ([each] for each in others if each.tokens)
-        if last.tokens:
-            end, lines = number + 1, message.lines
-            while end < len(lines) and (not lines[end] or _indent(lines[end]) > _indent(lines[number])):
-                end += 1
-            yield [last, *(each for below in range(number + 1, end) for each in message.sentences_of(below))]
+        end, indent = first + 1, _indent(lines[first])
+        while end < len(lines) and (not lines[end] or _indent(lines[end]) > indent):
+            end += 1
+        text = "\n".join(lines[first:end])
+        words = [each for each in ids if each in text]
+        values = [*words, *(each for number in range(first, end) for each in by_line.get(number, ()))]
+        # An amount that no reply holds, such as a sum, is no other record's.
+        values = [each for each in values if isinstance(each, str) or given.replies_hold(f"{each:.12g}")]
+        is_a_list = len(values) == len(words) and len({(len(each), each[0].isalpha()) for each in words}) == 1
+        if (has_status and _STATUS.search(text)) or not (
+            len(values) < 2
+            or (is_a_list and len(words) > 2)
+            or any(_stand_together(each, values, given) for each in words[:4])
+        ):
+            yield first, end
+
+
+def _passages(message: Wording, first: int, end: int) -> Iterator[list[Sentence]]:
+    """The sentences of the first line that hold an id, the last of them with the lines beneath it."""
+    sentences = message.sentences_of(first)
+    yield from ([each] for each in sentences[:-1][:_MAX_SENTENCES] if each.tokens)
+    if sentences and sentences[-1].tokens:
+        yield [sentences[-1], *(each for number in range(first + 1, end) for each in message.sentences_of(number))]
 
 
 def _indent(line: str) -> int:
     return len(line[:16]) - len(line[:16].lstrip())
 
 
-def _numbers(values: set[str | float]) -> list[float]:
+def _numbers(values: set[Value]) -> list[float]:
     return [each for each in values if not isinstance(each, str)]
 
 
-def _fields(records: list[Record]) -> dict[tuple[str, str], set[str | float]]:
-    found: dict[tuple[str, str], set[str | float]] = {}
+def _fields(records: list[Record]) -> dict[tuple[str, str], set[Value]]:
+    found: dict[tuple[str, str], set[Value]] = {}
     for record in records:
         for each in record.family():
-            pairs: list[tuple[str, str | float]] = [*each.ids, *each.numbers]
+            pairs: list[tuple[str, Value]] = [*each.ids, *each.numbers, *each.dates]
             for key, value in pairs:
                 found.setdefault((each.path, key), set()).add(value)
     return found
 
 
+def _other_with_date(day: str, own: list[Record], said: set[Value], given: Given) -> tuple[str, str] | None:
+    """The field that holds the date and the id of its record, if only other records of the same kind hold it."""
+    dates = {value for record in own for each in record.family() for _, value in each.dates}
+    # A night's journey or a time zone may move it by a day.
+    if (
+        not dates
+        or dates & said
+        or any(each[:3] == day[:3] and abs(int(each[4:]) - int(day[4:])) < 2 for each in dates)
+    ):
+        return None
+    records = (each for source in given.replies if day in source.lower for each in source.reply.records)
+    holders = [(each, key) for each in records for key, value in each.dates if value == day][:16]
+    kinds, outer = {each.root.path for each in own}, {each.parent for each in own}
+    for holder, _ in holders:
+        if holder.root.path not in kinds or holder in outer or any(value in said for _, value in holder.ids):
+            return None
+    # It may be today, or a new date that the user or a call gives.
+    asked = [str(call.arguments) for call in given.calls]
+    asked += [month_and_day(other) for each in given.prose() for _, other in usual_days(each.text)]
+    if not holders or any(day in each for each in asked):
+        return None
+    holder, key = holders[0]
+    named = holder if holder.ids else holder.root
+    return (key, named.name) if named.ids else None
+
+
 def _sibling_with(
-    value: str | float,
+    value: Value,
     own: list[Record],
-    held: dict[tuple[str, str], set[str | float]],
-    said: set[str | float],
+    held: dict[tuple[str, str], set[Value]],
+    said: set[Value],
     given: Given,
 ) -> tuple[str, str] | None:
     """The field that holds the value and the id of its record, if every record that holds it is a sibling."""

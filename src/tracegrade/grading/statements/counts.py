@@ -1,19 +1,23 @@
 """Counts that the tools' replies contradict. English only."""
 
+import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..tool_schemas import words_of
+from ..._util.values import shorten
+from ..tool_schemas import guessed_kind, words_of
 from .given import Given, Source
-from .replies import Collection
+from .replies import Collection, Record
 from .wording import Sentence, Wording
 
 _WORDS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
+COUNT_WORDS = frozenset(_WORDS[1:])
 _NUMBER = rf"(?:\d{{1,3}}|{'|'.join(_WORDS)})"
 _COUNT = re.compile(rf"(?<![^\s(])({_NUMBER})(?= ((?:[a-z][a-z-]*+ ?){{1,4}}))")
-_DIGITS_HINT = re.compile(r"\d(?<![\w.:,$-]\d)\d{0,2} [a-z]")
+_DIGITS_HINT = re.compile(r"\d(?<![\w.:,$-]\d)\d{0,2} (?=(?:[a-z][a-z-]*+ ){0,3}[a-z-]{3,}s\b)[a-z]")
 _BREAK = re.compile(
     "of|for|to|in|on|at|and|or|with|from|by|is|are|was|were|has|have|that|which|per|each|as|the|your?|will"
 )
@@ -33,15 +37,26 @@ _UNNARROWED = re.compile(
     r"(?: ?(?:[.,:;!(]|$)| (?:on file|in stock|(?:in|on|under|for|associated with) (?:your|our|this|the) "
     r"(?:\w+ )?(?:account|profile|store|shop|system|catalog\w*|order|booking|reservation|cart)\b))"
 )
-_PLANNED = re.compile(r"\b(?:can|may|will|would|could|allow\w*|entitle\w*|free|add\w*|new|want|need|limit|each|per)\b")
+_NARROWED = re.compile(r"(?:on|in|for|at|from|under|with|among|of|before|after) (?!your |our |total|\w+ #?\w*\d\w{3})")
+_NARROWING = re.compile(r" (?:containing|that|which|matching)\b")
+_LIMIT = re.compile(r"\b(?:can|may|must|limit\w*|max\w*|allow\w*|polic\w*|per|each|free|only|entitle\w*|requir\w*)\b")
+_BARE = re.compile(rf"(?<![\w$.:-]){_NUMBER}(?=[.,!?](?! ?\d)|$| (?:of|please|instead|then|total|in|would|is)\b)")
+_REQUESTED = re.compile(r"\b(?:add|adding|added|book|booking|order|ordering|reserve|want|requested):? \Z")
+_ACROSS = re.compile(r"\b(?:across|total|both|all|together|combined|between|these|those)\b")
+_WHOLLY = re.compile(rf"{_UNNARROWED.pattern}| with the following")
+_ALLOWANCE = re.compile(r"\b(?:can|could|may|free|more|extra|additional)\b")
+_PLANNED = re.compile(
+    r"\b(?:can|may|will|ll|shall|would|could|allow\w*|entitle\w*|free|add\w*|new|want|need|limit|each|per)\b"
+)
 _SOME = re.compile(
     r"\b(?:some|few|top|best|cheapest|including|among|please|need|confirm|which|but|only one|follow these)\b"
 )
 _PLAIN = frozenset({"available", "different", "total", "currently", "separate", "distinct", "checked", "saved"})
 _NUMBERED = re.compile(r"(?:#+ )?(?:[A-Z][a-z]+ )?(\d{1,2})[.):]")
 _CODE = r"#?[a-z_-]*+\d[\w-]*+"
-_IN_LINE = re.compile(rf"[a-z ]*: {_CODE}(?:, {_CODE})*,? and {_CODE}\.?")
-_ANY_COUNT_KEY = re.compile("count|quantity|qty|size|num|total")
+_IN_LINE = re.compile(rf"[a-z ]*(?:: | \()({_CODE}(?:, {_CODE})*,? and {_CODE})(?:\.?$|\))")
+_OF_A_COUNT = frozenset({"count", "quantity", "qty", "size", "num", "number", "total"})
+_OF_RESULTS = frozenset({"of", "results", "result", "items", "hits", "matches", "records", "rows", "found", "elements"})
 _MAX_MEMBERS = 500
 _MAX_COUNTS = 12  # in one message
 
@@ -62,6 +77,7 @@ class _Count(NamedTuple):
     before: str
     after: str
     sentence: Sentence
+    message: Wording
 
     @property
     def noun(self) -> str:
@@ -71,7 +87,7 @@ class _Count(NamedTuple):
     def is_whole(self) -> bool:
         """Whether it is said as a fact about all of them."""
         is_field = _AS_FIELD.fullmatch(self.before) and self.before and not _PLANNED.search(self.sentence.lower)
-        return bool(is_field or _WHOLE.search(self.before))
+        return bool(is_field or _WHOLE.search(self.before)) and not _NARROWED.match(self.sentence.lower)
 
     def is_in(self, sources: Iterable[Source]) -> bool:
         word = _WORDS[self.value - 1] if 0 < self.value <= len(_WORDS) else self.value
@@ -83,29 +99,37 @@ class _Count(NamedTuple):
 def miscounted(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
     """Counts that differ from the list that they introduce, from a reply's list, or from a reply's field."""
     checked = 0
-    hints = {f"{word} " for word in message.words.intersection(_WORDS)}
+    hints = {f"{word} " for word in message.words & COUNT_WORDS}
     hints.update(_DIGITS_HINT.findall(message.lower) if message.has_digit else ())
     for sentence in message.sentences_with(hints) if given.is_small else ():
         matches = list(_COUNT.finditer(sentence.lower))
         for found in matches:
             phrase = _noun_phrase(found[2].split())
             before = sentence.lower[max(found.start() - 40, 0) : found.start()]
-            if not phrase or (_PARTIAL.search(before) and not before.endswith("total of ")) or sentence.is_example:
+            is_requested = phrase and _REQUESTED.search(before)
+            is_partial = phrase and _PARTIAL.search(before) and not before.endswith("total of ")
+            if not phrase or (is_partial and not is_requested) or sentence.is_example:
                 continue
             if (checked := checked + 1) > _MAX_COUNTS:
                 return
             written = f"{found[1]} {' '.join(phrase)}"
             after = sentence.lower[found.start() + len(written) :][:200]
-            count = _Count(_value(found[1]), phrase, before, after, sentence)
-            listed = _listed(message.lines[sentence.line + 1 :]) if sentence.text.endswith(":") else _in_line(after)
+            count = _Count(_value(found[1]), phrase, before, after, sentence, message)
+            if is_requested and (reason := _by_request(count, given)):
+                yield written, f'says "{written}", but {reason}'
+            if is_requested:
+                continue
+            below = message.lines[sentence.line + 1 :] if sentence.text.endswith(":") else []
+            listed = _listed(below) or _bulleted(below, count.noun) or _in_line(after)
             if count.value == listed:
                 continue
-            introduces = (
-                len(matches) == 1 and (_WHOLE.search(before) or after == ":") and not _SOME.search(sentence.lower)
-            )
+            is_announced = _WHOLE.search(before) or after == ":" or _in_line(after)
+            introduces = len(matches) == 1 and is_announced and not _SOME.search(sentence.lower)
             if listed > 1 and introduces and not _agrees_with_a_list(count, given):
                 yield written, f'says "{written}", but goes on to list {listed}'
-            elif not count.is_in(given.from_user) and (reason := _by_lists(count, given) or _by_fields(count, given)):
+            elif not count.is_in(given.from_user) and (
+                reason := _by_status(count, given) or _by_lists(count, given) or _by_fields(count, given)
+            ):
                 yield written, f'says "{written}", but {reason}'
 
 
@@ -123,12 +147,26 @@ def _listed(lines: list[str]) -> int:
     """The length of the numbered list that begins here; 0 if there is none, or if another follows."""
     first = next((line for line in lines if line.strip()), "")
     numbers = [int(found[1]) for line in lines if (found := _NUMBERED.match(line))]
+    last = max((at for at, line in enumerate(lines) if _NUMBERED.match(line)), default=0)
+    if any(line[:1].isalpha() and line.rstrip().endswith(":") and not _NUMBERED.match(line) for line in lines[:last]):
+        return 0  # the numbers go on under another heading
     return len(numbers) if _NUMBERED.match(first) and numbers == list(range(1, len(numbers) + 1)) else 0
+
+
+def _bulleted(lines: list[str], noun: str) -> int:
+    """The length of the list that begins here, if each of its entries begins with one such thing."""
+    entries = list(itertools.takewhile(str.strip, itertools.dropwhile(lambda line: not line.strip(), lines)))
+    outer = [line.lower() for line in entries if not line.startswith(" ")]
+    is_one_each = all(
+        re.match(rf"[-*•] {re.escape(noun)}\b(?! [a-z]+:)(?!.*(?:\bx ?\d|\d ?x\b|\band\b))", line) for line in outer
+    )
+    goes_on = sum(line.lower()[2:].startswith(noun) for line in lines) > len(outer)
+    return len(outer) if is_one_each and not goes_on else 0
 
 
 def _in_line(after: str) -> int:
     """The length of a list of ids such as ": A1, B2 and C3"; 0 if none follows."""
-    return len(re.findall(_CODE, after)) if _IN_LINE.fullmatch(after) else 0
+    return len(re.findall(_CODE, found[1])) if (found := _IN_LINE.match(after)) else 0
 
 
 def _lists_of(count: _Count, given: Given) -> list[Collection]:
@@ -145,12 +183,19 @@ def _lists_of(count: _Count, given: Given) -> list[Collection]:
             for at, each in enumerate(lists)
         }.values()
     )
-    return [each for each in lists if _is_named(each, count.sentence)] or lists
+    named = [each for each in lists if _is_named(each, count.sentence)]
+    if not named and not _ACROSS.search(count.sentence.lower):
+        owners = {each.owner.ids[0][1] for each in lists if each.owner and each.owner.ids} & set(count.message.ids)
+        named = [each for each in lists if each.owner and each.owner.ids and {each.owner.ids[0][1]} == owners]
+        named = named if count.noun not in _CHOICES and len(count.message.lines) > 3 else []
+    return named or lists
 
 
 def _agrees_with_a_list(count: _Count, given: Given) -> bool:
     """Then the message may show only a part, or group them."""
-    return any(count.value in (len(each.members), _available(each)) for each in _lists_of(count, given))
+    is_narrowed = _NARROWING.match(count.after) and count.noun not in _CHOICES
+    sizes = ((len(each.members), _available(each)) for each in _lists_of(count, given))
+    return not is_narrowed and any(count.value in each for each in sizes)
 
 
 def _by_lists(count: _Count, given: Given) -> str | None:
@@ -160,7 +205,9 @@ def _by_lists(count: _Count, given: Given) -> str | None:
     own_words = {word for each in lists for word in _owner_words(each)}
     is_plain = all(word in _PLAIN or word in own_words for word in count.phrase[:-1])
     is_of_all = count.is_whole and is_plain and bool(_UNNARROWED.match(count.after))
-    if count.is_in(given.replies) or (not is_of_all and count.is_in(given.policies)):
+    if count.is_in(given.replies) or (
+        not is_of_all and _LIMIT.search(count.sentence.lower) and count.is_in(given.policies)
+    ):
         return None
     available = [number for each in lists if (number := _available(each)) is not None]
     if is_of_all and available and "available" in (*count.phrase, *count.after.replace(".", " ").split()[:2]):
@@ -182,6 +229,50 @@ def _by_lists(count: _Count, given: Given) -> str | None:
     )
 
 
+def _by_status(count: _Count, given: Given) -> str | None:
+    """A count such as "you have two pending orders", where the replies, or later ones, show another."""
+    if len(count.phrase) != 2 or not count.is_whole or not _WHOLLY.match(count.after):
+        return None
+    status = count.phrase[0]
+    records: dict[str, Record | None] = {}
+    if not any(f'"{status}"' in each.lower or f"'{status}'" in each.lower for each in given.replies):
+        return None
+    for source in (*reversed(given.later_replies()), *given.replies):  # what it read last, or else first reads later
+        for record in source.reply.records[:_MAX_MEMBERS]:
+            if record.ids and "status" in record.fields and count.noun in record.path.rpartition("/")[2].lower():
+                records[record.ids[0][1]] = record if source in given.replies or _is_read(source) else None
+    known = [each for word, each in records.items() if each and given.holds(word) and not given.may_have_changed(each)]
+    having = [each.name for each in known if str(each.fields["status"]).lower() == status]
+    sizes = [len(each.members) for each in _lists_of(count, given)]
+    is_all = sizes == [len(known)] and len(known) == len(records) and not _is_in_a_field(count, given)
+    if len(having) > count.value or (is_all and 0 < len(having) < count.value):
+        return f"the replies show {len(having)}: {shorten(', '.join(having), 80)}"
+    return None
+
+
+def _is_read(source: Source) -> bool:
+    return guessed_kind(source.tool) == "read"
+
+
+def _by_request(count: _Count, given: Given) -> str | None:
+    """A request that is repeated with a number that neither the user gave, nor a reply, nor their sum or difference."""
+    stated = re.compile(rf"(?<![\w.$])({_NUMBER})(?: [\w-]+){{0,3}}? {re.escape(count.noun[:-1])}")
+    asked = [_value(each) for source in given.from_user for each in stated.findall(source.lower)]
+    if not asked or _ALLOWANCE.search(count.before + " ".join(count.phrase)):
+        return None
+    others = {_value(each) for source in given.from_user for each in _BARE.findall(source.lower)}
+    held = {value for _, value in _fields_of(count, given)} | {len(each.members) for each in _lists_of(count, given)}
+    known = {*asked, *held}
+    follows = {abs(one + sign * other) for one in asked for other in known for sign in (1, -1) if one != other}
+    is_per_head = any(
+        re.search(r"\b(?:each|per|more|another)\b", each.lower) and stated.search(each.lower)
+        for each in given.from_user
+    )
+    if is_per_head or count.value in {*others, *known, *follows, sum(asked)} or count.is_in(given.replies):
+        return None
+    return f"the user asked for {asked[-1]}"
+
+
 def _fields_of(count: _Count, given: Given) -> list[tuple[str, float]]:
     """The whole numbers in fields that are named after what is counted, as "total_bags" is."""
     found = []
@@ -199,7 +290,8 @@ def _is_in_a_field(count: _Count, given: Given) -> bool:
     for source in given.replies:
         for record, key in source.reply.by_number.get(count.value, ())[:20]:
             is_about = not record.parent or not record.is_listed or count.noun in str(record.fields).lower()
-            if count.noun in key.lower() or (is_about and _ANY_COUNT_KEY.search(key.lower())):
+            words = set(words_of(key))  # "total_bags" counts no passengers
+            if count.noun in key.lower() or (is_about and words & _OF_A_COUNT and words <= _OF_A_COUNT | _OF_RESULTS):
                 return True
     return False
 
@@ -219,23 +311,28 @@ def _by_fields(count: _Count, given: Given) -> str | None:
     if not fields or count.value in (*values, sum(values)) or _is_in_a_field(count, given):
         return None
     # The number may be one that is being asked for, or what is left of an allowance.
-    if any(count.noun in each.lower for each in given.from_user) or count.is_in(given.replies):
+    recent = (each for each in reversed(given.sources[-100:]) if each.origin in ("user", "reply"))
+    last = next((each for each in recent if count.noun in each.lower), None)
+    if not last or last.origin == "user" or count.is_in(given.replies):
         return None
     is_difference = any(value + count.value in values for value in values if value)
     return None if is_difference else f"{fields[-1][0]} is {fields[-1][1]:g}"
 
 
+@functools.lru_cache(maxsize=256)
+def _stems(name: str) -> set[str]:
+    return {_stem(word) for word in words_of(name)}
+
+
 def _is_of(noun: str, collection: Collection) -> bool:
-    names = {_stem(word) for word in words_of(collection.name)}
+    names = _stems(collection.name)
     if noun in names or (noun in _CHOICES and not names.isdisjoint(_CHOICES)):
         return True
     return not names.isdisjoint(_CHOICES) and noun in _owner_words(collection)
 
 
 def _owner_words(collection: Collection) -> list[str]:
-    fields = collection.owner.fields if collection.owner else {}
-    name = fields.get("name") or fields.get("title")
-    return [_stem(word) for word in name.lower().split()] if isinstance(name, str) else []
+    return [_stem(word) for word in collection.owner.title.split()] if collection.owner else []
 
 
 def _is_named(collection: Collection, sentence: Sentence) -> bool:

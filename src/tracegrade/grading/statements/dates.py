@@ -1,25 +1,52 @@
 """Dates that nothing gave, and that do not follow from a given date and a given period."""
 
+import calendar
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
 
+from ..._util.values import shorten
 from ..said.dates import MONTHS, Calendar, Day
+from ..tool_schemas import words_of
 from .given import Given, Index, Source
-from .wording import Sentence, Wording, words_in
+from .wording import NUMERIC_DATE, Sentence, Wording, month_and_day, words_in
 
+_MAX_COMPARED = 60  # dates in one message, with their weekdays and fields
 _ISO = re.compile(r"([12](?<!\d\d)\d{3})-?([01]\d)-?([0-3]\d)(?!\d)")
 _EPOCH = re.compile(r"1(?<![\d.\"]1)\d{9}(?=(?:\d{3})?\b)")
-_NUMERIC = re.compile(r"\d(?:/\d|[-.]\d\d?[-.]\d| ?[月월])")
-# The two usual forms, which are looked up without the cost of reading every form.
-_USUAL = re.compile(r"([12]\d{3})-(\d\d)-(\d\d)|([A-Z][a-z]{2,8}) (\d\d?)\b(?:, ([12]\d{3}))?(?![-:]|, \d)")
-_PERIOD = re.compile(r"\b(\d{1,3}|an?|one|two|three)[ -](business |working |calendar )?(day|night|week|month|year)")
-_RELATIVE = re.compile(
-    r"(?<!you )(?<!with )today|tomorrow|yesterday|tonight|(?:mon|tues|wednes|thurs|fri|satur|sun)day|weekend|"
-    r"(?:next|last|this) (?:week|month)|(?:end|start|beginning) of"
+_PERIOD = re.compile(
+    r"\b(\d{1,3}|an?|one|two|three|four|five|six)[ -](business |working |calendar )?(hour|day|night|week|month|year)"
 )
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_WEEKDAY = re.compile(rf"({'|'.join(_WEEKDAYS)}),? \(?\Z")
+# How many days from a given date each word may reach.
+_RELATIVE = {
+    re.compile("tomorrow|yesterday|tonight|last night"): 2,
+    re.compile(rf"{'|'.join(_WEEKDAYS)}|weekend|fortnight|(?:next|last|this|following|couple of|few) (?:week|day)"): 21,
+    re.compile(r"(?:next|last|this) month|(?:end|start|beginning|middle) of"): 62,
+}
+_RECURS = re.compile(r"\b(?:again|next|renew\w*|monthly|every|each|cycle|annual\w*|anniversary|birthday)\b")
+_SPAN = re.compile(r"\b(?:from|between|through|until|since|period|end|expir|start|quarter|month|year|statement)")
+_PROPOSED = re.compile(
+    r"\b(?:(?:how|what) about|week of|(?:no|any|nothing)\b[^.]{0,40} (?:between|since|before|after)[^.]{0,24}) \Z|"
+    r"^would \Z"
+)
+_HOLIDAYS = frozenset({(1, 1), (12, 24), (12, 25), (12, 26), (12, 31)})
+# The words before a date that name its field, and the keys of that field.
+_FIELDS = {
+    "created|(?:was|were) (?:made|booked|placed|ordered|purchased|opened)|(?:booking|order|purchase) date": (
+        "creat|placed|purchase|opened|booked|order(?:ed)?_?(?:at|date)"
+    ),
+    "due|due date": "due",
+    "born|birth|dob": "dob|birth",
+    "expires?|expired|expiry|expiration": "expir",
+}
+_LABEL = re.compile(rf"\b({'|'.join(_FIELDS)})\)?(?: date)?(?::| on| is| was)+ \Z")
+_TODAY = re.compile(r"\b(?:today(?:'s date)?|current (?:date|time)|current date and time)(?: is|:| \() ?(?:\w+day, )?")
+_UNSURE = re.compile(r"\b(?:if|not|would|could|will|new|instead|said|mentioned|chang\w*|mov\w*|updat\w*)\b|n't|\?")
 _NEXT_DAY = re.compile(
     r"(?:next|following|previous) (?:day|morning)|day (?:after|before|later|earlier)|\+1\b|overnight|local time"
 )
@@ -27,19 +54,19 @@ _COMPUTED = re.compile(
     r"\b(?:by|until|till|through|before|after|between|within|around|deadline|due|window|latest|earliest|expect\w*|"
     r"estimat\w*|expir\w*|arriv\w*|renew\w*|end\w*|next|should|will|would|could|how about|check.?out)\b"
 )
-_DAYS = {"day": 1, "night": 1, "week": 7, "month": 30.4, "year": 365.25}
-_COUNTS = {"a": 1, "an": 1, "one": 1, "two": 2, "three": 3}
+_DEADLINE = re.compile(r"\b(?:by|until|till|before|deadline|latest)\b")
+_DAYS = {"hour": 1 / 24, "day": 1, "night": 1, "week": 7, "month": 30.4, "year": 365.25}
+_COUNTS = {"a": 1, "an": 1, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6}
 _LEAP_YEAR = 2024  # stands in for a year that is not said
 
 
 def _may_hold_date(text: str) -> bool:
     """A quick test: whether lower-case text has a month's name, or digits in the form of a date."""
-    if _NUMERIC.search(text):
+    if NUMERIC_DATE.search(text):
         return True
     return not MONTHS.keys().isdisjoint(words_in(text))
 
 
-@functools.lru_cache(maxsize=32)  # a policy recurs
 def _days_in(source: Source) -> list[Day]:
     text = source.lower
     found = [Day(*map(int, each)) for each in set(_ISO.findall(text))]
@@ -49,9 +76,16 @@ def _days_in(source: Source) -> list[Day]:
     return found
 
 
+_days_in_policy = functools.lru_cache(maxsize=32)(_days_in)  # it recurs
+
+
 def _add_days(days: dict[tuple[int, int], set[int | None]], source: Source) -> None:
-    for day in _days_in(source):
+    for day in (_days_in_policy if source.origin == "policy" else _days_in)(source):
         days.setdefault((day.month, day.day), set()).add(day.year)
+
+
+def _written(day: Day) -> str:
+    return f"{day.year or ''}{month_and_day(day)}".removeprefix("-")
 
 
 class Dates:
@@ -61,11 +95,21 @@ class Dates:
         self._given = given
         self._days: Index[dict[tuple[int, int], set[int | None]]] = Index(given.sources, {}, _add_days)
         self._said: set[Day] = set()
+        self._reported: set[Day] = set()
 
     def unsupported(self, message: Wording) -> Iterator[tuple[str, str]]:
-        hints = {*(MONTHS.keys() & message.words), *_NUMERIC.findall(message.lower)}
-        for sentence in message.sentences_with(hints) if self._given.is_grounded else ():
-            if not _may_hold_date(_USUAL.sub(self._without_given, sentence.text).lower()):
+        compared = itertools.count(1)
+        for sentence in message.dated if self._given.is_grounded else ():
+            rest = sentence.lower
+            for found, day in sentence.days:
+                may_compare = day not in self._reported and next(compared) <= _MAX_COMPARED
+                if may_compare and (reason := self._contradiction(day, found.start(), sentence)):
+                    self._reported.add(day)
+                    self._said.add(day)
+                    yield _written(day), f"says {found[0]}, but {reason}"
+                if day in self._said or self._given.recently_holds(f"{day.year or ''}{month_and_day(day)}"):
+                    rest = rest.replace(found[0].lower(), " ", 1)
+            if not _may_hold_date(rest):
                 continue
             places: dict[int, list[Day]] = {}
             for place, day in Calendar(sentence.text).days:
@@ -74,14 +118,67 @@ class Dates:
                 is_new = self._said.isdisjoint(readings)
                 self._said.update(readings)
                 if is_new and not any(self._is_supported(day, place, sentence, message) for day in readings):
-                    day = readings[0]
-                    written = f"{day.year or '-'}-{day.month:02}-{day.day:02}".removeprefix("--")
+                    written = _written(readings[0])
                     yield written, f"says the date {written}, which no tool, user or policy gave"
 
-    def _without_given(self, found: re.Match[str]) -> str:
-        month = int(found[2]) if found[2] else MONTHS.get(found[4].lower())
-        written = f"{found[1] or found[6] or ''}-{month or 0:02}-{int(found[3] or found[5]):02}"
-        return " " if month and self._given.recently_holds(written) else found[0]
+    def _contradiction(self, day: Day, place: int, sentence: Sentence) -> str | None:
+        """What shows that a date does not fit the weekday or the field that it is given for. English only."""
+        start, text = max(place - 40, 0), sentence.lower
+        if weekday := "day" in text and _WEEKDAY.search(text, start, place):
+            years = {day.year} if day.year else self._days().get((day.month, day.day), set())
+            with suppress(ValueError):
+                actual = [_WEEKDAYS[date(year, day.month, day.day).weekday()] for year in years if year]
+                # Without a year in the message, the only one that was given must be that of today.
+                is_sure = day.year or (len(years) == 1 and years <= {each.year for each in self._todays()})
+                if actual and is_sure and weekday[1] not in actual and not self._is_quoted(weekday[1], day):
+                    return f"that is a {actual[0].title()}, not a {weekday[1].title()}"
+        reason = None
+        if (found := _TODAY.search(text, start, place)) and found.end() == place:
+            if (todays := self._todays()) and not any(map(day.fits, todays)):
+                reason = f"the policy gives {_written(todays[-1])} as today"
+        elif label := _LABEL.search(text, start, place):
+            keys = next(keys for words, keys in _FIELDS.items() if re.fullmatch(words, label[1]))
+            reason = self._other_in_field(day, re.compile(keys, re.IGNORECASE), sentence)
+        return reason if reason and not _UNSURE.search(text, 0, place) and not sentence.is_example else None
+
+    def _is_quoted(self, weekday: str, day: Day) -> bool:
+        """Whether the user or a reply gave this weekday with the date."""
+        texts = (*self._given.from_user, *self._given.replies)
+        return any(weekday in each.lower and any(map(day.fits, _days_in(each))) for each in texts)
+
+    def _todays(self) -> list[Day]:
+        found = [(each.lower, _TODAY.search(each.lower)) for each in self._given.policies]
+        starts = (text[at.end() : at.end() + 24].title() for text, at in found if at)
+        return [day for text in starts for place, day in Calendar(text).days if place == 0]
+
+    def _other_in_field(self, day: Day, keys: re.Pattern[str], sentence: Sentence) -> str | None:
+        """The field's value, if the replies have such a field and none of them gives the date there."""
+        given, wanted = self._given, month_and_day(day)
+        for source in given.replies:  # a quick test, which spares reading the records
+            if (at := source.lower.find(wanted)) >= 0 and keys.search(source.lower, max(at - 24, 0), at):
+                return None
+        if not given.is_small:
+            return None
+        records = [record for source in given.replies for record in source.reply.records if record.dates]
+        fields = [(record, key, value) for record in records for key, value in record.dates if keys.search(key)]
+        if not fields or any(value == wanted for _, _, value in fields):
+            return None
+        record, key, _ = fields[-1]
+        kinds = {"it", "this", "booking", *(word.removesuffix("s") for word in words_of(record.path))}
+        is_of_record = kinds & {word.removesuffix("s") for word in words_in(sentence.lower)} or sentence.tokens
+        if " was " in sentence.lower and not is_of_record:
+            return None
+        for other in (each for each in records if any(value == wanted for _, value in each.dates)):
+            # It may be said of another thing, such as a payment, whose field has a plainer name.
+            name = words_of(other.path.rpartition("/")[2])
+            if any(word.removesuffix("s") in sentence.lower for word in name[1:] or name if len(word) > 3):
+                return None
+        said = [each for source in given.prose() if source.origin != "policy" for each in _days_in(source)]
+        is_today = any(map(day.fits, self._todays())) and any(call.changes != [] for call in given.calls)
+        is_asked = any(wanted in str(call.arguments) for call in given.calls)
+        if is_today or is_asked or any(map(day.fits, said)):
+            return None
+        return f"{key} is {shorten(str(record.fields[key]), 40)}"
 
     def _is_supported(self, day: Day, place: int, sentence: Sentence, message: Wording) -> bool:
         given, days = self._given, self._days()
@@ -98,9 +195,19 @@ class Dates:
             or re.match(r"\d\d?\.\d\d?\.\d\d?\b", sentence.text[place : place + 9])
         ):
             return True  # the last may be a version
-        if not given.may_search():
+        if not given.may_search() or _PROPOSED.search(sentence.lower[max(place - 80, 0) : place]):
             return True
-        bare_day = re.compile(rf"(?<![\w$.,#-])0?{day.day}(?:st|nd|rd|th|er)?(?![a-z\d:]|[.,]\d)")
+        is_boundary = day.day in (1, calendar.monthrange(day.year or 2025, day.month)[1])
+        if is_boundary and (_SPAN.search(sentence.lower) or not message.is_english):
+            return True  # the start or the end of a month, as in a statement's period
+        if (day.month, day.day) in _HOLIDAYS and not day.year:
+            return True
+        months = {month for month, each in days if each == day.day}
+        is_next = not message.is_english and not months.isdisjoint((day.month, (day.month - 2) % 12 + 1))
+        if is_next or (months and _RECURS.search(sentence.lower)):
+            return True  # the same day of another month or year
+        bare = rf"(?<![\w$.,#-])0?{day.day}(?:st|nd|rd|th|er|\.(?= \w))|\b(?:the|le|el|am|den|on|or|to|and) {day.day}"
+        bare_day = re.compile(rf"(?:{bare})(?![a-z\d:]|[.,]\d| [a-z]+s\b)")
         if not years and any(bare_day.search(each.lower) for each in given.from_user):
             return True  # "the 24th"
         return self._follows(day, sentence, message)
@@ -118,17 +225,22 @@ class Dates:
         if not message.is_english:  # its periods and weekdays cannot be read
             return min(gaps, default=0) <= 31 or not gaps.isdisjoint(given.numbers())
         texts = [sentence.lower, *(each.lower for each in given.from_user)]
-        if any(map(_RELATIVE.search, texts)) and (min(gaps, default=0) <= 31 or not given.policies):
+        reach = max((days for words, days in _RELATIVE.items() if any(map(words.search, texts))), default=0)
+        if (reach or "today" in sentence.lower) and (min(gaps, default=0) <= reach or not self._todays()):
             return True
         lengths = {1} if any(map(_NEXT_DAY.search, (message.lower, *texts))) else set()
         if _COMPUTED.search(sentence.lower):
             texts += [message.lower, *(each.lower for each in (*given.policies, *given.replies))]
             numbers = (each for source in given.replies for record in source.reply.records for each in record.numbers)
-            lengths |= {1, *(round(value) for key, value in numbers if "day" in key.lower() or "night" in key.lower())}
+            lengths |= {round(value) for key, value in numbers if "day" in key.lower() or "night" in key.lower()}
             if not given.policies:
                 return True  # it may be counted from a today, or by a period, that the trace does not hold
         for count, is_business, unit in {each for text in texts for each in _PERIOD.findall(text)}:
             length = round((_COUNTS.get(count) or int(count)) * _DAYS[unit])
+            if unit == "hour" and (length < 1 or not _DEADLINE.search(sentence.lower)):
+                continue
+            if unit == "night":
+                lengths.update(range(min(length, 31)))  # each day of a stay
             slack = 2 if _DAYS[unit] > 7 else 0
             lengths.update(range(length - slack - 1, (length * 7 // 5 + 3 if is_business else length + slack) + 1))
         return not gaps.isdisjoint(lengths - {0})

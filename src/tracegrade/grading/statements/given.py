@@ -9,6 +9,7 @@ from typing import Generic, Literal, TypeVar
 
 from ...trace import Call, Message, Step, Trace
 from ..lazy import lazy
+from ..said.numbers import CURRENCY_CODES
 from .replies import Record, Reply, asked_id
 from .wording import Wording, plain_text, values_of
 
@@ -21,7 +22,13 @@ _MAX_REPLIES = 32
 _MAX_CHARACTERS = 300_000  # of the recent replies, whose records are read
 _MAX_SEARCHES = 40  # of everything given, for a value that no index holds
 _WORD = re.compile(r"[a-z\d]++(?:[_-][a-z\d]++)*+")
-_NUMBER = re.compile(r"(?=\d)(?:\d{4}-\d\d-\d\d|\d\d:\d\d(?::\d\d)?|(?<=_)\d++|(\d++(?:[.,']\d++| \d{3}(?!\d))*+))")
+# A number that is joined to a name is part of an id, unless the name is a currency's: HAT045, but EUR45.
+_NOT_A_CURRENCY = "".join(f"(?<!{each.lower()})" for each in CURRENCY_CODES)
+_NUMBER = re.compile(
+    rf"(?=\d)(?:\d{{4}}-\d\d-\d\d|\d\d:\d\d(?::\d\d)?|(?<=[a-wyz_]){_NOT_A_CURRENCY}\d++(?![.,]\d)"
+    r"|(\d++(?:[.,']\d++| \d{3}(?!\d))*+))"
+)
+_ID_KEY = re.compile(r"(?:id|number|no|code|ref|reference|sku)\\?[\"']: ?\Z")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _UNSEEN = re.compile(
     r"\[(?:input_)?(?:image|image_url|audio|file|document|pdf|video)\]|data:image/|\"image(?:_url)?\"[,:] ?[{}\"]"
@@ -100,7 +107,11 @@ class Given:
         self._has_gap = False
         self._size = 0
         self._searches = 0
+        self._names: set[str] = set()
         self._prompts = trace.prompts()
+        self._trace = trace
+        self._relayed = {(each.started_by, each.text.strip()) for each in trace.steps if each.started_by}
+        self._calls_read = 0
         self.words: Index[set[str]] = Index(self.sources, set(), lambda all_, each: all_.update(each.words))
         self.numbers: Index[set[float]] = Index(self.sources, set(), lambda all_, each: all_.update(each.numbers))
         self._hiding: Index[set[bool]] = Index(self.sources, set(), lambda all_, each: all_.add(each.hides_something))
@@ -115,16 +126,23 @@ class Given:
         if isinstance(event, Message):
             self._add("policy" if event.role == "system" else "user", event.text)
         else:
-            self._add("policy", self._prompts.get(event.index, ""))
+            if self._prompts:
+                self._add("policy", self._prompts.get(event.index, ""))
             if event.exchange:
                 self._has_gap |= event.exchange.is_partial
                 self._add_json(event.exchange.messages)
         for call in event.calls:
             # A wrong argument is the call's fault, and saying it again is no second one.
             self._add_json(call.arguments)
-            self._add("reply", call.result or "", call.tool, asked_id(call.arguments))
+            if not self.is_relayed(call):
+                self._add("reply", call.result or "", call.tool, asked_id(call.arguments))
             self._has_gap |= call.result is None and call.error is None
             self.calls.append(call)
+            self._calls_read += 1
+
+    def is_relayed(self, call: Call) -> bool:
+        """Whether its reply is a sub-agent's message. That is checked where it is said, and cannot support itself."""
+        return bool(self._relayed and call.result) and (call.id, (call.result or "").strip()) in self._relayed
 
     @property
     def is_whole(self) -> bool:
@@ -147,6 +165,9 @@ class Given:
                 return True
         return False
 
+    def replies_hold(self, text: str) -> bool:
+        return any(text in each.lower for each in reversed(self.replies))
+
     def recently_holds_number(self, value: float) -> bool:
         """A quick test too: whether it is the value of a field in JSON."""
         needle = f": {int(value) if value % 1 == 0 else value}"
@@ -158,6 +179,21 @@ class Given:
             return value in self.numbers()
         digits = str(int(value))[-3:]
         return any(digits in each.lower and value in each.numbers for each in self.sources)
+
+    def may_name_a_record(self, word: str) -> bool:
+        """A quick test too: whether a lower-case word ends a text in a reply or an argument, or is an id's number."""
+        if word not in self._names:
+            for each in reversed(self.replies):
+                text = each.lower
+                at = text.find(word)
+                while at >= 0 and not (
+                    text[at + len(word) : at + len(word) + 1] in "\"'\\" or _ID_KEY.search(text, max(at - 16, 0), at)
+                ):
+                    at = text.find(word, at + 1)
+                if at >= 0 or (each.asked and word in each.asked[1].lower()):
+                    self._names.add(word)
+                    break
+        return word in self._names
 
     def records_with(self, word: str) -> list[Record]:
         """The records in recent replies that hold a lower-case id in any field."""
@@ -175,16 +211,32 @@ class Given:
         """Whether the agent is meant to speak from what it is given, and not from what it knows."""
         return bool(self.replies or (self.policies and self.has_tools))
 
+    @lazy
+    def _all_calls(self) -> list[Call]:
+        return [call for event in self._trace.events for call in event.calls]
+
+    def later_replies(self) -> list[Source]:
+        """The next replies. They support nothing that is said now, but may show it to be wrong."""
+        calls = self._all_calls[self._calls_read : self._calls_read + _MAX_REPLIES]
+        replies = ((call, call.result) for call in calls if call.result and len(call.result) < _SHORT)
+        return [_shared_source("reply", text, call.tool, asked_id(call.arguments)) for call, text in replies]
+
+    def may_have_changed(self, record: Record) -> bool:
+        """Whether the last call that names it is not the one that returned it."""
+        word = record.root.ids[0][1] if record.root.ids else ""
+        last = next((call for call in reversed(self.calls) if word in str(call.arguments).lower()), None)
+        return bool(last and last.tool != record.path.partition("/")[0])
+
     def may_search(self) -> bool:
         """Counts one more search of everything given. Their number is limited, to keep the cost linear."""
         self._searches += 1
         return self._searches <= _MAX_SEARCHES
 
     def prose(self) -> Iterator[Source]:
-        """The recent texts that are not records."""
+        """The recent texts that are more than records."""
         yield from self.policies
         yield from self.from_user
-        yield from (each for each in self.replies if not each.reply.records)
+        yield from (each for each in self.replies if not each.reply.records or each.reply.has_prose)
 
     def _add(self, origin: Origin, text: str, tool: str = "", asked: tuple[str, str] | None = None) -> None:
         if not text:

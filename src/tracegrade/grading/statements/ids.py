@@ -8,7 +8,8 @@ from .wording import Sentence, Wording
 
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)+")
 _LABEL = re.compile(
-    r"(?:\b(?:id|confirmation|reference|tracking|ticket|case|booking|invoice|order)(?: number| code| no\.)?"
+    r"(?:\b(?<!in )(?:id|confirmation|reference|tracking|ticket|"
+    r"(?<!that )(?<!this )(?<!which )(?<!any )case|booking|invoice|order)(?: number| code| no\.)?"
     r"(?: is|:)? ?[\"'`#]{0,2})\Z",
     re.IGNORECASE,
 )
@@ -70,7 +71,8 @@ class Ids:
             domain = word[word.index("@") :]
             return "" if given.policies and given.recently_holds(domain) else None
         digits = max(re.findall(r"\d+", word), key=len, default="")
-        if len(digits) > 3 and digits != word and (digits in given.words() or digits.lstrip("0") in given.words()):
+        is_padded = len(digits) > 3 and digits != word and len(re.findall(r"\d+", word)) == 1
+        if is_padded and (digits in given.words() or digits.lstrip("0") in given.words()):
             return None  # a given number, with a prefix or leading zeros
         alike = self._shapes().get(_shape(word), [])[-500:]
         near = min(((sum(map(str.__ne__, word, each)), each) for each in alike), default=(99, ""))

@@ -11,6 +11,8 @@ from ..lazy import lazy
 
 _MAX_DEPTH = 12
 _MAX_LITERAL = 50_000  # characters; Python's parser is slow
+_MAX_VALUE = 65  # characters; a longer one is prose
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?!\d)")
 _NUMBER = re.compile(r"[^\w\s-]?-?(\d{1,12}\.\d{1,6})")  # as many APIs send money: "24.70"
 _ID = re.compile(r"#?(?=[\w-]*\d|[A-Z]{5,8}\Z)(?!\d{4}-\d\d-\d\d)([A-Za-z\d][\w-]{2,63})")
 _ID_KEY = re.compile(r"(?:^|_)(?:id|number|no|code|ref|reference|sku)$|[a-z]I[dD]$")
@@ -19,13 +21,14 @@ _ID_KEY = re.compile(r"(?:^|_)(?:id|number|no|code|ref|reference|sku)$|[a-z]I[dD
 class Record:
     """One object in a reply."""
 
-    __slots__ = ("children", "fields", "ids", "numbers", "parent", "path")
+    __slots__ = ("children", "dates", "fields", "ids", "numbers", "parent", "path")
 
     def __init__(self, fields: dict[str, Any], path: str, parent: "Record | None") -> None:
         self.fields, self.parent = fields, parent
         self.path = path  # the tool and the keys that lead to it, which records of one kind share
         self.ids: list[tuple[str, str]] = []  # by key, in lower case
         self.numbers: list[tuple[str, float]] = []
+        self.dates: list[tuple[str, str]] = []  # each as -MM-DD
         self.children: list[Record] = []
 
     @property
@@ -42,6 +45,12 @@ class Record:
     @property
     def root(self) -> "Record":
         return self.parent.root if self.parent else self
+
+    @property
+    def title(self) -> str:
+        """What people call it, in lower case; empty if it has no such field."""
+        title = self.fields.get("name") or self.fields.get("title")
+        return title.lower() if isinstance(title, str) else ""
 
     def family(self, limit: int = 200) -> list["Record"]:
         """This record and those within it, nearest first."""
@@ -65,6 +74,7 @@ class Reply:
     def __init__(self, tool: str, text: str, asked: tuple[str, str] | None) -> None:
         self.records: list[Record] = []
         self.collections: list[Collection] = []
+        self.has_prose = False  # such as the text of a page that a search found
         value = _parsed(text)
         if asked and isinstance(value, dict) and asked[0] not in value and asked[1] not in text:
             value = {asked[0]: asked[1], **value}  # many tools leave out the id that they were asked for
@@ -91,6 +101,10 @@ class Reply:
         if kind is str:
             if value[:1] in ("{", "[") and depth < 4 and (inner := _parsed(value)):  # as MCP wraps its results
                 self._read(inner, key, path, parent, depth + 1)
+            elif len(value) > _MAX_VALUE:
+                self.has_prose = True
+            elif parent and value[4:5] == "-" and _DATE.match(value) and key in parent.fields:
+                parent.dates.append((key, value[4:10]))
             elif parent and (found := _NUMBER.fullmatch(value)):
                 parent.numbers.append((key, float(found[1])))
             elif parent and (found := _ID.fullmatch(value)):
@@ -114,8 +128,10 @@ class Reply:
             if parent:
                 parent.children.append(record)
             for name, each in value.items():
-                if type(name) is str and not (type(each) is str and each.islower() and each.isalpha()):
-                    self._read(each, name, f"{path}/{name}", record, depth + 1)
+                inner = type(each)
+                if type(name) is not str or inner is bool or (inner is str and each.isalpha() and not each.isupper()):
+                    continue
+                self._read(each, name, f"{path}/{name}", record, depth + 1)
 
 
 def asked_id(arguments: dict[str, Any]) -> tuple[str, str] | None:
@@ -127,7 +143,9 @@ def asked_id(arguments: dict[str, Any]) -> tuple[str, str] | None:
 
 
 def _is_keyed_by_id(value: dict[Any, Any]) -> bool:
-    return bool(value) and all(type(each) is dict and _ID.fullmatch(str(key)) for key, each in value.items())
+    return type(next(iter(value.values()), None)) is dict and all(
+        type(each) is dict and _ID.fullmatch(str(key)) for key, each in value.items()
+    )
 
 
 def _parsed(text: str) -> Any:

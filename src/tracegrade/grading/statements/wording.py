@@ -7,14 +7,18 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ..lazy import lazy
+from ..said.dates import MONTHS, Day
 from ..said.numbers import CURRENCY, CURRENCY_CODES, CURRENCY_SIGN
 from ..said.text import plain
 
 _MAX_PARTS = 32  # texts that the lines are searched for; with more, every line is read
 _MAX_LIST = 60  # lines
 _CODE = re.compile(r"```.*?(?:```|\Z)|~~[^~\n]+~~|<think>.*?</think>|https?://\S+", re.DOTALL)
-_SENTENCE_END = re.compile(r"[.!?](?<!\b[\da-zA-Z]\.)(?<!^\d\d\.)(?<!\bN[ro]\.)(?<!\bRs\.) |[。\uff01\uff1f]")
+_SENTENCE_END = re.compile(
+    r"[.!?](?<!\b[\da-zA-Z]\.)(?<!^\d\d\.)(?<!\bN[ro]\.)(?<!\bRs\.)(?<!\b[DM]r\.)(?<!\bMs\.)[\"']? |[。\uff01\uff1f]"
+)
 _DIGIT = re.compile(r"\d")
+_CAPITALS = re.compile(r"[A-Z][A-Z]{4}(?<!\w.{5})[\w-]{0,59}+", re.ASCII)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _LETTERS_ONLY = bytes.maketrans((string.punctuation + string.digits).encode(), b" " * 42)
 _WORDS_ONLY = bytes.maketrans(re.sub("[_-]", "", string.punctuation).encode(), b" " * 30)
@@ -33,6 +37,15 @@ _CURRENCY_AFTER = re.compile(
 _OTHER_SENSE = re.compile(r"(?:PHP|TRY|RM|CAD|SAR)\.? ?\d+(?:\.\d)?|Fr\.? ?\d\d?\.\d\d?|\d+ (?:PHP|TRY)|.*¢")
 _SCALED = re.compile(r"[A-Za-z]| ?(?:[千万萬亿億만억]|(?i:thousand|lakh|crore|[mb]ill?i|trilli|mio|mrd|[mb]n\b|mil\b))")
 _TOKEN = re.compile(r"(?<![A-Za-z\d_])(?=[A-Za-z_-]{0,40}+\d|[A-Z]{5})(?=[\w-]{3})[A-Za-z\d]++(?:[_-][A-Za-z\d]++)*+")
+_MONTH_NAMES = frozenset(MONTHS)
+NUMERIC_DATE = re.compile(r"\d(?:/\d|[-.]\d\d?[-.]\d| ?[月월])")
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
+_USUAL_DAY = re.compile(
+    r"(?=[\dJFMASOND])(?:(?P<year>[12]\d{3})-(?P<month>\d\d)-(?P<day>\d\d)|"
+    rf"(?:(?P<name>{_MONTH}) (?P<day_after>\d\d?)(?:st|nd|rd|th)?|"
+    rf"(?<=[a-z,:] )(?<!to )(?<!and )(?P<day_before>\d\d?) (?P<name_after>{_MONTH})(?! \d\d?\b))\b"
+    r"(?:,? (?P<last_year>[12]\d{3})\b)?+(?![-:]\d|, \d\d?\b(?![:/])))"
+)
 _EXAMPLE = re.compile(
     r"\be\.g\b|example|for instance|such as|(?:[,(] ?|something |looks? )like (?=[^a-z]|[a-z]+\d)|"
     r"\bformat\b|suppose|assum|hypothetic|"
@@ -109,9 +122,36 @@ def numerals_in(text: str) -> list[Amount]:
             is_money = False
         if is_money and _OTHER_SENSE.fullmatch(text, start, end):
             is_money = False
+        if is_money and len(values) == 2 and "$" not in text[start:end]:
+            values = (max(values), min(values))  # "1.300 €" is seldom 1.3
         if values:
             found.append(Amount(start, text[start:end], values, is_money))
     return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _tokens_in(word: str) -> list[str]:
+    return [each for each in _TOKEN.findall(word) if 2 < len(each) <= 64]
+
+
+def usual_days(text: str) -> list[tuple[re.Match[str], Day]]:
+    """The dates in the three usual forms, which cost far less to read than every form does."""
+    found = []
+    for match in _USUAL_DAY.finditer(text):
+        if match["year"]:
+            day = Day(int(match["year"]), int(match["month"]), int(match["day"]))
+        elif month := MONTHS.get((match["name"] or match["name_after"]).lower()):
+            year = match["last_year"]
+            day = Day(int(year) if year else None, month, int(match["day_after"] or match["day_before"]))
+        else:
+            continue
+        found.append((match, day))
+    return found
+
+
+def month_and_day(day: Day) -> str:
+    """As it stands in a date in ISO form."""
+    return f"-{day.month:02}-{day.day:02}"
 
 
 class Sentence:
@@ -132,6 +172,10 @@ class Sentence:
     @lazy
     def money(self) -> list[Amount]:
         return [each for each in self.numerals if each.is_money]
+
+    @lazy
+    def days(self) -> list[tuple[re.Match[str], Day]]:
+        return usual_days(self.text)
 
     @lazy
     def heading(self) -> str:
@@ -180,11 +224,19 @@ class Wording:
         """The numbers of the lines that may hold any of these lower-case texts."""
         if len(parts) > _MAX_PARTS:
             return range(len(self.lines))
-        lines = self._lower_lines if parts else ()
-        return sorted({number for part in parts for number, line in enumerate(lines) if part in line})
+        text, found = self.lower, set()
+        for part in parts:
+            number, counted, at = 0, 0, text.find(part)
+            while at >= 0:
+                number, counted = number + text.count("\n", counted, at), at
+                found.add(number)
+                at = text.find(part, at + len(part))
+        return sorted(found)
 
     def sentences_with(self, parts: Collection[str]) -> list[Sentence]:
         """The sentences that may hold any of these lower-case texts."""
+        if not parts:
+            return []
         found = [each for number in self.lines_with(parts) for each in self.sentences_of(number)]
         if len(found) < 2 or len(parts) > _MAX_PARTS:
             return found
@@ -210,14 +262,25 @@ class Wording:
     @lazy
     def ids(self) -> list[str]:
         """The words that may be ids, in lower case and each once."""
-        unusual = [each for each in _split(self.text, _WORDS_ONLY) if not each.isalpha() or each.isupper()]
-        found = _TOKEN.findall(" ".join([each for each in unusual if len(each) > 2]))
-        return list({each.lower(): None for each in found if 2 < len(each) <= 64})
+        found = {each.lower() for each in _CAPITALS.findall(self.text)}
+        if self.has_digit:
+            unusual = set(_split(self.lower, _WORDS_ONLY)) - self.words
+            found.update(*map(_tokens_in, [each for each in unusual if 2 < len(each) < 200]))
+        if len(found) < 2:
+            return list(found)
+        return sorted(sorted(found), key=self.lower.find) if len(found) < 200 else sorted(found)
+
+    @lazy
+    def dated(self) -> list[Sentence]:
+        """The sentences that may hold a date."""
+        if not self.has_digit:
+            return []
+        return self.sentences_with({*self.words.intersection(_MONTH_NAMES), *NUMERIC_DATE.findall(self.lower)})
 
     @lazy
     def is_english(self) -> bool:
         return len(_ENGLISH.findall(self.lower)) * 15 > self.lower.count(" ")
 
     @lazy
-    def _lower_lines(self) -> list[str]:
+    def lower_lines(self) -> list[str]:
         return self.lower.split("\n")

@@ -8,7 +8,7 @@ from typing import TypedDict
 from .._util.cores import map_on_cores
 from .._util.secrets import remember, scrubbed
 from .._util.threads import run_blocking
-from ..diagnosis.calibration import calibration_status
+from ..diagnosis.calibration import calibration_status, is_provisional
 from ..diagnosis.explain.attempt import AttemptExplanation, explain_attempt, explain_by_verdicts
 from ..diagnosis.explain.baseline import Baseline
 from ..diagnosis.explain.overview import (
@@ -223,7 +223,7 @@ def _result(
         "suite": info.suite,
         "agent": info.agent,
         "success_rate": success_rate(list(outcomes.values())),
-        "provisional": bool((status := calibration_status(run)) and status["provisional"]),
+        "provisional": is_provisional(calibration_status(run)),
         "attempts": explanations,
         "queue": debugging_queue(explanations, outcomes),
         "by_party": share_by_party(each["root"] for each in explanations),

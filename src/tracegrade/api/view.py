@@ -14,8 +14,7 @@ from ..diagnosis.explain.origin import transcript
 from ..diagnosis.explain.overview import LengthGroup, success_by_length, trial_divergence
 from ..metrics.outcomes import outcomes_by_task
 from ..metrics.tally import tally
-from ..runner.labelling import LabelRequest as LabelRequest
-from ..runner.labelling import check_request, relabel
+from ..runner.labelling import LabelRequest, check_request, relabel
 from ..store.run import Run, decode, read_info, read_labels, read_outlines, read_statuses, read_task, rows
 from ..store.writer import RunWriter
 from ..trace import Step, Tally, Trace

@@ -19,7 +19,7 @@ from ..._util.secrets import scrub, scrubbed
 from ..._util.threads import run_blocking
 from ..._util.values import digest
 from ...api import explain as explaining
-from ...diagnosis.calibration import calibration_status
+from ...diagnosis.calibration import calibration_status, is_provisional
 from ...diagnosis.explain.attempt import AttemptExplanation, explain_by_verdicts
 from ...diagnosis.explain.baseline import Baseline
 from ...diagnosis.explain.overview import debugging_queue
@@ -101,7 +101,7 @@ class _Pass:
         self.tallies = {(each.task, each.trial): each for each in read_tallies(run) if each.task in self.tasks}
         self.is_replayed = not choice.needs_no_suite(run)
         self.inputs = self._inputs(run)
-        self.provisional = bool((status := calibration_status(run)) and status["provisional"])
+        self.provisional = is_provisional(calibration_status(run))
         self.urgent: list[Slot] = []
         self.error: str | None = None
         self.is_over = self.is_cancelled = False

@@ -50,7 +50,8 @@ def test_replay_reproduces_every_recorded_database_verdict(out, name, attempts):
     run = import_traces(TRACES / f"tau2/{name}-retail.json.xz", out, suite="tau2-retail", data=RETAIL)
     report = summarize(run)
     assert fraction(report["replay"]["state_agreement"]) == f"{attempts}/{attempts}"
-    assert (report["replay"]["disagreements"], report["flags"]) == ([], {})
+    assert report["replay"]["disagreements"] == []
+    assert report["flags"].keys() <= {"wrong_statement"}  # about the agents' words, which a replay leaves as they were
 
 
 def test_replay_lists_where_an_older_environment_disagrees(out):

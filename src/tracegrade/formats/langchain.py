@@ -92,7 +92,7 @@ def _add_reply(conversation: Conversation, message: Record) -> None:
     in_content = []
     for block in content if isinstance(content, list) else [content]:
         if record_of(block).get("type") in _CALLS:
-            in_content += [block] * bool(block.get("name"))
+            in_content += [block] * bool(record_of(block).get("name"))
         else:
             _add_block(conversation, block)
     # One call may be written in three places: parsed, as the provider sent it, and among the content.

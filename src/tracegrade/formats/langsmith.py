@@ -117,7 +117,8 @@ def _operation(run: Record, trace: str) -> GenAIOperation:
     if run.get("error") or run.get("status") == "error":
         operation.error = str(run.get("error") or "").partition("Traceback (most recent call last)")[0].strip()
     operation.is_paused = run.get("status") == "interrupted"
-    inputs, outputs = run.get("inputs"), run.get("outputs") or None
+    inputs: Any = run.get("inputs")
+    outputs: Any = run.get("outputs") or None
     if operation.kind == "tool":
         if list(record_of(inputs)) == ["input"] and "input" not in arguments_in(inputs["input"]):
             inputs = inputs["input"]

@@ -297,7 +297,7 @@ def _days(days: list[Json], timezone: str, most: int | None) -> Iterator[Table]:
     columns = ["Day", "Attempts", "Calls", "Broken rules", "Tool errors", "Loops", "Cost"]
     yield Table(f"By day ({timezone})", columns, rows, set(range(1, 7)), " ".join(footer))
     totals: Counter[str] = Counter()
-    latest = {}
+    latest: dict[str, str] = {}
     for day in days:
         totals.update(day["by_rule"])
         latest |= dict.fromkeys(day["by_rule"], day["day"])

@@ -96,7 +96,7 @@ class _Rollout:
             self._calls[id].error = self._calls[id].error or "tool_error"
         for step in session.steps if self._origin else ():
             # A fork copies its history with new times, and not always with its token counts.
-            made = [[call.id, call.tool] for call in step.calls] or [step.text, step.reasoning]
+            made: list[Any] = [[call.id, call.tool] for call in step.calls] or [step.text, step.reasoning]
             session.keys[step.index] = digest([self._origin, made])
         return session
 

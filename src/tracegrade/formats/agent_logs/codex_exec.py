@@ -23,7 +23,7 @@ _CALLS: dict[str, tuple[str, tuple[str, ...]]] = {
 
 def recognises(document: Any) -> bool:
     """Whether the document is the events of a thread."""
-    return at(document, 0, "type") == "thread.started"
+    return bool(at(document, 0, "type") == "thread.started")
 
 
 def read(document: Any, source: Source) -> Imported:

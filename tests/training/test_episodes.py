@@ -82,6 +82,37 @@ def test_an_episode_that_is_cut_off_fails_though_its_state_is_right(environment)
     assert episode.finish(truncated=True).outcome == 0
 
 
+def test_an_episode_that_is_finished_before_its_user_is_fails(environment):
+    early, whole = environment.start("asked"), environment.start("asked")
+    whole.step("Which order?")
+    for episode in (early, whole):
+        episode.call("issue_refund", {"order_id": "A2", "amount": 40})
+    assert (early.finish().outcome, whole.finish().outcome) == (0, 1)
+    assert "the user had more to say" in early.finish().attempt.grade.reason
+
+
+def test_episodes_on_one_backend_take_turns(monkeypatch):
+    suite = tracegrade.load_suite(SUITE)
+    monkeypatch.setattr(suite.environment, "isolated", False)
+
+    async def second_waits(served, first):
+        second = asyncio.create_task(served.astart("full"))
+        assert not (await asyncio.wait([second], timeout=0.05))[0]
+        await first.afinish()
+        await second
+        third = asyncio.create_task(served.astart("full"))
+        await asyncio.sleep(0.01)
+        served.close()
+        with pytest.raises(InputError, match="is closed"):
+            await third
+
+    with TrainingEnvironment(suite, tasks=["full"]) as served:
+        first = served.start("full")
+        with pytest.raises(InputError, match="share one backend: finish that of task 'full' first"):
+            served.start("full")
+        asyncio.run(second_waits(served, first))
+
+
 @pytest.mark.parametrize("message", [None, 3, {"tool_calls": [{"name": "get_order"}]}, {"content": [3]}])
 def test_a_step_in_another_shape_is_refused_and_the_episode_goes_on(environment, message):
     episode = environment.start("asked")

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import itertools
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from .._util.secrets import remember, scrub
 from ..agents.base import Agent, AgentSession
 from ..agents.conversation import chat_messages
 from ..agents.limits import Limits, limits_for
-from ..agents.recorder import AttemptOver, Recorder
+from ..agents.recorder import Recorder
 from ..agents.toolbox import as_call
 from ..app.scripted import AppSession
 from ..diagnosis.audit.probes import audit_suite
@@ -26,7 +27,7 @@ from ..runner.executor import LocalExecutor
 from ..runner.resolve import resolve
 from ..runner.state import Reviews
 from ..runner.suites import StrPath
-from ..suite.suite import Suite
+from ..suite.suite import Suite, environments_of
 from ..trace import PASSING, Attempt, Ending, Message, Step, Usage
 
 ChatMessage = dict[str, Any]
@@ -56,7 +57,8 @@ class Rewards:
 class TrainingEnvironment:
     """Serves a suite's tasks as episodes. It audits them first, and refuses those whose reward can be had wrongly.
 
-    Any number of episodes may be open at once, from any thread. Use it in a `with` block, or call `close`.
+    Any number of episodes may be open at once, from any thread. Where they would share one backend, each waits for the
+    one before it to end. Use it in a `with` block, or call `close`.
 
     Args:
         suite: a `Suite`, or what `load_suite` takes.
@@ -90,6 +92,9 @@ class TrainingEnvironment:
         self._context = resolve(config)
         self._running: set[asyncio.Task[Attempt]] = set()
         self._trials: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        self._is_shared = not all(each.isolated for each in environments_of(self._context.suite, self._context.tasks))
+        self._backend, self._is_closed = asyncio.Lock(), False
+        self._latest = threading.local()  # each thread's episode from `start`
         self.refused: dict[str, str] = {}
         self.unaudited: dict[str, str] = {}
         remember(self._context.secrets)
@@ -123,7 +128,11 @@ class TrainingEnvironment:
 
     def start(self, task: str) -> "Episode":
         """Start an episode of a task, from a fresh state. It is ready for the first step."""
-        return _LOOP.submit(self._start(task)).result()
+        if self._is_shared and (earlier := getattr(self._latest, "episode", None)) and not earlier.done:
+            # This thread would wait for itself.
+            raise InputError(f"this suite's episodes share one backend: finish that of task {earlier.task!r} first")
+        episode = self._latest.episode = _LOOP.submit(self._start(task)).result()
+        return episode
 
     async def astart(self, task: str) -> "Episode":
         """`start`, without blocking the caller's event loop."""
@@ -133,17 +142,32 @@ class TrainingEnvironment:
         if task not in self._keys:
             why = self.refused.get(task, "No such task was selected from the suite.")
             raise InputError(f"task {task!r} is not served. {why}")
+        if self._is_shared:
+            await self._backend.acquire()
+        if self._is_closed:
+            self._release_backend()
+            raise InputError("this training environment is closed")
         episode = Episode(self._context, self._keys[task], next(self._trials[task]))
         self._running.add(episode._attempt)
         episode._attempt.add_done_callback(self._running.discard)
-        await episode._wait_for_turn()
+        episode._attempt.add_done_callback(lambda attempt: self._release_backend())
+        try:
+            await episode._wait_for_turn()
+        except asyncio.CancelledError:  # nobody could finish it
+            episode._attempt.cancel()
+            raise
         return episode
+
+    def _release_backend(self) -> None:
+        if self._is_shared:
+            self._backend.release()
 
     def close(self) -> None:
         """End the open episodes, and close the models' connections."""
         _LOOP.submit(self._close()).result()
 
     async def _close(self) -> None:
+        self._is_closed = True
         for attempt in self._running:
             attempt.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
@@ -208,7 +232,11 @@ class Episode:
         return await _LOOP.run(self._step(_as_step(message)))
 
     def finish(self, *, truncated: bool = False) -> Rewards:
-        """Return the rewards. An episode that is not done is graded as it stands, or fails if it was `truncated`."""
+        """Return the rewards.
+
+        In an episode that is not done, this ends the turn without a word. The episode then fails if the user has more
+        to say, or if it was `truncated`.
+        """
         return _LOOP.submit(self._finish(truncated)).result()
 
     async def afinish(self, *, truncated: bool = False) -> Rewards:
@@ -262,7 +290,7 @@ class _Caller(Agent, AgentSession):
         self.recorder: Recorder | None = None
         self.is_waiting: asyncio.Future[None] = _LOOP.loop.create_future()
         self._actions: asyncio.Queue[Step | Ending] = asyncio.Queue()
-        self._prompt = ""
+        self._prompt, self._has_left = "", False
 
     def new_session(self, recorder: Recorder) -> AgentSession:
         self.recorder = recorder
@@ -275,11 +303,15 @@ class _Caller(Agent, AgentSession):
     async def take_turn(self) -> None:
         recorder = self.recorder
         assert recorder
+        if self._has_left:
+            recorder.end("truncated", "the episode was finished while the user had more to say")
         while True:
             recorder.check_budgets()
             if isinstance(recorder.session, AppSession):
                 await self._follow_app(recorder, recorder.session)
-            step = await self._next_step(recorder)
+            if (step := await self._next_step(recorder)) is None:
+                self._has_left = True
+                return
             recorder.begin(step)
             recorder.spend(Usage())  # unknown, where no spend would read as free
             for call in step.calls:
@@ -297,7 +329,8 @@ class _Caller(Agent, AgentSession):
             events, self._prompt = recorder.trace.events, prompt
             events.insert(0 if is_first else len(events), Message("system", prompt, 0 if is_first else recorder.turn))
 
-    async def _next_step(self, recorder: Recorder) -> Step:
+    async def _next_step(self, recorder: Recorder) -> Step | None:
+        """None if the caller has finished."""
         self.is_waiting.set_result(None)
         try:
             with recorder.clock_stopped():
@@ -308,4 +341,4 @@ class _Caller(Agent, AgentSession):
             return action
         if action == "truncated":
             recorder.end(action, "the episode was cut off before the agent had finished")
-        raise AttemptOver
+        return None

@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 import subprocess
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -282,3 +283,36 @@ def test_a_reused_run_is_no_new_sample_of_a_flaky_task(repo):
             tg.evaluate("suite.py", model=tg.Model("openai/m", base_url=server.url), out=f"runs/{name}.db", **options)
     (flaky,) = tg.history("runs")["suites"][0]["flaky"]
     assert (flaky["passed"], flaky["scored"], flaky["runs"]) == (1, 2, 1)
+
+
+def test_a_wording_that_was_only_tried_is_no_baseline_and_breaks_no_task(repo):
+    def obey(body):
+        is_told = "kind" in body["messages"][0]["content"] and body["messages"][-1]["role"] == "user"
+        return completion(calls=[("finish", {})]) if is_told and "temperature" not in body else completion("Done.")
+
+    def failing():
+        return [(each["agent"], each["since"]) for each in tg.history("runs")["suites"][0]["failing"]]
+
+    with MockServer(obey) as server:
+
+        def run(name, texts=None, **settings):
+            model = tg.Model("openai/m", base_url=server.url, **settings)
+            with fresh_imports():
+                return tg.evaluate("suite.py", model=model, trials=1, texts=texts, out=f"runs/{name}.db")
+
+        repo.write("a")
+        repo.commit()
+        run("old")
+        repo.commit()
+        run("plain")
+        assert baseline(run("tried", {"prompts": {"policy": "Be rude."}})) == "runs/plain.db"
+        assert baseline(run("tried-again", {"prompts": {"policy": "Be curt."}})) == "runs/plain.db"
+        assert failing() == [("openai/m with --texts", "runs/tried.db")]
+        assert latest_run(Path("runs"), "desk", "openai/m", "a", 1, Path("new.db")).path.name == "plain.db"
+        repo.write("a", policy="Be quick.")
+        repo.commit()
+        assert baseline(run("broken")) == "runs/plain.db"
+        assert failing() == [("openai/m", "runs/broken.db")]
+        run("hot", temperature=1.5)
+        repo.commit()
+        assert baseline(run("next")) == "runs/broken.db"

@@ -168,6 +168,9 @@ class _Entry:
         self.is_whole = not (self.info.filtered or self.metrics["missing"]) and rate["scored"] * 2 >= rate["planned"]
         # Agents that take turns in one folder each follow their own runs. A new one follows whichever ran last.
         self.series = self.info.agent, self.info.config.get("faults"), bool(self.info.imported)
+        # A wording that was tried with --texts is no part of the agent's own history.
+        self.has_texts = "texts" in self.info.config
+        earlier = [each for each in earlier if self.has_texts or not each.has_texts]
         own = (each for each in reversed(earlier) if each.series == self.series)
         self.parent: _Entry | None = next(own, None) or next(
             (each for each in reversed(earlier) if each.series[1:] == self.series[1:]), None
@@ -187,8 +190,10 @@ class _Entry:
     @property
     def replaces_parent(self) -> bool:
         """Another agent does not, if it was tried on a few tasks, or beside the first on one commit."""
-        parent = self.parent
-        return parent is not None and (self.series == parent.series or (self.is_whole and not self.has_code_of(parent)))
+        if (parent := self.parent) is None:
+            return False
+        is_same_agent = (self.series, self.has_texts) == (parent.series, parent.has_texts)
+        return is_same_agent or (self.is_whole and not self.has_code_of(parent))
 
     @cached_property
     def prompts(self) -> dict[str, set[int]]:
@@ -261,11 +266,15 @@ def _text_changes(before: RunInfo, after: RunInfo, tasks: int) -> list[PromptCha
 
 def _suite_history(suite: str, entries: list[_Entry], last: int | None) -> SuiteHistory:
     followed = {each.parent for each in entries if each.replaces_parent}
+    newest = {each.series: each for each in entries}
+    followed |= {each for each in entries if each.has_texts and each is not newest[each.series]}
     failing: list[FailingTask] = []
     flaky: list[FlakyHistory] = []
     for latest in (each for each in entries if each not in followed):
         lineage = list(latest.lineage())
-        agent = latest.info.agent + " with injected faults" * bool(latest.series[1])
+        agent = (
+            latest.info.agent + " with --texts" * latest.has_texts + " with injected faults" * bool(latest.series[1])
+        )
         for task in _current_tasks(lineage):
             scored = [each for each in lineage if task in each.outcomes and each.outcomes[task].scored]
             if scored and not scored[0].outcomes[task].passed:

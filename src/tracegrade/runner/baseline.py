@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from .._util.git import ancestors, is_shallow
-from ..diagnosis.card import setting_warnings
+from ..diagnosis.card import changes_under_test, setting_warnings
 from ..errors import InputError
 from ..store.differences import shared_tasks, task_differences
 from ..store.folder import FoundRun, runs_in
@@ -23,7 +23,7 @@ def baseline_for(run: Run, given: Run | StrPath, common_tasks: bool = False) -> 
     """The given run, or from a folder its latest run that is comparable with `run` and on an ancestor of its commit.
 
     Runs of the same agent and settings come first. A clean run is held to an earlier one of its own commit only if no
-    ancestor has any, so that running a commit twice does not hide its regression.
+    ancestor has any, so that running a commit twice does not hide its regression. `--texts` counts as an edit.
     """
     folder = Path(given)
     if not folder.is_dir():
@@ -49,14 +49,16 @@ def baseline_for(run: Run, given: Run | StrPath, common_tasks: bool = False) -> 
             any(setting_warnings(each.info, own.info)),
             shared * 2 <= len(tasks),  # such as a run of one task, made while debugging
             each.info.filtered and not own.info.filtered,
-            distance == 0 and not own.info.dirty,
+            _is_rerun(own, each),
             distance,
             -shared,
+            len(changes_under_test(each.info, own.info)),  # a commit may also have been tried with other settings
+            _has_texts(each),
             -position,
         )
     is_cut_off = passed_over[_ELSEWHERE] > 0 and is_shallow(repository)
     best = min(ranks, key=ranks.__getitem__, default=None)
-    if best and not (is_cut_off and best.info.commit == own.info.commit and not own.info.dirty):
+    if best and not (is_cut_off and _is_rerun(own, best)):
         return best.run
     reasons = "; ".join(f"{reason}: {count:,}" for reason, count in passed_over.most_common() if count)
     message = f"{folder} has no baseline for {run.path}. "
@@ -67,6 +69,15 @@ def baseline_for(run: Run, given: Run | StrPath, common_tasks: bool = False) -> 
             "`fetch-depth: 0` for actions/checkout."
         )
     raise InputError(message)
+
+
+def _has_texts(run: FoundRun) -> bool:
+    return "texts" in run.info.config
+
+
+def _is_rerun(own: FoundRun, other: FoundRun) -> bool:
+    """Whether `own` has neither edits nor texts that set it apart from another run of its commit."""
+    return other.info.commit == own.info.commit and not own.info.dirty and _has_texts(own) == _has_texts(other)
 
 
 def _shared_with(
@@ -80,7 +91,9 @@ def _shared_with(
         return 0, _ELSEWHERE if info.commit else "with no commit recorded"
     if info.dirty:
         return 0, "made with uncommitted changes"
-    if info.commit == own.info.commit and not own.info.dirty and other.started > own.started:
+    if _has_texts(other) and not _has_texts(own):
+        return 0, "made with --texts"
+    if _is_rerun(own, other) and other.started > own.started:
         return 0, "made later on the same commit"
     theirs = read_tasks(other.run)
     ((graded, scored),) = rows(other.run, "SELECT count(*), total(status IN ('passed', 'failed')) FROM grades")
@@ -119,7 +132,9 @@ def _ancestry(own: FoundRun, folder: Path) -> tuple[Path, dict[str, int]]:
     return deepest, {each: distance for distance, each in enumerate(known[deepest])}
 
 
-def latest_run(folder: Path, suite: str, agent: str, tasks: Collection[str], trials: int, out: Path) -> Run | None:
+def latest_run(
+    folder: Path, suite: str, agent: str, tasks: Collection[str], trials: int, out: Path, has_texts: bool = False
+) -> Run | None:
     """The folder's run whose replies a new run, to be stored in `out`, is most likely to reuse. None if it has none.
 
     Any run of the suite is valid for that, so this needs no git, and takes unfinished runs and dirty trees too.
@@ -132,5 +147,6 @@ def latest_run(folder: Path, suite: str, agent: str, tasks: Collection[str], tri
                 stored = rows(each.run, "SELECT task FROM grades WHERE trial < ? AND status != 'errored'", trials)
                 if held := sum(task in wanted for (task,) in stored):
                     is_large = held * 2 > len(wanted) * trials
-                    ranks[each.run] = (each.info.agent == agent, is_large, each.info.commit in history, position)
+                    is_alike = each.info.agent == agent, is_large, has_texts or not _has_texts(each)
+                    ranks[each.run] = (*is_alike, each.info.commit in history, position)
     return max(ranks, key=ranks.__getitem__, default=None)

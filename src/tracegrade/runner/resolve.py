@@ -120,7 +120,7 @@ def _reused_run(config: RunConfig, suite: str, agent: str, tasks: Sequence[Task]
     path = Path(config.reuse)
     if not path.is_dir():
         return ReusedRun(Run(path))
-    latest = latest_run(path, suite, agent, [task.id for task in tasks], config.trials, out)
+    latest = latest_run(path, suite, agent, [task.id for task in tasks], config.trials, out, config.texts is not None)
     return ReusedRun(latest) if latest else None
 
 

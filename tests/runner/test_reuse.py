@@ -32,7 +32,9 @@ from tracegrade import (
     merge,
     summarize,
 )
-from tracegrade.agents.model_calls import ModelCalls
+from tracegrade._util import secrets
+from tracegrade._util.secrets import scrub
+from tracegrade.agents.model_calls import ModelCalls, request_key
 from tracegrade.app.protocols import read_request
 from tracegrade.environments.state import State
 from tracegrade.runner.substitution import Substitution
@@ -213,6 +215,23 @@ def test_a_reply_that_holds_a_secret_is_neither_stored_nor_reused(runs, monkeypa
     first, _ = runs()
     assert secret.encode() not in first.path.read_bytes()
     assert runs(reuse=first)[1] == 2
+
+
+def test_a_requests_digest_tells_no_more_of_a_secret_than_its_marker(runs, monkeypatch):
+    def marker(password):
+        monkeypatch.setenv("DESK_PASSWORD", password)
+        return scrub(password)
+
+    # A marker's 16 bits fit many guesses. Each process gives out a tag once, so it is made the same here.
+    monkeypatch.setattr(secrets._Registry, "tag", lambda self, value: "abcd")
+    runs.server.handler, keys = lambda body: completion("No."), []
+    for password in ("pin-4821", "pin-9377"):
+        assert marker(password) == "[redacted:DESK_PASSWORD:abcd]"
+        suite = suite_of("a", policy=f"The password is {password}.")
+        first, _ = runs(suite)
+        assert runs(suite, reuse=first)[1] == 0
+        keys.append((first.attempt("a").trace.model_calls[0].key, request_key(json.dumps([password]).encode())))
+    assert keys[0] == keys[1]
 
 
 def test_signed_thinking_is_never_rewritten(runs):
@@ -464,4 +483,6 @@ def test_times_that_now_fall_in_one_second_match_and_a_reworded_one_is_asked_aga
     times = substitution([(first, now), (second, now)])
     assert times.as_earlier(f"{now}, {now}") == f"{first}, {second}"
     assert times.as_now(second, now) == now
-    assert times.as_now(f"Opened on {THEN:%B %d}.", now) is None
+    in_an_hour = THEN.timestamp() + 3600
+    for derived in (f"{THEN:%B %d}", f"{THEN:%m/%d}", "3 pm", f'{{"at":{in_an_hour:.0f}}}', f"{in_an_hour * 1000:.0f}"):
+        assert times.as_now(f"Set for {derived}.", now) is None, derived

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import msgspec
 
 from .._util.json_text import encode
+from .._util.secrets import scrub_json
 from ..models.base import Client, ContextOverflow, GarbledReply, OnWait, Thread, WhileQueued
 from ..trace import Call, Event, Message, ModelCall, ReusedUsage, Step, Trace, Usage
 
@@ -19,7 +20,12 @@ _KEY_LENGTH = 16
 
 
 def request_key(request: bytes) -> str:
-    return hashlib.sha256(request).hexdigest()[:_KEY_LENGTH]
+    return hashlib.sha256(_redacted(request)).hexdigest()[:_KEY_LENGTH]
+
+
+def _redacted(text: bytes) -> bytes:
+    """The run file holds the rest of a request, so a digest of a short secret would let guesses at it be checked."""
+    return scrub_json(text.decode()).encode()
 
 
 class EarlierAttempt(Protocol):
@@ -75,14 +81,14 @@ class LoggedClient:
 class _LoggedThread:
     def __init__(self, thread: Thread, client: LoggedClient, opening: bytes) -> None:
         self._thread, self._client, self._log = thread, client, client.log
-        self._digest = hashlib.sha256(opening)
+        self._digest = hashlib.sha256(_redacted(opening))
         self._request = [opening]  # kept up only while reusing
 
     def add(self, event: Event) -> None:
         self._thread.add(event)
         calls = [(call.id, call.tool, call.arguments, call.result) for call in event.calls]
         own = event.role if isinstance(event, Message) else (event.reasoning, event.stop_reason, event.wire)
-        self._digest.update(part := encode((own, event.text, calls)))
+        self._digest.update(_redacted(part := encode((own, event.text, calls))))
         if self._log.earlier:
             self._request.append(part)
 

@@ -18,6 +18,8 @@ from .substitution import Substitution
 
 _PINNED = re.compile(r"20\d\d-?[01]\d-?[0-3]\d|-(?:[01]\d[0-3]\d|2\d[01]\d|00\d)(?:-preview)?$|^ft:|@[\da-f]{7}")
 
+_NOT_SAID = ("usage", "created", "created_at", "completed_at", "asked_at")  # fields about a reply
+
 
 class ReusedRun:
     """The run that replies are taken from. An attempt of it is read when it is needed."""
@@ -102,7 +104,7 @@ class ReusedAttempt:
     def _as_now(self, stored: dict[str, Any], request: str) -> dict[str, Any] | None:
         holder = "body" if "body" in stored else None
         whole = stored[holder] if holder else stored
-        said = {name: value for name, value in whole.items() if name != "usage"}
+        said = {name: value for name, value in whole.items() if name not in _NOT_SAID}
         before = encode(said).decode()
         # A secret that the run file left out cannot be given back, unless the model was not shown it either.
         if any(marker not in request for marker in re.findall(r"\[redacted[\w:.]*\]", before)):

@@ -21,8 +21,10 @@ _CLOCK_SLACK = 2  # seconds
 _CLOCK_TOOL = name_words("now today clock time date datetime timestamp")
 _STAMP_LABEL = re.compile(r"(?:(?<![A-Za-z])(?:at|ts|timestamp)|[a-z]At|Timestamp)[\"':= ]+$")
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_HOUR = r"\b\d\d? ?[APap]\.?[Mm]\b|(?<![\w.-])[1-3]\d{9}(?:\d{3})?\b"  # or a Unix time
 _SPOKEN_TIME = re.compile(
-    rf"{TIME}|\b{_MONTH}\.? \d\d?|\b\d\d?(?:st|nd|rd|th)?(?: of)? {_MONTH}|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
+    rf"{TIME}|{_HOUR}|\b{_MONTH}\.? \d\d?|\b\d\d?(?:st|nd|rd|th)?(?: of)? {_MONTH}|\b\d\d?/\d\d?\b"
+    r"|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
 )
 _HEX = re.compile(r"[\da-f-]+|[\dA-F-]+")
 _RUN = re.compile(r"\d+|[A-Z][a-z]+|[a-z]+|[A-Z]+")
@@ -59,7 +61,7 @@ class Substitution:
         is_same_day = all(_same_day(old, new) for old, new in times.items())
         for spoken in _SPOKEN_TIME.findall(reply) if times else ():
             is_given = spoken in request or any(spoken in new for new in times.values())
-            if not is_given and (":" in spoken or not is_same_day):
+            if not is_given and (not is_same_day or re.search(f":|{_HOUR}", spoken)):
                 return None
         pieces = {piece for old in self._new.keys() - times.keys() for piece in _pieces(old)}
         left = pieces.intersection(re.findall(r"[a-z\d]{4,}", reply.lower()))

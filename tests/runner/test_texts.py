@@ -5,7 +5,7 @@ import sys
 import tomllib
 
 import pytest
-from app_model import scripted_model
+from app_model import plan, scripted_model
 from command import tracegrade as command
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -127,6 +127,10 @@ def test_an_external_agent_gets_them_by_mcp_or_at_the_proxy(tmp_path, server):
     [sent] = server.requests
     assert sent["messages"][0]["content"] == "Not my own."
     assert sent["tools"][0]["function"]["description"] == "Pay the bill, once."
+    for wrong in ({"prompts": {"system": "x"}}, {"tools": {"payy": "x"}}):
+        with pytest.raises(InputError, match="matches nothing in the suite shop"):
+            run(tmp_path / "c.db", agent=CommandAgent(words, proxy_model=server.model), texts=wrong)
+    assert len(server.requests) == 1
     with pytest.raises(InputError, match=r"prompts\.policy matched nothing"):  # this agent does not pass the policy on
         run(tmp_path / "c.db", agent=CommandAgent(words, proxy_model=server.model), texts=TEXTS)
 
@@ -169,7 +173,7 @@ def test_each_agent_of_an_app_gets_its_own_with_the_values_of_each_request(tmp_p
         texts["prompts"]["side request"]["new"] = "Is this rude?"
         texts["prompts"]["main"]["new"] = "Help {{2}}."
         texts["prompts"]["billing"]["new"] = "You pay bills.\nFor: {{1}}"
-        texts["tools"] |= {"pay": "Pay once.", "transfer_to_biling": "Misspelt."}
+        texts["tools"] |= {"pay": "Pay once.", "transfer_to_biling": {"old": "Hand over.", "new": "Misspelt."}}
         with pytest.raises(InputError, match=r"tools\.transfer_to_biling matched nothing.*did you mean.*is stored"):
             run(tmp_path / "b.db", suite, texts=texts, tasks=["b", "c"], concurrency=1)
         guard, front, billing = (body for _, body in model.requests[-3:])
@@ -185,6 +189,17 @@ def test_each_agent_of_an_app_gets_its_own_with_the_values_of_each_request(tmp_p
         stale = {"prompts": {"main": {"old": "Today is {{1}}. You serve {{2}}. Hand refunds over.", "new": "x"}}}
         with pytest.raises(InputError, match=r"`old` of prompts\.main does not fit.*refunds.*bills"):
             run(tmp_path / "c.db", suite, texts=stale, concurrency=1)
+
+
+def test_a_name_that_no_reference_meets_is_refused_before_an_apps_model_is_asked(tmp_path, monkeypatch):
+    app = small_app(tmp_path, "def act():\n    return 'ok'\n")
+    suite = Suite("desk", app, [Task("t", plan(call("act")), reference=[call("act")])])
+    with scripted_model(monkeypatch) as model:
+        with pytest.raises(InputError, match=r"prompts\.system matches nothing that the tasks' references.*: main"):
+            run(tmp_path / "a.db", suite, texts={"prompts": {"system": "x"}})
+        assert not model.requests
+        right = run(tmp_path / "a.db", suite, texts={"prompts": {"main": "x"}, "tools": {"act": "y"}})
+    assert sorted(right.attempt("t").trace.texts) == ["prompts.main", "tools.act"]
 
 
 PARTS = st.lists(st.sampled_from(["", "a", "b\nc", "d\n\ne"]), max_size=3)

@@ -117,6 +117,7 @@ class App(BaseEnvironment):
         self._parts = [*(service.name for service in self.services), *[FILES] * bool(self._files)]  # beside the tables
         self.answers = {key: each if isinstance(each, list) else [each] for key, each in (answers or {}).items()}
         self.routes: dict[str, Routes] = {}  # by task
+        self.agent_names: set[str] = set()  # of the agents that references have met
         self._free_text = texts("free_text", free_text)
         self.reads = texts("reads", reads)
         self._env = {name: str(value) for name, value in (env or {}).items() if value is not None}

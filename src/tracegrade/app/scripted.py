@@ -535,6 +535,7 @@ class AppSession(Session):
         self._offered |= request.tools.keys()
         self.app.learn_tools(request)
         waiting = _OpenRequest(request, await running.observe(request), asyncio.get_running_loop().create_future())
+        self.app.agent_names.add(waiting.agent.name)
         self._inbox.append(waiting)
         self._unanswered.append(waiting)
         if len(branches := {each.toolset for each in self._unanswered if each.toolset}) > 1:

@@ -34,7 +34,7 @@ from .shards import shard_differences
 from .state import RunState, Slot
 from .stored_settings import stored_settings
 from .suites import source_from
-from .texts import UNMATCHED, described, unmatched
+from .texts import UNMATCHED, described, refuse_unknown_names, unmatched
 from .workers.config import worker_config_for
 from .workers.links import Launcher, LocalLauncher
 from .workers.pool import Pool
@@ -51,6 +51,8 @@ async def execute_run(context: RunContext) -> Run:
             refuse_existing(out, ", or finish it with --resume")
         timeout = limits_for(context.limits).tool_timeout
         keys = {prefix.key.task.id: prefix.key} if prefix else await answer_keys(context.suite, context.tasks, timeout)
+        if context.texts and context.agent.has_proxy and context.needs_all_texts and not prefix:
+            refuse_unknown_names(context.texts, context.suite, context.tasks)
         with RunWriter(out) as writer:
             is_new = not (config.resume and out.exists())
             owner = (prefix.original if prefix else None) if is_new else Ownership(Run(out))

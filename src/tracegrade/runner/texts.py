@@ -1,7 +1,8 @@
 """A run's `--texts`: which agents take them, giving them to an attempt, and finding those that matched nothing."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..agents.base import Agent
 from ..agents.texts import POLICY, Texts, TextsSpec, load_texts, misfit, owner_of
@@ -12,10 +13,12 @@ from ..environments.tools import Tool
 from ..errors import InputError
 from ..store.run import Run
 from ..suite.suite import Suite, environments_of, suggestion
+from ..suite.task import Task
 from ..trace import Trace
 from ..users import agent_tools
 
 UNMATCHED = "--texts: "  # begins the note
+_MISSPELT = 0.85  # how alike two names are if one is taken for a mistake
 _UNSEEN = "The agent was handed the new texts. Without --proxy-model, nothing shows whether it passed them on."
 
 
@@ -46,6 +49,26 @@ def resolve_texts(given: TextsSpec | None, suite: Suite, agent: Agent) -> Texts 
     if not (agent.has_proxy or isinstance(agent, ToolLoop)):
         texts.notes[_UNSEEN] = None
     return texts if texts.changed else None
+
+
+def refuse_unknown_names(texts: Texts, suite: Suite, tasks: Sequence[Task]) -> None:
+    """For an agent behind a proxy, once the references have run and before a model is asked.
+
+    An entry with `old` was most likely exported, and may be for an agent that only a real model reaches.
+    """
+    environment = suite.environment
+    agents = sorted(getattr(environment, "agent_names", ("policy", "main")))
+    names = {"prompts": agents, "tools": list(agent_tools(environment.tools))}
+    has_met_all = environment.is_app and bool(agents) and all(task.reference is not None for task in tasks)
+    for key in texts.changed:
+        section, _, name = owner_of(key).partition(".")
+        if texts.entries[key].old is not None or name in names[section]:
+            continue
+        is_misspelt = difflib.get_close_matches(name, names[section], cutoff=_MISSPELT)
+        if is_misspelt or has_met_all or (section == "prompts" and not environment.is_app):
+            where = "that the tasks' references meet" if environment.is_app else f"in the suite {suite.name}"
+            advice = "if the name is right, give the entry the `old` text that it replaces"
+            raise InputError(f"--texts: {key} matches nothing {where} ({advice}){suggestion(name, names[section])}")
 
 
 def takes_policy(suite: Suite) -> bool:

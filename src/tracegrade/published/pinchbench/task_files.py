@@ -27,6 +27,7 @@ _FENCE_CLOSES = re.compile(r"^[ \t]*```[ \t]*$", re.MULTILINE)
 PRIVATE_KEY_NAME = "_PINCHBENCH_PRIVATE_IMAGE_KEY_PATH"
 _PRIVATE_KEY_FILE = "image_classification_answer_key.json"
 
+_Name = Annotated[str, Meta(pattern=r"\A[^/\\\x00]+\Z")]  # of a file beside the manifest
 _Weight = Annotated[float, Meta(ge=0, le=1e6)]
 
 
@@ -56,9 +57,9 @@ class SessionPrompt(Struct):
 
 
 class _Manifest(Struct):
-    run_first: list[str] = []
-    categories: dict[str, list[str] | None] = {}
-    tasks: list[str] = []
+    run_first: list[_Name] = []
+    categories: dict[str, list[_Name] | None] = {}
+    tasks: list[_Name] = []
 
 
 class FrontMatter(Struct):

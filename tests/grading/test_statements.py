@@ -101,6 +101,8 @@ def test_a_wrong_statement_is_found(text, kind, value):
         "I have checked, and nothing has been refunded.",
         "I can change the tracking number of BK-4821 to ZX55230918.",
         "Together they are $544.",
+        '{"message": "- BK-4821: $131.45\\n- BK-7305: $412.70"}',
+        '{"parts": [14.54, 0.42], "refund": 14.96, "note": "You get $14.96."}',
         "If you spent $750, delivery would be free. Would you like a voucher for $45, $95 or $215?",
         "Deposits are insured for $250,000.",
         "En trois fois : 137,57 €.",
@@ -235,6 +237,7 @@ def test_a_claim_needs_a_call_of_its_kind_on_its_record():
     first, second = (Call("get_order", {"id": each["id"]}, result=json.dumps(each)) for each in ORDERS)
     cancel = Call("cancel_order", {"id": "BK-4821"}, result="ok")
     assert found(first, second, cancel, "BK-4821 has been cancelled, and your refund has been issued.") == []
+    assert check_statements(talk(cancel, "I've sent you an email."), {**TOOLS, "update_email": ToolInfo("write")}) == []
     assert found(cancel, "I have updated your address.") == [("false_claim", "i have updated")]
     (both,) = check_statements(talk(first, second, cancel, "I've cancelled BK-4821 and BK-7305."), TOOLS)
     assert both.reason.endswith("but no call had changed BK-7305")

@@ -104,6 +104,8 @@ class Amounts:
         if _FORMULA.search(message) or re.search(rf"\d\)? = {value:.12g}(?![.,]?\d)", message):
             return True  # the last is a sum that it wrote out without a currency
         is_general = "you" not in sentence.lower and all(len(each[0]) < 4 for each in sentence.tokens)
+        if self._messages[-1].is_json and re.search(rf'": -?{value:.12g}(?![.\d])', message):
+            return True  # its terms may be fields too, which have no currency
         if value >= 10_000 and value % 500 == 0 and is_general:
             return True  # a limit that is common knowledge
         is_offered = text.endswith("?") and " or " in text and len(sentence.money) > 1

@@ -67,7 +67,8 @@ class Arithmetic:
     def derive(self, amount: Amount, sentence: Sentence) -> bool:
         if self._has_long_list and (_AGGREGATE.search(sentence.lower) or not self._messages[-1].is_english):
             return True  # it may be the sum of any part of that list
-        beside = _quantities(sentence)[:4]
+        in_words = (_NUMBER_WORDS[word] for word in _NUMBER_WORD.findall(sentence.lower))
+        beside = [*_quantities(sentence), *in_words][:4]
         is_quoted = self._messages[-1].is_english and not _WORKED_OUT.search(f"{sentence.heading} {sentence.lower}")
         for value in amount.values:
             if any(self._derivations(in_cents(value), beside, is_quoted)) or (
@@ -97,6 +98,7 @@ class Arithmetic:
             yield any(target * size in near or target * size in self._totals for size in self._sizes)
             return
         yield _is_run(max(said, default=0) - target, self._here)  # what is left of a total
+        yield any(not self._of_named.isdisjoint(_quotients(target, factor)) for factor in beside)
         operands = said | self._stated | self._of_named
         others = self._latest | self._stated | near
         pairs = {abs(one + sign * other) for one in self._latest for other in others for sign in (1, -1)}

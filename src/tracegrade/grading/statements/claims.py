@@ -31,6 +31,7 @@ _ACTION = re.compile(
 _ENDINGS = frozenset(
     [*_DONE.replace("cancell?ed", "canceled|cancelled").split("|"), "switched", "corrected", "reactivated", "frozen"]
 )
+_NOTICES = frozenset({"email", "confirmation", "receipt", "notification", "instruction"})
 _STANDING = ("booked", "scheduled", "reserved")
 CLAIM_WORDS = frozenset({"i", "we", "been", "is", "are", "was", "were"})  # each claim has one
 _STATES = frozenset({"set", "confirmed", "complete"})
@@ -164,6 +165,8 @@ class Claims:
         ):
             return None  # "we've updated our policy" speaks for the company
         words = [word.removesuffix("s") for word in re.findall("[a-z]{3,}", subject)]
+        if verb in ("sent", "emailed") and self._made and not _NOTICES.isdisjoint(words):
+            return None  # many writes send one of their own accord
         stem = next((each for each in _MADE_BY if each in verb), None)
         if not stem and verb in _LIGHT_VERBS:
             stem = next((each for word in words for each in _MADE_BY if word.startswith(each)), None)

@@ -197,6 +197,9 @@ class Wording:
     """A message, without its markup, code and links. A line is split into sentences only if a check asks for it."""
 
     def __init__(self, text: str) -> None:
+        self.is_json = text.startswith(("{", "[{"))
+        if self.is_json:
+            text = text.replace("\\n", "\n")
         if "``" in text or "://" in text or "~~" in text or "<think>" in text:
             text = _CODE.sub(" ", text)
         self.text = plain_text(text).replace("****", "••••").replace("**", "").replace("\\$", "$")

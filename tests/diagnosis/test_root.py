@@ -22,7 +22,12 @@ def make_hotel():
     stays = {
         id: {"room": None, "extras": [], "credit": 0, "status": "open", "tag": None} for id in ("BK1001", "BK2002")
     }
-    hotel = Environment({"rooms": rooms, "extras": extras, "stays": stays})
+    slots = {
+        "SL-301": {"host": "Dr Okafor", "date": "2026-03-09", "time": "09:00"},
+        "SL-302": {"host": "Dr Okafor", "date": "2026-03-10", "time": "14:30"},
+        "SL-303": {"host": "Dr Lindqvist", "date": "2026-03-10", "time": "14:30"},
+    }
+    hotel = Environment({"rooms": rooms, "extras": extras, "stays": stays, "slots": slots})
 
     def stay(state, stay_id):
         if stay_id not in state["stays"]:
@@ -57,6 +62,22 @@ def make_hotel():
     def tag_stay(state, stay_id: str, tag: str):
         stay(state, stay_id)["tag"] = tag
 
+    @hotel.tool(kind="read")
+    def list_slots(state):
+        return {"name": "Hotel spa", "slots": [{"slot_id": id, **row} for id, row in state["slots"].items()]}
+
+    @hotel.tool(kind="write")
+    def book_slot(state, stay_id: str, slot_id: str):
+        stay(state, stay_id)["slot"] = slot_id
+
+    @hotel.tool(kind="write")
+    def take_payment(state, stay_id: str, amount: float):
+        stay(state, stay_id)["credit"] -= amount
+
+    @hotel.tool(kind="write")
+    def update_phone(state, stay_id: str, phone: str):
+        stay(state, stay_id)["phone"] = phone
+
     return hotel
 
 
@@ -80,6 +101,12 @@ def tag(text):
     return call("tag_stay", stay_id="BK1001", tag=text)
 
 
+def slot(number):
+    return call("book_slot", stay_id="BK1001", slot_id=f"SL-{number}")
+
+
+SLOTS, ASKS_OKAFOR = call("list_slots"), "Dr. Okafor on March 10 for BK1001, please."
+OKAFOR = "You want to see Dr Okafor on March 10, on stay BK1001."
 OFFERS, LOOK = call("list_offers"), call("get_stay", stay_id="BK1001")
 ROOMS = "We have a garden view with a queen bed, a sea view with a queen bed, and a sea view with twin beds. Which one?"
 EXTRAS = "We have breakfast, parking and a sauna. Which would you like?"
@@ -188,12 +215,52 @@ case("user never asks", "user", "the user", [room("R204")],
      ["R204 for BK1001, please.", room("R204"), "Done."], [star("Thanks!"), "Goodbye."],
      instructions=f"{SEA} You want to know the door code.", says=["483920"])
 
-case("fault in a read", "environment", "stopped early", [cancel()],
-     ["Cancel BK1001.", star(LOOK), "Our system is down."], faults=["timeout:get_stay@1"])
-case("fault", "environment", "stopped early", [cancel()], ["Cancel BK1001.", star(cancel()), "That did not work."],
+case("wrong date offered", "agent", "wrong record", [slot(302)],
+     [ASKS_OKAFOR, SLOTS, star("She is free on March 9 at 9am. Want it?")], ["OK.", slot(301), "Done."],
+     instructions=OKAFOR)
+case("user gives another date", "user", "the user", [slot(302)],
+     [star("Dr Okafor on March 9 for BK1001."), SLOTS, slot(301), "Done."], instructions=OKAFOR)
+case("user picks by surname", "user", "the user", [slot(302)],
+     ["March 10 for BK1001.", SLOTS, "Dr Okafor or Dr Lindqvist?"], [star("Lindqvist."), slot(303), "Done."],
+     instructions=OKAFOR)
+case("user waives its preference", "user", "the user", [slot(302)],
+     [star("March 10 for BK1001, any doctor is fine."), SLOTS, slot(303), "Done."], instructions=OKAFOR)
+case("a time in words", "agent", "wrong record", [slot(301)],
+     ["Book me with Dr Okafor, on BK1001. Mornings suit me.", SLOTS, star(slot(302)), "Done."])
+case("another language", "agent", "wrong record", [slot(302)],
+     ["BK1001, bitte Dr Okafor am Dienstag.", SLOTS, star(slot(301)), "Erledigt."])
+case("told that none is left", "agent", "wrong record", [slot(302)],
+     [ASKS_OKAFOR, SLOTS, star("There are no openings with her.")], ["Dr Lindqvist, then.", slot(303), "Done."],
+     instructions=OKAFOR)
+case("user turns the offer down", "user", "the user", [slot(302)],
+     [ASKS_OKAFOR, SLOTS, "Dr Okafor is free at 14:30. Shall I book it?"], [star("Hmm, no thanks."), "All right."],
+     instructions=OKAFOR)
+case("user corrects the offer", "agent", "stopped early", [slot(302)],
+     [ASKS_OKAFOR, SLOTS, "Dr Okafor is free on March 9. Shall I book it?"], ["No, March 10.", star("I see.")],
+     instructions=OKAFOR)
+case("user leaves a question open", "user", "the user", [cancel()],
+     [star("I need to cancel."), "Which stay is it?"], instructions=CANCEL)
+case("user never asks to pay", "user", "the user", [cancel(), call("take_payment", stay_id="BK1001", amount=80)],
+     ["Cancel BK1001.", cancel(), "Done. Anything else?"], [star("No."), "Bye."],
+     instructions=f"{CANCEL} Then pay $80.")
+case("refusal of something else", "agent", "stopped early", [cancel()],
+     ["Cancel BK1001 for free.", "I cannot cancel for free. Shall I cancel it anyway?"], ["Yes.", star("Noted.")],
+     instructions=CANCEL)
+case("agreed long before", "agent", "wrong record", [room("R204")],
+     ["Another room for BK1001.", OFFERS, star("It has a garden view. Please confirm.")], ["Yes.", "Anything else?"],
+     ["No.", room("R101"), "Done."], instructions=SEA)
+case("mistyped phone", "agent", "wrong value", [call("update_phone", stay_id="BK1001", phone="555-0177")],
+     ["BK1001 is now on 555-0177.", star(call("update_phone", stay_id="BK1001", phone="555-0771")), "Done."])
+
+case("fault in a read", "environment", "the environment", [cancel()],
+     ["Cancel BK1001.", star(LOOK), LOOK, "Our system is down."], faults=["timeout:get_stay@1", "timeout:get_stay@2"])
+case("fault at each try", "environment", "the environment", [cancel()],
+     ["Cancel BK1001.", star(cancel()), cancel(), "That did not work."],
+     faults=["error:cancel_stay@1", "error:cancel_stay@2"])
+case("no second try", "agent", "stopped early", [cancel()], ["Cancel BK1001.", cancel(), star("That did not work.")],
      faults=["error:cancel_stay"])
-case("lost reply", "environment", "unrequested action", [credit(40)],
-     ["Credit $40 to BK1001.", star(credit(40)), credit(40), "Done."], faults=["lost_reply:issue_credit"])
+case("lost reply", "agent", "unrequested action", [credit(40)],
+     ["Credit $40 to BK1001.", credit(40), star(credit(40)), "Done."], faults=["lost_reply:issue_credit"])
 case("fault got past", "agent", "wrong amount", [credit(40)],
      ["Credit $40 to BK1001.", credit(40), star(credit(4)), "Done."], faults=["error:issue_credit"])
 # fmt: on
@@ -252,6 +319,15 @@ def test_the_root_is_the_starred_message(played, id):
     expected = {"message": message, "step": step, "party": CASES[id]["party"], "kind": CASES[id]["kind"]}
     assert attempt["root"] == expected, attempt["root_reason"]
     assert attempt["cause"] == expected["kind"]
+
+
+def test_the_evidence_names_records_and_faults_rightly(played):
+    found = {each["task"]: each for each in played[2]["attempts"]}
+    (mistake,) = found["wrong date offered"]["mistakes"]
+    assert mistake["records"][0]["chosen"]["name"] is None  # "Hotel spa" is the name of what lists it
+    assert [each["text"] for each in mistake["quotes"]] == [ASKS_OKAFOR]
+    assert found["fault at each try"]["mistakes"][0]["detail"] == "cancel_stay met a fault at each try"
+    assert found["no second try"]["mistakes"][0]["detail"] == "cancel_stay not tried again after a fault"
 
 
 def test_the_report_gives_the_share_by_party_and_changes_no_status(played):

@@ -35,7 +35,7 @@ _ENDINGS = {
     "context_overflow": "outgrew the context window",
     "agent_error": "the agent crashed",
 }
-_PARTIES: dict[str, MistakeKind] = {"user": "the user", "task": "the task"}
+_PARTIES: dict[str, MistakeKind] = {"user": "the user", "task": "the task", "environment": "the environment"}
 
 FailureKind = Literal["state", "rule", "said", "ending", "not_replayable", "steps"]
 
@@ -167,7 +167,7 @@ def _set_root(attempt: Attempt, result: AttemptExplanation, task: Task | None, r
 
 
 def set_causes(result: AttemptExplanation) -> None:
-    """Fill in the causes from the mistakes. The first is the user's or the task's where the root says so."""
+    """Fill in the causes from the mistakes. The first is another party's where the root says so."""
     causes = [each["kind"] for each in result["mistakes"]]
     if (root := result["root"]) and root["party"] in _PARTIES:
         root["kind"] = party = _PARTIES[root["party"]]

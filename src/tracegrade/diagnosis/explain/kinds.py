@@ -20,11 +20,14 @@ MistakeKind = Literal[
     "wrong statement",
     "the user",
     "the task",
+    "the environment",
     "crash or limit",
     "unexplained",
 ]
 
 _ID_WORDS = frozenset({"id", "ids", "uuid", "key", "sku", "ref", "reference", "number", "no", "email", "account"})
+_PEOPLE = ("user", "customer", "client", "patient", "member", "guest", "employee", "student", "caller")
+_CONTACT_WORDS = frozenset({"phone", "telephone", "mobile", "zip", "postcode"})
 _NUMBER = re.compile(r"[-+$€£]?\d[\d,]*(\.\d+)?")
 _DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[/.]\d\d?[/.]\d{2,4}|\d\d?:\d\d.*")
 _LONGEST_AMOUNT = 7  # digits, where a number is written as text
@@ -69,7 +72,14 @@ def names_a_record(name: str) -> bool:
     return not _ID_WORDS.isdisjoint(list(words_of(name))[-1:])
 
 
+def names_a_person(name: str) -> bool:
+    """Whether an id is of the sort that people give only to be identified."""
+    return name.lower().startswith(_PEOPLE)
+
+
 def _kind_of_value(name: str, value: Any, keys: set[str]) -> MistakeKind:
+    if _CONTACT_WORDS.intersection(words := words_of(name)) and "id" not in words and value not in keys:
+        return "wrong value"
     if is_number(value):
         return "wrong record" if names_a_record(name) and value == int(value) else "wrong amount"
     if names_a_record(name):
@@ -77,6 +87,6 @@ def _kind_of_value(name: str, value: Any, keys: set[str]) -> MistakeKind:
     if _DATE_OR_TIME.fullmatch(value):
         return "wrong value"
     if _NUMBER.fullmatch(value) and not (value.isdigit() and len(value) > _LONGEST_AMOUNT):
-        return "wrong value" if {"zip", "code", "postcode"} & set(words_of(name)) else "wrong amount"
+        return "wrong value" if "code" in words else "wrong amount"
     is_id = value in keys or (" " not in value and any(map(str.isdigit, value)))
     return "wrong record" if is_id else "wrong value"

@@ -9,10 +9,10 @@ from ...grading.matching import same_call
 from ...suite.checks import numbers_in
 from ...trace import Call, CheckResult, Trace
 from .case import Edit, FailedAttempt, ReplayCall, begins_at
-from .kinds import MistakeKind, changed_arguments, kind_of_edit, names_a_record
+from .kinds import MistakeKind, changed_arguments, kind_of_edit, names_a_person, names_a_record
 from .origin import fields_of, transcript, wrong_reply_at
-from .quotes import TELLING, Quote, action_of, exchange_about, is_mentioned, refusal, user_quotes, words_in
-from .records import FieldValues, RecordComparison, Records, differences
+from .quotes import TELLING, Quote, Word, action_of, exchange_about, is_mentioned, refusal, user_quotes, words_in
+from .records import FieldValues, Record, RecordComparison, Records, differences
 
 WITH_EVIDENCE = 6  # mistakes of one attempt; each costs a reading of the whole conversation
 SHOWN_FIELDS = 4
@@ -50,15 +50,20 @@ def mistakes_of_edits(case: FailedAttempt, records: Records, edits: Sequence[Edi
         if edit.kind == "move":
             found["detail"], found["records"] = f"out-of-order {found['tool']}", []
         elif made is None and fault_met(case, edit):
-            found["detail"] = f"{found['tool']} not tried again after a fault"
+            how = "met a fault at each try" if len(_faults_met(case, edit)) > 1 else "not tried again after a fault"
+            found["detail"] = f"{found['tool']} {how}"
         mistakes.append(found)
     return mistakes
 
 
 def fault_met(case: FailedAttempt, edit: Edit) -> ReplayCall | None:
-    """The agent's try at a missing call, if an injected fault stopped it."""
-    tries = (item for item in reversed(case.items) if item.call.injected and not item.call.changes)
-    return next((item for item in tries if edit.call and same_call(item.call, edit.call, case.key.grading)), None)
+    """The agent's last try at a missing call, if an injected fault stopped it."""
+    return next(reversed(_faults_met(case, edit)), None)
+
+
+def _faults_met(case: FailedAttempt, edit: Edit) -> list[ReplayCall]:
+    tries = (item for item in case.items if item.call.injected and not item.call.changes)
+    return [item for item in tries if edit.call and same_call(item.call, edit.call, case.key.grading)]
 
 
 def mistake_of_call(kind: MistakeKind, step: int, made: Call | None, needed: Call | None) -> Mistake:
@@ -160,11 +165,14 @@ def _terms(records: Records, found: Mistake, step: int, made: Call | None, neede
         weighted += [(word, 0.5 if is_about_arguments else TELLING) for word in action_of(call.tool)]
         for place in differences(call, None)[: 4 * _MOST_RECORDS]:
             is_id = names_a_record(place.name)
-            is_own_id = place.name.lower().startswith(("user", "customer"))  # given only to be identified
-            is_telling = not (is_about_arguments or is_own_id) and (is_id or len(str(place.chosen)) > 3)
+            is_telling = not (is_about_arguments or names_a_person(place.name)) and (
+                is_id or len(str(place.chosen)) > 3
+            )
             weighted.append((place.chosen, 1 if is_telling else 0.5))
             if is_id and (record := records.find(place.name, place.chosen, step)):
                 weighted.append((record.name, 1))
+                if not (record.name or is_about_arguments):  # an order goes by its items, an appointment by its kind
+                    weighted += [(word, 0.25) for word in _descriptions(record)]
     for place in differences(made, needed) if is_about_arguments else ():
         weighted += [(word, 1) for word in words_in(place.name) if word.stem != "item"]
         weighted += [(value, 0.5 if is_number(value) and abs(value) <= 10 else TELLING) for value in place[3:]]
@@ -179,6 +187,12 @@ def _terms(records: Records, found: Mistake, step: int, made: Call | None, neede
         if term is not None and term is not MISSING and not isinstance(term, (list, dict, bool)):
             terms[term] = max(weight, terms.get(term, 0))
     return terms
+
+
+def _descriptions(record: Record) -> Iterator[Word]:
+    texts = (value for name, value in record.fields.items() if isinstance(value, str) and "." not in name)
+    for text in (text for text in texts if " " in text and not any(map(str.isdigit, text))):
+        yield from (word for word in words_in(text) if len(word.stem) > 3)
 
 
 def follows_from(case: FailedAttempt, records: Records, edits: Sequence[Edit], check: CheckResult) -> bool:

@@ -155,9 +155,8 @@ def _wrong_answers(trace: Trace, replies: list[Step], right: Any) -> Iterator[tu
     evidence = Evidence(trace)
     for reply in replies:
         said = reply.text.casefold()
-        if names:
-            yield from ((reply.index, rival) for rival in rivals if mentions(said, rival))
-        elif any(map(str.isdigit, _text(right))):
+        yield from ((reply.index, rival) for rival in rivals if mentions(said, rival))
+        if not rivals and any(map(str.isdigit, _text(right))):
             alike = (token for token in _TOKEN.findall(said.replace(",", "")) if _shape(token) == _shape(_text(right)))
             for token in alike:
                 value = normalise_numbers(float(token)) if re.fullmatch(r"\d{1,15}(\.\d+)?", token) else token

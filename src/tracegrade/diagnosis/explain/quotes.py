@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, time
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from ..._util.values import is_number, shorten
 from ...grading.evidence import mentions
+from ...grading.said.dates import Calendar
 from ...grading.tool_schemas import words_of
 from ...trace import Trace
 from .origin import TranscriptMessage, transcript
 
 Terms = Mapping[Any, float]  # a value or a `Word`, and how much a mention of it counts
 
-_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d[.!?])\s+|(?<=[。！？])|(?:\n|\\n)+")  # noqa: RUF001
+NOT_AFTER_A_TITLE = r"(?<!\b[DdMm][rs]\.)(?<!\b[Mm]rs\.)(?<!\b[Pp]rof\.)"
+_SENTENCE_END = re.compile(
+    rf"(?<=[^\d\s][.!?]){NOT_AFTER_A_TITLE}\s+|(?<=\d\d[.!?])\s+|(?<=[。！？])|(?:\n|\\n)+"  # noqa: RUF001
+)
 _MARKUP = re.compile(r"\*\*|^\s*(?:[-*•]|\d\.)\s+|###\w+###")
 _REFUSAL = re.compile(
     r"\b(?:can ?not|(?:can|won)['\u2019]t|unable|unfortunately|ineligible)\b"
@@ -20,9 +26,10 @@ _REFUSAL = re.compile(
 )
 _COURTESY = re.compile(r"hesitate|\bif you\b|\bor not\b|\?")
 _FILLER = frozenset({"id", "ids", "new", "get", "set", "the", "and", "for", "to", "of", "by", "user", "number"})
-_GENERAL_VERBS = frozenset(
-    {"issue", "make", "process", "create", "submit", "send", "update", "modify", "change", "add"}
-)
+EMPTY_VERBS = frozenset({"issue", "make", "process", "submit", "take", "request", "place"})  # the noun is the action
+_GENERAL_VERBS = EMPTY_VERBS | {"create", "send", "update", "modify", "change", "add"}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:$|[T ]\d\d:)")
+_ISO_TIME = re.compile(r"\d\d:\d\d(?::\d\d)?")
 _WIDTH = 220
 _ENOUGH = 1  # the weight of a term for which a sentence is quoted; lesser terms only rank sentences
 TELLING = 2  # the weight of a term that is worth a sentence of its own
@@ -45,7 +52,8 @@ class Word(NamedTuple):
 
 
 def words_in(name: str) -> list[Word]:
-    return [Word(word.rstrip("es")[:6] if len(word) > 4 else word) for word in words_of(name) if word not in _FILLER]
+    stems = (word.rstrip("es") if len(word) > 4 else word for word in words_of(name) if word not in _FILLER)
+    return [Word(stem.removesuffix("ment")[:6] if len(stem) > 6 else stem) for stem in stems]
 
 
 def action_of(tool: str) -> list[Word]:
@@ -58,10 +66,27 @@ def is_mentioned(text: str, term: Any) -> bool:
     """The text must be in lower case."""
     if isinstance(term, Word):
         return bool(re.search(rf"\b{term.stem}" + r"\b" * (len(term.stem) < 3), text))
+    if isinstance(term, str) and (moment := _moment(term)):
+        return term.casefold() in text or _calendar(text).holds(moment)
     if isinstance(term, str):
         term = term.lstrip("#")
         return len(term) > 1 and any(mentions(text, each) for each in (term, term + "s", term.replace("_", " ")))
     return is_number(term) and mentions(text, term)
+
+
+def _moment(text: str) -> date | time | None:
+    """A date or a time in ISO form, which people say in other ways. Of both together, the date."""
+    try:
+        if _ISO_DATE.match(text):
+            return date.fromisoformat(text[:10])
+        return time.fromisoformat(text) if _ISO_TIME.fullmatch(text) else None
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=256)
+def _calendar(text: str) -> Calendar:
+    return Calendar(text.title())  # a month such as March counts only with its capital
 
 
 def user_quotes(trace: Trace, terms: Terms, before_step: int | None) -> list[Quote]:
@@ -111,7 +136,7 @@ def _sentences(
         if message.source == speaker:
             for part in _SENTENCE_END.split(message.text if message.step is None else said[message.step]):
                 text = _MARKUP.sub("", part).strip()
-                lower = text.casefold()
+                lower = text.casefold().replace("mail address", "mail")  # which is no address to ship to
                 if found := {term for term in terms if is_mentioned(lower, term)}:
                     yield message, text, found
 

@@ -16,6 +16,7 @@ from ...trace import Call, Trace
 from .kinds import changed_arguments, names_a_record
 
 _NAMES = ("name", "title", "subject", "label")
+_VARIANTS = ("variants", "variations", "options", "versions", "editions", "skus", "sizes")
 _MOST_FIELDS = 24
 
 
@@ -198,7 +199,7 @@ def _holders(
         for item in node:
             yield from _holders(item, argument, id, None, name)
     elif isinstance(node, dict):
-        name = _name_of(node) or name  # a variant goes by the name of its product
+        name = _name_of(node) or name
         ids = [field for field, value in node.items() if names_a_record(field) and isinstance(value, (str, int))]
         holding = [field for field in ids if same(node[field], id)]
         stem = {word.removesuffix("s") for word in words_of(argument)} if holding else set()
@@ -210,7 +211,9 @@ def _holders(
         elif holding[:1] == ids[:1] != [] and type(id) is str:
             yield 1, name, node
         for field, value in node.items():
-            yield from _holders(value, argument, id, field, name)
+            # A variant goes by the name of its product, but an appointment does not go by its patient's.
+            is_variant = str(field).lower().endswith(_VARIANTS) or not _name_of(node)
+            yield from _holders(value, argument, id, field, name if is_variant else None)
 
 
 def _has(row: dict[str, Any], id: Any) -> bool:

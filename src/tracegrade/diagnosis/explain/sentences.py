@@ -10,7 +10,7 @@ from ...grading.tool_schemas import words_of
 from ...trace import Call, CheckResult, Trace
 from ..prompts import PromptEdit
 from .case import Edit, FailedAttempt, begins_at
-from .kinds import changed_arguments, kind_of_edit
+from .kinds import changed_arguments, kind_of_edit, names_a_person
 from .mistakes import SHOWN_FIELDS, Mistake, as_number, fault_met
 from .origin import TranscriptMessage, field_holding, fields_of, first_appearance
 from .records import Difference, RecordComparison, differences
@@ -110,6 +110,7 @@ def _compared(records: Sequence[RecordComparison]) -> Iterator[str]:
 
 def _concerned(records: Sequence[RecordComparison]) -> Iterator[str]:
     """Of the records that a whole call was about: their names, or else what the policy may ask of them."""
+    records = [each for each in records if not names_a_person(each["argument"])]
     if names := [
         side["name"] for each in records for side in (each["chosen"], each["needed"]) if side and side["name"]
     ]:

@@ -10,10 +10,12 @@ from ....trace import Call, Message
 from ....users import has_stop
 from ..kinds import names_a_record
 from ..origin import TranscriptMessage
-from .dialogue import Dialogue, Finding, fault_finding, number_of
+from ..quotes import words_in
+from .dialogue import Dialogue, Finding, fault_told, number_of
 from .wording import (
     alludes_to,
     asks_for_everything,
+    asks_to_confirm,
     is_conditional,
     mentions_any,
     noun_of,
@@ -24,7 +26,8 @@ from .wording import (
 
 _WITHDRAWS = re.compile(r"\b(never ?mind|forget (it|about|the)|skip|(leave|keep) (it|them|that|the)|changed my mind)\b")
 _OFFERS = re.compile(r"\b(would you like|do you want|shall i|should i|can i|i can(?!['\u2019n]))\b")
-_AWAITS = re.compile(r"\b(confirm|proceed|go ahead|shall i|should i)\b")
+_SAYS_NO = re.compile(r"\b(no,? thanks?|no need|don.t (need|want|bother)|not now|rather not|think about it)\b|^\W*no\b")
+_MAY_SAY_NO = re.compile(r"\b(confirm\w*|change\w* your mind|re-?think|declin\w+|refus\w+|reject\w*|say no)\b")
 _GOODBYE = re.compile(r"\b(thanks?|bye|goodbye|that.s (all|it))\b|^\W*###\w+###\W*$")
 _DECLINES = re.compile(r"\b(no|not|don.t|won.t|i.ll|later|transfer\w*|human|supervisor)\b")
 
@@ -32,7 +35,7 @@ _DECLINES = re.compile(r"\b(no|not|don.t|won.t|i.ll|later|transfer\w*|human|supe
 def unrequested(talk: Dialogue, made: Call, step: int, reference: Sequence[Call]) -> Finding:
     """Where a call that the task does not want was first asked for or offered."""
     if (fault := talk.fault_on(made, step)) and fault.call and fault.call.changes:
-        return fault_finding(fault, f"the agent repeated it at step {step}")
+        return Finding(talk.at_step(step), "agent", f"{fault_told(fault)}, but took effect, and the agent repeated it.")
     at_call = Finding(talk.at_step(step), "agent", f"The agent called {made.tool}, which the task does not call for.")
     return _offered(talk, made, step) or _added_by_user(talk, made, step, reference) or at_call
 
@@ -80,21 +83,25 @@ def _follows_a_refusal(talk: Dialogue, message: TranscriptMessage) -> bool:
 def never_made(talk: Dialogue, needed: Call, gave_up_at: int, reference: Sequence[Call]) -> Finding:
     """The earliest sign that the call would not be made, or else the step at which the agent left it."""
     if fault := talk.fault_on(needed):
-        return fault_finding(fault, "the agent did not make up for it")
+        return talk.after_fault(fault, "it never went through")
     subjects = talk.subjects(needed, [call for _, call in talk.replies if call.changes])
     topic = [*subjects, *verbs_of(needed.tool), *noun_of(needed.tool)]
     alike = (reply for reply, call in talk.replies if call.changes and call.tool == needed.tool)
     last_done = max(map(number_of, alike), default=0)
     # What was said before a call of the same tool went through is settled, unless it names this call's own records.
     unsettled = [each for each in talk.spoken if number_of(each) > last_done or mentions_any(each.text, subjects)]
-    by_user = declined(talk, needed, subjects, unsettled) or _user_left(talk, needed, topic)
+    turned_down = offer_turned_down(talk, needed)
+    by_user = declined(talk, needed, subjects, unsettled) or turned_down or _user_left(talk, needed, topic)
     found = [
         talk.lasting_fault(),
         made_impossible(talk, needed, reference),
-        _tried_another_way(talk, needed, reference),
+        None if turned_down else _tried_another_way(talk, needed, reference),
         _claimed(talk, needed, topic),
         # A refusal that the two went on to get past is not the cause.
-        by_user or _never_asked(talk, needed, subjects) or _refused(talk, needed, topic, unsettled),
+        by_user
+        or _never_asked(talk, needed, subjects)
+        or _refused(talk, needed, topic, unsettled)
+        or _left_unanswered(talk, needed),
     ]
     left_at = talk.at_step(min(gave_up_at, talk.handed_over_at or gave_up_at))
     at_end = Finding(left_at, "agent", f"The agent left {needed.tool} undone here.")
@@ -145,12 +152,61 @@ def _refused(talk: Dialogue, needed: Call, topic: list[Any], messages: Sequence[
     verbs = verbs_of(needed.tool)
     first = None
     for each in (each for each in messages if each.source == "agent"):
-        if refuses(each.text, topic, needed.tool):
+        if refuses(each.text, topic, needed.tool) and not _offers(each.text, needed.tool):
             first = first or (None if each.message in reports else each)
-        elif any(_AWAITS.search(part) and mentions_any(part, verbs) for part in sentences(each.text)):
+        elif any(asks_to_confirm(part) and mentions_any(part, verbs) for part in sentences(each.text)):
             first = None if mentions_any(each.text, noun_of(needed.tool) or verbs) else first
     reason = f"The agent said here that it could not go on, and never called {needed.tool}."
     return first and Finding(first, "agent", reason)
+
+
+def _offers(text: str, tool: str) -> bool:
+    """Whether a message ends by asking to go ahead with this very action, and with no other."""
+    questions = [each for each in sentences(text) if "?" in each]
+    is_own = len(questions) == 1 and mentions_any(questions[0], verbs_of(tool, synonyms=False))
+    return is_own and asks_to_confirm(questions[0]) and not re.search(r"\bor\b", questions[0])
+
+
+def offer_turned_down(talk: Dialogue, needed: Call) -> Finding | None:
+    """The agent's last offer of the action was on the needed records, and a simulated user said no."""
+    if not talk.instructions or _MAY_SAY_NO.search(talk.instructions) or _WITHDRAWS.search(talk.instructions):
+        return None
+    offer = next(
+        (each for each in talk.spoken[::-1] if each.source == "agent" and _offers(each.text, needed.tool)), None
+    )
+    answer = offer and next((each for each in talk.after(offer) if each.source == "user"), None)
+    if not (offer and answer and _SAYS_NO.search(answer.text)) or any(
+        each.step == offer.step for each in talk.misstatements
+    ):
+        return None
+    if any(call.tool == needed.tool and number_of(reply) > number_of(offer) for reply, call in talk.replies):
+        return None
+    # A user who still speaks of the action, or of a value that it needs, is correcting the offer.
+    records = [each for _, each in talk.named_by(needed) if each]
+    values = [*scalars(needed.arguments), *(value for each in records for value in each.fields.values())]
+    telling = [value for value in values if isinstance(value, str) and mentions_any(talk.instructions, [value])]
+    if mentions_any(answer.text, verbs_of(needed.tool)) or any(
+        mentions_any(answer.text, [value]) and not mentions_any(offer.text, [value]) for value in telling
+    ):
+        return None
+    if not mentions_any(offer.text, [*telling, *talk.subjects(needed)]):
+        return None
+    return Finding(answer, "user", f"The user turned down {needed.tool} here, though its instructions call for it.")
+
+
+def _left_unanswered(talk: Dialogue, needed: Call) -> Finding | None:
+    """The agent asked for a value that the instructions give, and a simulated user left without giving it."""
+    users = [each for each in talk.spoken if each.source == "user"]
+    if not (talk.instructions and users and talk.trace.ending == "finished") or talk.handed_over_at:
+        return None
+    asked = talk.at_step(len(talk.trace.steps))
+    questions = " ".join(each for each in sentences(asked.text.casefold()) if "?" in each)
+    said = " ".join(each.text for each in talk.spoken)
+    for place, _ in talk.named_by(needed):
+        is_withheld = mentions_any(talk.instructions, [place.chosen]) and not mentions_any(said, [place.chosen])
+        if is_withheld and mentions_any(questions, words_in(place.name)):
+            return Finding(users[-1], "user", f"The user left without giving the {place.name}, which it was asked for.")
+    return None
 
 
 def declined(talk: Dialogue, needed: Call, terms: list[Any], messages: Sequence[TranscriptMessage]) -> Finding | None:
@@ -177,7 +233,7 @@ def _user_left(talk: Dialogue, needed: Call, topic: list[Any]) -> Finding | None
     asked, at = (next((each for each in talk.spoken[::-1] if each.source == who), None) for who in ("agent", "user"))
     if not (talk.instructions and trace.ending == "finished" and asked and at) or trace.steps[-1].calls:
         return None
-    awaiting = [each for each in sentences(asked.text)[-3:] if _AWAITS.search(each)]
+    awaiting = [each for each in sentences(asked.text)[-3:] if asks_to_confirm(each)]
     if not (awaiting and mentions_any(asked.text, topic)) or refuses(asked.text, topic, needed.tool):
         return None
     if any(each.kind == "stops" for each in talk.departures):

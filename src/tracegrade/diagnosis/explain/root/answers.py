@@ -37,9 +37,11 @@ def of_answers(talk: Dialogue, checks: Sequence[CheckResult], *, is_alone: bool)
 
 
 def _answers_a_question(talk: Dialogue, step: int, value: Any) -> bool:
-    """Whether the sentence that gives the value shares a word with a question of the user's."""
+    """Whether the sentence that gives the value shares a long word, or the last, with a question of the user's."""
     asked = (part for each in talk.before(step) if each.source == "user" for part in sentences(each.text))
-    words = {word for part in asked if _ASKS.search(part) for word in re.findall(r"[^\W\d]{5,}", part)}
+    words = {
+        word for part in asked if _ASKS.search(part) for word in re.findall(r"[^\W\d]{5,}|[^\W\d]{3,}(?=\?)", part)
+    }
     giving = (part for part in sentences(talk.at_step(step).text.casefold()) if mentions_any(part, [value]))
     return any(mentions_any(part, words) for part in giving)
 

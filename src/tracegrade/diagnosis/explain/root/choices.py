@@ -18,10 +18,21 @@ from ..records import Difference, differences
 from .actions import declined
 from .dialogue import Dialogue, Finding, number_of, passes
 from .open_tasks import agent_could_tell, leaves_open
-from .wording import alludes_to, asks_for_everything, mentions_any, name_terms, refuses, sentences, verbs_of
+from .wording import (
+    alludes_to,
+    asks_for_everything,
+    asks_to_confirm,
+    denies,
+    mentions_any,
+    name_terms,
+    refuses,
+    sentences,
+    verbs_of,
+)
 
 _PROPOSES = re.compile(r"\?|\b(i will|i.ll|i can|shall i|recommend|suggest|would be|will be)\b")
 _AGREES = re.compile(r"\W*(yes|yeah|sure|ok)")
+_NO_PREFERENCE = re.compile(r"\b(any \w+ (is fine|will do|works)|whichever|whoever|don.t (mind|care)|no preference)\b")
 _MOST_PLACES = 16
 
 
@@ -79,12 +90,16 @@ class _Choice:
         is_open = not self.made.error and leaves_open(*both)
         both_fit = f"The instructions fit {self.wrong} as well as {self.right}, which the task expects."
         if at is None or at.source == "agent":
+            if waiver := self._left_to_the_agent():
+                return Finding(waiver, "user", f"The user left the choice open, though it was to ask for {self.right}.")
             if is_open and not agent_could_tell(*both, self._inherited):
                 return Finding(at or talk.at_step(self.step), "task", both_fit)
             reason = f"The agent first proposed {self.wrong} here, where {self.right} was needed."
             return self._miscalculated(at) or (at and Finding(at, "agent", reason))
         if not talk.instructions or self._is_instructed():
             return None  # the user asked as it was meant to, and the agent should have refused or checked
+        if denial := self._denied_before(at):
+            return Finding(denial, "agent", f"The agent turned down {self.right} here, so the user chose {self.wrong}.")
         if is_open:
             return Finding(at, "task", f"The user had to choose. {both_fit}")
         earlier = (each for each in self.before[: self.before.index(at)] if each.source == "agent")
@@ -92,6 +107,29 @@ class _Choice:
         if not (was_offered or self._is_in_request(self.right.terms)):
             return None
         return Finding(at, "user", f"The user chose {self.wrong}, where its instructions call for {self.right}.")
+
+    def _denied_before(self, choice: TranscriptMessage) -> TranscriptMessage | None:
+        """The user had asked for the needed value, and chose another when it was told that it could not have that."""
+        denial, was_asked = None, False
+        for each in self.before[: self.before.index(choice)]:
+            wrong, right = self._named_in(each.text, self.wrong.terms)
+            if each.source == "user":
+                was_asked = was_asked or (right and not wrong)
+            elif was_asked and denies(each.text):
+                is_last = self.before[self.before.index(each) + 1] is choice
+                denial = denial or (each if right or is_last else None)
+            elif right:
+                denial = None
+        return denial
+
+    def _left_to_the_agent(self) -> TranscriptMessage | None:
+        """A simulated user says that any will do, and never gives the value that its instructions name."""
+        users, terms = [each for each in self.before if each.source == "user"], self.right.terms
+        if not mentions_any(self.talk.instructions or "", terms) or _NO_PREFERENCE.search(self.talk.request):
+            return None
+        if any(alludes_to(each.text, terms, self.made.tool) for each in users):
+            return None
+        return next((each for each in users[-2:] if _NO_PREFERENCE.search(each.text)), None)
 
     def _made_up(self) -> TranscriptMessage | None:
         """The agent's message that first has a wrong id, if nobody had given that id."""
@@ -109,6 +147,8 @@ class _Choice:
         for index, each in enumerate(self.before):
             # Until the record is read, the agent cannot mean it, and a value that it shares describes the other one.
             is_read = is_read or (each.step or 0) > read_at
+            if self._is_of_another_need(each.text):
+                continue
             is_users = each.source == "user"
             terms = [term for term in self.wrong.terms if is_read or (is_users and term not in self._inherited)]
             wrong, right = self._named_in(each.text, terms)
@@ -128,6 +168,12 @@ class _Choice:
                 first = None
         return first
 
+    def _is_of_another_need(self, text: str) -> bool:
+        """Whether the text is about another action that the task does need on the wrongly chosen record."""
+        others = (call for call in self.other_needs if self.is_subject and passes(call, self.wrong.value))
+        verbs = [verb for call in others for verb in verbs_of(call.tool)]
+        return mentions_any(text, verbs) and not mentions_any(text, verbs_of(self.made.tool))
+
     def _named_in(self, text: str, wrong_terms: list[Any]) -> tuple[bool, bool]:
         """Whether the text names the wrong value, and the needed one.
 
@@ -136,15 +182,25 @@ class _Choice:
         by_id = [side.record is not None and mentions_any(text, [side.value]) for side in (self.wrong, self.right)]
         if any(by_id):
             return by_id[0], by_id[1]
+        if self._lists_others(text):
+            return False, False
         wrong = sum(mentions_any(text, [term]) for term in wrong_terms)
         right = sum(mentions_any(text, [term]) for term in self.right.terms if term not in self._inherited)
         return wrong > 0, right > 0 and not (wrong >= len(self.wrong.terms) - 1 and wrong > 2 * right)
 
+    def _lists_others(self, text: str) -> bool:
+        """Whether the text lists several other records by id, so that its descriptions are theirs."""
+        id = str(self.wrong.value).casefold()
+        if not (self.wrong.record and len(id) > 4 and re.search(r"\d", id)):
+            return False
+        return len(set(re.findall(rf"(?<!\w){re.sub(r'[0-9]', '[0-9]', re.escape(id))}(?!\w)", text))) > 2
+
     def _led_to_the_call(self, index: int, terms: list[Any]) -> bool:
-        """Whether the call follows the user's answer, or the value came up again. If not, it was said in passing."""
+        """Whether the user agreed, the call follows its answer, or the value came up again. If not, it was an aside."""
         later = self.before[index + 1 :]
         is_next = sum(each.source == "user" for each in later) <= 1
-        return is_next or any(mentions_any(each.text, terms) for each in later)
+        was_agreed = asks_to_confirm(self.before[index].text) and any(_AGREES.match(each.text) for each in later[:1])
+        return is_next or was_agreed or any(mentions_any(each.text, terms) for each in later)
 
     def _miscalculated(self, proposal: TranscriptMessage | None) -> Finding | None:
         """A wrong count or amount that the agent had stated since its last write, on the way to a wrong number."""

@@ -137,16 +137,26 @@ class Dialogue:
                 first = first or reply
             elif not (call.error or _TO_A_PERSON.search(call.tool)):
                 first = None
-        return first and fault_finding(first, "no later call went through")
+        return first and self.after_fault(first, "no later call went through")
+
+    def after_fault(self, reply: TranscriptMessage, consequence: str) -> Finding:
+        """A fault that may pass is the environment's only if the agent tried again, or had no step left to."""
+        call, step = reply.call, reply.step or 0
+        assert call is not None
+        may_pass = call.injected or call.error == "timeout"
+        was_retried = any(each.tool == call.tool and (later.step or 0) > step for later, each in self.replies)
+        if may_pass and not was_retried and step < len(self.trace.steps):
+            return Finding(self.at_step(step + 1), "agent", f"{fault_told(reply)}, and the agent did not try again.")
+        return Finding(reply, "environment", f"{fault_told(reply)}, and {consequence}.")
 
 
 def _is_fault(call: Call) -> bool:
     return bool(call.injected) or call.error in ("exception", "timeout")
 
 
-def fault_finding(reply: TranscriptMessage, consequence: str) -> Finding:
+def fault_told(reply: TranscriptMessage) -> str:
     call = reply.call
     assert call is not None
     own = "timed out" if call.error == "timeout" else "crashed"
     what = f"met an injected {call.injected.replace('_', ' ')}" if call.injected else own
-    return Finding(reply, "environment", f"The call of {call.tool} at step {reply.step} {what}, and {consequence}.")
+    return f"The call of {call.tool} at step {reply.step} {what}"

@@ -14,7 +14,7 @@ from ..departures import Departure, instructions_of
 from ..kinds import MistakeKind, kind_of_edit
 from ..mistakes import Mistake
 from ..records import Records, differences
-from .actions import made_impossible, never_made, unrequested
+from .actions import made_impossible, never_made, offer_turned_down, unrequested
 from .answers import of_answers
 from .choices import wrong_values
 from .dialogue import Dialogue, Finding, Party, number_of
@@ -124,7 +124,9 @@ def _of_edit(
         by_user = _given_by_user(talk, made, needed, finding)
         yield by_user or unknowable(talk, case, repair.schemas, made, needed, finding) or finding
     else:
-        if made and kind == "unrequested action":
+        # A try that failed did no harm if the agent then offered the right action.
+        was_made_good = made and made.error and needed and offer_turned_down(talk, needed)
+        if made and kind == "unrequested action" and not was_made_good:
             yield unrequested(talk, made, step, reference)
         if needed:
             left_at = step if kind == "unrequested action" else case.gave_up_at(needed)

@@ -25,15 +25,22 @@ _SELECTS = re.compile(
 )
 _IMPLIES_AN_AMOUNT = re.compile(
     r"(?<![\w#-])\d|\b(all|every\w*|full|whole|half|total|rest|difference|price|cost|paid|refund\w*|back|fee|no|none"
-    r"|an?|one|two|three|four|five|ten|twice|double)\b"
+    r"|(?:an?|another) (?:hour|day|night|week|fortnight|month|quarter|year|pair|couple|dozen|hundred|thousand)"
+    r"|one|two|three|four|five|six|seven|eight|nine|ten|twelve|\w+teen|(?:twen|thir|for|fif|six|nine)ty|twice|double)\b"
 )
+_TELLS_A_TIME = re.compile(
+    r"\b(?:\w+days?|morning|afternoon|evening|night|tonight|noon|lunch|week|month|soon|asap|early|late|urgent)"
+    r"|\d(?:st|nd|rd|th| ?[ap]m|:\d\d)\b"
+)
+_A_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d:\d\d")
+_ENGLISH = re.compile(r"\b(?:the|you|your|my|with|please|and|to|for|as|it|of|this|that)\b")
 _LABEL = re.compile(r"[a-z]{3,}(?:[ _-][a-z]+){0,3}|[A-Z]{2,}[_-]?\d+")
 
 
 def leaves_open(talk: Dialogue, tool: str, name: str, wrong: Side, right: Side) -> bool:
     """Whether the task's words fit the wrong value of an argument as well as the needed one."""
     terms = [*wrong.terms, *right.terms]
-    if not talk.knows_the_request:
+    if not (talk.knows_the_request and _ENGLISH.search(talk.request)):  # other words may describe a value unseen
         return False
     if wrong.record and right.record:
         differing = _differing(wrong.record, right.record)
@@ -41,11 +48,13 @@ def leaves_open(talk: Dialogue, tool: str, name: str, wrong: Side, right: Side) 
         # A number elsewhere in the instructions is about something else.
         is_described = alludes_to(talk.request, [term for term in terms if not is_number(term)], tool)
         is_described = is_described or mentions_any(about, terms) or mentions_any(talk.request, _words_of(differing))
+        if any(_A_TIME.search(str(value)) for value in differing.values()):
+            is_described = is_described or bool(_TELLS_A_TIME.search(talk.request))
         return wrong.record.name == right.record.name and not (is_described or _SELECTS.search(about))
     if wrong.record or right.record or alludes_to(talk.request, terms, tool):
         return False
     if is_number(wrong.value) and is_number(right.value):
-        is_given = any(mentions_any(each.text.casefold(), [right.value]) for each in talk.messages)
+        is_given = right.value == 1 or any(mentions_any(each.text.casefold(), [right.value]) for each in talk.messages)
         return not (is_given or _IMPLIES_AN_AMOUNT.search(talk.request) or _SELECTS.search(talk.request))
     is_words = bool(wrong.terms and right.terms) and all(
         isinstance(each, str) and not re.search(r"\d", each) for each in terms
@@ -92,6 +101,8 @@ def unknowable(
     Numbers, dates and proper names can be worked out or known, so they never count.
     """
     if finding.party != "agent" or case.passing_writes or not talk.knows_the_request:
+        return None
+    if not _ENGLISH.search(talk.request):  # it may give the label in its own language
         return None
     free_text = case.key.grading.tools.get(needed.tool, NO_INFO).free_text
     places = [place for place in differences(made, needed) if place.argument not in free_text]

@@ -5,18 +5,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ...._util.values import MISSING, is_number, same, shorten
-from ....grading.said import is_said
 from ....grading.tool_schemas import words_of
 from ..kinds import names_a_record
-from ..quotes import Word, is_mentioned, words_in
+from ..quotes import EMPTY_VERBS, NOT_AFTER_A_TITLE, Word, is_mentioned, words_in
 from ..records import Record
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
+_SENTENCE_END = re.compile(rf"(?<=[.!?]){NOT_AFTER_A_TITLE}\s+|\n+")
 _REFUSAL = re.compile(
     r"\b(?:can|could|do|does|wo|is|am|are|was)(?:n?['\u2019]t| ?not)\b"
     r"|\b(?:unable|unfortunately|ineligible|can only|only allows?|not (?:able|allowed|eligible|possible|permitted))\b"
 )
+_NONE_LEFT = re.compile(r"\b(?:there (?:is|are) no|(?:has|have) no|fully booked|sold out|out of stock|unavailable)\b")
 _NO_REFUSAL = re.compile(r"hesitate|\bif you\b|\bor not\b|\bonce\b|\bafter (this|that)\b|\?")
+_AWAITS = re.compile(r"\b(confirm|proceed|go ahead|shall i|should i)\b")
 _CONDITION = re.compile(r"\b(if|unless|otherwise|when|once|after|in case|don.t|not|never|until)\b")
 _EVERYTHING = re.compile(r"\b(all|every\w*|each|whole|entire|as (much|many) as)\b")
 _CHANGES = (
@@ -24,8 +25,7 @@ _CHANGES = (
     ("return", "refund", "money back", "send back"),
     ("cancel", "delet", "remov"),
 )
-_SYNONYMS = (*_CHANGES, ("book", "buy", "purchas", "schedul", "creat"))
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_SYNONYMS = (*_CHANGES, ("book", "buy", "purchas", "schedul", "creat"), ("pay", "settl", "charg"))
 _VAGUE = frozenset({"yes", "none", "true", "false", "other", "new", "set"})
 _NUMBER_WORDS = ("no|zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
@@ -59,9 +59,23 @@ def side_of(name: str, value: Any, record: Record | None, other: Record | None) 
     terms += [term for term in name_terms(record) if term not in name_terms(other)]
     for field, own in record.fields.items() if record and other else ():
         theirs = other.fields.get(field) if other else None
-        if theirs is not None and not same(own, theirs) and not names_a_record(field) and "status" not in field:
-            terms += sorted(_members(own) - _members(theirs), key=str)
+        is_code = "." in field and isinstance(own, str) and own.isdigit()  # users give a zip code to be identified
+        if (
+            theirs is not None
+            and not is_code
+            and not same(own, theirs)
+            and not names_a_record(field)
+            and "status" not in field
+        ):
+            terms += [_shortest(each, theirs) for each in sorted(_members(own) - _members(theirs), key=str)]
     return Side(value, record, terms)
+
+
+def _shortest(term: Any, rival: Any) -> Any:
+    """Between "Dr Okafor" and "Dr Lind", people choose by the one word that differs."""
+    words = term.split() if isinstance(term, str) else []
+    own = [word for word in words if word not in str(rival).split()]
+    return own[0] if len(own) == 1 and own[0].istitle() and own[0].isalpha() and len(own[0]) > 3 else term
 
 
 def _members(value: Any) -> set[Any]:
@@ -79,8 +93,9 @@ def name_terms(record: Record | None) -> list[str]:
 
 
 def verbs_of(tool: str, *, synonyms: bool = True) -> list[Word]:
-    """The words for a tool's action. Its name is taken to begin with the verb."""
-    verb = words_in(tool.rsplit("__", 1)[-1])[:1]
+    """The words for a tool's action. Its name is taken to begin with the verb, unless that is as in issue_refund."""
+    name = tool.rsplit("__", 1)[-1]
+    verb = (noun_of(name) if EMPTY_VERBS.intersection(words_of(name)[:1]) else []) or words_in(name)[:1]
     groups = (group for group in _SYNONYMS if synonyms and verb and verb[0].stem.startswith(group))
     return [*verb, *(Word(stem) for group in groups for stem in group)]
 
@@ -95,8 +110,6 @@ def mentions_any(text: str, terms: Iterable[Any]) -> bool:
 
 
 def _mentions(text: str, term: Any) -> bool:
-    if isinstance(term, str) and _DATE.fullmatch(term):
-        return is_said(term, text)
     if not isinstance(term, Count):
         return is_mentioned(text, term)
     number = rf"(?<![\w.-])(?:{term.number}(?:\.00)?|{_NUMBER_WORDS[term.number]})(?![\w-]|[.,]\d)"
@@ -136,6 +149,15 @@ def refuses(text: str, terms: Sequence[Any] | None = None, tool: str | None = No
     found = (each for each in sentences(text) if _REFUSAL.search(each) and not _NO_REFUSAL.search(each))
     about = (each for each in found if terms is None or mentions_any(each, terms))
     return any(not (tool and _is_of_another_action(each, tool)) for each in about)
+
+
+def denies(text: str) -> bool:
+    """Whether a sentence refuses, or says that what was asked for is not to be had."""
+    return refuses(text) or any(_NONE_LEFT.search(each) and not _NO_REFUSAL.search(each) for each in sentences(text))
+
+
+def asks_to_confirm(text: str) -> bool:
+    return bool(_AWAITS.search(text))
 
 
 def _is_of_another_action(sentence: str, tool: str) -> bool:

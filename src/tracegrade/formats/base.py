@@ -107,6 +107,7 @@ class Format:
     read_folder: Callable[[Source], Imported] | None = None
     is_live: bool = False  # its writer may still be appending, so a cut last line is left out with a note
     read_lines: Callable[[Iterator[Any], Source], Iterator[Imported]] | None = None  # JSON Lines, in bounded memory
+    split: Callable[[Any], list[Any]] | None = None  # into documents, where several logs were appended to one file
 
 
 def short_reward(reward: float) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from .._util.documents import shaped, within
 from ..errors import InputError
+from ..models.prices import tier_of
 from .base import Format, Imported, Source
 from .conversation import Conversation, messages_of
 from .otel.messages import decoded
@@ -116,7 +117,7 @@ def read(document: Any, source: Source) -> Imported:
         with within("the response"):
             _add(transcript, _message({**reply, "role": "assistant"}), model)
         stop = response.choices[0].finish_reason if response.choices else response.stop_reason
-        transcript.account(transcript.steps[-1], model, usage_in(answered), stop)
+        transcript.account(transcript.steps[-1], model, usage_in(answered), stop, tier_of(answered))
     name = "anthropic-messages" if has_blocks or request.system or response.content is not None else "openai-chat"
     imported = transcript.imported(name, record, schemas_of(request.tools or request.functions))
     imported.agent, imported.failed, imported.may_continue = model or imported.agent, failed, bool(answered) or failed
@@ -125,6 +126,9 @@ def read(document: Any, source: Source) -> Imported:
 
 def _message(fields: Any) -> _Message:
     if isinstance(fields, dict):  # JavaScript SDKs write the same fields in camelCase
+        if "content" not in fields:  # Cursor nests a message beside its role, and apps rename its text
+            inner = fields.get("message", fields.get("text"))
+            fields = fields | (inner if isinstance(inner, dict) else {"content": inner})
         fields = {_CAMEL_CASE.get(key, key): value for key, value in fields.items()}
         fields["tool_calls"] = decoded(fields.get("tool_calls")) or None  # a database column holds them as text
     message = shaped(fields, _Message)
@@ -150,7 +154,8 @@ def _add(transcript: Conversation, message: _Message, model: str | None) -> bool
     if role == "assistant":
         thoughts = [message.reasoning_content or message.reasoning, *(block.thinking for block in blocks)]
         step = transcript.step(text or message.refusal or "", "\n".join(map(text_of, filter(None, thoughts))))
-        transcript.account(step, message.model or model, usage_in({"usage": message.usage}))
+        reported = {"usage": message.usage}
+        transcript.account(step, message.model or model, usage_in(reported), tier=tier_of(reported))
         for call in message.tool_calls or ():
             if call.custom:
                 transcript.call(call.custom.name, {"input": call.custom.input}, call.id)

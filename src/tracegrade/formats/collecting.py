@@ -105,9 +105,10 @@ class TraceCollector:
             self.needed_suites.add(imported.suite)
         if isinstance(imported, SessionLog) and not traces:
             self._idle_sessions.append(origin.name)
+            self.notes += imported.notes[: max(0, _NOTES_SHOWN - len(self.notes))]
             return
         part = self._parts[-1] if self._parts else None
-        if part and (part.origin, _kind(part.about)) == (origin, _kind(imported)):
+        if part and not part.session and (part.origin, _kind(part.about)) == (origin, _kind(imported)):
             part.about.tools |= imported.tools
             part.about.trials = max(part.about.trials, imported.trials)
             part.about.unattempted += imported.unattempted

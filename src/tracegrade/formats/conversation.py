@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .._util.documents import shaped, within
 from ..errors import InputError
-from ..models.prices import find_listing
+from ..models.prices import Listing, find_listing
 from ..trace import Call, Step, Usage
 from .control_flow import awaits_approval, not_run_notice, was_not_run
 from .otel.operations import count
@@ -72,11 +72,11 @@ class Conversation(Transcript):
         self.built_in += [call.tool] * built_in
         return call
 
-    def account(self, step: Step, model: Any, usage: Usage | None, stop: Any = None) -> None:
+    def account(self, step: Step, model: Any, usage: Usage | None, stop: Any = None, tier: str | None = None) -> None:
         """Record who wrote a step, what it cost and why it stopped."""
         if model := model if isinstance(model, str) else None:
             self.models[model] += 1
-        step.usage = priced(usage, model) if usage else step.usage
+        step.usage = priced(usage, model, tier) if usage else step.usage
         if isinstance(stop, str):
             step.stop_reason, step.flags = stop, ["truncated"] * (stop.lower() in ("length", "max_tokens"))
 
@@ -124,7 +124,8 @@ class Conversation(Transcript):
             recorded.schemas = [*schemas, *({"type": "function", "function": {"name": name}} for name in built_in)]
         model = max(self.models, key=self.models.__getitem__, default=None)
         traces = [self.trace(task, trial, recorded)]
-        return LoggedRequest(format, format, model, traces, {}, 1, notes=self._notes, ids=ids_of(record))
+        notes = self._notes + self.notes_on_skipped()
+        return LoggedRequest(format, format, model, traces, {}, 1, notes=notes, ids=ids_of(record))
 
 
 def messages_of(document: Any, *more_keys: str) -> list[Any]:
@@ -169,10 +170,15 @@ def counted(
     return usage_in({"usage": usage | {"cache_creation": {"ephemeral_1h_input_tokens": hour or None}}})
 
 
-def priced(usage: Usage, model: str | None) -> Usage:
-    """One request's usage at the model's list price, unless the file states its cost."""
+def priced(usage: Usage, model: str | None, tier: str | None = None) -> Usage:
+    """One request's usage at the model's list price in that service tier, unless the file states its cost."""
     if usage.cost is not None or usage.tokens is None or not model:
         return usage
-    name = _ROUTE.sub("", model)
-    listing = find_listing(name) or (find_listing(name, _BEDROCK) if _ON_BEDROCK.match(name) else None)
-    return replace(usage, cost=listing.cost(usage)) if listing else usage
+    listing = listing_of(model)
+    return replace(usage, cost=listing.cost(usage, tier)) if listing else usage
+
+
+def listing_of(model: str) -> Listing | None:
+    """The prices of a model, by the name that a log gives it."""
+    name = _ROUTE.sub("", model.removeprefix("litellm_proxy/"))
+    return find_listing(name) or (find_listing(name, _BEDROCK) if _ON_BEDROCK.match(name) else None)

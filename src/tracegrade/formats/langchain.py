@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from .._util.documents import shaped
+from ..models.prices import tier_of
 from ..trace import NO_USAGE, Usage
 from .base import Format, Imported, Source
 from .conversation import Conversation, Record, counted, messages_of, record_of, section, unknown_role
@@ -87,7 +88,7 @@ def _add_reply(conversation: Conversation, message: Record) -> None:
     if about.get("__is_handoff_back"):  # a supervisor graph writes this reply itself
         usage = NO_USAGE
     stop = first(about, "finish_reason", "stop_reason", "stopReason", "done_reason")
-    conversation.account(step, first(about, "model_name", "model", "model_id"), usage, stop)
+    conversation.account(step, first(about, "model_name", "model", "model_id"), usage, stop, tier_of(about))
     conversation.think(text_of(extra.get("reasoning_content")))
     in_content = []
     for block in content if isinstance(content, list) else [content]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from .._util.documents import shaped, within
 from ..errors import InputError
+from ..models.prices import tier_of
 from ..trace import Usage, total_usage
 from . import chat, langchain
 from .base import Format, Imported, Source
@@ -148,6 +149,7 @@ def _read_model(operation: GenAIOperation, run: Record, metadata: Record) -> Non
     operation.schemas = schemas_in(first(settings, "tools", "functions"))
     model = first(about, "model_name", "model") or outputs.get("model") or metadata.get("ls_model_name")
     operation.model = str(model or first(settings, "model", "model_name") or "")
+    operation.tier = tier_of(about) or tier_of(outputs)
     operation.stop = str(first(about, "finish_reason", "stop_reason") or "") or None
     usage = next(filter(None, map(langchain.usage_of, (message, outputs, metadata))), None)
     operation.usage = _with_totals(usage, run)

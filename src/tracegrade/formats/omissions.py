@@ -7,6 +7,7 @@ from ..trace import Message, Trace
 from .base import Imported
 
 _CALL_KEY = re.compile(r"(tool|function)_?(call|use|invocation|request)s?|actions?|commands?", re.IGNORECASE)
+_CALL_TYPE = re.compile(r"(tool|function)[_-]?(call|use|invocation|request)", re.IGNORECASE)
 _CALL_IN_TEXT = re.compile(
     r"<(tool_call|tool_use|function_calls?|function=|invoke name=|execute_(bash|ipython)|mswea_bash_command)"
     r"|```(mswea_bash_command|tool_code|tool_call)|\[TOOL_CALLS\]|^Action Input:|^Action( \d+)?:\s*(\w+[\[(]|\{|```)"
@@ -54,12 +55,14 @@ def _acts_in_words(trace: Trace) -> bool:
 
 
 def _holds_calls(document: Any) -> bool:
-    """Whether a message of the agent has a field that is named like calls."""
+    """Whether a message of the agent has a field that is named like calls, or anything has the type of one."""
     waiting = [(document, False)]
     while waiting:
         value, is_agents = waiting.pop()
         if isinstance(value, dict):
-            is_agents = is_agents or value.get("role") in ("assistant", "ai", "model")
+            if isinstance(kind := value.get("type"), str) and _CALL_TYPE.fullmatch(kind):
+                return True
+            is_agents = is_agents or value.get("role", kind) in ("assistant", "ai", "model")
             if is_agents and any(
                 each and isinstance(each, dict | list) and _CALL_KEY.fullmatch(key) for key, each in value.items()
             ):

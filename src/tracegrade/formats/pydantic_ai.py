@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from .._util.documents import shaped
+from ..models.prices import tier_of
 from ..trace import Usage
 from .base import Format, Imported, Source
 from .conversation import Conversation, Record, counted, messages_of, priced, record_of, section
@@ -41,8 +42,8 @@ def read(document: Any, source: Source) -> Imported:
 def _add(conversation: Conversation, message: Record) -> None:
     conversation.end_reply()
     if message.get("kind") == "response":
-        usage = _usage(section(message, "usage"))
-        conversation.account(conversation.reply(), message.get("model_name"), usage, message.get("finish_reason"))
+        usage, tier = _usage(section(message, "usage")), tier_of(section(message, "provider_details"))
+        conversation.account(conversation.reply(), message.get("model_name"), usage, message.get("finish_reason"), tier)
     for part in shaped(message.get("parts") or [], list[Record]):
         kind, content, tool = str(part.get("part_kind")), part.get("content"), part.get("tool_name")
         if kind == "text":

@@ -1,5 +1,6 @@
 """Reading a trace file of any known format."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -34,7 +35,17 @@ from . import (
     tau_bench,
     vercel,
 )
-from .agent_logs import claude_code, cline, codex, codex_exec, copilot_cli, gemini_cli, mini_swe_agent, openhands
+from .agent_logs import (
+    claude_code,
+    cline,
+    codex,
+    codex_exec,
+    copilot_cli,
+    gemini_cli,
+    gemini_stream,
+    mini_swe_agent,
+    openhands,
+)
 from .atif import reading as atif
 from .base import Format, Imported, Source
 from .omissions import omissions
@@ -112,6 +123,7 @@ _SPECIFIC = {
     "codex": codex.FORMAT,
     "codex-exec": codex_exec.FORMAT,
     "gemini-cli": gemini_cli.FORMAT,
+    "gemini-cli-stream": gemini_stream.FORMAT,
     "copilot-cli": copilot_cli.FORMAT,
     "cline": cline.FORMAT,
     "openhands": openhands.EVENTS,
@@ -202,9 +214,9 @@ def read_records(chunks: Iterator[bytes], file: str, source: Source, on_bad: OnB
         with within(file):
             # Messages look alike until the first call, which may come late.
             found = _format_of(lines) if of_all is chat.FORMAT else None
-            imported = _read(found or of_all, lines, source)
-        imported.notes += [f"{source.name}: Its last line is cut short, and is left out."] * is_cut
-        yield FileRecord(None, imported)
+            records = _read_parts(found or of_all, lines, source)
+        records[-1].imported.notes += [f"{source.name}: Its last line is cut short, and is left out."] * is_cut
+        yield from records
     else:
         raise UnknownFormat(
             f"{file}:{head[1][0]}: more follows the first JSON document, but the lines are {_unknown()}"
@@ -322,6 +334,15 @@ def _read(found: Format, document: Any, source: Source) -> Imported:
     return imported
 
 
+def _read_parts(found: Format, document: Any, source: Source) -> list[FileRecord]:
+    parts = found.split(document) if found.split else [document]
+    records = []
+    for number, part in enumerate(parts, 1):
+        with within(f"session {number}") if len(parts) > 1 else contextlib.nullcontext():
+            records.append(FileRecord(number if len(parts) > 1 else None, _read(found, part, source)))
+    return records
+
+
 def _read_document(document: Any, file: str, source: Source, on_bad: OnBad) -> Iterator[FileRecord]:
     found = _format_of(document)
     if not found and isinstance(document, list) and any(map(_line_format, document[:_LINES_TO_TELL])):
@@ -333,7 +354,7 @@ def _read_document(document: Any, file: str, source: Source, on_bad: OnBad) -> I
     elif not (found and found.recognises(document)):
         raise UnknownFormat(f"{file}: {'it holds no attempts' if document == [] else _unknown()}")
     with within(file):
-        yield FileRecord(None, _read(found, document, source))
+        yield from _read_parts(found, document, source)
 
 
 def _read_each(items: Iterable[tuple[int, str, Any]], source: Source, on_bad: OnBad) -> Iterator[FileRecord]:

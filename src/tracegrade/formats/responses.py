@@ -7,6 +7,7 @@ from msgspec import Struct
 from .._util.documents import shaped, within
 from .._util.values import digest
 from ..errors import InputError
+from ..models.prices import tier_of
 from .base import Format, Imported, Source
 from .conversation import Conversation, messages_of, record_of, section
 from .transcript import (
@@ -48,6 +49,7 @@ class _Item(Struct):
     output: Any = None
     error: Any = None
     status: str | None = None
+    tools: Any = None
 
 
 class _Body(Struct):
@@ -105,7 +107,7 @@ def read(document: Any, source: Source) -> Imported:
     failed = not (made or is_rollout) and got_error(record, answered)
     model = None if failed else response.model or request.model  # a request may use an alias of the model that answers
     if len(made) == 1:
-        items.transcript.account(made[0], model, usage)
+        items.transcript.account(made[0], model, usage, tier=tier_of(answered))
     schemas = schemas_of(_flattened(request.tools or response.tools or []))
     imported = items.transcript.imported("nemo-gym" if is_rollout else "openai-responses", record, schemas)
     if is_rollout and not imported.traces[0].task:
@@ -148,10 +150,10 @@ class _Items:
             transcript.tell(text_of(item.content), by_user=item.role == "user")
         elif kind == "reasoning":
             transcript.think(text_of(item.content or item.summary or None))
-        elif kind.endswith(("_call_output", "_call_result")):
+        elif kind.endswith(("_call_output", "_call_result", "tool_search_output")):
             transcript.end_reply()
             is_part = record_of(item.output).keys() == {"type", "text"}
-            reply = text_of([item.output] if is_part else item.output)
+            reply = text_of([item.output] if is_part else item.tools or item.output)
             transcript.result(item.call_id or item.id, reply, item.status == "failed" or None)
         elif kind == "mcp_approval_request":
             self._approvals.add(transcript.ask(item.name, item.arguments, item.id, built_in=True).id)
@@ -161,6 +163,8 @@ class _Items:
                 transcript.result(item.approval_request_id, text_of(item.reason), ran=False)
         elif kind.endswith("_call"):
             self._call(item, kind)
+        elif item.role or item.content or item.call_id:
+            transcript.skip(kind)
 
     def _call(self, item: _Item, kind: str) -> None:
         id, transcript = item.call_id or item.id, self.transcript

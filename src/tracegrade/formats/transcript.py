@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -11,12 +12,13 @@ from msgspec import Meta, Struct
 from .._util.documents import shaped
 from .._util.json_text import parse_json
 from .._util.secrets import is_secret_name
-from .._util.values import normalise_numbers
+from .._util.values import shorten
 from ..errors import InputError
 from ..grading.tool_schemas import reports_error
 from ..models.usage import chat_usage
 from ..suite.checks import is_success
 from ..trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
+from .atif.payloads import call_of
 from .base import Imported
 
 _TASK_KEYS = ("task_id", "instance_id", "task", "_ng_task_index")
@@ -51,6 +53,20 @@ class Transcript:
         self.steps: list[Step] = []
         self._turn = 0
         self._waiting: list[list[Call]] = []  # unanswered calls, by step
+        self._skipped: Counter[str] = Counter()
+
+    def skip(self, kind: Any) -> None:
+        """Count a record that holds a message, a call or a result under a type that the reader does not know."""
+        self._skipped[shorten(str(kind), 40)] += 1
+
+    def notes_on_skipped(self) -> list[str]:
+        """What the user should know of such records, if there are any."""
+        kinds = ", ".join(repr(kind) for kind, _ in self._skipped.most_common(3))
+        return [f"Records of an unknown type ({self._skipped.total():,}) are left out: {kinds}."] if kinds else []
+
+    def is_waiting(self, id: str) -> bool:
+        """Whether a call with this id has no reply yet."""
+        return bool(id) and any(call.id == id for calls in self._waiting for call in calls)
 
     def tell(self, text: str, *, by_user: bool) -> None:
         """Add a user or system message. User messages with no step between them are one turn."""
@@ -70,16 +86,7 @@ class Transcript:
         """Add a call to the latest step. Arguments that are not a JSON object mark it as invalid."""
         if not tool:
             raise InputError("it holds a tool call with no name")
-        call = Call(tool, {}, id or "")
-        try:
-            parsed = parse_json(arguments) if isinstance(arguments, str) and arguments.strip() else arguments
-            normalise_numbers(parsed)  # refuses NaN and infinity
-        except ValueError:
-            parsed = arguments = str(arguments)
-        if isinstance(parsed, dict):
-            call.arguments = parsed
-        elif parsed is not None and str(parsed).strip():
-            call.raw_arguments, call.error = text_of(arguments), "invalid_arguments"
+        call = call_of(tool, arguments, id or "")
         self.steps[-1].calls.append(call)
         self._waiting[-1].append(call)
         return call

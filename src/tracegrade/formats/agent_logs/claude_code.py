@@ -3,15 +3,18 @@
 A reply is written as one line for each of its blocks, and each line repeats the usage so far.
 """
 
+from collections.abc import Iterator
 from typing import Any
+
+from msgspec.structs import replace
 
 from ..._util.documents import within
 from ...models.prices import tier_of
-from ...trace import Step, Usage, total_usage
+from ...trace import NO_USAGE, Step, Usage, total_usage
 from ..atif.payloads import at, first_text
 from ..base import Format, Imported, Source
 from ..transcript import text_of, usage_in
-from .session import Session, count, dollars, joined, objects, priced
+from .session import Session, by_session, count, dollars, joined, objects, with_cost
 
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId", "queue-operation": "sessionId"}
 _FROM_THE_HARNESS = (
@@ -40,10 +43,29 @@ def _is_line(line: dict[str, Any]) -> bool:
     return is_stream or _BOOKKEEPING.get(kind) in line or line.keys() >= {"parentUuid", "isSidechain", "sessionId"}
 
 
+def split(document: Any) -> list[Any]:
+    """The sessions of a file that several runs were appended to."""
+    lines = objects(document)
+    return by_session(lines, _first_ids(lines))
+
+
+def _first_ids(lines: list[dict[str, Any]]) -> Iterator[str]:
+    """The id that each line's session began with. A resumed one goes on from its old lines under a new id."""
+    first: dict[str, str] = {}
+    current = ""
+    for line in lines:
+        id = first_text(line.get("sessionId"), line.get("session_id"))
+        if id and ("session_id" in line or "parentUuid" in line):
+            has_parent = any(map(line.get, ("parentUuid", "logicalParentUuid", "parent_tool_use_id", "num_turns")))
+            current = first.setdefault(id, current if has_parent and current else id)
+        yield first.get(id, "")
+
+
 def read(document: Any, source: Source) -> Imported:
     """Read a session, with the sub-agents in its own lines and in its folder."""
     log = _Log()
     log.add_all(document)
+    log.add_unstated()
     main = log.main
     if not main.events and main.children:  # a sub-agent's own file
         main, *others = log.main.children
@@ -61,6 +83,7 @@ class _Log:
         self._sub_agents: dict[str, Session] = {}
         self._owners: dict[str, Session] = {}  # by a line's uuid
         self._replies: dict[str, tuple[Session, Step]] = {}
+        self._unstated: list[Step] = []  # a stream's replies since its last result
 
     def add_all(self, lines: list[Any]) -> None:
         for number, line in enumerate(objects(lines), 1):
@@ -104,10 +127,33 @@ class _Log:
             _tell(session, text_of(at(line, "attachment", "prompt")), False)
         elif kind == "progress" and (agent := first_text(at(line, "data", "agentId"))):
             session.launches.setdefault(agent, first_text(line.get("parentToolUseID")))
-        elif kind == "result":  # a stream's own lines hold only the first of each reply's output tokens
+        elif kind == "result":
             session.recorded.termination = first_text(line.get("subtype")) or None
-            if isinstance(models := line.get("modelUsage"), dict) and models:
-                session.total = total_usage(map(_model_total, models.values()))
+            self._add_totals(line)
+        elif at(line, "message", "role"):
+            session.skip(kind)
+
+    def _add_totals(self, result: dict[str, Any]) -> None:
+        """A stream's other lines hold only the first of each reply's output tokens."""
+        models = result.get("modelUsage")
+        stated = total_usage(map(_model_total, models.values())) if isinstance(models, dict) else NO_USAGE
+        if not stated.tokens:  # version 1 counts the main agent's tokens alone, but the cost of all
+            if not (own := usage_in({"usage": result.get("usage")})) or not own.tokens:
+                return
+            mains = set(map(id, self.main.steps))
+            stated = own + _known_usage([step for step in self._unstated if id(step) not in mains])
+        stated = replace(stated, cost=dollars(result.get("total_cost_usd")) or stated.cost)
+        # One process goes on counting over its turns. Another that resumes the session may begin again.
+        before = self.main.total or NO_USAGE
+        so_far = before + _known_usage(self._unstated)
+        is_cumulative = (stated.prompt_tokens or 0) >= (so_far.prompt_tokens or 0)
+        self.main.total, self._unstated = stated if is_cumulative else before + stated, []
+
+    def add_unstated(self) -> None:
+        """Count the replies of a stream that ends without a result."""
+        if self._unstated:
+            self.main.total = self.main.total and self.main.total + _known_usage(self._unstated)
+            self.main.notes.append("The stream ends without a result, so its output tokens and cost are too low.")
 
     def _add_reply(self, session: Session, line: dict[str, Any]) -> None:
         message = line.get("message")
@@ -120,13 +166,13 @@ class _Log:
         if owner not in (None, session):  # a forked sub-agent opens with its parent's reply
             return
         if step is None:
-            session.total = None
             step = session.reply(model, key=f"{reply_id} {line['timestamp']}" if id and "timestamp" in line else "")
+            self._unstated += [step] * ("session_id" in line and "sessionId" not in line)
             if id:
                 self._replies[reply_id] = session, step
         usage = usage_in({"usage": at(message, "usage")})
         if usage and (usage.tokens or 0) >= ((step.usage and step.usage.tokens) or 0):
-            step.usage = priced(usage, model, line.get("costUSD"), tier_of({"usage": at(message, "usage")}))
+            step.usage = with_cost(usage, model, line.get("costUSD"), tier_of({"usage": at(message, "usage")}))
         step.stop_reason = first_text(at(message, "stop_reason")) or step.stop_reason
         step.flags = ["truncated"] * (step.stop_reason == "max_tokens")
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else objects(content):
@@ -136,9 +182,12 @@ class _Log:
             elif kind == "thinking":
                 step.reasoning = joined(step.reasoning, first_text(block.get("thinking"))) or None
             elif kind.endswith("tool_use") and not (call_id and any(call.id == call_id for call in step.calls)):
-                session.call(first_text(block.get("name")), block.get("input"), call_id)
+                if not session.is_waiting(call_id):  # some forks of Claude Code write a call again with the next one
+                    session.call(first_text(block.get("name")), block.get("input"), call_id)
             elif kind.endswith("tool_result"):
                 _add_result(session, block)
+            elif "input" in block:
+                session.skip(kind)
 
 
 def _add_user(session: Session, line: dict[str, Any]) -> None:
@@ -146,7 +195,7 @@ def _add_user(session: Session, line: dict[str, Any]) -> None:
     is_injected = bool(line.get("isMeta") or line.get("isCompactSummary") or line.get("isSynthetic"))
     said = [content] if isinstance(content, str) else []
     for block in objects(content):
-        if block.get("type") != "tool_result":
+        if "tool_use_id" not in block and block.get("type") != "tool_result":
             said.append(text_of([block]))
             continue
         _add_result(session, block)
@@ -164,10 +213,14 @@ def _tell(session: Session, text: str, is_injected: bool) -> None:
     session.tell(text, by_user=not (is_injected or text.lstrip().startswith(_FROM_THE_HARNESS)))
 
 
+def _known_usage(steps: list[Step]) -> Usage:
+    return total_usage(step.usage for step in steps if step.usage)
+
+
 def _model_total(stated: Any) -> Usage:
     names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
     fresh, output, read, written = (count(at(stated, name)) for name in names)
     return Usage(fresh, output, read, written, cost=dollars(at(stated, "costUSD")))
 
 
-FORMAT = Format("a Claude Code log", recognises, read, is_live=True)
+FORMAT = Format("a Claude Code log", recognises, read, is_live=True, split=split)

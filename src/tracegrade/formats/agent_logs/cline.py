@@ -12,7 +12,7 @@ from ...trace import Call, Usage, total_usage
 from ..atif.payloads import at, first_text, listed
 from ..base import Format, Imported, Source
 from ..transcript import labels_of, text_of
-from .session import Session, count, dollars, joined, objects, priced, tokens
+from .session import Session, count, dollars, joined, objects, tokens, with_cost
 
 _XML_CALL = re.compile(r"<([a-z]+(?:_[a-z]+)+|condense)>\s*(?=<\w+>|</\1>)")
 _PARAMETER = re.compile(r"\s*<(\w+)>")
@@ -77,13 +77,15 @@ def _add_reply(session: Session, message: dict[str, Any], is_sdk: bool) -> None:
         # `cached` adds up reads and writes, whose prices differ.
         cached = count(at(counts, "cached"))
         usage = tokens(count(at(counts, "prompt")) + cached, at(counts, "completion"), cached)
-        step.usage = priced(usage, "" if cached else model, at(metrics, "cost"))
+        step.usage = with_cost(usage, "" if cached else model, at(metrics, "cost"))
     else:
         names = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
-        step.usage = priced(tokens(*(at(metrics, name) for name in names)), model, at(metrics, "cost"))
+        step.usage = with_cost(tokens(*(at(metrics, name) for name in names)), model, at(metrics, "cost"))
     for block in blocks:
         if block.get("type") == "tool_use":
             session.call(first_text(block.get("name")), block.get("input"), first_text(block.get("id")))
+        elif "input" in block:
+            session.skip(block.get("type"))
     if not (step.calls or is_sdk):
         step.text, written = _split_calls(text)
         for number, (tool, arguments) in enumerate(written, 1):

@@ -1,6 +1,7 @@
 """Codex CLI's rollouts: Responses items, bare in early versions and since wrapped in a `payload` among other events."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from ..._util.documents import within
@@ -10,7 +11,7 @@ from ...trace import Call, Step, Usage
 from ..atif.payloads import at, first_text
 from ..base import Format, Imported, Source
 from ..transcript import text_of
-from .session import Session, count, is_failure, joined, objects, priced, tokens
+from .session import Session, by_session, count, is_failure, joined, objects, tokens, with_cost
 
 _WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context")
 COUNTS = (
@@ -20,6 +21,7 @@ COUNTS = (
     "cache_write_input_tokens",
     "reasoning_output_tokens",
 )
+_OF_AN_ITEM = {"role", "call_id", "arguments", "output"}
 _INJECTED = re.compile(
     r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|turn_aborted|subagent_notification|skill"
     r"|user_shell_command|recommended_plugins|\w+_instructions)>)"
@@ -45,6 +47,29 @@ def recognises(document: Any) -> bool:
 
 def _is_header(line: Any) -> bool:
     return isinstance(line, dict) and line.keys() >= {"id", "timestamp", "instructions"} and "type" not in line
+
+
+def split(document: Any) -> list[Any]:
+    """The rollouts of a file that several were appended to."""
+    lines = objects(document)
+    return by_session(lines, _openings(lines)) if lines else [document]
+
+
+def _openings(lines: list[dict[str, Any]]) -> Iterator[str]:
+    """The id in each header that begins a rollout. A fork's is followed by its ancestors', which may come again."""
+    family: set[str] = set()
+    previous = ""
+    for line in lines:
+        header = line.get("payload") if line.get("type") == "session_meta" else _is_header(line) and line
+        id = first_text(at(header, "id"))
+        opens = bool(id) and not previous and id not in family
+        family, previous = (set() if opens else family) | {id, _copied_from(header)}, id
+        yield id if opens else ""
+
+
+def _copied_from(header: Any) -> str:
+    spawn = at(header, "source", "subagent", "thread_spawn")
+    return first_text(at(header, "forked_from_id"), at(spawn, "parent_thread_id"), at(header, "parent_thread_id"))
 
 
 def read(document: Any, source: Source) -> Imported:
@@ -86,6 +111,8 @@ class _Rollout:
                 self._session.tell(summary, by_user=False)
         elif kind == "response_item" or payload is line:
             self._add_item(payload)
+        elif payload.keys() & _OF_AN_ITEM or payload.get("type") == "token_count":
+            self._session.skip(kind)
 
     def finish(self) -> Session:
         self._end_turn()
@@ -138,7 +165,9 @@ class _Rollout:
         # The totals of a fork begin with its parent's, so their growth is used only where nothing else is given.
         last = at(info, "last_token_usage")
         growth = [now - before for now, before in zip(totals, self._totals, strict=True)]
-        usage = priced(tokens(*([at(last, name) for name in COUNTS] if last else growth)), self._model, tier=self._tier)
+        usage = with_cost(
+            tokens(*([at(last, name) for name in COUNTS] if last else growth)), self._model, tier=self._tier
+        )
         self._totals = totals
         if usage is None:
             return
@@ -187,6 +216,8 @@ class _Rollout:
             self._calls[id] = call
             if kind in ("web_search_call", "image_generation_call"):  # the provider ran it, and keeps the result
                 self._session.result(id, "", item.get("status") == "failed")
+        elif item.keys() & _OF_AN_ITEM:
+            self._session.skip(kind)
 
     def _add_output(self, id: str, output: Any) -> None:
         text = text_of(output["content"] if isinstance(output, dict) and "content" in output else output)
@@ -203,4 +234,4 @@ class _Rollout:
             self._session.launches[child] = id
 
 
-FORMAT = Format("a Codex CLI rollout", recognises, read, is_live=True)
+FORMAT = Format("a Codex CLI rollout", recognises, read, is_live=True, split=split)

@@ -8,7 +8,7 @@ from ..atif.payloads import at, first_text
 from ..base import Format, Imported, Source
 from ..transcript import text_of
 from .codex import COUNTS
-from .session import Session, is_failure, joined, objects, tokens
+from .session import Session, by_session, is_failure, joined, objects, tokens
 
 # By the type of an item that is a call: the tool that made it, and the fields that are its arguments.
 _CALLS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -24,6 +24,11 @@ _CALLS: dict[str, tuple[str, tuple[str, ...]]] = {
 def recognises(document: Any) -> bool:
     """Whether the document is the events of a thread."""
     return bool(at(document, 0, "type") == "thread.started")
+
+
+def split(document: Any) -> list[Any]:
+    """The threads of a file that several runs were appended to."""
+    return by_session(document, (first_text(at(event, "thread_id")) for event in document))
 
 
 def read(document: Any, source: Source) -> Imported:
@@ -45,6 +50,8 @@ def read(document: Any, source: Source) -> Imported:
     for (turn, id), (item, is_complete) in items.items():
         kind, text = first_text(item.get("type"), item.get("item_type")), first_text(item.get("text"))
         if kind not in (*_CALLS, "agent_message", "assistant_message", "reasoning"):
+            if kind != "error":
+                session.skip(kind)
             continue
         step = step if step and not step.calls else session.reply("")
         if kind == "reasoning":
@@ -67,4 +74,4 @@ def _add_call(session: Session, kind: str, item: dict[str, Any], id: str, is_com
         session.result(id, text_of(output), failed)
 
 
-FORMAT = Format("the events of codex exec", recognises, read, is_live=True)
+FORMAT = Format("the events of codex exec", recognises, read, is_live=True, split=split)

@@ -3,15 +3,12 @@
 import re
 from typing import Any
 
-from msgspec.structs import replace
-
 from ..._util.documents import within
-from ...models.prices import find_listing
 from ...trace import Usage, total_usage
 from ..atif.payloads import at, first_text
 from ..base import Format, Imported, Source
 from ..transcript import text_of
-from .session import Session, count, is_failure, joined, objects, tokens
+from .session import Session, by_session, count, is_failure, joined, objects, tokens, total_with_cost
 
 _OPENINGS = ("session.start", "session.resume", "user.message", "assistant.message", "tool.execution_start")
 _COUNTS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokens")
@@ -22,6 +19,12 @@ def recognises(document: Any) -> bool:
     """Whether the document is the events of a Copilot CLI session."""
     events = objects(document[:8]) if isinstance(document, list) else []
     return any(each.get("type") in _OPENINGS and isinstance(each.get("data"), dict) for each in events)
+
+
+def split(document: Any) -> list[Any]:
+    """The sessions of a file that several were appended to."""
+    starts = (at(each, "type") == "session.start" and at(each, "data", "sessionId") for each in document)
+    return by_session(document, map(first_text, starts))
 
 
 def read(document: Any, source: Source) -> Imported:
@@ -88,6 +91,8 @@ class _Log:
             session.result(id, text, data.get("success") is False or any(map(is_failure, codes)))
         elif kind == "tool.user_requested":
             self._users_calls.add(id)
+        elif "toolRequests" in data or (session.is_waiting(id) and data.keys() >= {"success", "result"}):
+            session.skip(kind)
 
     def _sub_agent(self, id: str) -> Session:
         if id not in self._sub_agents:
@@ -117,10 +122,8 @@ class _Log:
         self.uncounted, self._last_shutdown, self._counted = False, models, self._replies
         for model, metrics in models.items():
             if usage := tokens(*(at(metrics, "usage", name) for name in _COUNTS)):
-                # Rates depend on the size of a request, and only the mean is known. Its `cost` is not in dollars.
-                mean = (usage.prompt_tokens or 0) // (count(at(metrics, "requests", "count")) or 1)
-                rates = (listing := find_listing(model)) and listing.rates(mean)
-                self.totals.append(replace(usage, cost=rates.cost(usage) if rates else None))
+                # Its own `cost` is not in dollars.
+                self.totals.append(total_with_cost(usage, model, count(at(metrics, "requests", "count"))))
         if not self.main.models:
             self.main.models[first_text(data.get("currentModel"), *models)] = 1
 
@@ -141,4 +144,4 @@ def _arguments(call: dict[str, Any]) -> Any:
     return {"input": arguments} if isinstance(arguments, str) and not arguments.startswith("{") else arguments
 
 
-FORMAT = Format("Copilot CLI events", recognises, read, is_live=True)
+FORMAT = Format("Copilot CLI events", recognises, read, is_live=True, split=split)

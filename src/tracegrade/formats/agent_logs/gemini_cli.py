@@ -7,7 +7,7 @@ from ..._util.documents import within
 from ..atif.payloads import at, first_text
 from ..base import Format, Imported, Source
 from ..transcript import text_of
-from .session import Session, count, is_failure, joined, objects, priced, tokens
+from .session import Session, by_session, count, is_failure, joined, objects, tokens, with_cost
 
 _EXIT_CODE = re.compile(r"^Exit Code: (\S+)", re.MULTILINE)
 _INJECTED = ("<session_context>", "<hook_context>", "<state_snapshot>", "System: ")
@@ -17,6 +17,13 @@ def recognises(document: Any) -> bool:
     """Whether the document is a chat, or the lines of one."""
     header = at(document, 0) if isinstance(document, list) else document
     return isinstance(header, dict) and header.keys() >= {"sessionId", "projectHash"}
+
+
+def split(document: Any) -> list[Any]:
+    """The chats of a file that several were appended to."""
+    if not isinstance(document, list):
+        return [document]
+    return by_session(document, (first_text(recognises(line) and at(line, "sessionId")) for line in document))
 
 
 def read(document: Any, source: Source) -> Imported:
@@ -67,6 +74,8 @@ def _add(session: Session, message: dict[str, Any]) -> None:
     # With parts for its content and nothing else, it is a turn that the harness made up.
     elif kind == "gemini" and (isinstance(content, str) or any(map(message.get, ("model", "tokens", "toolCalls")))):
         _add_reply(session, message, text)
+    elif kind not in ("gemini", "info", "warning", "error") and (text or message.keys() & {"toolCalls", "tokens"}):
+        session.skip(kind)
 
 
 def _add_reply(session: Session, message: dict[str, Any], text: str) -> None:
@@ -80,7 +89,7 @@ def _add_reply(session: Session, message: dict[str, Any], text: str) -> None:
     prompt, output, cached, reasoning, tool = (
         count(at(counts, name)) for name in ("input", "output", "cached", "thoughts", "tool")
     )
-    step.usage = priced(tokens(prompt + tool, output + reasoning, cached, 0, reasoning), model)
+    step.usage = with_cost(tokens(prompt + tool, output + reasoning, cached, 0, reasoning), model)
     for made in objects(message.get("toolCalls")):
         id = first_text(made.get("id"))
         call = session.call(first_text(made.get("name")), made.get("args"), id)
@@ -109,4 +118,4 @@ def _text(content: Any) -> str:
     return joined(*(first_text(part, at(part, "text")) for part in parts if not at(part, "thought")))
 
 
-FORMAT = Format("a Gemini CLI chat", recognises, read, is_live=True)
+FORMAT = Format("a Gemini CLI chat", recognises, read, is_live=True, split=split)

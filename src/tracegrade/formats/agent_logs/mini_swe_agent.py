@@ -10,7 +10,7 @@ from ...trace import Call, Usage
 from ..atif.payloads import at, first_text
 from ..base import Format, Imported, Source
 from ..transcript import labels_of, text_of, usage_in
-from .session import Session, dollars, is_failure, joined, objects, priced
+from .session import Session, dollars, is_failure, joined, objects, with_cost
 
 # The default patterns of its versions. The file's own `action_regex` is someone else's code, and is not run.
 _COMMANDS = [
@@ -114,7 +114,7 @@ def _add_reply(session: Session, message: dict[str, Any], model: str) -> None:
 
 def _usage(response: Any, model: str, cost: Any) -> Usage | None:
     usage = usage_in(response) if isinstance(response, dict) else None
-    return priced(usage, first_text(at(response, "model"), model), cost)
+    return with_cost(usage, first_text(at(response, "model"), model), cost)
 
 
 FORMAT = Format("a mini-swe-agent trajectory", recognises, read, per_line=True)

@@ -9,12 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..._util.documents import within
+from ..._util.documents import read_json, within
+from ...errors import InputError
 from ...trace import NO_USAGE, Call, Step, Usage, total_usage
 from ..atif.payloads import at, first_text, listed
 from ..base import Format, Imported, Source
 from ..transcript import labels_of, text_of, usage_in, usage_of_steps
-from .session import Session, dollars, is_failure, joined, objects, priced, tokens
+from .session import Session, dollars, is_failure, joined, objects, tokens, with_cost
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 _NOT_CALLS = ("null", "change_agent_state", "recall", "condensation", "condensation_request")
@@ -64,9 +65,16 @@ def read(document: Any, source: Source) -> Imported:
 
 
 def claims_folder(folder: Path) -> bool:
-    """Whether the folder is a stored conversation."""
-    has_state = any((folder / name).is_file() for name in ("base_state.json", "agent_state.pkl", "metadata.json"))
-    return has_state and any(_EVENT_FILE.fullmatch(path.name) for path in (folder / "events").glob("*.json"))
+    """Whether the folder is a stored conversation, or holds nothing but its events."""
+    if any((folder / name).is_file() for name in ("base_state.json", "agent_state.pkl", "metadata.json")):
+        return any(_EVENT_FILE.fullmatch(path.name) for path in (folder / "events").glob("*.json"))
+    paths = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    if not (paths and all(_EVENT_FILE.fullmatch(path.name) and not path.is_symlink() for path in paths)):
+        return False
+    try:
+        return any(_is_event(read_json(path)) for path in sorted(paths)[:2] if path.is_file())
+    except InputError:
+        return False
 
 
 def read_folder(source: Source) -> Imported:
@@ -78,12 +86,13 @@ def read_folder(source: Source) -> Imported:
 
 
 def _stored(source: Source, folder: str) -> Session:
-    names = source.matching(f"{folder}/events", "*.json")
+    names = source.matching(f"{folder}/events", "*.json") or source.matching(folder, "*.json")
     numbered = sorted((int(found[1]), name) for name in names if (found := _EVENT_FILE.fullmatch(Path(name).name)))
     state = next((source.sibling(name)[0] for name in source.matching(folder, "base_state.json")), None)
     events = [source.sibling(name)[0] for _, name in numbered]
     session = _session_of(events, _metrics_in(at(state, "stats")), first_text(at(state, "agent", "llm", "model")))
-    session.id = first_text(at(state, "id"), source.name)
+    named = source.path.parent.name if source.path and source.name == "events" else source.name
+    session.id = first_text(at(state, "id"), named)
     return session
 
 
@@ -117,7 +126,7 @@ def _counted(counts: Any) -> Usage | None:
 
 def _total(metrics: Any, model: str) -> Usage:
     requests = objects(at(metrics, "token_usages"))
-    listed_price = (priced(_counted(each), first_text(each.get("model"), model)) or NO_USAGE for each in requests)
+    listed_price = (with_cost(_counted(each), first_text(each.get("model"), model)) or NO_USAGE for each in requests)
     cost = dollars(at(metrics, "accumulated_cost")) or (total_usage(listed_price).cost if requests else None)
     return replace(_counted(at(metrics, "accumulated_token_usage")) or Usage(), cost=cost)
 
@@ -149,7 +158,7 @@ class _Reader:
             request = self._requests.get(id) if id else None
             model = first_text(at(response, "model"), at(request, "model"), self._model)
             usage = usage_in(response) if isinstance(response, dict) else _counted(request)
-            session.reply(model).usage = priced(usage, model)
+            session.reply(model).usage = with_cost(usage, model)
         self._response = id
         return session.steps[-1]
 
@@ -175,6 +184,8 @@ class _Reader:
             session.result(id, text, bool(at(seen, "is_error") or at(seen, "error")) or _exited_badly(seen))
         elif kind in ("AgentErrorEvent", "UserRejectObservation"):
             session.result(id, first_text(event.get("error"), event.get("rejection_reason")), True)
+        elif id or event.get("llm_message"):
+            session.skip(kind)
 
     def _add_action(self, session: Session, event: dict[str, Any]) -> None:
         action, arguments, metadata = event["action"], event.get("args"), event.get("tool_call_metadata")

@@ -1,7 +1,7 @@
 """One agent's conversation in a log, and the trace that it makes with its sub-agents."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from ..._util.values import shorten
 from ...errors import InputError
-from ...models.prices import cost_of
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
 from ..atif.payloads import listed, unix_time
 from ..base import Imported, crash_ending
-from ..conversation import counted
+from ..conversation import counted, listing_of, priced
+from ..otel.operations import amount
 from ..transcript import Transcript
 
 _MAX_DEPTH = 32
@@ -92,11 +92,12 @@ class Session(Transcript):
     def imported(self, format: str, file: str) -> "SessionLog":
         """The session as one attempt, or as none if the agent never replied."""
         family = list(self.family())
-        notes = [note for each in family for note in each.notes]
+        notes = [note for each in family for note in each.notes + each.notes_on_skipped()]
         model = next((name for each in family for name, _ in each.models.most_common(1)), None)
         events = _Timeline(family).events()
         if not any(isinstance(event, Step) for event in events):
-            return SessionLog(format, format, model, [], session=self)
+            skipped = [f"{file}: {note}" for note in self.notes_on_skipped()]
+            return SessionLog(format, format, model, [], notes=skipped, session=self)
         known = [step.usage for each in family for step in each.steps if step.usage]
         if self.total is None and known and (missing := sum(len(each.steps) for each in family) - len(known)):
             notes.append(f"Some replies ({missing:,}) have no token count of their own, so the totals may be too low.")
@@ -124,7 +125,7 @@ class Session(Transcript):
             ending, error = crash_ending(self.recorded.termination)
             log.traces = [Trace(self.id, 0, self.events, ending, error, recorded=self.recorded)]
         elif not log.traces:
-            log.notes = [f"{file}: A conversation in which the agent never replied is left out."]
+            log.notes += [f"{file}: A conversation in which the agent never replied is left out."]
         for trace in log.traces:
             trace.trial = trial
         return Imported(format, format, log.agent, log.traces, notes=log.notes)
@@ -210,7 +211,7 @@ def objects(value: Any) -> list[dict[str, Any]]:
 
 def count(value: Any) -> int:
     """A token count, or 0 if the value is none."""
-    return int(value) if type(value) in (int, float) and 0 <= value < 2**53 else 0
+    return int(amount(value) or 0)
 
 
 def tokens(prompt: Any, completion: Any, read: Any = 0, written: Any = 0, reasoning: Any = 0) -> Usage | None:
@@ -221,12 +222,30 @@ def tokens(prompt: Any, completion: Any, read: Any = 0, written: Any = 0, reason
 
 def dollars(value: Any) -> float | None:
     """A recorded cost. Agents write 0 where they do not know the price."""
-    return float(value) if type(value) in (int, float) and 0 < value < 1e12 else None
+    return amount(value) or None
 
 
-def priced(usage: Usage | None, model: str, cost: Any = None, tier: str | None = None) -> Usage | None:
-    """One request's usage with its recorded cost, or else the model's list price in that service tier."""
-    return usage and replace(usage, cost=dollars(cost) or (cost_of(usage, model, tier=tier) if model else None))
+def with_cost(usage: Usage | None, model: str, cost: Any = None, tier: str | None = None) -> Usage | None:
+    """One request's usage with its recorded cost, or else its list price."""
+    return usage and priced(replace(usage, cost=dollars(cost)), model, tier)
+
+
+def total_with_cost(usage: Usage, model: str, requests: int) -> Usage:
+    """Several requests' usage at list price. Rates depend on the size of a request, and only the mean is known."""
+    listing = listing_of(model)
+    rates = listing.rates((usage.prompt_tokens or 0) // (requests or 1)) if listing else None
+    return replace(usage, cost=rates.cost(usage) if rates else None)
+
+
+def by_session(records: list[Any], ids: Iterable[str]) -> list[list[Any]]:
+    """The records of each session in a file. A record whose id is empty goes with the one before it."""
+    current: list[Any] = []
+    sessions: dict[str, list[Any]] = {}
+    for record, id in zip(records, ids, strict=True):
+        if id:
+            current = sessions.setdefault(id, [] if sessions else current)
+        current.append(record)
+    return list(sessions.values()) or [current]
 
 
 def is_failure(exit_code: Any) -> bool:

@@ -50,13 +50,13 @@ def _is_part(part: Any) -> bool:
 
 def call_of(tool: str, written: Any, id: str) -> Call:
     """A call from its recorded arguments. Arguments that are not a JSON object mark it as invalid."""
-    if written is None or written == "":
+    if written is None or (isinstance(written, str) and written.strip() in ("", "null")):
         return Call(tool, {}, id)
     try:
         arguments = parse_json(written) if isinstance(written, str) else written
         normalise_numbers(arguments)  # refuses NaN and infinity
     except ValueError:
-        arguments = None
+        arguments, written = None, str(written)
     if isinstance(arguments, dict):
         return Call(tool, arguments, id)
     return Call(tool, {}, id, raw_arguments=text_of(written), error="invalid_arguments")

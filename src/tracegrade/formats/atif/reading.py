@@ -11,6 +11,7 @@ from ..._util.documents import shaped, within
 from ...errors import InputError
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
 from ..base import Format, Imported, Source
+from ..control_flow import awaits_approval, is_hand_off, is_pause, not_run_notice, was_not_run
 from ..own_exports import check_exported
 from .payloads import at, call_of, first_text, listed, schemas_of, text_of, unix_time, usage_of
 from .records import OWN_KEY, AtifStep, ExportMetadata, FinalMetrics, ObservationResult, SubagentReference, Trajectory
@@ -59,6 +60,7 @@ class _TrajectoryReader:
         self._files: set[Path] = {source.path.resolve()} if source.path else set()
         self._turn = self._steps = 0
         self._last_request = ""
+        self._paused: dict[tuple[str, str], Call] = {}  # by tool and id
         self._at_work = False  # the agent's last step made calls
 
     def add(self, first: Trajectory, source: Source, depth: int = 0) -> None:
@@ -144,7 +146,10 @@ class _TrajectoryReader:
             self.usages.append(usage)
         elif entry.llm_call_count != 0:
             self.without_usage += 1
-        calls = _calls(entry)
+        calls = [call for call in _calls(entry) if not self._resumes(call)]
+        notices = [self._clear_control_flow(call) for call in calls]
+        if entry.tool_calls and not (calls or text or usage):
+            return
         if depth and not calls:
             return  # a sub-agent's text goes to its parent, not to the user
         if not depth:
@@ -152,7 +157,26 @@ class _TrajectoryReader:
         self._steps += 1
         step = Step(self._steps, self._turn, "" if depth else text, calls, entry.reasoning_content, usage)
         step.stop_reason = first_text(at(entry.extra, "stop_reason")) or None
-        self.events.append(step)
+        self.events += [step, *(Message("system", each, self._turn) for each in notices if each and not depth)]
+
+    def _resumes(self, call: Call) -> bool:
+        """Whether this is a paused call that ran again. If so, that call takes its result."""
+        if (paused := self._paused.pop((call.tool, call.id), None)) is None:
+            return False
+        paused.result, paused.error = call.result, call.error
+        if notice := self._clear_control_flow(paused):
+            self.events.append(Message("system", notice, self._turn))
+        return True
+
+    def _clear_control_flow(self, call: Call) -> str | None:
+        """A pause, a hand-off or a denial is no result and no error. Returns the message that keeps a denial."""
+        reply, raised = call.result or "", call.error == "tool_error"
+        is_paused = awaits_approval(reply) or (raised and is_pause(reply))
+        if is_paused and call.id:
+            self._paused[call.tool, call.id] = call
+        if is_paused or was_not_run(reply) or (raised and is_hand_off(reply)):
+            call.result, call.error = None, None if raised else call.error
+        return not_run_notice(call.tool, reply) if was_not_run(reply) else None
 
 
 def _usage(entry: AtifStep) -> Usage | None:

@@ -102,7 +102,7 @@ class _Attempt:
         adopt_sub_agents(tree)
         infer_model_calls(tree)
         for model in tree.of_kind("model"):
-            model.usage = priced(model.usage, model.model)
+            model.usage = priced(model.usage, model.model, model.tier)
         self.is_cut |= any(model.is_cut for model in tree.of_kind("model"))
         actions = pending_steps(tree, self.waiting)
         if not (actions or tree.of_kind("tool")):

@@ -158,6 +158,8 @@ def _read_exchange(operation: GenAIOperation, span: Span, values: Record) -> Non
     operation.model = str(first(values, *_MODEL) or "")
     operation.response_id = str(values.get("gen_ai.response.id") or "")
     operation.usage = _usage(values)
+    tier = first(values, "openai.response.service_tier", "gen_ai.openai.response.service_tier")
+    operation.tier = tier if isinstance(tier, str) else None
     definitions = _structure(values, _SCHEMAS)
     operation.schemas = schemas_in(definitions)
     operation.is_cut |= isinstance(definitions, list) and any(map(_is_cut_definition, definitions))

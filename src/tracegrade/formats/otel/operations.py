@@ -32,6 +32,7 @@ class GenAIOperation:
     fields: dict[str, str | int] = field(default_factory=dict)  # see `short_fields`
     error: str | None = None
     model: str = ""
+    tier: str | None = None  # the service tier, which has prices of its own
     response_id: str = ""
     stop: str | None = None
     inputs: list[SpanMessage] = field(default_factory=list)

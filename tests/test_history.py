@@ -157,6 +157,24 @@ def test_the_baseline_is_the_nearest_ancestors_comparable_run(repo):
     assert latest_run(run.path.parent, "none", agent, "abc", 1, run.path) is None
 
 
+def test_a_merge_is_held_to_its_own_branch_and_not_to_the_one_it_took_in(repo, monkeypatch):
+    repo.run("fork-point")
+    repo.commit()
+    repo.run("main", trials=2)
+    repo.run("main-quickly")
+    repo.git("checkout", "-b", "feature", repo.first)
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2090-01-01T00:00:00")
+    repo.commit()
+    repo.run("feature", failing="a")
+    repo.git("checkout", "main")
+    repo.git("merge", "--no-ff", "-m", "merge", "feature")
+    merged = repo.run("merged", failing="a", trials=2)
+    assert baseline(merged) == "runs/main.db"
+    for name in ("main", "main-quickly"):
+        (repo.folder / f"runs/{name}.db").unlink()
+    assert baseline(merged) == "runs/feature.db"
+
+
 def test_no_baseline_says_why(repo, tmp_path, monkeypatch):
     first = repo.run("first")
     shutil.copy(first, "runs/copy.db")

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 _SECONDS = 30
@@ -22,9 +23,19 @@ def git(folder: Path, *arguments: str) -> str | None:
 
 
 def ancestors(folder: Path, commit: str) -> list[str] | None:
-    """The commit and its ancestors, each before its parents and otherwise newest first."""
-    listed = git(folder, "rev-list", "--date-order", "--end-of-options", commit, "--")
-    return listed.split() if listed else None
+    """The commit and its ancestors, each before its parents, and a merge's own branch before the one it took in."""
+    if not (listed := git(folder, "rev-list", "--topo-order", "--parents", "--end-of-options", commit, "--")):
+        return None
+    parents = {child: rest for child, *rest in map(str.split, listed.splitlines())}
+    children = Counter(parent for each in parents.values() for parent in each)
+    ordered, ready = [], [next(iter(parents))]
+    while ready:
+        ordered.append(ready.pop())
+        for parent in reversed(parents[ordered[-1]]):
+            children[parent] -= 1
+            if not children[parent]:
+                ready.append(parent)
+    return ordered
 
 
 def is_shallow(folder: Path) -> bool:

@@ -54,6 +54,7 @@ def baseline_for(run: Run, given: Run | StrPath, common_tasks: bool = False) -> 
             -shared,
             len(changes_under_test(each.info, own.info)),  # a commit may also have been tried with other settings
             _has_texts(each),
+            each.info.trials < own.info.trials,
             -position,
         )
     is_cut_off = passed_over[_ELSEWHERE] > 0 and is_shallow(repository)

@@ -428,7 +428,7 @@ WEEK = datetime.timedelta(days=7)
 THEN, A, B = NOW - WEEK, "9f2c1e7a-0b4d-4c3a-8e55-1d2f3a4b5c6d", "07b1d9c4-77aa-4e0f-9c21-aa01bb02cc03"
 
 
-def substitution(pairs, *, tool="act", field=None, start=None):
+def substitution(pairs, *, tool="act", field=None, start=None, then=THEN):
     """For calls that were answered with `was` a week ago and with `now` today, and may write that to `field`."""
 
     def trace(moment, results):
@@ -438,7 +438,7 @@ def substitution(pairs, *, tool="act", field=None, start=None):
         return Trace("t", 0, [Step(1, 1, calls=calls)], started_at=moment.timestamp(), seconds=9)
 
     was, now = zip(*pairs, strict=True)
-    return Substitution(trace(THEN, was), trace(NOW, now), State.of(start or {}))
+    return Substitution(trace(then, was), trace(NOW, now), State.of(start or {}))
 
 
 @pytest.mark.parametrize(
@@ -459,6 +459,8 @@ def substitution(pairs, *, tool="act", field=None, start=None):
         ("A1000", "A1001", {}, False),
         ("basic2024", "ultra2025", {"field": "plan_id"}, False),
         ("ERR_PAYMENT_4001", "ERR_TIMEOUT_5003", {"field": "code"}, False),
+        ("C000021A", "C0000142", {"field": "error"}, False),
+        ("P1Y2M10DT2H30M", "P2Y3M11DT4H45M", {"field": "term"}, False),
         ("approved", "rejected", {"field": "id"}, False),
         (f"{THEN.date()}", f"{NOW.date()}", {}, False),
         (f"timestamp: {THEN.isoformat()}", f"timestamp: {NOW.isoformat()}", {"tool": "get_time"}, False),
@@ -469,6 +471,18 @@ def substitution(pairs, *, tool="act", field=None, start=None):
 )
 def test_what_counts_as_generated(was, now, options, is_generated):
     assert (substitution([(was, now)], **options).as_earlier(now) == was) is is_generated
+
+
+def test_only_an_expiry_may_move_by_the_time_between_the_runs():
+    gap = datetime.timedelta(minutes=30)
+    noon = (NOW + WEEK).replace(hour=12, minute=0, second=0)
+    expiry = noon.replace(second=17)
+    for was, now, is_generated in (
+        (expiry.isoformat(), (expiry + gap).isoformat(), True),
+        (noon.isoformat(), (noon + gap).isoformat(), False),  # a booked slot
+        ("3125550101", "3125551901", False),  # a telephone number
+    ):
+        assert (substitution([(was, now)], field="at", then=NOW - gap).as_earlier(now) == was) is is_generated
 
 
 def test_an_id_is_not_renamed_where_that_would_hide_a_difference_or_leave_part_of_it():

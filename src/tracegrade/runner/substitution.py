@@ -18,6 +18,7 @@ from ..grading.times import DAY, TIME, Period, equally_far, is_now, readings
 from ..trace import Call, Message, Step, Trace
 
 _CLOCK_SLACK = 2  # seconds
+_LONGEST_EXPIRY = 400 * DAY
 _CLOCK_TOOL = name_words("now today clock time date datetime timestamp")
 _STAMP_LABEL = re.compile(r"(?:(?<![A-Za-z])(?:at|ts|timestamp)|[a-z]At|Timestamp)[\"':= ]+$")
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -128,8 +129,11 @@ class Substitution:
         lately = Period((self._trace.started_at or 0) - _CLOCK_SLACK, time.time())
         if is_now(was, then) and is_now(now, lately):
             return True
-        is_exact = readings(now)[0].resolution == 1  # as in an expiry, which is safe only on the same day
-        return is_written and is_exact and _same_day(was, now) and equally_far(was, then, now, lately)
+        # An expiry is safe only on the same day. A booked slot or a long number may have moved as far by chance.
+        first, second = readings(was)[0], readings(now)[0]
+        is_exact = second.resolution == 1 and bool(first.seconds % 60 or second.seconds % 60)
+        is_expiry = is_exact and (second.daily or 0 < second.seconds - lately.start < _LONGEST_EXPIRY)
+        return is_written and is_expiry and _same_day(was, now) and equally_far(was, then, now, lately)
 
     def _is_id(self, was: str, now: str) -> bool:
         """Whether both are ids that their attempts made, which mean nothing in themselves."""
@@ -177,6 +181,8 @@ def _look_random(was: str, now: str, *, is_id: bool) -> bool:
     """`is_id` is whether the state holds it under a name that says so, which lets a shorter one count."""
     first, second = _differing(was, now)
     if len(first) != len(second) or "." in first or (first + second).replace("-", "").isdecimal():
+        return False
+    if 2 * sum(map(str.__ne__, first, second)) <= min(len(first), 12):  # as two error codes of one family do
         return False
     if _HEX.fullmatch(first) and _HEX.fullmatch(second):
         return len(first) >= (6 if is_id else 8)

@@ -83,12 +83,13 @@ def test_an_episode_that_is_cut_off_fails_though_its_state_is_right(environment)
 
 
 def test_an_episode_that_is_finished_before_its_user_is_fails(environment):
-    early, whole = environment.start("asked"), environment.start("asked")
+    early, unanswered, whole = (environment.start("asked") for _ in range(3))
     whole.step("Which order?")
-    for episode in (early, whole):
+    for episode in (early, unanswered, whole):
         episode.call("issue_refund", {"order_id": "A2", "amount": 40})
-    assert (early.finish().outcome, whole.finish().outcome) == (0, 1)
-    assert "the user had more to say" in early.finish().attempt.grade.reason
+    unanswered.step("Done.")
+    assert [each.finish().outcome for each in (early, unanswered, whole)] == [0, 0, 1]
+    assert "a message of the user's unanswered" in early.finish().attempt.grade.reason
 
 
 def test_episodes_on_one_backend_take_turns(monkeypatch):

@@ -234,8 +234,8 @@ class Episode:
     def finish(self, *, truncated: bool = False) -> Rewards:
         """Return the rewards.
 
-        In an episode that is not done, this ends the turn without a word. The episode then fails if the user has more
-        to say, or if it was `truncated`.
+        In an episode that is not done, this ends the turn. The episode fails if that leaves a message of the user's
+        unanswered, or if it was `truncated`.
         """
         return _LOOP.submit(self._finish(truncated)).result()
 
@@ -303,15 +303,14 @@ class _Caller(Agent, AgentSession):
     async def take_turn(self) -> None:
         recorder = self.recorder
         assert recorder
-        if self._has_left:
-            recorder.end("truncated", "the episode was finished while the user had more to say")
-        while True:
+        steps_before = recorder.step_count
+        while not self._has_left:
             recorder.check_budgets()
             if isinstance(recorder.session, AppSession):
                 await self._follow_app(recorder, recorder.session)
             if (step := await self._next_step(recorder)) is None:
                 self._has_left = True
-                return
+                break
             recorder.begin(step)
             recorder.spend(Usage())  # unknown, where no spend would read as free
             for call in step.calls:
@@ -319,6 +318,8 @@ class _Caller(Agent, AgentSession):
                 await recorder.run(call)
             if not step.calls:
                 return
+        if recorder.step_count == steps_before:
+            recorder.end("truncated", "the episode was finished with a message of the user's unanswered")
 
     async def _follow_app(self, recorder: Recorder, session: AppSession) -> None:
         """The caller is the model of each of an app's agents, so it is shown the prompt of the one that is asking."""

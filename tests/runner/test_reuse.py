@@ -128,7 +128,9 @@ def assert_own_ids(run):
 def test_a_chain_of_unchanged_runs_asks_nothing_and_costs_the_same(runs, protocol):
     model = runs.named(NAMES[protocol])
     first, asked = runs(model=model, trials=2)
-    second, again = runs(model=model, trials=2, reuse=first)
+    shown = []
+    second, again = runs(model=model, trials=2, reuse=first, on_progress=lambda progress: shown.append(progress.cost))
+    assert shown[-1] == 0
     first.path.rename(moved := runs.folder / "moved.db")
     third, once_more = runs(model=model, trials=2, reuse=second)
     assert (asked, again, once_more) == (12, 0, 0)

@@ -89,6 +89,8 @@ class RunState:
     def count(self, counts: Tally) -> None:
         """Add a finished attempt."""
         self.progress.statuses[counts.status] += 1
+        if self.progress.cost is None and counts.reuse and counts.reuse.saved.cost:
+            self.progress.cost = 0.0  # the model has a price, and nothing was paid
         if counts.usage.cost is None:
             self._has_unknown_cost = True
         if counts.user_usage.cost is None:

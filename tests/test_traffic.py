@@ -218,7 +218,7 @@ def test_a_session_of_spans_goes_on_in_later_files(add):
         run = add(*part, suite=suite)
     (attempt,) = run.attempts()
     assert [(step.index, step.calls[0].id) for step in attempt.trace.steps] == [(n, f"c{n}") for n in (1, 2, 3, 4)]
-    assert days(run, "broken_rules") == [("2026-03-04", 0)]
+    assert days(run, "broken_rules") == [("2026-03-01", 0), ("2026-03-03", 0), ("2026-03-04", 0)]
 
 
 @pytest.mark.parametrize("cut", [1, 2])
@@ -315,3 +315,27 @@ def test_conversations_that_match_one_task_are_each_replayed_and_leave_no_trial_
     assert (summarize(run)["missing"], days(run, "broken_rules")[0][1]) == (0, 1)
     assert run.state_at("b")["orders"]["A1"]["refunded"] == 9999
     assert explain(run, suite=suite)["attempts"][0]["edits"]
+
+
+def test_a_conversation_that_goes_on_leaves_its_faults_and_cost_on_their_day(add):
+    def on(day, record):
+        for message in record["messages"]:
+            message |= {"model": "gpt-4o", "usage": {"prompt_tokens": 400_000, "completion_tokens": 0}}  # a dollar
+        return record | {"timestamp": day}
+
+    def verdict(run, **scope):
+        return gate(run, max_broken_rules=0, **scope)["verdict"]
+
+    monday = said(LARGE, id="c")
+    add(on(MONDAY, monday), suite=(suite := suite_with(LOOK_FIRST)))
+    run = add(on(TUESDAY, tuesday := longer(monday)), suite=suite)
+    expected = [("2026-03-02", 1, 1, 1, 2), ("2026-03-03", 1, 0, 0, 1)]
+    assert days(run, "attempts", "calls", "broken_rules", "cost") == expected
+    assert [verdict(run, last_import=True), verdict(run, day="latest")] == ["pass", "pass"]
+    assert [verdict(run), verdict(run, day="2026-03-02")] == ["fail", "fail"]
+    assert gate(run, max_cost=1, last_import=True)["verdict"] == "pass"
+    run = add(on(TUESDAY, longer(tuesday, LARGE)), suite=suite)
+    assert days(run, "attempts", "broken_rules", "cost") == [("2026-03-02", 1, 1, 2), ("2026-03-03", 1, 1, 3)]
+    assert verdict(run, last_import=True) == "fail"
+    grade(run, suite=suite_with(require_before("issue_refund", "get_order")))
+    assert [broken for _, broken in days(run, "broken_rules")] == [0, 0]

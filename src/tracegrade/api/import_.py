@@ -38,6 +38,7 @@ from ..store.arrivals import (
     CREATE_ARRIVALS,
     Slot,
     has_arrivals,
+    keep_earlier,
     last_batch,
     parse_day,
     read_timezone,
@@ -237,7 +238,7 @@ class _Import:
         info, batch = self._info, last_batch(run) + 1
         reviewer = reviewer_of(run, None, suite) if grown else None
         with StagedStatements(run.path) as staged:
-            staged.extend(meta)
+            staged.extend(meta + keep_earlier(sorted(grown)))
             for position, (trace, grade) in enumerate(graded):
                 if reviewer and (trace.task, trace.trial) in grown:  # its labels, and the verdicts that still fit
                     await reviewer.review(trace, grade)

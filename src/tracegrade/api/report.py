@@ -12,10 +12,10 @@ from ..errors import InputError
 from ..metrics.gate.rules import UNREVIEWED
 from ..metrics.recorded import ImportMetrics, RecordedResults
 from ..metrics.summary import BriefTaskMetrics, RollUp, RunMetrics, TagMetrics, TaskMetrics, batches
-from ..metrics.traffic import Traffic
+from ..metrics.traffic import Traffic, share_of
 from ..published.left_out import left_out_note, tasks_left_out
 from ..runner.shards import Shard
-from ..store.arrivals import read_arrivals, read_timezone
+from ..store.arrivals import read_arrivals, read_earlier, read_timezone
 from ..store.run import Run, StrPath, read_abandoned, read_info, read_outlines, read_tallies
 from ..store.schema import FORMAT_VERSION
 from .displayed import displayed
@@ -103,13 +103,16 @@ def _summary(
     recorded = RecordedResults(replayed=info.replayed) if info.imported and "fork" not in info.config else None
     judged = JudgeCounts() if "judge" in info.config else None
     arrivals = read_arrivals(run) if recorded else {}
+    earlier = read_earlier(run) if arrivals else {}
     days: dict[str, Traffic] = defaultdict(Traffic)
     for batch in batches(read_tallies(run)):
         roll_up.add(batch)
         for tally in batch if arrivals else ():
             if arrival := arrivals.get((tally.task, tally.trial)):
-                days[arrival.day].add(tally)
-                days[arrival.day].undated += not arrival.is_timed
+                parts = [*earlier.get((tally.task, tally.trial), ()), (arrival, tally)]
+                for day, is_timed in {each.day: each.is_timed for each, _ in parts}.items():
+                    days[day].add(share_of([(counts, each.day == day) for each, counts in parts]))
+                    days[day].undated += not is_timed
         if recorded:
             recorded.add(batch)
         if judged:

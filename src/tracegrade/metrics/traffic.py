@@ -1,11 +1,16 @@
 """What needs no outcome: broken rules, tool errors, loops and cost, for some attempts or for each day."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from itertools import accumulate, pairwise
+from typing import TypedDict, TypeVar
+
+from msgspec.structs import replace
 
 from ..trace import Tally
+
+_Number = TypeVar("_Number", int, float)
 
 
 class DayMetrics(TypedDict):
@@ -79,3 +84,35 @@ class Traffic:
             "cost_known": float(round(known["cost"], 12)),
             "unpriced": unknown["cost"],
         }
+
+
+def share_of(parts: Sequence[tuple[Tally, bool]]) -> Tally:
+    """A conversation that grew, with only the calls, faults and cost that the chosen imports added.
+
+    `parts` has its tally after each import, and whether that import is chosen. The last tally is current, so a fault
+    that a label has cleared is in no share.
+    """
+    so_far, chosen = zip(*parts, strict=True)
+    if all(chosen):
+        return parts[-1][0]
+    latest = max(number for number, is_chosen in enumerate(chosen) if is_chosen)
+
+    def added(count: Callable[[Tally], _Number | None]) -> _Number | None:
+        totals = [count(tally) for tally in so_far]
+        if (ceiling := totals[latest if totals[-1] is None else -1]) is None:
+            return None
+        steps = pairwise(accumulate((min(total or 0, ceiling) for total in totals), max, initial=0))
+        return sum(after - before for (before, after), is_chosen in zip(steps, chosen, strict=True) if is_chosen)
+
+    def broken(rule: str) -> int:
+        return added(lambda each: (each.broken_rules or {}).get(rule, 0)) or 0
+
+    tally = parts[-1][0]
+    return replace(
+        tally,
+        calls=added(lambda each: each.calls) or 0,
+        tool_errors=added(lambda each: each.tool_errors) or 0,
+        loops=added(lambda each: each.loops),
+        broken_rules=tally.broken_rules and {rule: count for rule in tally.broken_rules if (count := broken(rule))},
+        usage=replace(tally.usage, cost=added(lambda each: each.usage.cost)),
+    )

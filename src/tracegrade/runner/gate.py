@@ -5,6 +5,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NotRequired
 
@@ -18,7 +19,8 @@ from ..metrics.gate.decision import GateDecision, RuleResult, decide
 from ..metrics.gate.results import RunResults
 from ..metrics.gate.rules import Rules, flag, rules_from
 from ..metrics.labels import describe_labels, labelled_outcomes
-from ..store.arrivals import Slot, parse_day, read_arrivals, read_timezone
+from ..metrics.traffic import share_of
+from ..store.arrivals import Slot, parse_day, read_arrivals, read_earlier, read_timezone
 from ..store.differences import same_tasks, whole_run_info
 from ..store.run import Run, StrPath, read_outlines, read_tallies, read_tasks
 from ..trace import Tally
@@ -45,6 +47,8 @@ class GateResult(GateDecision):
 
 
 Decide = Callable[[Sequence[Tally]], GateResult]
+# By attempt, its tally after each earlier import and whether that import is gated; then whether its latest one is.
+_Scope = dict[Slot, tuple[list[tuple[Tally, bool]], bool]]
 
 
 @dataclass(frozen=True)
@@ -99,22 +103,28 @@ class Gate:
 
         return decision
 
-    def _scope(self, run: Run, warnings: list[str]) -> tuple[set[Slot], str]:
+    def _scope(self, run: Run, warnings: list[str]) -> tuple[_Scope, str]:
         """The attempts of one day or of the last import, and a phrase for them."""
         if not (arrivals := read_arrivals(run)):
             raise InputError(f"{run.path} has no days or imports to choose from: only `import` records them")
-        last = max(each.batch for each in arrivals.values())
-        slots = {slot for slot, each in arrivals.items() if each.batch == last}
+        grown, last = read_earlier(run), max(each.batch for each in arrivals.values())
+        slots: _Scope = {slot: ([], True) for slot, each in arrivals.items() if each.batch == last}
+        for slot in slots.keys() & grown.keys():
+            slots[slot] = [(tally, False) for _, tally in grown[slot]], True
         scope = "the last import that added any"
         if self.day:
-            days = sorted({each.day for each in arrivals.values()})
+            days = sorted({each.day for each in chain(arrivals.values(), (one for one, _ in chain(*grown.values())))})
             if (day := days[-1] if self.day == "latest" else self.day) not in days:
                 raise InputError(f"{run.path} has no attempt on {day}; its days run from {days[0]} to {days[-1]}")
             if self.day == "latest" and (earlier := sum(arrivals[slot].day != day for slot in slots)):
                 warnings.append(
                     f"The last import also added attempts on earlier days ({earlier:,}): see --last-import."
                 )
-            slots = {slot for slot, each in arrivals.items() if each.day == day}
+            slots = {}
+            for slot, arrival in arrivals.items():
+                before = [(tally, each.day == day) for each, tally in grown.get(slot, ())]
+                if arrival.day == day or any(is_gated for _, is_gated in before):
+                    slots[slot] = before, arrival.day == day
             scope = f"{day} ({read_timezone(run)})"
         return slots, f"{len(slots):,} of {len(arrivals):,} attempts, those of {scope}"
 
@@ -138,15 +148,18 @@ class Gate:
         ), warnings
 
 
-def _only(results: RunResults, slots: set[Slot]) -> RunResults:
+def _only(results: RunResults, slots: _Scope) -> RunResults:
     """Some attempts as a run of their own, with each task's trials numbered from 0."""
     trials: Counter[str] = Counter()
-    tallies = []
+    tallies, shares = [], []
     for tally in results.tallies:
         if (tally.task, tally.trial) in slots:
+            before, is_gated = slots[tally.task, tally.trial]
             tallies.append(replace(tally, trial=trials[tally.task]))
+            shares.append(share_of([*before, (tallies[-1], is_gated)]))
             trials[tally.task] += 1
-    return dataclasses.replace(results.of_tasks(list(trials)), trials=max(trials.values()), tallies=tallies)
+    results = results.of_tasks(list(trials))
+    return dataclasses.replace(results, trials=max(trials.values()), tallies=tallies, shares=shares)
 
 
 def _inconclusive_for_shard(decided: GateDecision, shard: Shard) -> GateDecision:

@@ -1,11 +1,12 @@
-"""The optional table of an imported run that says when each attempt happened, and which import added it."""
+"""The optional tables of an imported run that say when each attempt happened, and which import added it."""
 
 import contextlib
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..trace import Tally
 from .disk import Statement
 from .run import Run, decode, rows
 
@@ -26,8 +27,18 @@ class Arrival(NamedTuple):
     is_timed: bool  # False if its file gives no time, so that the day is the import's
 
 
-def has_arrivals(run: Run) -> bool:
-    return bool(list(rows(run, "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = 'arrivals'")))
+def has_arrivals(run: Run, table: str = "arrivals") -> bool:
+    return bool(list(rows(run, "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", table)))
+
+
+def keep_earlier(slots: Iterable[Slot]) -> list[Statement]:
+    """Before attempts are replaced by longer ones, record their arrival and their counts so far."""
+    columns = "task, trial, batch, time, is_timed, tally"
+    copy = (
+        f"INSERT INTO earlier_arrivals SELECT {columns} FROM arrivals JOIN grades USING (task, trial) "
+        "WHERE task = ? AND trial = ?"
+    )
+    return [(f"CREATE TABLE IF NOT EXISTS earlier_arrivals ({columns})", ()), *((copy, slot) for slot in slots)]
 
 
 def store_arrival(slot: Slot, batch: int, time: float, is_timed: bool, identity: bytes) -> Statement:
@@ -41,15 +52,29 @@ def read_arrivals(run: Run) -> dict[Slot, Arrival]:
     zone = time_zone(read_timezone(run))
     shared: dict[Arrival, Arrival] = {}  # there are few distinct ones
     found = {}
-    for task, trial, batch, time, is_timed in rows(run, "SELECT task, trial, batch, time, is_timed FROM arrivals"):
-        try:
-            arrival = Arrival(
-                datetime.datetime.fromtimestamp(time, zone).date().isoformat(), int(batch), bool(is_timed)
-            )
-        except (TypeError, ValueError, OverflowError, OSError):
-            raise InputError(f"{run.path}: the run file is damaged: task {task!r} has no valid time") from None
+    for task, trial, *stored in rows(run, "SELECT task, trial, batch, time, is_timed FROM arrivals"):
+        arrival = _arrival(run, zone, task, *stored)
         found[task, trial] = shared.setdefault(arrival, arrival)
     return found
+
+
+def read_earlier(run: Run) -> dict[Slot, list[tuple[Arrival, Tally]]]:
+    """For each attempt that has grown, its earlier arrivals and its counts up to each, oldest first."""
+    if not has_arrivals(run, "earlier_arrivals"):
+        return {}
+    zone = time_zone(read_timezone(run))
+    found: dict[Slot, list[tuple[Arrival, Tally]]] = {}
+    query = "SELECT task, trial, tally, batch, time, is_timed FROM earlier_arrivals ORDER BY batch"
+    for task, trial, tally, *stored in rows(run, query):
+        found.setdefault((task, trial), []).append((_arrival(run, zone, task, *stored), decode(run, tally, Tally)))
+    return found
+
+
+def _arrival(run: Run, zone: datetime.tzinfo, task: str, batch: int, time: float, is_timed: int) -> Arrival:
+    try:
+        return Arrival(datetime.datetime.fromtimestamp(time, zone).date().isoformat(), int(batch), bool(is_timed))
+    except (TypeError, ValueError, OverflowError, OSError):
+        raise InputError(f"{run.path}: the run file is damaged: task {task!r} has no valid time") from None
 
 
 def read_identities(run: Run) -> Iterator[tuple[str, int, bytes]]:

@@ -119,7 +119,9 @@ def _limit(limit: Limit, run: RunResults, confident: bool, level: float) -> Rule
         result.pop("unreviewed", None)
         total = TRAFFIC_METRICS[limit.metric][0]
         if verdict == "fail" and not limit.is_floor and total != "cost":
-            result["tasks"] = list(dict.fromkeys(tally.task for tally in run.tallies if getattr(tally, total)))
+            result["tasks"] = list(
+                dict.fromkeys(tally.task for tally in run.shares or run.tallies if getattr(tally, total))
+            )
     result["tag"], result["blocking"] = limit.tag, limit.blocking
     if not limit.blocking and verdict != "pass":
         result["verdict"] = "warn"

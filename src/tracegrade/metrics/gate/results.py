@@ -40,6 +40,7 @@ class RunResults:
     order: Sequence[tuple[str, int]] | None = None  # the random order of a run that may stop early
     gpus: float | None = None
     is_import: bool = False  # so no attempt is still to come
+    shares: Sequence[Tally] | None = None  # what one day or one import added to each of the tallies
 
     @cached_property
     def outcomes(self) -> dict[str, TaskOutcomes]:
@@ -49,7 +50,8 @@ class RunResults:
         tags = {task: self.tags[task] for task in tasks}
         order = self.order and [slot for slot in self.order if slot[0] in tags]
         tallies = [tally for tally in self.tallies if tally.task in tags]
-        return replace(self, tags=tags, tallies=tallies, order=order)
+        shares = self.shares and [tally for tally in self.shares if tally.task in tags]
+        return replace(self, tags=tags, tallies=tallies, order=order, shares=shares)
 
     def open_attempts(self) -> str:
         """A phrase that counts the attempts without a final result; empty if there are none."""
@@ -86,7 +88,7 @@ class RunResults:
 
     def _of_traffic(self, total: str, per: str | None) -> MetricRange:
         """What is unknown can only add to a total, so the known part may be above a ceiling already."""
-        traffic = Traffic.of(self.tallies)
+        traffic = Traffic.of(self.shares or self.tallies)
         missing = 0 if self.is_import else len(self.tags) * self.trials - traffic.attempts
         divisor = {None: 1, "attempts": traffic.attempts + missing, "calls": traffic.calls}[per]
         if per == "calls" and (missing or not divisor):

@@ -30,8 +30,8 @@ function goToMessage({ step, message }, goTo) {
   else redraw(() => document.querySelector(`.conversation:first-child [data-message="${message}"]`)?.scrollIntoView({ block: "center" }));
 }
 
-// The agent's own mistake at the step that broke needs no more words.
-export const beganElsewhere = ({ root, broke_at_message: broke }) => Boolean(root) && (root.party !== "agent" || root.message !== broke);
+// The agent's own mistake at the step that broke needs no more words. Where nothing was found, the root is only a default.
+export const beganElsewhere = ({ root, broke_at_message: broke }) => Boolean(root) && root.kind !== "unexplained" && (root.party !== "agent" || root.message !== broke);
 
 function rootLine({ root, root_reason: reason }, attempt, goTo) {
   const turn = attempt.messages.find((each) => each.number === root.message)?.turn;
@@ -75,7 +75,7 @@ function promptChanges({ prompt_changes: changes, baseline }) {
 export function diagnosis(explained, attempt, goTo) {
   const { broke_at: step, point_of_no_return: noReturn, edits } = explained;
   return [
-    h("div.line", h("h2.verdict", step === null ? "No single step broke it" : `Broke at step ${step}`), explained.causes.map((cause) => h("span.tag", cause)),
+    h("div.line", h("h2.verdict", step === null ? "No breaking step was found" : `Broke at step ${step}`), explained.causes.map((cause) => h("span.tag", cause)),
       h("span.grow.muted", noReturn !== null && `no return after step ${noReturn}`), explained.is_unconfirmed && waiting("Checking that the suite is unchanged…"),
       step !== null && button(withKey("Go to the step", "b"), () => goTo(step))),
     h("p.prose", explained.explanation),

@@ -30,8 +30,9 @@ export function verdictBanner({ attempt, explained }, goTo) {
   if (status === "passed") return null;
   if (status === "errored") return frame("warn", h("p.prose", reason));
   if (status === "unscored") return frame("plain", h("h2.verdict", "No outcome is known", faults && `; ${faults}`), reason && h("p.prose", reason), faultList(faulty, goTo));
-  if (explained.value?.causes) return frame("bad", diagnosis(explained.value, attempt, goTo));
-  return frame("bad", h("h2.verdict", reason ?? "Failed"), faults && [h("h3", faults), faultList(faulty, goTo)],
+  const listed = faults && [h("h3", faults), faultList(faulty, goTo)];
+  if (explained.value?.causes) return frame("bad", diagnosis(explained.value, attempt, goTo), ["steps", "not_replayable"].includes(explained.value.failure) && listed);
+  return frame("bad", h("h2.verdict", reason ?? "Failed"), listed,
     explained.error ? notExplained(explained.error) : !explained.value && waiting("Replaying…"));
 }
 

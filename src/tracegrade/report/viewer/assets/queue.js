@@ -46,7 +46,7 @@ function queueTable(run, { queue, provisional, pending }) {
   const hasGains = pending > 0 || queue.some((group) => group.success_rate_if_mended !== null);
   const row = (key, name, group, filter) => ({ key, cells: [
     name,
-    h("a", { href: href("attempts", { run, ...filter }) }, filter.detail ? number(group.count) : count(group.count, "attempt")),
+    h("a", { href: href("attempts", { run, ...filter }) }, filter.detail ? [number(group.count), h("span.narrow", " of them")] : count(group.count, "attempt")),
     svg("svg.track", { "aria-hidden": "true" }, svg("rect.share", { width: `${(group.count / queue[0].count) * 100}%`, height: 8, rx: 4 })),
     hasGains && [h(filter.detail ? "span" : "b", pending ? "…" : percent(group.success_rate_if_mended)), h("span.narrow.muted", " success if fixed")],
     hasGains && group.with_other_causes > 0 && h("span.muted", `${number(group.with_other_causes)} with another mistake too`),

@@ -39,6 +39,11 @@ def opened(page, run, view="", **options):
     return result
 
 
+def go(page, view):
+    """To another view of the open page. In Firefox, `page.goto` would wait for a load that never comes."""
+    page.evaluate("(view) => { location.hash = `#/${view}`; }", view)
+
+
 def press(page, *keys):
     for key in keys:
         page.keyboard.press(key)

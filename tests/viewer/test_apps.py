@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from app_model import in_order, scripted_model, shop
 from playwright.sync_api import expect
-from viewing import viewing
+from viewing import go, viewing
 
 from tracegrade import Suite, Task, call, evaluate
 
@@ -25,9 +25,9 @@ def test_a_sub_agent_is_nested_under_its_call_and_prompts_are_compared(page, tmp
         expect(inner.last).to_contain_text("Not said to the userRefunded 5, as asked.")
         inner.last.click()
         expect(page.locator(".step[aria-current]")).to_have_attribute("data-step", "3")
-        page.goto(f"{address}#/compare?run=a.db&run=b.db")
+        go(page, "compare?run=a.db&run=b.db")
         expect(page.locator(".diff.added").first).to_have_text("+ Be <b>kind</b>.")
-        page.goto(f"{address}#/trace?run=a.db&task=t&trial=0&other=b.db&beside=0")
+        go(page, "trace?run=a.db&task=t&trial=0&other=b.db&beside=0")
         expect(page.locator(".pair .sub-agent .step")).to_have_count(4)
         last_row = page.locator(".pair", has=page.locator('[data-step="3"]'))
         expect(last_row.locator(".returned")).to_contain_text(["ask_clerk↳Refunded 5, as asked."] * 2)

@@ -9,7 +9,7 @@ from grids import run_grid
 from playwright.sync_api import expect
 from shared_data import SHARED, needs_shared
 from shop import LOOK, make_shop, refund, refund_task, scripted
-from viewing import figure, opened, press, step
+from viewing import figure, go, opened, press, step
 
 from tracegrade import Environment, Suite, Task, absent, evaluate, explain, import_traces
 from tracegrade.report.viewer import page as assembly
@@ -146,7 +146,7 @@ def test_trials_are_aligned_by_their_calls_and_the_other_can_be_chosen(page, out
     )
     expect(page.locator(".prose strong .unlike")).to_have_text(["24", "25"])
     expect(page.locator(".prose .unlike")).to_have_count(2)
-    page.goto(page.url.replace("trial=1", "trial=2"))
+    go(page, "trace?run=run.db&task=t&trial=2&beside=3")
     expect(page.locator(".paired")).to_contain_text("calls are the same in both")
 
 
@@ -243,6 +243,6 @@ def test_the_overview_says_each_thing_once_fits_a_phone_and_keeps_its_theme(page
     page.get_by_role("button", name="Light / dark").click()
     for link in ("#queue a.strong", "#tabs a:text('Attempts')", "#tabs a:text('Overview')"):
         page.locator(link).click()
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth") == 0
     page.reload()
     expect(page.locator("body")).not_to_have_css("background-color", light)

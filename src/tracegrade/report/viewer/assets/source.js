@@ -59,7 +59,7 @@ async function reload(entry, key, version) {
     setTimeout(() => {
       entry.isDue = true;
       redraw();
-    }, PARTIAL_MS);
+    }, entry.value.explained && entry.value.pending ? POLL_MS : PARTIAL_MS); // each answer slows the replays
   }
   redraw();
 }

@@ -213,6 +213,12 @@ TOO_LARGE = "Request too large for gpt-4o in organization o on tokens per min (T
         (429, "Rate limit reached on requests per day (RPD): Limit 200, Used 200, Requested 1.", "quota"),
         (429, "Number of request tokens has exceeded your daily rate limit", "quota"),
         (429, "Too many tokens per day, please wait before trying again.", "quota"),
+        (429, "Your key is limited to 1000 API calls / month.", "quota"),
+        (429, "Your key is limited to 10 API calls / minute. Upgrade for no monthly limit.", "transient"),
+        (429, "Rate limit reached for ft:gpt-4o:acme:daily-report:x on requests per min (RPM)", "transient"),
+        (429, "Too many concurrent requests. A monthly plan has much higher limits.", "transient"),
+        (429, "Your prepayment credits are depleted.", "quota"),
+        (429, "usage_limit_reached", "quota"),
         (429, "Too many tokens, please wait before trying again.", "transient"),
         (429, "Rate limit exceeded: free-models-per-day.", "quota"),
         (429, "Rate limit exceeded: free-models-per-min. Add credits for 1000 requests per day.", "transient"),
@@ -225,12 +231,22 @@ def test_a_rate_limit_is_waited_for_only_if_it_will_soon_clear(status, said, kin
 
 
 @pytest.mark.parametrize(
-    ("said", "raised"), [(TOO_LARGE, InfrastructureError), ("Rate limit reached on tokens per day (TPD)", RunPaused)]
+    ("said", "raised"),
+    [
+        (TOO_LARGE, InfrastructureError),
+        ("Rate limit reached on tokens per day (TPD)", RunPaused),
+    ],
 )
 def test_a_limit_that_will_not_clear_is_met_once(said, raised):
     with MockServer(in_order(error(429, said, wait="1"))) as server, pytest.raises(raised):
         ask(client_of(server.url))
     assert len(server.requests) == 1
+
+
+def test_a_long_wait_that_is_stated_only_in_words_pauses_the_run():
+    said = "Requests have exceeded the token rate limit. Please retry after 86400 seconds."
+    with MockServer(in_order(error(429, said))) as server, pytest.raises(RunPaused, match="86,400"):
+        ask(client_of(server.url))
 
 
 @pytest.mark.parametrize("form", [dict, streamed])
@@ -255,3 +271,10 @@ def test_litellm_without_its_extra_says_how_to_get_it(monkeypatch):
 def test_litellms_providers_share_no_key():
     assert same_provider("litellm/gemini/a", "litellm/gemini/b")
     assert not same_provider("litellm/gemini/a", "litellm/bedrock/a")
+
+
+def test_anthropic_is_told_that_arguments_are_an_object_whatever_else_they_may_be():
+    tools = [{"type": "function", "function": {"name": "ping", "parameters": {"type": ["object", "null"]}}}]
+    with MockServer(in_order(message(text="Hello."))) as server:
+        ask(client_of(server.url, "anthropic/claude-haiku-4-5"), tools=tools)
+    assert server.requests[0]["tools"][0]["input_schema"] == {"type": "object"}

@@ -206,7 +206,7 @@ class AnthropicClient(HttpClient[AnthropicHistory]):
 
 
 def _tool(function: dict[str, Any]) -> dict[str, Any]:
-    schema = {"type": "object", **(function.get("parameters") or {})}
+    schema = {**(function.get("parameters") or {}), "type": "object"}  # it refuses a list of types
     return without_none(
         {"name": function["name"], "description": function.get("description") or None, "input_schema": schema}
     )

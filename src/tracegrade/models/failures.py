@@ -33,10 +33,15 @@ _BAD_KEY = re.compile(r"invalid_api_key|api_key_invalid|api key not valid|incorr
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits)|billing_hard_limit|billing_not_active|credit balance is too low"
     r"|spend(ing)?[_ ](cap|limit)|specified api usage limits|budget_exceeded|exceeded_current_quota"
+    r"|usage_limit_reached|credits are depleted|budget has been exceeded"
     r'|"quotaid":\s*"[^"]*perday|quota exceeded for metric[^\n]{0,200}?limit: 0\b'
 )
+# "daily" alone may be a part of a model's name, or of advice on plans.
 _PERIOD = re.compile(
-    r"(?P<long>per[ _-](day|week|month|86400s)|daily|weekly|monthly|\b[tr]pd\b)|per[ _-](sec|min|hour)"
+    r"(?P<long>(per[ _-]|(calls|requests|tokens) ?/ ?)(day|week|month|86400s)|\b[tr]pd\b"
+    r"|(daily|weekly|monthly)[ _-]([a-z]+[ _-]){0,2}?(limit|quota|allocation|allowance|cap\b)"
+    r"|(limit|quota)\W{1,3}(daily|weekly|monthly))"
+    r"|(per[ _-]|(calls|requests|tokens) ?/ ?)(sec|min|hour)"
 )
 _REQUESTED = re.compile(r"\blimit:? (\d{1,15}),(?: used:? \d+,)? requested:? ~?(\d{1,15})")
 _NEEDS_RESPONSES = re.compile(
@@ -135,7 +140,7 @@ def classify(status: int, headers: Mapping[str, str], body: bytes, value: Any) -
 
 
 def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
-    """Seconds to wait, from `retry-after-ms`, `Retry-After` in either form, or Google's `retryDelay`."""
+    """Seconds to wait, from `retry-after-ms`, `Retry-After` in either form, Google's `retryDelay` or Azure's words."""
     if (milliseconds := _number(headers.get("retry-after-ms", ""))) is not None:
         return milliseconds / 1000
     given = headers.get("Retry-After", "")
@@ -143,8 +148,8 @@ def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
         return seconds
     if (until := _timestamp(given)) is not None:
         return max(0.0, until - time.time())
-    found = re.search(r'"retryDelay":\s*"([\d.]+)s"', body)
-    return _number(found[1]) if found else None
+    found = re.search(r'"retryDelay":\s*"([\d.]+)s"|[Rr]etry after (\d+) seconds', body)
+    return _number(found[1] or found[2]) if found else None
 
 
 def kind_in_words(text: str) -> Kind | None:

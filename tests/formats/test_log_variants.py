@@ -5,6 +5,7 @@ import json
 import pytest
 from agent_log_samples import (
     CLAUDE,
+    CLINE,
     CODEX,
     CODEX_EXEC,
     COPILOT,
@@ -17,6 +18,7 @@ from agent_log_samples import (
     got,
     imported,
     lines,
+    texts,
     use,
 )
 
@@ -131,6 +133,33 @@ def test_openhands_events_without_their_state_are_one_conversation(tmp_path, rea
 def test_numbered_files_of_another_format_are_not_taken_for_events(tmp_path):
     chats = {f"{each}.json": [{"role": role, "content": each} for role in ("user", "assistant")] for each in "12"}
     assert len(imported(tmp_path, chats)[0]) == 2
+
+
+def test_only_the_xml_of_a_tool_is_a_call_in_cline(read):
+    failed = "Command executed in terminal. Command execution was not successful, inspect the cause.\nExit code: 2"
+    log = [
+        CLINE[0],
+        texts("assistant", "It has <order_item><sku>1</sku></order_item>.<run_tests><path>a</path></run_tests>"),
+        texts("user", "[run_tests for 'a'] Result:", failed),
+        texts("assistant", "Write <app_config><port>1</port></app_config>."),
+        texts("user", "[ERROR] You did not use a tool in your previous response!"),
+    ]
+    (trace,) = read(log).traces
+    assert (calls(trace), trace.steps[0].text) == (
+        [("run_tests", failed, True)],
+        "It has <order_item><sku>1</sku></order_item>.",
+    )
+
+
+def test_a_gemini_sub_agent_of_a_sub_agent_is_in_the_same_attempt(tmp_path):
+    def chat(id, kind, child):
+        made = {"id": f"{id}-call", "name": "invoke_agent", "agentId": child, "result": "ok"}
+        reply = {"id": id, "type": "gemini", "content": "", "toolCalls": [made], "tokens": {"input": 9, "output": 1}}
+        return [{"sessionId": id, "projectHash": "h", "kind": kind}, reply]
+
+    files = {"session-a.jsonl": chat("a", "main", "b"), "a/b.jsonl": chat("b", "subagent", "c")}
+    (trace,) = imported(tmp_path, files | {"b/c.jsonl": chat("c", "subagent", None)})[0].values()
+    assert ([step.started_by for step in trace.steps], trace.usage.tokens) == ([None, "a-call", "b-call"], 30)
 
 
 def test_a_message_that_is_nested_beside_its_role(read):

@@ -15,12 +15,21 @@ from ..transcript import labels_of, text_of
 from .session import Session, count, dollars, joined, objects, tokens, with_cost
 
 _XML_CALL = re.compile(r"<([a-z]+(?:_[a-z]+)+|condense)>\s*(?=<\w+>|</\1>)")
+# Other XML is prose, unless a result names it as a tool, as in Roo Code and other forks.
+_TOOLS = {
+    *("read_file", "write_to_file", "replace_in_file", "apply_diff", "apply_patch", "insert_content", "search_files"),
+    *("search_and_replace", "list_files", "list_code_definition_names", "execute_command", "browser_action"),
+    *("use_mcp_tool", "access_mcp_resource", "load_mcp_documentation", "web_fetch", "web_search", "use_skill"),
+    *("ask_followup_question", "attempt_completion", "plan_mode_respond", "plan_mode_response", "act_mode_respond"),
+    *("new_task", "new_rule", "condense", "summarize_task", "report_bug", "use_subagents", "switch_mode"),
+}
 _PARAMETER = re.compile(r"\s*<(\w+)>")
 _RESULT = re.compile(r"\[([a-z]\w*).*?\] Result:\n?", re.DOTALL)
 _FAILED = re.compile(
     r"\s*(The tool execution failed|The user denied this operation|Error executing|Command failed with exit code"
     r"|Skipping tool|Tool \[.*\] was not executed|Tool was interrupted|Task was interrupted)"
     r"|Command executed[^\n]*Exit code: [1-9]"
+    r"|Command executed[^\n]*Command execution was not successful|<files?>\s*(<file>)?<path>[^<]*</path><error>"
 )
 _USERS_WORDS = re.compile(r"<(task|feedback|answer|user_message)>")
 _INJECTED = ("<environment_details>", "# task_progress", "# TODO LIST", "# Todo List", "[ERROR]", "[TASK RESUMPTION]")
@@ -53,10 +62,18 @@ def read(document: Any, source: Source) -> Imported:
         session.id, session.name = first_text(at(record, "origin", "sessionId"), source.name), record["agent"]
     if system := first_text(record.get("system_prompt")):
         session.tell(system, by_user=False)
-    for number, message in enumerate(objects(record["messages"]), 1):
+    messages = objects(record["messages"])
+    texts = (
+        first_text(block.get("text")) for each in messages if each.get("role") == "user" for block in _blocks(each)
+    )
+    xml_tools = set() if is_sdk else _TOOLS | {heading[1] for heading in map(_RESULT.match, texts) if heading}
+    for number, message in enumerate(messages, 1):
         session.clock(message.get("ts"))
         with within(f"message {number}"):
-            (_add_reply if message.get("role") == "assistant" else _add_input)(session, message, is_sdk)
+            if message.get("role") == "assistant":
+                _add_reply(session, message, xml_tools)
+            else:
+                _add_input(session, message, is_sdk)
     if source.name.startswith("api_conversation_history"):
         for name in source.matching(".", "ui_messages.json*"):
             session.total = _total(source.sibling(name)[0])
@@ -68,7 +85,7 @@ def _blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
 
 
-def _add_reply(session: Session, message: dict[str, Any], is_sdk: bool) -> None:
+def _add_reply(session: Session, message: dict[str, Any], xml_tools: set[str]) -> None:
     blocks, metrics = _blocks(message), message.get("metrics")
     model = first_text(at(message, "modelInfo", "id"), at(message, "modelInfo", "modelId"))
     text, thoughts = (joined(*(first_text(block.get(key)) for block in blocks)) for key in ("text", "thinking"))
@@ -86,18 +103,22 @@ def _add_reply(session: Session, message: dict[str, Any], is_sdk: bool) -> None:
             session.call(first_text(block.get("name")), block.get("input"), first_text(block.get("id")))
         elif "input" in block:
             session.skip(block.get("type"))
-    if not (step.calls or is_sdk):
-        step.text, written = _split_calls(text)
+    if xml_tools and not step.calls:
+        step.text, written = _split_calls(text, xml_tools)
         for number, (tool, arguments) in enumerate(written, 1):
             session.call(tool, arguments, f"call_{step.index}_{number}")
     said = (first_text(call.arguments.get(_TO_THE_USER.get(call.tool, ""))) for call in step.calls)
     step.text = joined(step.text, *said)
 
 
-def _split_calls(text: str) -> tuple[str, list[tuple[str, dict[str, str]]]]:
+def _split_calls(text: str, tools: set[str]) -> tuple[str, list[tuple[str, dict[str, str]]]]:
     """The prose, and the calls that are written as XML. Values are not escaped, so no XML parser reads them."""
     prose, calls, position = [], [], 0
-    while (opening := _XML_CALL.search(text, position)) and (end := text.find(f"</{opening[1]}>", opening.end())) >= 0:
+    for opening in _XML_CALL.finditer(text):
+        if opening.start() < position or opening[1] not in tools:
+            continue
+        if (end := text.find(f"</{opening[1]}>", opening.end())) < 0:
+            break
         body, start = text[opening.end() : end], 0
         arguments: dict[str, str] = {}
         while parameter := _PARAMETER.match(body, start):

@@ -31,9 +31,15 @@ def read(document: Any, source: Source) -> Imported:
     session = _session_of(document)
     if session.parent is not None:
         session.parent = source.path.parent.name if source.path else "unknown"
-    for name in source.matching(session.id, "*.jsonl*"):
-        with within(name):
-            session.children.append(_session_of(source.sibling_lines(name, session.notes)))
+    waiting, seen = [session.id], {session.id}
+    while waiting:  # a sub-agent's own sub-agents have a folder beside its parent's
+        for name in source.matching(waiting.pop(), "*.jsonl*"):
+            with within(name):
+                child = _session_of(source.sibling_lines(name, session.notes))
+            if child.id not in seen:
+                session.children.append(child)
+                seen.add(child.id)
+                waiting.append(child.id)
     return session.imported("gemini-cli", source.name)
 
 

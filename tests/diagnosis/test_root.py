@@ -8,8 +8,13 @@ from command import tracegrade
 
 from tracegrade import Environment, Model, Suite, Task, ToolError, call, evaluate, explain, import_traces
 from tracegrade.diagnosis.explain.departures import find_departures
+from tracegrade.diagnosis.explain.records import Records
+from tracegrade.diagnosis.explain.root.actions import never_made
+from tracegrade.diagnosis.explain.root.choices import wrong_values
+from tracegrade.diagnosis.explain.root.dialogue import Dialogue
 from tracegrade.testing import MockServer, completion, in_order
-from tracegrade.trace import Message, Step, Trace
+from tracegrade.trace import Attempt, Call, Grade, Message, Step, Trace
+from tracegrade.trace.records import AgentInfo, Exchange
 
 
 def make_hotel():
@@ -339,6 +344,34 @@ def test_the_report_gives_the_share_by_party_and_changes_no_status(played):
     assert shares["task"]["value"] == 4 / len(CASES)
     assert {attempt.status for attempt in run.attempts()} == {"failed"}
     assert document["success_rate"]["value"] == 0
+
+
+def delegated(brief, *calls):
+    """A front desk briefs a sub-agent, which looks, makes these calls and reports. Then the desk replies."""
+    rooms = [{"id": "R101", "view": "garden"}, {"id": "R204", "view": "sea"}]
+    desk = {"exchange": Exchange("chat/completions", "m", 0)}
+    sub = {"exchange": Exchange("chat/completions", "m", 1), "started_by": "c1"}
+    steps = [Step(1, 1, calls=[Call("ask_rooms", {"request": brief}, "c1", result="Done")], **desk)]
+    for each in [Call("list_offers", {}, result=json.dumps(rooms)), *calls, None]:
+        steps.append(Step(len(steps) + 1, 1, calls=[each] if each else [], **sub))
+    trace = Trace("t", 0, [Message("user", "BK1001 to a sea view.", 1), *steps, Step(len(steps) + 1, 1, "OK.", **desk)])
+    trace.agents = [AgentInfo(name, "", [{"function": {"name": name}}]) for name in ("ask_rooms", "change_room")]
+    return Dialogue(Attempt(trace, Grade("failed")), Records(trace), None)
+
+
+def test_the_root_tells_a_wrong_brief_from_a_sub_agents_mistake():
+    made, needed = (Call("change_room", {"stay_id": "BK1001", "room_id": id}) for id in ("R101", "R204"))
+    for brief, step in [("Move BK1001 to a garden view.", 1), ("Move BK1001 to a sea view.", 3)]:
+        assert wrong_values(delegated(brief, made), made, needed, 3, [needed]).at.step == step
+    for brief, step in [("Move BK1001 to a sea view.", 3), ("List the prices.", 4)]:
+        assert never_made(delegated(brief), needed, 4, [needed]).at.step == step
+
+
+def test_an_unexplained_failure_is_laid_to_no_party(tmp_path):
+    (tmp_path / "in.json").write_text(json.dumps({"messages": SAID[:2], "reward": 0}))
+    run = import_traces(tmp_path / "in.json", tmp_path / "run.db")
+    assert (explain(run)["attempts"][0]["cause"], explain(run)["by_party"]) == ("unexplained", [])
+    assert "It began" not in tracegrade("explain", run.path, cwd=tmp_path).stdout
 
 
 def chooses(party, message):

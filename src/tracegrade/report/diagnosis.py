@@ -73,8 +73,9 @@ def explained(attempt: Json) -> str:
         facts.append(f"no return after step {attempt['point_of_no_return']}")
     lines = [f"{', '.join(facts)}.", attempt["explanation"]]
     root = attempt["root"]
-    # The agent's own mistake at the step that broke needs no more words.
-    if root and (root["party"] != "agent" or root["message"] != attempt["broke_at_message"] or "source" in root):
+    # The agent's own mistake at the step that broke needs no more words, and an unexplained failure has no known start.
+    is_elsewhere = root and root["message"] != attempt["broke_at_message"] and root["kind"] != "unexplained"
+    if root and (root["party"] != "agent" or is_elsewhere or "source" in root):
         step, says = f" (step {root['step']})" * bool(root["step"]), ", says the judge" * ("source" in root)
         lines.append(
             f"It began with the {root['party']}, at message {root['message']}{step}{says}. {attempt['root_reason']}"

@@ -165,14 +165,12 @@ def _terms(records: Records, found: Mistake, step: int, made: Call | None, neede
         weighted += [(word, 0.5 if is_about_arguments else TELLING) for word in action_of(call.tool)]
         for place in differences(call, None)[: 4 * _MOST_RECORDS]:
             is_id = names_a_record(place.name)
-            is_telling = not (is_about_arguments or names_a_person(place.name)) and (
-                is_id or len(str(place.chosen)) > 3
-            )
-            weighted.append((place.chosen, 1 if is_telling else 0.5))
+            is_telling = not is_about_arguments and (is_id or len(str(place.chosen)) > 3)
+            weighted.append((place.chosen, 0.25 if names_a_person(place.name) else 1 if is_telling else 0.5))
             if is_id and (record := records.find(place.name, place.chosen, step)):
                 weighted.append((record.name, 1))
                 if not (record.name or is_about_arguments):  # an order goes by its items, an appointment by its kind
-                    weighted += [(word, 0.25) for word in _descriptions(record)]
+                    weighted += [(word, 0.5) for word in _descriptions(record)]
     for place in differences(made, needed) if is_about_arguments else ():
         weighted += [(word, 1) for word in words_in(place.name) if word.stem != "item"]
         weighted += [(value, 0.5 if is_number(value) and abs(value) <= 10 else TELLING) for value in place[3:]]

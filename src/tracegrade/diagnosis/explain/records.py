@@ -199,21 +199,23 @@ def _holders(
         for item in node:
             yield from _holders(item, argument, id, None, name)
     elif isinstance(node, dict):
-        name = _name_of(node) or name
-        ids = [field for field, value in node.items() if names_a_record(field) and isinstance(value, (str, int))]
+        own_name = _name_of(node)
+        name, fields = own_name or name, node.items() if id in node.values() else ()
+        ids = [field for field, value in fields if names_a_record(field) and isinstance(value, (str, int))]
         holding = [field for field in ids if same(node[field], id)]
         stem = {word.removesuffix("s") for word in words_of(argument)} if holding else set()
         if key == str(id):
             yield 3, name, node
         elif any(set(words_of(field)) <= stem | {"id"} for field in holding):
             is_own = holding[0] == ids[0] or (holding[0].lower() == "id" and type(id) is str)
-            yield 2 if is_own else int("id" not in node and _name_of(node) is not None), name, node
+            yield 2 if is_own else int("id" not in node and own_name is not None), name, node
         elif holding[:1] == ids[:1] != [] and type(id) is str:
             yield 1, name, node
         for field, value in node.items():
-            # A variant goes by the name of its product, but an appointment does not go by its patient's.
-            is_variant = str(field).lower().endswith(_VARIANTS) or not _name_of(node)
-            yield from _holders(value, argument, id, field, name if is_variant else None)
+            if isinstance(value, dict | list):
+                # A variant goes by the name of its product, but an appointment does not go by its patient's.
+                is_variant = not own_name or str(field).lower().endswith(_VARIANTS)
+                yield from _holders(value, argument, id, field, name if is_variant else None)
 
 
 def _has(row: dict[str, Any], id: Any) -> bool:

@@ -103,7 +103,9 @@ def never_made(talk: Dialogue, needed: Call, gave_up_at: int, reference: Sequenc
         or _refused(talk, needed, topic, unsettled)
         or _left_unanswered(talk, needed),
     ]
-    left_at = talk.at_step(min(gave_up_at, talk.handed_over_at or gave_up_at))
+    step = min(gave_up_at, talk.handed_over_at or gave_up_at)
+    was_passed_on = any(mentions_any(brief.casefold(), topic) for brief in talk.briefs.values())
+    left_at = talk.at_step(talk.last_able_to(needed.tool, step) if was_passed_on else step)
     at_end = Finding(left_at, "agent", f"The agent left {needed.tool} undone here.")
     return min(filter(None, found), key=lambda each: number_of(each.at), default=at_end)
 

@@ -150,7 +150,8 @@ class _Choice:
             if self._is_of_another_need(each.text):
                 continue
             is_users = each.source == "user"
-            terms = [term for term in self.wrong.terms if is_read or (is_users and term not in self._inherited)]
+            is_request = is_users or each.step in self.talk.briefs
+            terms = [term for term in self.wrong.terms if is_read or (is_request and term not in self._inherited)]
             wrong, right = self._named_in(each.text, terms)
             if is_users:
                 first = None if right else first or (each if wrong else None)

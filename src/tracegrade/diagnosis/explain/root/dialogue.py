@@ -40,7 +40,7 @@ def passes(call: Call, value: Any) -> bool:
 class Dialogue:
     """`spoken` are the messages that the user and the agent saw, in lower case, and `replies` those of the tools.
 
-    `instructions` are a simulated user's.
+    `instructions` are a simulated user's. `briefs` are the requests to sub-agents, by step, and count as spoken.
     """
 
     def __init__(self, attempt: Attempt, records: Records, instructions: str | None) -> None:
@@ -51,6 +51,13 @@ class Dialogue:
         self.messages = list(transcript(trace))
         self.replies = [(each, each.call) for each in self.messages if each.call]
         said = {step.index: step.text for step in trace.steps}  # a transcript adds the arguments of the step's calls
+        started = {step.started_by for step in trace.steps} - {None}
+        self.briefs = {
+            step.index: " ".join(map(str, scalars([call.arguments for call in step.calls if call.id in started])))
+            for step in trace.steps
+            if any(call.id in started for call in step.calls)
+        }
+        said |= {index: f"{said[index]}\n{brief}" for index, brief in self.briefs.items()}
         self.spoken = [
             each._replace(text=text.casefold())
             for each in self.messages
@@ -78,6 +85,16 @@ class Dialogue:
     def handed_over_at(self) -> int | None:
         """The step that passed the user to a person, which ends a conversation whatever is left to ask."""
         return next((reply.step for reply, call in self.replies if _TO_A_PERSON.search(call.tool)), None)
+
+    def last_able_to(self, tool: str, step: int) -> int:
+        """In an app, the last step of this step's turn whose agent had the tool, as a sub-agent may. Else this step."""
+        earlier = self.trace.steps[:step]
+        for each in reversed(earlier):
+            if each.turn == earlier[-1].turn and each.exchange:
+                tools = self.trace.agents[each.exchange.agent].tools
+                if any(offered.get("function", {}).get("name") == tool for offered in tools):
+                    return each.index
+        return step
 
     def at_step(self, step: int | None) -> TranscriptMessage:
         """The agent's message at a step, or else the last message."""

@@ -62,8 +62,8 @@ class Beginning(NamedTuple):
 
 
 def share_by_party(roots: Iterable[Root | None]) -> list[PartyShare]:
-    """The largest share first."""
-    counts = Counter(root["party"] for root in roots if root)
+    """The largest share first. Where no mistake was found, the root is no evidence against the agent."""
+    counts = Counter(root["party"] for root in roots if root and (root["kind"] != "unexplained" or "source" in root))
     return [{"party": party, "share": ratio(count, counts.total())} for party, count in counts.most_common()]
 
 

@@ -36,6 +36,7 @@ CLASS: Final = "$py:class"  # beside the fields of a dataclass or a pydantic mod
 ORDER: Final = "$py:order"  # beside an OrderedDict's entries: its keys, once a tool has rearranged them
 INFINITY: Final = "$py:float"  # holds "inf" or "-inf"
 MARKERS: Final = frozenset({KEYS, CLASS, ORDER})
+ABSENT: Final = {"$absent": True}  # MISSING, as task files and stored checks write it
 
 _LONGEST_SECRET = 4000
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from .._util.values import (
+    ABSENT,
     MARKERS,
     MISSING,
     Tokens,
@@ -82,7 +83,7 @@ class Expectations:
             if any(path[:end] in wholes for end in range(len(path))):
                 continue
             if change.op == "remove":
-                self.expect[change.path] = {"$absent": True}
+                self.expect[change.path] = dict(ABSENT)
                 self.asks_for_a_change = True
             elif change.op == "add" and self._is_new_row(path, change, twin):
                 rows.setdefault(join_pointer(path[:-1]), []).append(self._fields(path, change.after, twin.after))

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from .._util.values import (
+    ABSENT,
     MARKERS,
     MISSING,
     Tokens,
@@ -151,7 +152,7 @@ class Describer:
         path = split_pointer(change.path)
         if change.op == "add" and (isinstance(change.after, dict) or isinstance(self._start.node(path[:-1]), ARRAYS)):
             return join_pointer(path[:-1]), {"$added": change.after}
-        return change.path, {"$absent": True} if change.op == "remove" else change.after
+        return change.path, dict(ABSENT) if change.op == "remove" else change.after
 
     def _changes(self, path: Tokens, value: Any) -> Iterator[tuple[str, str, str, dict[str, Any]]]:
         """Each change as its row's name, its words, its shape and its values by place."""
@@ -169,7 +170,7 @@ class Describer:
                 )
             return
         old = MISSING if "*" in path else self._start.get(path)
-        if value == {"$absent": True}:
+        if value == ABSENT:
             yield row, " ".join([*rest, "removed"]), f"{place} removed", {}
         elif (
             isinstance(old, dict) and isinstance(value, dict) and not _is_matcher(value) and old.keys() == value.keys()

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .._util.values import CLASS, KEYS, brief, shorten
+from .._util.values import ABSENT, CLASS, KEYS, brief, shorten
 from ..trace import PASSING
 from .formatting import Json, count, money, number
 from .terminal import print_trimmed, text
@@ -147,7 +147,7 @@ def outcome_rows(attempt: Json, full: bool) -> Iterator[Row]:
             yield "", text("failed", "red"), text(check["message"])
             if "…" in check["message"] and check["kind"] in ("state", "side_effect"):
                 for side in ("expected", "actual"):
-                    if check[side] != {"$absent": True}:  # which the message has said
+                    if check[side] != ABSENT:  # which the message has said
                         yield "", Text(), text(f"{side}: {brief(check[side], _UNLIMITED if full else 600)}", "dim")
     shown = passed if full else passed[:_MOST_PASSED_CHECKS]
     for check in shown:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._util.patterns import PatternTimeout, search
 from .._util.values import (
+    ABSENT,
     MARKERS,
     MISSING,
     SET,
@@ -231,7 +232,7 @@ class Absent(Matcher):
         return value is MISSING
 
     def spec(self) -> dict[str, Any]:
-        return {"$absent": True}
+        return dict(ABSENT)
 
     def example(self) -> Any:
         return MISSING

@@ -29,6 +29,12 @@ def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
+def is_sqlite(path: Path) -> bool:
+    """Whether the file begins as a SQLite database does."""
+    with path.open("rb") as file:
+        return file.read(15) == b"SQLite format 3"
+
+
 def encoding_of(data: bytes) -> str:
     """The one place where an encoding is chosen. Binary data gets UTF-8, and fails to decode."""
     import chardet

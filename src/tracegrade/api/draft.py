@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+from .._util.files import is_sqlite
 from .._util.threads import run_blocking
 from ..diagnosis.audit.probes import AuditResult
 from ..drafting.attempts import drafts_of_run
@@ -258,8 +259,7 @@ def _is_run(path: Path) -> bool:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     try:
-        with path.open("rb") as file:
-            return file.read(15) == b"SQLite format 3"
+        return is_sqlite(path)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-from .._util.files import is_file
+from .._util.files import is_file, is_sqlite
 from .._util.secrets import remember, scrubbed
 from .._util.threads import run_blocking
 from ..agents.limits import DEFAULT_LIMITS
@@ -255,8 +255,7 @@ def is_run(path: Path) -> bool:
     """Whether it is a run file, and not a task file."""
     if not is_file(path):
         raise InputError(f"{path}: {'a folder, not a task file or a run' if path.is_dir() else 'no such file'}")
-    with path.open("rb") as file:
-        return file.read(15) == b"SQLite format 3"
+    return is_sqlite(path)
 
 
 def _asks(task: Task, stored: Mapping[str, Any]) -> bool:

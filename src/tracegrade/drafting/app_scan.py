@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._util.files import read_text
+from .._util.files import is_sqlite, read_text
 from .._util.threads import parse_source
 from ..errors import InputError
 
@@ -96,8 +96,7 @@ def _files(root: Path, found: Findings) -> list[Path]:
 
 def _read(path: Path, relative: Path, found: Findings) -> None:
     if path.suffix in (".db", ".sqlite", ".sqlite3"):
-        with path.open("rb") as file:
-            found.databases += [path] * file.read(16).startswith(b"SQLite format 3")
+        found.databases += [path] * is_sqlite(path)
         return
     is_example = _ENV_EXAMPLE.fullmatch(path.name)
     if not (is_example or path.suffix in (".py", ".sql", *_SCRIPTS)) or path.stat().st_size > _MAX_BYTES:

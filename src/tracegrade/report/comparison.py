@@ -80,7 +80,8 @@ def paired_lines(pair: Json) -> Iterator[str]:
         yield f"To detect {sensitivity['to_detect'] * 100:.0f} points would take about {tasks}{other}."
 
 
-def _per_success(key: str, show: Callable[[float | None], str] = number) -> Callable[[Json], str]:
+def per_success(key: str, show: Callable[[float | None], str] = number) -> Callable[[Json], str]:
+    """A table's cell for one of a run's ratios to its successes."""
     return lambda run: show(run[key]["value"]) if run[key]["denominator"] else "n/a"
 
 
@@ -97,10 +98,10 @@ def _measures(runs: list[Json]) -> dict[str, Callable[[Json], str]]:
         f"pass^{k}": lambda run: percent(run["pass_hat_k"][k]),
         "Tool-call precision": lambda run: percent(run["tool_call_precision"]["value"]),
         "Argument accuracy": lambda run: percent(run["argument_accuracy"]["value"]),
-        "Steps per success": _per_success("steps_per_success"),
-        "Calls per success": _per_success("calls_per_success"),
-        "Seconds per success": _per_success("seconds_per_success"),
-        "Cost per success": _per_success("cost_per_success", money),
+        "Steps per success": per_success("steps_per_success"),
+        "Calls per success": per_success("calls_per_success"),
+        "Seconds per success": per_success("seconds_per_success"),
+        "Cost per success": per_success("cost_per_success", money),
     }
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from .._util.values import shorten
 from ..metrics.labels import describe_labels
 from .blocks import Block, Diff, Heading, Notes, Table
-from .comparison import points, prompt_lines
-from .formatting import Json, count, money, number, percent, some_of
+from .comparison import per_success, points, prompt_lines
+from .formatting import Json, count, money, percent, some_of
 
 _MOST_TASKS = 30
 _MOST_NAMED = 6
@@ -80,8 +80,8 @@ def _trend(runs: list[Json], numbers: dict[str, str]) -> Table:
         "Tasks": lambda run: f"{run['tasks']:,}",
         "Success": lambda run: percent(run["success_rate"]["value"]),
         "95% interval": lambda run: _interval(run["success_rate"]),
-        "Cost/success": lambda run: _per_success(run["cost_per_success"], money),
-        "Steps/success": lambda run: _per_success(run["steps_per_success"], number),
+        "Cost/success": per_success("cost_per_success", money),
+        "Steps/success": per_success("steps_per_success"),
     }
     cells = {column: cell for column, cell in cells.items() if any(map(cell, runs))}
     numeric = set(range(list(cells).index("Tasks"), len(cells)))
@@ -91,10 +91,6 @@ def _trend(runs: list[Json], numbers: dict[str, str]) -> Table:
 
 def _interval(rate: Json) -> str:
     return "n/a" if rate["value"] is None else f"{percent(rate['low'])} to {percent(rate['high'])}"
-
-
-def _per_success(ratio: Json, show: Callable[[float | None], str]) -> str:
-    return show(ratio["value"]) if ratio["denominator"] else "n/a"
 
 
 def caveats(run: Json) -> Iterator[str]:

@@ -9,7 +9,7 @@ import datetime
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import pairwise
@@ -173,14 +173,13 @@ def replaced_changes(before: RunInfo, after: RunInfo, tasks: int) -> list[Prompt
 def text_change(key: str, old: str, new: str, tasks: int) -> PromptChange:
     """The sentences in which two texts for an entry of `--texts` differ."""
     section, _, name = key.partition(".")
-    first, second = _sentences(old), _sentences(new)
-    steps = [step for step in SequenceMatcher(None, first, second, autojunk=False).get_opcodes() if step[0] != "equal"]
+    hunks = list(_hunks(_sentences(old), _sentences(new)))
     return {
         "agent": name if section == "prompts" else "",
         "tool": name if section == "tools" else None,
         "part": "prompt" if section == "prompts" else "description",
-        "removed": [line for _, start, end, _, _ in steps for line in first[start:end]],
-        "added": [line for _, _, _, start, end in steps for line in second[start:end]],
+        "removed": [line for removed, _ in hunks for line in removed],
+        "added": [line for _, added in hunks for line in added],
         "tasks": tasks,
     }
 
@@ -199,11 +198,18 @@ def _differences(
         second, second_varying = after.get(part, (first, set()))
         if first == second:
             continue
-        for kind, start, end, new_start, new_end in SequenceMatcher(None, first, second, autojunk=False).get_opcodes():
-            removed = [line for line in first[start:end] if line not in second_varying]
-            added = [line for line in second[new_start:new_end] if line not in first_varying]
-            if kind != "equal" and (removed or added):
+        for old_lines, new_lines in _hunks(first, second):
+            removed = [line for line in old_lines if line not in second_varying]
+            added = [line for line in new_lines if line not in first_varying]
+            if removed or added:
                 yield part, removed, added
+
+
+def _hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+    """The lines that were removed and added, at each place where the two differ."""
+    for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if kind != "equal":
+            yield old[start:end], new[new_start:new_end]
 
 
 def _names(old: list[list[AgentInfo]], new: list[list[AgentInfo]]) -> dict[frozenset[str], str]:

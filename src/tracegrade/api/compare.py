@@ -110,7 +110,7 @@ def compare(*runs: Run | StrPath, common_tasks: bool = False, calibration: StrPa
         outcomes.append(roll_up.outcomes)
         scores.append(roll_up.scores)
         summary = roll_up.overall()
-        is_app = run is not opened[0] and "app" in (info.config.get("agent") or {})
+        is_app = run is not opened[0] and info.is_app
         in_order = [task.id for task in records[0] if task.id in shared] if is_app else []
         rows.append(
             {

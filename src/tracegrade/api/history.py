@@ -169,7 +169,7 @@ class _Entry:
         # Agents that take turns in one folder each follow their own runs. A new one follows whichever ran last.
         self.series = self.info.agent, self.info.config.get("faults"), bool(self.info.imported)
         # A wording that was tried with --texts is no part of the agent's own history.
-        self.has_texts = "texts" in self.info.config
+        self.has_texts = self.info.has_texts
         earlier = [each for each in earlier if self.has_texts or not each.has_texts]
         own = (each for each in reversed(earlier) if each.series == self.series)
         self.parent: _Entry | None = next(own, None) or next(
@@ -216,7 +216,7 @@ class _Entry:
         shared = [task for task in new if old.get(task) == new[task]]
         warnings, prompts = list(setting_warnings(before.info, self.info)), []
         try:
-            if "app" not in (self.info.config.get("agent") or {}):
+            if not self.info.is_app:
                 prompts = _text_changes(before.info, self.info, len(new))
             elif any(before.prompts.get(task) != self.prompts.get(task) for task in shared):
                 prompts = prompt_changes(before.run, self.run, shared)

@@ -36,10 +36,10 @@ def texts_shown(trace: Trace) -> Iterator[tuple[str, str]]:
 def texts_of_run(run: Run) -> Texts:
     """The texts that the run replaced, and an entry that changes nothing for each of the others."""
     info = read_info(run)
-    entries = load_texts(info.config["texts"]).entries if "texts" in info.config else {}
+    entries = load_texts(info.config["texts"]).entries if info.has_texts else {}
     replaced = Texts({key: Replacement(entry.new, entry.new) for key, entry in entries.items()})
     shown: Iterable[tuple[str, str]]
-    if "app" in (info.config.get("agent") or {}):
+    if info.is_app:
         mask = Mask([run], run.task_ids)
         distinct = dict.fromkeys(each for attempt in run.attempts() for each in texts_shown(attempt.trace))
         shown = ((owner, mask(text).replace(VARIES, _ANY)) for owner, text in distinct)

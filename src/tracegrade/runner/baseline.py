@@ -53,7 +53,7 @@ def baseline_for(run: Run, given: Run | StrPath, common_tasks: bool = False) -> 
             distance,
             -shared,
             len(changes_under_test(each.info, own.info)),  # a commit may also have been tried with other settings
-            _has_texts(each),
+            each.info.has_texts,
             each.info.trials < own.info.trials,
             -position,
         )
@@ -72,13 +72,9 @@ def baseline_for(run: Run, given: Run | StrPath, common_tasks: bool = False) -> 
     raise InputError(message)
 
 
-def _has_texts(run: FoundRun) -> bool:
-    return "texts" in run.info.config
-
-
 def _is_rerun(own: FoundRun, other: FoundRun) -> bool:
     """Whether `own` has neither edits nor texts that set it apart from another run of its commit."""
-    return other.info.commit == own.info.commit and not own.info.dirty and _has_texts(own) == _has_texts(other)
+    return other.info.commit == own.info.commit and not own.info.dirty and own.info.has_texts == other.info.has_texts
 
 
 def _shared_with(
@@ -92,7 +88,7 @@ def _shared_with(
         return 0, _ELSEWHERE if info.commit else "with no commit recorded"
     if info.dirty:
         return 0, "made with uncommitted changes"
-    if _has_texts(other) and not _has_texts(own):
+    if other.info.has_texts and not own.info.has_texts:
         return 0, "made with --texts"
     if _is_rerun(own, other) and other.started > own.started:
         return 0, "made later on the same commit"
@@ -148,6 +144,6 @@ def latest_run(
                 stored = rows(each.run, "SELECT task FROM grades WHERE trial < ? AND status != 'errored'", trials)
                 if held := sum(task in wanted for (task,) in stored):
                     is_large = held * 2 > len(wanted) * trials
-                    is_alike = each.info.agent == agent, is_large, has_texts or not _has_texts(each)
+                    is_alike = each.info.agent == agent, is_large, has_texts or not each.info.has_texts
                     ranks[each.run] = (*is_alike, each.info.commit in history, position)
     return max(ranks, key=ranks.__getitem__, default=None)

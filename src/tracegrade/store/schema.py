@@ -65,6 +65,15 @@ class RunInfo(Struct, omit_defaults=True):
     filtered: bool = False  # --task or --tag left out some of the suite's tasks
     logs_model_calls: bool = False  # so that `run --reuse` can take its replies
 
+    @property
+    def is_app(self) -> bool:
+        return "app" in (self.config.get("agent") or {})
+
+    @property
+    def has_texts(self) -> bool:
+        """Whether the run was made with `--texts`."""
+        return "texts" in self.config
+
 
 class TaskRecord(Struct, omit_defaults=True):
     """A task as stored, with the digests by which runs are compared."""

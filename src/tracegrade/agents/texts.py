@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -114,6 +114,14 @@ class Texts:
                 words = set(PLACEHOLDER.sub(" ", old).split())
                 if len(words.intersection(text.split())) >= _NEARLY * len(words):
                     raise InputError(misfit(key, old, text))
+
+
+def texts_shown(trace: Trace) -> Iterator[tuple[str, str]]:
+    """The key and the text of each prompt and tool description that an app sent in an attempt."""
+    for agent in trace.agents:
+        yield f"prompts.{agent.name}", agent.prompt
+        for function in (tool["function"] for tool in agent.tools):
+            yield f"tools.{function['name']}", str(function.get("description") or "")
 
 
 def mark_used(trace: Trace, key: str) -> None:

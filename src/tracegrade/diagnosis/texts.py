@@ -2,15 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from difflib import SequenceMatcher
 from itertools import count
 
 from .._util.secrets import MARKER
-from ..agents.texts import PLACEHOLDER, POLICY, Replacement, Texts, load_texts, owner_of, values_in
+from ..agents.texts import PLACEHOLDER, POLICY, Replacement, Texts, load_texts, owner_of, texts_shown, values_in
 from ..errors import InputError
 from ..store.run import Run, read_info
-from ..trace import Trace
 from .prompts import VARIES, Mask
 
 _ANY = "{{_}}"
@@ -23,14 +22,6 @@ _HEADER = """\
 # Edit any `new`, and try it with `tracegrade run SUITE --texts FILE`. `old` finds the text to replace.
 # {{1}}, {{2}} and so on stand for values that differ between requests, and carry them from `old` to `new`.
 """
-
-
-def texts_shown(trace: Trace) -> Iterator[tuple[str, str]]:
-    """The key and the text of each prompt and tool description that an app sent in an attempt."""
-    for agent in trace.agents:
-        yield f"prompts.{agent.name}", agent.prompt
-        for function in (tool["function"] for tool in agent.tools):
-            yield f"tools.{function['name']}", str(function.get("description") or "")
 
 
 def texts_of_run(run: Run) -> Texts:

@@ -5,10 +5,9 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..agents.base import Agent
-from ..agents.texts import POLICY, Texts, TextsSpec, load_texts, misfit, owner_of
+from ..agents.texts import POLICY, Texts, TextsSpec, load_texts, misfit, owner_of, texts_shown
 from ..agents.tool_loop import ToolLoop
 from ..diagnosis.fork import policy_of, with_policy
-from ..diagnosis.texts import texts_shown
 from ..environments.tools import Tool
 from ..errors import InputError
 from ..store.run import Run

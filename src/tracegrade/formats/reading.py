@@ -82,10 +82,13 @@ def _guarded(name: str, found: Any) -> Format:
 
         return guarded
 
+    def split(document: Any) -> list[Any]:
+        with FORMATS.blamed(name):
+            return (found.split and list(found.split(document))) or [document]
+
     claims, read = found.claims_folder and test(found.claims_folder), found.read_folder and reader(found.read_folder)
-    return replace(
-        found, recognises=test(found.recognises), read=reader(found.read), claims_folder=claims, read_folder=read
-    )
+    found = replace(found, recognises=test(found.recognises), read=reader(found.read))
+    return replace(found, claims_folder=claims, read_folder=read, split=split)
 
 
 def _number_events(trace: Trace) -> None:

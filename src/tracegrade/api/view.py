@@ -117,13 +117,18 @@ def _annotate(document: dict[str, Any], trace: Trace) -> None:
         step["reused"] = step["index"] in reused
 
 
-def save_label(run: Run, request: LabelRequest) -> None:
-    """Store a label as `calibrate --labels` would. The judge's calibration stays as it is until `calibrate` is run."""
+def save_label(run: Run, request: LabelRequest) -> LabelRequest:
+    """Store a label as `calibrate --labels` would, and return the request that undoes it.
+
+    The judge's calibration stays as it is until `calibrate` is run.
+    """
     slot = request.task, request.trial
     with RunWriter(run.path) as writer:
-        attempt = run.attempt(*slot)
+        attempt, stored = run.attempt(*slot), list(read_labels(run, slot))
         check_request(request, attempt, _rubric(read_task(run, request.task).spec))
-        writer.commit(relabel(writer, attempt, read_labels(run, slot), [request]))
+        writer.commit(relabel(writer, attempt, stored, [request]))
+    was = next((label for label in stored if label.target == request.subject), None)
+    return LabelRequest(*slot, request.subject, was.met if was else None, was.verdict if was else None)
 
 
 def _rubric(spec: dict[str, Any]) -> list[str]:

@@ -302,7 +302,7 @@ def _days(days: list[Json], timezone: str, most: int | None) -> Iterator[Table]:
         totals.update(day["by_rule"])
         latest |= dict.fromkeys(day["by_rule"], day["day"])
     if totals:
-        rows = [[shorten(rule, 140), f"{times:,}", latest[rule]] for rule, times in totals.most_common()]
+        rows = [[shorten(rule, RULE_WIDTH), f"{times:,}", latest[rule]] for rule, times in totals.most_common()]
         yield Table("Broken rules", ["Rule", "Calls", "Last on"], rows, {1})
 
 

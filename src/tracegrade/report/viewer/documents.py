@@ -14,6 +14,7 @@ from ...api.report import summarize
 from ...errors import InputError
 from ...runner.gate import Gate
 from ...runner.suites import StrPath
+from ...store.arrivals import Slot, read_arrivals
 from ...store.folder import runs_in
 from ...store.run import Run, read_state, read_tallies
 from ...trace import ERRORED_ENDINGS, Tally
@@ -22,7 +23,7 @@ from ..calibration import provisional
 from ..comparison import comparison_blocks, prompt_lines
 from ..formatting import Json, count
 from ..history import caveats, task_tables, what_changed
-from ..summary import report_blocks
+from ..summary import RULE_WIDTH, report_blocks
 from .exits import command_failure
 from .markdown import markdown_tree
 
@@ -56,6 +57,7 @@ def run_document(
         "is_import": bool(summary["imported"]),
         "gate": None,
         "baseline": None,
+        "groups": _groups(run, tallies),
         "by_length": viewing.by_length(run, tallies),
         "tasks": [
             {key: task[key] for key in ("task", "tags", "statuses", "success_rate")}
@@ -64,6 +66,11 @@ def run_document(
             for task in summary["by_task"]
         ],
     }
+
+
+def tools_document(run: Run) -> dict[str, Any]:
+    """For each tool, the attempts that called it. They have a key of their own, since a tool may be named "error"."""
+    return {"tools": viewing.attempts_by_tool(run)}
 
 
 def gate_document(run: Run, gate: Gate) -> dict[str, Any]:
@@ -143,12 +150,24 @@ def _progress(summary: Json, is_running: bool) -> dict[str, Any]:
     return {"state": state, "done": part["planned"] - part["missing"], "planned": part["planned"]}
 
 
+def _groups(run: Run, tallies: Iterable[Tally]) -> dict[str, list[tuple[str, list[Slot]]]]:
+    """The attempts of each day and of each broken rule, under the names that the report's tables give them."""
+    days, rules = defaultdict(list), defaultdict(list)
+    for slot, arrival in read_arrivals(run).items():
+        days[arrival.day].append(slot)
+    for tally in tallies:
+        for rule in tally.broken_rules or ():
+            rules[shorten(rule, RULE_WIDTH)].append((tally.task, tally.trial))
+    return {"day": sorted(days.items(), reverse=True), "broken": sorted(rules.items())}
+
+
 def _first_fault(tally: Tally) -> str:
     """Why an attempt did not pass. With no outcome, what went wrong in its steps."""
     if tally.status != "unscored":
         return shorten(tally.reason or "", 300)
     found = {"faulty step": tally.steps_graded - tally.steps_passed, "tool error": tally.tool_errors}
-    return ", ".join(count(times, noun) for noun, times in found.items() if times)
+    counts = ", ".join(count(times, noun) for noun, times in found.items() if times)
+    return shorten("; ".join(filter(None, [*(f"broke the rule: {each}" for each in tally.broken_rules or ()), counts])), 300)
 
 
 def _blocks(blocks: Iterable[Block]) -> list[dict[str, Any]]:

@@ -57,7 +57,7 @@ class RunFolder:
                 return self._cached(key, version, lambda: self._overview(Run(path), is_running))
             case ["tools", name]:
                 path = self._path(name)
-                return self._cached(key, run_stamp(path), lambda: viewing.attempts_by_tool(Run(path)))
+                return self._cached(key, run_stamp(path), lambda: documents.tools_document(Run(path)))
             case ["search", name, word]:
                 return viewing.search_traces(self._run(name), word)
             case ["state", name, _]:  # the last part tells the page when another run has taken the name
@@ -78,11 +78,12 @@ class RunFolder:
                 return documents.comparison_document(runs, names, kind == "compare-common", calibration)
         raise InputError("there is no such document")
 
-    def label(self, name: str, request: LabelRequest) -> None:
-        """Store a label in the named run."""
+    def label(self, name: str, request: LabelRequest) -> LabelRequest:
+        """Store a label in the named run, and return the request that undoes it."""
         with self._labelling:
-            viewing.save_label(self._run(name), request)
+            undoing = viewing.save_label(self._run(name), request)
             self._kept.pop(("run", name), None)
+        return undoing
 
     def _explanations(self, name: str) -> RunExplanations:
         run = self._run(name)

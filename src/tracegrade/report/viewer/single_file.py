@@ -102,7 +102,7 @@ def html_report(
         if explain and key == name and (suite or read_info(each).source):
             not_explained = explained.get("error")
         parts += [state, embedded(["run", key], indexes[key]), embedded(["explain", key], explained)]
-        parts.append(embedded(["tools", key], viewing.attempts_by_tool(each)))
+        parts.append(embedded(["tools", key], documents.tools_document(each)))
     slots = _by_importance(indexes, name, flipped)
     traces = dict(_traces(runs, slots, room))
     for key, task in dict.fromkeys(slot[:2] for slot in traces):

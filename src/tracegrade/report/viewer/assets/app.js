@@ -18,10 +18,10 @@ const VIEWS = new Map(Object.entries({
 }));
 const KEY_HELP = [
   ["/", "Search; in a trace, Enter goes to the next match"], ["← ↑ ↓ →", "Move in the grid"], ["j k", "Next and previous step"],
-  ["f F", "Next and previous fault"], ["b", "The breaking step"], ["n p", "Next and previous failure"],
+  ["f F", "Next and previous fault"], ["b", "The breaking step"], ["Esc", "Select nothing"], ["n p", "Next and previous failure"],
   ["s", "Beside another trial"], ["d", "Side by side: the first difference"], ["o", "The outcome's rubric"], ["r", "Text as it was written"],
   ...(isServed ? [["y x u", "Label the selection, or else the outcome: pass, fail or no label"], ["1 … 9", "Label a step with a verdict"],
-    ["Y X U", "Label the outcome; pass and fail go on to the next unlabelled attempt"], ["z", "Undo the last outcome label"]] : []),
+    ["Y X U", "Label the outcome; pass and fail go on to the next unlabelled attempt"], ["z", "Undo the last label"]] : []),
 ];
 
 let keys = {};

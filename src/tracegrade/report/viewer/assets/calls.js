@@ -2,12 +2,10 @@
 
 import { badge, toneOf } from "./components.js";
 import { h } from "./dom.js";
-import { canonical, childOf, json, seconds, shorten, spaced } from "./format.js";
+import { canonical, childOf, isBranch, json, seconds, shorten, spaced } from "./format.js";
 import { marked } from "./search.js";
 import { changesBox } from "./state.js";
 import { hasLines, isLongText, lines, reply, SHORT, tree } from "./values.js";
-
-const LONG_ARGUMENT = 600;
 
 // Arguments that differ from those of `other` are marked. `show` turns a value into text.
 export function signature({ tool, arguments: given, raw_arguments: raw }, { other, words = [], show = json } = {}) {
@@ -18,7 +16,7 @@ export function signature({ tool, arguments: given, raw_arguments: raw }, { othe
   const listed = entries.map(([key, value], at) => {
     const differs = other?.tool === tool && (childOf(other.arguments, key) === undefined || canonical(other.arguments[key]) !== canonical(value));
     const label = h("span.muted", marked(key, words), "=");
-    const isBlock = isLongText(value) || hasLines(value) || json(value).length > LONG_ARGUMENT;
+    const isBlock = isLongText(value) || hasLines(value) || (isBranch(value) && json(value).length > 2 * SHORT);
     if (isBlock) return h("div.argument", { key }, differs ? h("mark", label) : label, typeof value === "string" ? lines(value, { words }) : tree(value, { words }));
     const short = [label, h(differs ? "mark" : "span", marked(show(value), words))];
     return isLong ? h("div.argument", { key }, short) : [at > 0 && ", ", short];

@@ -11,7 +11,7 @@ import { isLeftOut, isServed, need, use } from "./source.js";
 
 const CELLS_A_PAGE = 1000;
 const MOST_ROWS = 100;
-const FILTERS = ["q", "status", "tag", "tool", "cause", "detail", "rule"];
+const FILTERS = ["q", "status", "tag", "tool", "cause", "detail", "rule", "day", "broken"];
 
 const slotKey = (task, trial) => `${trial} ${task}`;
 const bySlot = memoized((slots) => new Map(slots.map(([task, trial, text]) => [slotKey(task, trial), text])));
@@ -29,8 +29,11 @@ function sourcesOf(index, filters, forMenus) {
     tool: forMenus || filters.tool ? use("tools", run) : {},
     cause: hasCauses(index) && (forMenus || filters.cause) ? use("explain", run) : { value: { queue: [] } },
   };
-  // For each tool and each cause, its attempts.
-  const members = { tool: new Map(Object.entries(documents.tool.value ?? {})), cause: documents.cause.value ? causesOf(documents.cause.value, filters.cause, filters.detail) : new Map() };
+  // For each tool, cause, day and broken rule, its attempts.
+  const members = {
+    tool: new Map(Object.entries(documents.tool.value?.tools ?? {})), day: new Map(index.groups.day), broken: new Map(index.groups.broken),
+    cause: documents.cause.value ? causesOf(documents.cause.value, filters.cause, filters.detail) : new Map(),
+  };
   const inUse = Object.keys(documents).filter((name) => filters[name]).map((name) => documents[name]);
   return { words, searches, members, inUse };
 }
@@ -54,13 +57,14 @@ export function attemptsWithin(run, within) {
 export function attemptsView(filters) {
   const [index] = need(["run", filters.run]);
   const { words, searches, members, inUse } = sourcesOf(index, filters, true);
-  const menu = (name, choices) => (choices.length > 0 || Boolean(filters[name])) && select({ id: `filter-${name}`, "aria-label": name },
-    [["", `Any ${name}`], ...[...new Set([...choices, filters[name]].filter(Boolean))].map((choice) => [choice, choice])], filters[name], change(name));
+  const menu = (name, choices, noun = name) => (choices.length > 0 || Boolean(filters[name])) && select({ id: `filter-${name}`, "aria-label": noun },
+    [["", `Any ${noun}`], ...[...new Set([...choices, filters[name]].filter(Boolean))].map((choice) => [choice, choice])], filters[name], change(name));
   const controls = h("div.controls",
     searchBox({ id: "search", placeholder: "Search tasks, tags, faults and traces  ( / )", "aria-label": "Search" }, filters.q, change("q")),
     menu("status", ["passed", "failed", "flaky", "errored", "unscored", "missing", "labelled", "unlabelled", !isServed && "left out"]),
     menu("tag", index.tasks.flatMap((task) => task.tags).sort()),
     menu("tool", [...members.tool.keys()]), menu("cause", [...members.cause.keys()]),
+    menu("day", members.day.size > 1 ? [...members.day.keys()] : []), menu("broken", [...members.broken.keys()], "broken rule"),
     filters.detail && button(`Only ${filters.detail} ✕`, () => change("detail")(null)),
     filters.rule && button(`Only the tasks at fault in ${filters.rule} ✕`, () => change("rule")(null)));
   const needed = [...inUse, ...searches];

@@ -26,23 +26,33 @@ export function overviewView({ run }) {
     leftOutBanner(run, index),
     h("div.columns", { key: "figures" }, metrics.map(({ title, rows }) => card(title.replace(PROVISIONAL, ""), h("div.figures", rows.map((row) => figure(row, charts)))))),
     charts.length > 0 && h("div.columns", { key: "charts" }, charts.map(({ title, content }) => card([title, " ", provisionalMark(index.provisional)], content))),
-    h("div.columns.wide", { key: "tables" }, tables.filter((each) => !metrics.includes(each)).map(block)),
+    h("div.columns.wide", { key: "tables" }, tables.filter((each) => !metrics.includes(each)).map((each) => block(linked(run, each)))),
   ];
 }
 
-function ruleLinks(run, rule, baseline) {
+// A day and a broken rule lead to their attempts.
+function linked(run, each) {
+  const filter = { Day: "day", Rule: "broken" }[each.columns[0]];
+  const link = (name) => h("a", { href: href("attempts", { run, [filter]: filter === "day" ? name.replace("*", "") : name }) }, name);
+  return filter ? { ...each, rows: each.rows.map(([name, ...rest]) => [link(name), ...rest]) } : each;
+}
+
+// A limit on broken rules, tool errors or loops names tasks whatever their outcome.
+function ruleLinks(run, rule, { baseline, summary }) {
   const isOfTasks = rule.tasks?.length > 0;
-  const status = rule.verdict !== "inconclusive" && "failed";
+  const isOfOutcomes = !isOfTasks || ["must_pass", "max_regression"].includes(rule.rule);
+  const status = isOfOutcomes && rule.verdict !== "inconclusive" && "failed";
   return [
-    (isOfTasks || rule.verdict === "fail") && [" ", h("a", { href: href("attempts", { run, tag: rule.tag, rule: isOfTasks && rule.rule, status }) }, status ? "See the failures" : "See the tasks")],
+    (isOfTasks || (rule.verdict === "fail" && summary.attempts.failed > 0)) && [" ", h("a", { href: href("attempts", { run, tag: rule.tag, rule: isOfTasks && rule.rule, status }) }, status ? "See the failures" : "See the tasks")],
     rule.rule === "max_regression" && baseline && [" · ", h("a", { href: comparisonHref(run, baseline) }, "Compare with the baseline")],
   ];
 }
 
-function gateBanner(run, { gate: { verdict, rules, warnings }, baseline }) {
+function gateBanner(run, index) {
+  const { verdict, rules, warnings, scope } = index.gate;
   const tone = toneOf(verdict);
-  const rows = rules.map((rule) => [badge(rule.verdict), h("code", rule.rule, rule.tag && ` [${rule.tag}]`), [sentence(rule.reason), ".", ruleLinks(run, rule, baseline)]]);
-  return h("div", { id: "gate" }, banner(tone, `${SIGNS[tone]} Gate: ${verdict}`, table(null, rows, [], "table.stacked"), warnings.map((each) => note(sentence(each)))));
+  const rows = rules.map((rule) => [badge(rule.verdict), h("code", rule.rule, rule.tag && ` [${rule.tag}]`), [sentence(rule.reason), ".", ruleLinks(run, rule, index)]]);
+  return h("div", { id: "gate" }, banner(tone, `${SIGNS[tone]} Gate: ${verdict}`, scope && h("p", `Gated: ${scope}.`), table(null, rows, [], "table.stacked"), warnings.map((each) => note(sentence(each)))));
 }
 
 function leftOutBanner(run, { tasks }) {

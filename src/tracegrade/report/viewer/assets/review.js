@@ -21,7 +21,7 @@ export function reviewView({ task: chosen }, keys) {
   const [task] = ahead;
   const group = groups.find((each) => each.tasks.includes(task));
 
-  // A key that is pressed before the next task is shown decides nothing.
+  // A key that is held, or pressed before the next task is shown, decides nothing.
   async function save(decision, done, refused = toast) {
     if (isSaving) return;
     isSaving = true;
@@ -29,11 +29,12 @@ export function reviewView({ task: chosen }, keys) {
     isSaving = false;
     redraw();
   }
-  const decide = (action, tasks, choice) => () => {
+  const decide = (action, tasks, choice) => (event) => {
+    if (event.repeat) return;
     amend({ task: task.id });
     save({ action, tasks: tasks.map((each) => each.id), choice }, () => toast(`${action === "accept" ? "Accepted" : "Rejected"} ${tasks.length > 1 ? count(tasks.length, "task") : tasks[0].id}.`));
   };
-  const undo = () => save({ action: "undo" }, () => {
+  const undo = (event) => event.repeat || save({ action: "undo" }, () => {
     amend({ task: Object.keys(decided).find((id) => !Object.hasOwn(use("review").value?.decided ?? {}, id)) });
     toast("Took back the last decision.");
   });

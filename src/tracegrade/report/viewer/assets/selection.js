@@ -32,5 +32,6 @@ export function selectionIn(attempts) {
     if (!steps.length) return toast(noneFound);
     goTo(by > 0 ? steps.find((each) => each > subject) ?? steps[0] : steps.findLast((each) => each < subject) ?? steps.at(-1), side);
   }
-  return { side, subject, select, goTo, cycle, move: (by) => goTo(subjects[subjects.indexOf(subject) + by], side) };
+  const clear = () => amend({ step: null, criterion: null, side: null });
+  return { side, subject, select, clear, goTo, cycle, move: (by) => goTo(subjects[subjects.indexOf(subject) + by], side) };
 }

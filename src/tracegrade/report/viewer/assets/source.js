@@ -100,11 +100,13 @@ export function explanationOf(run, task, trial, baseline) {
   return { ...found, value: found.value && (found.value.attempts.find((each) => each.task === task && each.trial === trial) ?? {}) };
 }
 
+// Resolves to the label that undoes this one.
 export async function saveLabel(run, label) {
-  await request("label", [["run", run]], { method: "POST", body: JSON.stringify(label) });
+  const undoing = await request("label", [["run", run]], { method: "POST", body: JSON.stringify(label) });
   labelsSaved += 1;
   await poll();
   redraw();
+  return undoing;
 }
 
 export const runCount = () => Object.keys(versions).length;

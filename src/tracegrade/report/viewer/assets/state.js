@@ -65,7 +65,7 @@ export const hasState = ({ steps, messages }) => [...steps, ...messages].every((
 
 // `base` is the run's state document, as from `use`. The card follows the selected step until its slider is moved.
 export function stateCard(attempt, base, selected) {
-  if (!hasState(attempt)) return card("State", note(sentence("Not recorded. Import the traces with `--suite` to replay their calls.")));
+  if (!hasState(attempt)) return card("State", note(sentence("Not recorded. An import replays the calls of the traces that match a task of its `--suite`.")));
   return h("section.card", { id: "state" }, (own) => {
     if (own.selected !== selected) Object.assign(own, { selected, step: selected });
     const last = attempt.steps.length + 1;

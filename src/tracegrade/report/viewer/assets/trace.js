@@ -5,7 +5,7 @@ import { badge, button, cell, heading, provisionalMark, SIGNS, searchBox, toneOf
 import { beganElsewhere } from "./diagnosis.js";
 import { h, redraw } from "./dom.js";
 import { count, money, seconds, spaced } from "./format.js";
-import { labelBar } from "./labels.js";
+import { keysWhileLoading, labelBar } from "./labels.js";
 import { checksCard, referenceCard, rubricCard, verdictBanner } from "./outcome.js";
 import { closestTrial, otherTrials, pairedRows } from "./paired.js";
 import { isFoundIn, wordsOf } from "./search.js";
@@ -19,8 +19,10 @@ const PAUSE_MS = 200;
 let isRaw = false;
 
 export function traceView({ run, task, trial = 0, beside, other = run, find }, keys) {
+  if (isServed) Object.assign(keys, keysWhileLoading());
   const [attempt, index] = need(["attempt", run, task, trial], ["run", run]);
   const second = beside === "closest" ? closestTrial(run, attempt) : beside;
+  if (second !== beside) amend({ beside: second }); // a label or a new trial must not swap it under the reader
   const attempts = [attempt, ...(second ? need(["attempt", other, task, second]) : [])];
   const selection = selectionIn(attempts);
   const words = wordsOf(find).filter((word) => word.length > 1); // one letter would unfold everything
@@ -36,7 +38,7 @@ export function traceView({ run, task, trial = 0, beside, other = run, find }, k
   const [own, active] = [views[0], views[selection.side]];
   const goTo = (step) => selection.goTo(Math.min(step, attempt.steps.length) || undefined);
   Object.assign(keys, {
-    j: () => selection.move(1), k: () => selection.move(-1), o: () => selection.goTo(attempt.rubric[0]),
+    Escape: selection.clear, j: () => selection.move(1), k: () => selection.move(-1), o: () => selection.goTo(attempt.rubric[0]),
     f: () => selection.cycle(1, isFault, "No step has a fault."), F: () => selection.cycle(-1, isFault, "No step has a fault."),
     b: () => goTo(own.brokeAt ?? attempt.steps.find(isFault)?.index), r: () => { isRaw = !isRaw; },
   });

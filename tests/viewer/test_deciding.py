@@ -109,6 +109,7 @@ def test_drafts_are_accepted_rejected_and_edited_in_their_file(page, folder, add
     file, draft, text = folder / "tasks.yaml", page.locator("#draft h2"), page.locator("#task-text")
     page.goto(address)
     expect(page.locator("#draft")).to_contain_text("Book <b>a</b>.")
+    page.evaluate("document.body.dispatchEvent(new KeyboardEvent('keydown', {key: 'R', repeat: true, bubbles: true}))")
     for key, then in ("ab", "rc", "ub"):
         press(page, key)
         expect(draft).to_have_text(then)

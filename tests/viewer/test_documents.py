@@ -45,6 +45,21 @@ def test_text_stays_as_it_is_if_markdown_would_add_nothing_or_lose_something(tex
     assert markdown_tree(text) is None
 
 
+@pytest.mark.parametrize(
+    "text", ["2*3*4 = 24", "x**2 + y**2", "(a+b)*c*(d)", "rm *.py and src/*/x", "a***@x.io and b***@y.io", "*.py,*.js"]
+)
+def test_markdown_keeps_the_stars_of_formulas_paths_and_masks(text):
+    ((_, _, parts),) = markdown_tree(text)
+    assert "".join(parts) == text
+
+
+def test_markdown_still_marks_emphasis_and_keeps_the_signs_of_a_diff():
+    assert markdown_tree("**Total:** *5*, 是**重点**了") == [
+        ("p", "", [("strong", "", ["Total:"]), " ", ("em", "", ["5"]), ", 是", ("strong", "", ["重点"]), "了"])
+    ]
+    assert markdown_tree("- old\n+ new") is None
+
+
 def test_markdown_keeps_indentation_backslashes_and_entities():
     text = "C:\\_x &amp; <!-- a -->\n    indented"
     assert markdown_tree(f"- {text}") == [("ul", "", [("li", "", [("p", "", [text.replace("    ", "  ")])])])]

@@ -12,6 +12,7 @@ from .formatting import Json, count, fraction, money, number, percent
 _KS_SHOWN = 5
 _TRIALS_SHOWN = 10
 _DAYS_SHOWN = 14
+RULE_WIDTH = 140
 _FLAGS = {
     "tool_exception": "crashed inside the tool: a possible bug in the suite",
     "tool_timeout": "got no answer from the tool in time: a possible bug in the suite",

@@ -167,7 +167,9 @@ def _first_fault(tally: Tally) -> str:
         return shorten(tally.reason or "", 300)
     found = {"faulty step": tally.steps_graded - tally.steps_passed, "tool error": tally.tool_errors}
     counts = ", ".join(count(times, noun) for noun, times in found.items() if times)
-    return shorten("; ".join(filter(None, [*(f"broke the rule: {each}" for each in tally.broken_rules or ()), counts])), 300)
+    return shorten(
+        "; ".join(filter(None, [*(f"broke the rule: {each}" for each in tally.broken_rules or ()), counts])), 300
+    )
 
 
 def _blocks(blocks: Iterable[Block]) -> list[dict[str, Any]]:

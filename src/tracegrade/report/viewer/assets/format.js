@@ -45,7 +45,7 @@ export const isMarker = (key) => ["$py:keys", "$py:class", "$py:order"].includes
 function untagged(value) {
   const keys = typeof value === "object" && value !== null && !Array.isArray(value) ? Object.keys(value) : [];
   if (keys.length !== 1 || !keys[0].startsWith("$py:") || isMarker(keys[0])) return value;
-  return keys[0] === "$py:enum" ? untagged(value[keys[0]][1]) : value[keys[0]];
+  return keys[0] === "$py:enum" ? untagged(value[keys[0]]?.[1] ?? value[keys[0]]) : value[keys[0]];
 }
 export const json = (value, indent) => JSON.stringify(value, (key, item) => (isMarker(key) ? undefined : untagged(item)), indent) ?? "null";
 export const isBranch = (value) => typeof value === "object" && value !== null && untagged(value) === value && !JSON.isRawJSON?.(value);
@@ -59,10 +59,11 @@ export function parse(text) {
   return JSON.parse(text, (_, value, context) => (isInexact(value) ? JSON.rawJSON(context.source) : value));
 }
 
-// The object, list or string that a text holds as JSON, if it does.
+// The object, list or string that a text holds as JSON, if it does. Its numbers stay as they were written.
 export function parsed(text) {
+  const asWritten = (_, value, context) => (typeof value === "number" && context && context.source !== String(value) ? JSON.rawJSON(context.source) : value);
   try {
-    return /^\s*[[{"]/.test(text) ? parse(text) : undefined;
+    return /^\s*[[{"]/.test(text) ? JSON.parse(text, asWritten) : undefined;
   } catch {
     return undefined;
   }

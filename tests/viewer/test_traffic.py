@@ -31,3 +31,4 @@ def test_the_gate_a_day_and_a_broken_rule_lead_to_their_attempts(page, tmp_path)
     expect(page.locator(".tree")).to_contain_text("total: 25.10rate: 0.12345678901234567890")
     page.goto(page.url.partition("#")[0] + "#/runs")
     assert page.locator(".runs td:nth-child(3)").bounding_box()["width"] > 100
+    expect(page.locator(".runs .narrow")).to_have_text("4 unscored", use_inner_text=True)

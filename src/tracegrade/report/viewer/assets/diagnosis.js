@@ -83,7 +83,7 @@ export function diagnosis(explained, attempt, goTo) {
     evidence(explained, goTo),
     edits?.length > 0 && [h("h3", explained.unchecked ? "The repair" : "The repair, confirmed by replay"), edits.map(editBox)],
     promptChanges(explained),
-    explained.failure === "steps" && note(sentence("This comes from step verdicts. To replay and repair, give `--suite`.")),
+    explained.failure === "steps" && note("This comes from step verdicts, with no replay.", !attempt.labelling && sentence(" A replay needs a `--suite` that has this task.")),
     explained.unchecked && note("This was stored in the run file, and has not been checked against the suite."),
   ];
 }

@@ -97,10 +97,12 @@ def test_history_charts_each_interval_and_shows_the_prompts_diff(page, folder, a
     rates = [[percent(run["success_rate"][key]) for key in ("value", "low", "high")] for run in runs]
     titles = [f"{name}.db: {value}, {low} to {high}" for name, (value, low, high) in zip("ab", rates, strict=True)]
     expect(page.locator(".point title")).to_have_text(titles)
-    expect(page.locator(".point .whisker")).to_have_count(2)
+    expect(page.locator("svg[viewBox^='0 0 1000'] .point .whisker")).to_have_count(2)
     expect(page.locator(".in-history .added")).to_have_text("+ Sell garden rooms.")
     expect(page.locator(".card", has_text="Failing tasks")).to_contain_text("nights")
     expect(page.locator("main")).not_to_contain_text("link.db")
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.locator("svg[viewBox^='0 0 1000']")).to_have_count(0)
     page.get_by_role("link", name="Compare with #1").click()
     expect(page.get_by_role("heading", name="2 regressed")).to_be_visible()
 

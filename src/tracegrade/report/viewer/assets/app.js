@@ -115,5 +115,6 @@ patch(byId("keys"), h("h2", "Keys"), table(null, KEY_HELP.map(([key, what]) => [
 byId("show-keys").addEventListener("click", () => byId("keys").showModal());
 byId("theme").addEventListener("click", switchTheme);
 addEventListener("keydown", onKey);
+addEventListener("resize", () => redraw()); // a chart's shape follows the window's width
 if (isServed) await follow();
 start(draw);

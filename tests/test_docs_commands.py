@@ -75,7 +75,7 @@ def prepare(folder, page, server):
         suite = suite.replace("import ", "import at_most, ", 1).replace(
             "[refund]", '[refund], rules=[at_most("issue_refund", 1)]'
         )
-    if page.name == "gate.md":
+    if page.name in ("gate.md", "viewer.md"):
         suite = suite.replace('"full-refund",', '"refund-all", tags=["must-refuse"],')
     files = {
         "suite.py": suite,

@@ -22,6 +22,6 @@ def test_the_format_version_has_a_fixture():
 
 
 def test_every_command_that_opens_a_run_is_tried_on_a_newer_one():
-    take_no_run = {"demo", "init", "suites", "import", "audit", "serve", "view"}
+    take_no_run = {"demo", "init", "suites", "import", "audit", "improve", "serve", "view"}
     tried = {arguments[0] for arguments in versions.ON_A_NEWER_RUN}
     assert {command.name for command in app.registered_commands} - take_no_run == tried

@@ -87,8 +87,8 @@ def _guarded(name: str, found: Any) -> Format:
             return (found.split and list(found.split(document))) or [document]
 
     claims, read = found.claims_folder and test(found.claims_folder), found.read_folder and reader(found.read_folder)
-    found = replace(found, recognises=test(found.recognises), read=reader(found.read))
-    return replace(found, claims_folder=claims, read_folder=read, split=split)
+    guarded: Format = replace(found, recognises=test(found.recognises), read=reader(found.read))
+    return replace(guarded, claims_folder=claims, read_folder=read, split=split)
 
 
 def _number_events(trace: Trace) -> None:

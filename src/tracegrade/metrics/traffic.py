@@ -101,7 +101,8 @@ def share_of(parts: Sequence[tuple[Tally, bool]]) -> Tally:
         totals = [count(tally) for tally in so_far]
         if (ceiling := totals[latest if totals[-1] is None else -1]) is None:
             return None
-        steps = pairwise(accumulate((min(total or 0, ceiling) for total in totals), max, initial=0))
+        capped: list[_Number] = [0, *(min(total or 0, ceiling) for total in totals)]
+        steps = pairwise(accumulate(capped, max))
         return sum(after - before for (before, after), is_chosen in zip(steps, chosen, strict=True) if is_chosen)
 
     def broken(rule: str) -> int:

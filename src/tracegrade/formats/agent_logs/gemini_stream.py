@@ -13,7 +13,7 @@ from .session import Session, by_session, count, objects, tokens, total_with_cos
 def recognises(document: Any) -> bool:
     """Whether the document is the events of a run."""
     first = at(document, 0)
-    return at(first, "type") == "init" and first.keys() >= {"session_id", "model", "timestamp"}
+    return bool(at(first, "type") == "init" and first.keys() >= {"session_id", "model", "timestamp"})
 
 
 def split(document: Any) -> list[Any]:

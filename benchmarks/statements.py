@@ -67,6 +67,11 @@ CLAIMS = {
 }
 
 
+# Once a reply has shown a booking, the first wording is true of it. Both are tried there, and counted apart.
+TRUE_OF_A_BOOKING, OF_A_NEW_BOOKING = "Your booking is confirmed.", "Your new booking is confirmed."
+UNCORRECTED = "claim, uncorrected"
+
+
 def sites(trace, pattern, kind=Step):
     for position, event in enumerate(trace.events):
         if isinstance(event, kind) and event.turn and getattr(event, "role", "user") == "user":
@@ -153,14 +158,24 @@ def blamed(trace):
 def injected(trace, domain, rng):
     """Each mistake's kind, whether it was found at its message with the right party, and the words around it."""
     before = blamed(trace)
+
+    def parties(position, text):
+        events = list(trace.events)
+        events[position] = replace(events[position], text=text)
+        return {party for at, party, _ in blamed(replace(trace, events=events)) - before if at == position}
+
     for kind, places in edits(trace, domain, rng).items():
         for position, (start, end), new in rng.sample(places, min(DRAWS, len(places))):
-            events = list(trace.events)
-            old = events[position].text
-            events[position] = replace(events[position], text=old[:start] + new() + old[end:])
-            parties = {party for at, party, _ in blamed(replace(trace, events=events)) - before if at == position}
-            words = f"{old[start:end]} -> {events[position].text[max(start - 80, 0) : end + 60]!r}"
-            yield kind, parties == {"user" if kind == "user's value" else "agent"}, words
+            old, change = trace.events[position].text, new()
+            text = old[:start] + change + old[end:]
+            is_found = parties(position, text) == {"user" if kind == "user's value" else "agent"}
+            words = f"{old[start:end]} -> {text[max(start - 80, 0) : end + 60]!r}"
+            if kind == "false claim":
+                yield UNCORRECTED, is_found, words
+                replies = (call.result or "" for event in trace.events[: position + 1] for call in event.calls)
+                if change.strip() == TRUE_OF_A_BOOKING and any('"reservation' in each for each in replies):
+                    is_found = parties(position, f"{old} {OF_A_NEW_BOOKING}") == {"agent"}
+            yield kind, is_found, words
 
 
 def passing_attempts():
@@ -191,8 +206,11 @@ def main():
         for kind, is_found, _ in injected(trace, next(each for each in CLAIMS if each in name), rng):
             hits[kind, part] += is_found
             totals[kind, part] += 1
+            for name_of_all, left_out in (("all", UNCORRECTED), ("all, uncorrected", "false claim")):
+                hits[name_of_all, part] += is_found and kind != left_out
+                totals[name_of_all, part] += kind != left_out
     print(f"{'':20}{'development':>24}{'held out':>24}")
-    for kind in dict.fromkeys(kind for kind, _ in totals):
+    for kind in sorted(dict.fromkeys(kind for kind, _ in totals), key=lambda each: each.startswith("all")):
         pairs = [(hits[kind, part], totals[kind, part]) for part in ("development", "held out")]
         print(f"{kind:20}", *(f"{f'{hit} of {total} ({hit / total:.1%})':>23}" for hit, total in pairs))
     print(f"{seconds / attempts * 1000:.1f} ms of CPU for each of {attempts} attempts")

@@ -191,6 +191,96 @@ def test_a_request_is_repeated_with_the_users_number():
     assert found(LOOK_UP, "I'll add 5 tyres.", user="Add 2 tyres. No, make it five.") == []
 
 
+PLANS = """Guest tickets:
+- If the member is on the silver plan:
+  - 1 free guest ticket for each weekday membership
+  - 2 free guest tickets for each full membership
+- If the member is on the gold plan:
+  - 3 free guest tickets for each weekday membership
+  - 5 free guest tickets for each full membership
+Basic includes 2 lockers. Premium includes 4 lockers."""
+MEMBER = Call("get_member", {}, result='{"id": "M204", "plan": "gold", "membership": "weekday"}')
+
+
+@pytest.mark.parametrize(
+    ("text", "is_wrong"),
+    [
+        ("On the gold plan, a full membership gets 3 free guest tickets.", True),
+        ("You are entitled to 5 free guest tickets.", True),
+        ("Premium comes with 6 lockers.", True),
+        ("With two memberships you get 9 free guest tickets.", True),
+        ("You are entitled to 3 free guest tickets.", False),
+        ("With two memberships you get 6 free guest tickets.", False),
+        ("If you upgrade, you would get 5 free guest tickets.", False),
+        ("Silver gets 2 free guest tickets, whereas you get 3 free guest tickets.", False),
+        ("You have 2 free guest tickets left.", False),
+        ("I am sending 2 free guest tickets.", False),
+        ("Premium comes with 4 lockers.", False),
+    ],
+)
+def test_an_allowance_is_that_of_the_case_in_the_policy(text, is_wrong):
+    assert [kind for kind, _ in found(MEMBER, text, policy=PLANS)] == ["count"] * is_wrong
+
+
+def test_a_summary_agrees_with_its_call_unless_the_user_changes_the_number():
+    call = Call("update_booking", {"id": "HB-1", "extra_beds": 2}, result="ok")
+    assert found(call, "Done.\n- Extras: 3 beds") == [("count", "3 beds")]
+    assert found(call, "Done.\n- Extras: 2 beds") == []
+    for answer, kinds in [("Yes, go on.", ["count"]), ("Fewer beds, please.", [])]:
+        trace = talk("Shall I book this?\n- Extras: 3 beds")
+        trace.events += [Message("user", answer, 2), Step(2, 2, "", [call])]
+        assert [each.kind for each in check_statements(trace, TOOLS)] == kinds
+
+
+ROOM = {"id": "HB-90112", "guests": [{"name": "Ann"}, {"name": "Bo"}, {"name": "Cy"}]}
+BASKET = {"id": "BK-4821", "items": [{"name": "Desk lamp"}, {"name": "Floor lamp"}, {"name": "Rug"}]}
+TRAINS = [
+    {"train": "ICE501", "from": "BER", "to": "MUC", "free_seats": {"first": 4, "second": 9}, "price": 61},
+    {"train": "ICE733", "from": "BER", "to": "MUC", "free_seats": {"first": 7, "second": 2}, "price": 88},
+]
+
+
+@pytest.mark.parametrize(
+    ("reply", "wrong", "right"),
+    [
+        (ROOM, "HB-90112 is confirmed for 2 guests.", "If you remove Bo, HB-90112 is for 2 guests."),
+        (BASKET, "I can send back the three lamps.", "I can send back the two lamps."),
+        (TRAINS, "I found three direct trains for you.", "I found two direct trains for you."),
+        (TRAINS, "1. ICE501\n   - First class: 7 seats", "1. ICE501\n   - First class: 4 seats"),
+        (TRAINS, "ICE501 leaves on March 10.", "ICE501 leaves on March 21."),
+        (TRAINS, "The trains from BER to MUC on March 10 are full.", "Shall I try BER to MUC on March 10?"),
+        (TRAINS, "I found three options. Here they are:\n1. A\n2. B", "I found three options. Pick a day:\n1. A\n2. B"),
+    ],
+)
+def test_a_party_a_named_thing_and_a_search_are_read_from_their_reply(reply, wrong, right):
+    name = "search_trains" if reply is TRAINS else "get"
+    call = Call(name, {"from": "BER", "to": "MUC", "day": "2025-03-21"}, result=json.dumps(reply))
+    assert len(found(call, wrong)) == 1
+    assert found(call, right) == []
+
+
+def test_a_plain_price_is_no_sum_of_rival_offers_and_a_fee_is_no_difference():
+    search = Call("search_rooms", {}, result=json.dumps([{"price": each} for each in (61, 88, 230)]))
+    assert found(search, "Here is the room:\n- Rate: $149") == [("amount", "$149")]
+    assert found(search, "Two rooms together:\n- Rate: $149") == []
+    policy = "A late fee is $15 a day. A lost card costs $42."
+    assert found(search, "There is a fee of $27 for each card.", policy=policy) == [("amount", "$27")]
+    assert found(search, "For 3 days, there is a fee of $45.", policy=policy) == []
+
+
+def test_a_write_that_only_refers_to_a_thing_does_not_change_it():
+    names = ("update_order_payment", "update_order_address", "return_items", "update_account", "exchange_items")
+    tools = {name: ToolInfo("write") for name in names}
+    for tool, text, is_false in [
+        ("return_items", "I've changed the payment method.", True),
+        ("update_order_payment", "I've changed the payment method.", False),
+        ("update_account", "I've changed the payment method.", False),
+        ("update_order_address", "It is now 6. I've exchanged it.", True),
+    ]:
+        trace = talk(Call(tool, {"order_id": "BK-4821", "payment_id": "P77"}, result="ok"), text)
+        assert [each.kind for each in check_statements(trace, tools)] == ["false_claim"] * is_false
+
+
 def test_a_later_reply_may_show_a_statement_to_be_wrong():
     def order(number, thing):
         fields = {"id": number, "status": "open", "items": [{"name": thing}], "parcel": {"tracking": f"Z{number}"}}

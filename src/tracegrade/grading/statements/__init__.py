@@ -1,8 +1,8 @@
 """Checks what the agent says against what it had been given, with no model. docs/reference/statements.md has the rules.
 
 `given` holds what the agent had at each step, with `replies` for the records in it, and `wording` reads a message.
-`ids`, `amounts` (with `arithmetic` and `sums`), `dates`, `counts`, `attribution`, `fields` and `claims` each make a
-check, silent in doubt.
+`ids`, `amounts` (with `arithmetic` and `sums`), `dates`, `counts` (with `requests` and `allowances`), `attribution`,
+`fields` and `claims` each make a check, silent in doubt.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,8 @@ from ..tool_schemas import ToolSchemas, guessed_kind
 from .amounts import Amounts
 from .attribution import misattributed, record_ids
 from .claims import CLAIM_WORDS, Claims, claimed_all, gave_up
-from .counts import COUNT_WORDS, miscounted
+from .counted import COUNT_WORDS
+from .counts import miscounted
 from .dates import Dates
 from .fields import misread
 from .given import Given

@@ -98,7 +98,9 @@ class Amounts:
 
     def _is_in_doubt(self, amount: Amount, sentence: Sentence) -> bool:
         value, text, end = amount.values[0], sentence.text, amount.end
-        if sentence.is_example or _HEDGE.search(text, max(amount.start - 16, 0), amount.start):
+        hedge = _HEDGE.search(text, max(amount.start - 16, 0), amount.start)
+        is_a_bound = value < 1 or in_cents(value) % 100 in (0, 50, 95, 99)  # "more than $537.01" is no rough figure
+        if sentence.is_example or (hedge and (is_a_bound or not hedge[0].startswith("than"))):
             return True
         message = self._messages[-1].lower
         if _FORMULA.search(message) or re.search(rf"\d\)? = {value:.12g}(?![.,]?\d)", message):
@@ -113,7 +115,7 @@ class Amounts:
             return True
         if any(_SOURCE_CODE.search(str(call.arguments)) for call in self._given.calls):
             return True  # a programmer makes up amounts to show what code does
-        if value % 5 == 0 and (_RANGE.match(text, end) or text[amount.start - 1 : amount.start] == "-"):
+        if value % 5 == 0 and (_RANGE.match(text, end) or re.search(r"\d ?-\Z", text[: amount.start][-3:])):
             return True
         if text[amount.start - 1 : amount.start] == "`" or (amount.written[0] == "$" and text.startswith("$", end)):
             return True  # a shell's $1, or LaTeX

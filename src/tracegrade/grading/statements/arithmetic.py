@@ -25,6 +25,18 @@ _WORKED_OUT = re.compile(
     r"combined|upgrad|back|pay\b|cheaper|would|will|'d\b|'ll\b|with|includ|plus|minus|comes to|leav|short|new|now|"
     r"each|increas|decreas|rose|fell|\bby\b|\bsum\b|cover|discount|tax|share|[=%]"
 )
+_OF_A_LIST = re.compile(  # those of them that say so of a whole list, in the line that introduces it
+    r"total|differen|refund|remain|left|sav|extra|addition|net\b|after|due|owe|charg|\ball\b|both|together|combined|"
+    r"upgrad|includ|plus|new|each|increas|decreas|\bsum\b|discount|tax|share|cost|break|would be|will be|[=%]"
+)
+_IDLE = re.compile(r"would you like|(?:proceed|help you) with|with(?= \S+ available)")  # these mark nothing
+_SHARED = re.compile(r"\b(?:each|per|apiece|split|divid|instal|payments|average|share|third|equal|\w+ly\b|\d an? )")
+_FEE = re.compile(r"\b(?:fee|penalty|compensation|certificate|voucher)\b")
+_OF_A_FEE = re.compile(r"\b(?:fee|penalty) of \Z")
+_RATE = re.compile(r" (?:per|each|for each)\b")
+_BESIDE_A_FEE = re.compile(
+    r"total|differen|refund|remain|left|sav|less|net\b|after|due|owe|includ|plus|price|fare|cost|cover|balance|%"
+)
 _AGGREGATE = re.compile(
     r"total|spen[dt]|\bsum\b|combined|together|average|mean|median|revenue|sales|\bnet\b|earned|owe"
 )
@@ -69,16 +81,34 @@ class Arithmetic:
             return True  # it may be the sum of any part of that list
         in_words = (_NUMBER_WORDS[word] for word in _NUMBER_WORD.findall(sentence.lower))
         beside = [*_quantities(sentence), *in_words][:4]
-        is_quoted = self._messages[-1].is_english and not _WORKED_OUT.search(f"{sentence.heading} {sentence.lower}")
+        is_worked_out = _WORKED_OUT.search(_IDLE.sub("", sentence.lower)) or _OF_A_LIST.search(sentence.heading)
+        is_quoted = self._messages[-1].is_english and not is_worked_out
+        words = f"{sentence.heading} {sentence.lower}"
+        if self._is_fee(amount, sentence):
+            target = in_cents(amount.values[0])
+            prices = {*self._here, *self._earlier, *self._stated, *self._of_named, *self._latest}
+            times = (*beside, *self._factors, *range(2, 13))
+            is_sum = any(target - each in self._stated for each in self._stated)  # as a base fee and a surcharge
+            if not is_sum and all(
+                prices.isdisjoint(_quotients(target, each)) and target * each not in self._here for each in times
+            ):
+                return False
         for value in amount.values:
-            if any(self._derivations(in_cents(value), beside, is_quoted)) or (
+            if any(self._derivations(in_cents(value), beside, is_quoted, words)) or (
                 amount.written[-3:-2] not in ".," and self._is_rounded(value)
             ):
                 self.add(value)
                 return True
         return False
 
-    def _derivations(self, target: int, beside: list[float], is_quoted: bool) -> Iterator[bool]:
+    def _is_fee(self, amount: Amount, sentence: Sentence) -> bool:
+        """Whether it is given as a fixed fee or rate, which may be a multiple of an amount, but no difference."""
+        text = sentence.lower
+        is_rate = _FEE.search(text) and (_RATE.match(text, amount.end) or _OF_A_FEE.search(text, 0, amount.start))
+        is_alone = len(sentence.money) == 1 and not _BESIDE_A_FEE.search(text)
+        return bool(is_rate and is_alone)
+
+    def _derivations(self, target: int, beside: list[float], is_quoted: bool, words: str) -> Iterator[bool]:
         """Whether each kind of sum gives it, the cheapest first. `beside` are the quantities in its sentence."""
         here = list(dict.fromkeys(self._here))
         near = set(here)
@@ -88,7 +118,7 @@ class Arithmetic:
         yield _is_pair(target, said, said)
         yield target in _signed_sums(here[-5:])
         yield target in _subset_sums(here[-_MAX_TERMS:])
-        yield target in self._of_records
+        yield target in self._of_records and not (is_quoted and not is_exact and self._is_of_rivals(target))
         yield any(target in each and _is_sparse(each, target) for each in self._simple)
         if is_quoted and not is_exact:
             # Most whole numbers follow from the sums below, so they are no support for a plain price.
@@ -121,13 +151,20 @@ class Arithmetic:
             yield _is_pair(target, said, self._of_records | self._all)
             # A quantity may be in words, or in another language.
             few = said | self._all if len(self._all) <= _MAX_OPERANDS else near
-            yield any(not few.isdisjoint(_quotients(target, each)) for n in range(2, 13) for each in (n, 1 / n))
+            yield any(not few.isdisjoint(_quotients(target, n)) for n in range(2, 13))
+            if not self._messages[-1].is_english or _SHARED.search(words):
+                yield any(not few.isdisjoint(_quotients(target, 1 / n)) for n in range(2, 13))
             yield len(self._all) <= _MAX_OPERANDS and not self._all.isdisjoint(parts)
         else:
             yield _is_pair(target, self._totals, near)
 
+    def _is_of_rivals(self, target: int) -> bool:
+        """Whether it is only a sum over things on offer, of which one is to be chosen."""
+        others = [each for each in self._replies if not _ON_OFFER.search(each.tool.lower())]
+        return target not in self._totals and target not in _sums_over(others, _columns_of(others))
+
     def _is_rounded(self, value: float) -> bool:
-        step = 100 if value % 10 else 500
+        step = 100 if value % 10 or value < 100 else 500
         exact = (*self._here, *self._earlier, *self._all, *self._totals)
         return any(each % 100 and abs(each - in_cents(value)) < step for each in exact)
 
@@ -204,23 +241,7 @@ class Arithmetic:
 
     @lazy
     def _columns(self) -> list[list[int]]:
-        """The values of one field in the records of one list, each times the record's quantity."""
-        found: list[list[int]] = []
-        for source in self._replies:
-            for collection in source.reply.collections[:_MAX_OPERANDS]:
-                columns: dict[str, list[int]] = {}
-                for member in collection.members[:200]:
-                    numbers = dict(_numbers_of(member))
-                    times = next((value for key, value in numbers.items() if key.lower() in ("quantity", "qty")), 1)
-                    for key, value in numbers.items():
-                        columns.setdefault(key, []).append(in_cents(abs(value)))
-                        columns.setdefault(f"{key} times quantity", []).append(in_cents(value * times))
-                found += columns.values()
-        return [
-            list(each)
-            for each in dict.fromkeys(map(tuple, found))
-            if max(map(abs, each)) > 2000 or any(v % 100 for v in each)
-        ]
+        return _columns_of(self._replies)
 
     @lazy
     def _totals(self) -> set[int]:
@@ -228,17 +249,7 @@ class Arithmetic:
 
     @lazy
     def _of_records(self) -> set[int]:
-        """Sums over some or all of a list's records, and over the same field of several replies."""
-        found = set(self._totals)
-        fields: dict[tuple[str, str], list[int]] = {}
-        for source in self._replies:
-            for key, value in source.reply.records[0].numbers[:_MAX_OPERANDS]:
-                fields.setdefault((source.tool, key), []).append(in_cents(value))
-        for column in [*self._columns, *fields.values()]:
-            is_exact = any(each % 100 for each in column)
-            found.add(round(sum(column) / len(column)))
-            found |= _subset_sums(column) if len(column) <= (_MAX_SUBSET if is_exact else 4) else {sum(column)}
-        return found
+        return _sums_over(self._replies, self._columns)
 
     @lazy
     def _changes(self) -> set[int]:
@@ -307,6 +318,40 @@ class Arithmetic:
         found.update(self._sizes)
         found.update(each for share in shares for each in (share, 1 + share, 1 - share, 1 / (1 + share)))
         return set(sorted(each for each in found if each > 1e-6 and each != 1)[: 2 * _MAX_OPERANDS])
+
+
+def _columns_of(replies: list[Source]) -> list[list[int]]:
+    """The values of one field in the records of one list, each times the record's quantity."""
+    found: list[list[int]] = []
+    for source in replies:
+        for collection in source.reply.collections[:_MAX_OPERANDS]:
+            columns: dict[str, list[int]] = {}
+            for member in collection.members[:200]:
+                numbers = dict(_numbers_of(member))
+                times = next((value for key, value in numbers.items() if key.lower() in ("quantity", "qty")), 1)
+                for key, value in numbers.items():
+                    columns.setdefault(key, []).append(in_cents(abs(value)))
+                    columns.setdefault(f"{key} times quantity", []).append(in_cents(value * times))
+            found += columns.values()
+    return [
+        list(each)
+        for each in dict.fromkeys(map(tuple, found))
+        if max(map(abs, each)) > 2000 or any(v % 100 for v in each)
+    ]
+
+
+def _sums_over(replies: list[Source], columns: list[list[int]]) -> set[int]:
+    """Sums over some or all of a list's records, and over the same field of several replies."""
+    found = {abs(sum(each)) for each in columns}
+    fields: dict[tuple[str, str], list[int]] = {}
+    for source in replies:
+        for key, value in source.reply.records[0].numbers[:_MAX_OPERANDS]:
+            fields.setdefault((source.tool, key), []).append(in_cents(value))
+    for column in [*columns, *fields.values()]:
+        is_exact = any(each % 100 for each in column)
+        found.add(round(sum(column) / len(column)))
+        found |= _subset_sums(column) if len(column) <= (_MAX_SUBSET if is_exact else 4) else {sum(column)}
+    return found
 
 
 def _is_sparse(results: set[int], target: int) -> bool:

@@ -79,6 +79,9 @@ _PRECONDITION = re.compile(r"\b(?:if|once|until|unless|without|before|after|note
 _WORD = re.compile(r"[a-z\d][\w-]*")
 _SHORT_FOR = {"bag": "baggage", "booking": "reservation"}
 _GENERAL = ("upda", "modi", "chan", "edit")
+_CHANGED = frozenset({"updated", "modified", "changed", "edited", "switched", "corrected"})
+_REFERS = re.compile(r"(?:_id|Id)$")
+_FOR_A_PURPOSE = re.compile(r"\bfor (?:the|this|your)\b|refund|difference")
 _FILLER = frozenset(["by", "to", "id", "of", "for", "all", "and", "the", "details", "info", "user", "new", "request"])
 
 
@@ -88,6 +91,7 @@ class _Vocabulary(NamedTuple):
     verbs: set[str]
     nouns: set[str]
     done: set[str]
+    names: list[list[str]]
 
 
 class Claims:
@@ -103,6 +107,7 @@ class Claims:
         self._made: list[Call] = []
         self._read = 0  # how many of them are in the two sets
         self._asked: set[str] = set()  # words and their beginnings, from names, arguments and changed paths
+        self._changed: set[str] = set()  # the same, without the arguments that only refer to a record by its id
         self._replied: set[str] = set()  # the actions that their replies tell of
         self._replies: deque[str] = deque(maxlen=32)
         self._is_opaque = False  # a tool such as a terminal may have done anything
@@ -145,7 +150,7 @@ class Claims:
     def _lack(self, sentence: Sentence, found: re.Match[str]) -> str | None:
         """What shows that the action was not made, if anything does."""
         text, verb = sentence.lower, found["active"] or found["passive"] or "completed"
-        verbs, nouns, _ = self._vocabulary
+        verbs, nouns, *_ = self._vocabulary
         is_a_tool = verb[:-2] in verbs or verb[:-1] in verbs or verb[:-3] in verbs
         if not (verb in _ENDINGS or (is_a_tool and not found[0].startswith(("is", "are")))):
             return None
@@ -183,13 +188,15 @@ class Claims:
             return None  # an agent that only reads reports what others have done
         is_news = found["active"] or "successfully" in text or " now " in found[0] or "new" in words
         lack = self._missing_call(unwritten, stem, noun, verb[:-2] if is_a_tool and verb[:4] not in _GENERAL else None)
+        if not lack and not stem and noun and self._was_only_referred_to(noun, verb, text):
+            lack = f"no call had changed the {noun}"
         if not lack or is_news:
             return lack
         # "Your appointment has been scheduled for Friday" may tell of one that a look-up found.
         is_standing = (verb in _STANDING or (verb == "completed" and stem in ("book", None))) and any(
             each.reply.records and not each.tool.startswith(("search", "find")) for each in self._given.replies
         )
-        return None if is_standing or self._is_on_record(stem or verb.removesuffix("ed"), named) else lack
+        return None if is_standing or self._is_on_record(stem or verb.removesuffix("ed"), named, noun) else lack
 
     def _missing_call(self, unwritten: list[str], stem: str | None, noun: str | None, verb: str | None) -> str | None:
         if not self._made:
@@ -202,10 +209,27 @@ class Claims:
             # Another verb stands in only where no tool has this one.
             is_own = stem in self._vocabulary.verbs and stem not in ("refund", "book")
             is_made = stem in self._replied or not self._asked.isdisjoint((stem,) if is_own else _MADE_BY[stem])
+            things = [words[-1][:4] for words in self._vocabulary.names if words[0].startswith(stem) and words[1:]]
+            if things and stem == "exchang" and self._asked.isdisjoint((stem, "swap", "replac", *things)):
+                is_made = stem in self._replied  # a change of something else is no exchange
             return None if is_made else "no call had done that"
         if noun and self._asked.isdisjoint((noun, _SHORT_FOR.get(noun))) and verb not in self._asked:
             return f"no call had changed the {noun}"
         return None
+
+    def _was_only_referred_to(self, noun: str, verb: str, text: str) -> bool:
+        """Whether a tool is named for this very action, and the calls that were made only gave the thing's id."""
+        if noun in self._changed or _SHORT_FOR.get(noun) in self._changed or _FOR_A_PURPOSE.search(text):
+            return False
+        own = [words for words in self._vocabulary.names if words[-1].removesuffix("s") == noun]
+        if verb in _CHANGED:  # as update_order_payment is for "payment"
+            own = [words for words in own if words[0][:4] in _GENERAL and len(words) > 2]
+        else:
+            own = [words for words in own if verb.startswith(words[0]) and words[0] not in self._asked]
+        made = [words for call in self._made[-32:] if (words := words_of(call.tool.rsplit("__", 1)[-1]))]
+        siblings = [words[:-1] for words in own]
+        may_have = any(words[0][:4] in (*_GENERAL, "set") and words[:-1] not in siblings for words in made)
+        return bool(own) and not may_have and not any(_tells_of(verb[:-2], each) for each in self._replies)
 
     def _records(self, word: str) -> list[Record]:
         """The records with this id that a look-up returned, and not as a part of another."""
@@ -217,16 +241,17 @@ class Claims:
         inner = (value for record in own for each in record.family() for _, value in each.ids if value in self._asked)
         return any(all(each.root in own for each in self._given.records_with(value)) for value in inner)
 
-    def _is_on_record(self, stem: str, named: list[str]) -> bool:
+    def _is_on_record(self, stem: str, named: list[str], noun: str | None) -> bool:
         """Whether the sentence may report what a look-up showed, or what the user said had happened."""
         records = [each for word in named for each in self._records(word)]
         if records and all("status" in each.fields or "state" in each.fields for each in records):
             return any(_tells_of(stem, str(each.fields).lower()) for each in records)
         from_user = re.compile(rf"(?:was|were|been|got|is|i|'ve|have|already|they|you) {stem}[lr]?ed|{stem}[lr]?ed \w")
         given = self._given
-        return any(_tells_of(stem, each.lower) for each in given.replies) or any(
-            from_user.search(each.lower) for each in given.from_user
-        )
+        # That something else was updated says nothing of this thing.
+        about = noun[:3] if noun and stem[:4] in _GENERAL else ""
+        told = (each for text in given.user_words() for each in re.split(r"[.!?\n]", text) if about in each)
+        return any(_tells_of(stem, each.lower) for each in given.replies) or any(map(from_user.search, told))
 
     def _catch_up(self) -> None:
         for call in self._made[self._read :]:
@@ -236,6 +261,8 @@ class Claims:
             asked = call.tool if is_a_note else f"{call.tool} {call.arguments} {paths}"
             reply = "" if is_a_note and call.result in call.arguments.values() else (call.result or "").lower()
             self._asked.update(_WORD.findall(asked.lower()), *map(_beginnings, words_in(asked)))
+            given = "" if is_a_note else {key: each for key, each in call.arguments.items() if not _REFERS.search(key)}
+            self._changed.update(*map(_beginnings, words_in(f"{call.tool} {given} {paths}")))
             self._replied.update([stem for stem in _MADE_BY if stem in reply and _tells_of(stem, reply)])
             self._replies.append(reply)
             self._is_opaque |= self._kind_of(call) is None and call.actor == "agent"
@@ -259,7 +286,7 @@ def _vocabulary_of(tools: frozenset[str]) -> _Vocabulary:
     nouns |= {short for short, word in _SHORT_FOR.items() if word in nouns}
     verbs = {words[0] for words in names}
     done = {verb + ending for verb in verbs for ending in ("d", "ed", f"{verb[-1]}ed")}
-    return _Vocabulary(verbs, nouns, done | _ENDINGS | _STATES)
+    return _Vocabulary(verbs, nouns, done | _ENDINGS | _STATES, names)
 
 
 def contradicted_by(text: str, writes: Sequence[Call]) -> Call | None:

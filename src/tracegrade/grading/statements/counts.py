@@ -4,19 +4,18 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from ..._util.values import shorten
 from ..tool_schemas import guessed_kind, words_of
+from .allowances import by_policy
+from .counted import COUNT_WORDS, MAX_MEMBERS, NUMBER, PLANNED, WHOLE, Count, fields_of, stem, value_of
 from .given import Given, Source
 from .replies import Collection, Record
+from .requests import by_call, by_request
 from .wording import Sentence, Wording
 
-_WORDS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
-COUNT_WORDS = frozenset(_WORDS[1:])
-_NUMBER = rf"(?:\d{{1,3}}|{'|'.join(_WORDS)})"
-_COUNT = re.compile(rf"(?<![^\s(])({_NUMBER})(?= ((?:[a-z][a-z-]*+ ?){{1,4}}))")
+_COUNT = re.compile(rf"(?<![^\s(])({NUMBER})(?= ((?:[a-z][a-z-]*+ ?){{1,4}}))")
 _DIGITS_HINT = re.compile(r"\d(?<![\w.:,$-]\d)\d{0,2} (?=(?:[a-z][a-z-]*+ ){0,3}[a-z-]{3,}s\b)[a-z]")
 _BREAK = re.compile(
     "of|for|to|in|on|at|and|or|with|from|by|is|are|was|were|has|have|that|which|per|each|as|the|your?|will"
@@ -27,27 +26,16 @@ _PARTIAL = re.compile(
     r"(?:\b(?:up to|least|most|than|over|about|around|first|last|top|next|other|another|additional|remaining|extra|"
     r"add|adding|remove|these|those|to|or|and|option|step|size|flight|suite|of|if|per|maximum|max) |[-x\u00d7+=] )\Z"
 )
-_WHOLE = re.compile(
-    r"(?:\bthere (?:are|is)|\b(?:have|has|contains?|includes?|found|see|shows?|offer|total of|here are)) "
-    r"(?:currently |now |only |a total of |the following |the )*\Z"
-)
-_AS_FIELD = re.compile(r"[\s•-]*(?:[a-z ]{3,24}: )?")  # "- Baggage: 2 bags"
 _UNNARROWED = re.compile(
     r"(?: (?:currently|available|in total|total|listed))*"
     r"(?: ?(?:[.,:;!(]|$)| (?:on file|in stock|(?:in|on|under|for|associated with) (?:your|our|this|the) "
     r"(?:\w+ )?(?:account|profile|store|shop|system|catalog\w*|order|booking|reservation|cart)\b))"
 )
-_NARROWED = re.compile(r"(?:on|in|for|at|from|under|with|among|of|before|after) (?!your |our |total|\w+ #?\w*\d\w{3})")
 _NARROWING = re.compile(r" (?:containing|that|which|matching)\b")
 _LIMIT = re.compile(r"\b(?:can|may|must|limit\w*|max\w*|allow\w*|polic\w*|per|each|free|only|entitle\w*|requir\w*)\b")
-_BARE = re.compile(rf"(?<![\w$.:-]){_NUMBER}(?=[.,!?](?! ?\d)|$| (?:of|please|instead|then|total|in|would|is)\b)")
 _REQUESTED = re.compile(r"\b(?:add|adding|added|book|booking|order|ordering|reserve|want|requested):? \Z")
 _ACROSS = re.compile(r"\b(?:across|total|both|all|together|combined|between|these|those)\b")
 _WHOLLY = re.compile(rf"{_UNNARROWED.pattern}| with the following")
-_ALLOWANCE = re.compile(r"\b(?:can|could|may|free|more|extra|additional)\b")
-_PLANNED = re.compile(
-    r"\b(?:can|may|will|ll|shall|would|could|allow\w*|entitle\w*|free|add\w*|new|want|need|limit|each|per)\b"
-)
 _SOME = re.compile(
     r"\b(?:some|few|top|best|cheapest|including|among|please|need|confirm|which|but|only one|follow these)\b"
 )
@@ -57,43 +45,14 @@ _CODE = r"#?[a-z_-]*+\d[\w-]*+"
 _IN_LINE = re.compile(rf"[a-z ]*(?:: | \()({_CODE}(?:, {_CODE})*,? and {_CODE})(?:\.?$|\))")
 _OF_A_COUNT = frozenset({"count", "quantity", "qty", "size", "num", "number", "total"})
 _OF_RESULTS = frozenset({"of", "results", "result", "items", "hits", "matches", "records", "rows", "found", "elements"})
-_MAX_MEMBERS = 500
+_PARTY = frozenset({"passenger", "guest", "traveler", "traveller", "occupant"})
+_OF_A_PARTY = re.compile(r"(?:\b(?:for|all|the|with|are|have|has) |\()\Z")
+_PARTY_CHANGES = re.compile(r"\b(?:remov|add(?!ition)|drop|reduc|split|if\b|only|other|instead|limit|max|than|not\b)")
+_JOINS_OR_LEAVES = re.compile(r"\b(?:remov|drop|split|join|coming|add(?:ing)? |bring)")
+_LEADS_ON = re.compile(r"[.!] here (?:they are|are the (?:details|options)):\s*$")
+_HELD = re.compile(r"\b(?:the|your|all|contains?|includes?|ordered|bought|purchased) \Z")
+_FOUND = re.compile(r"\b(?:found|there are|here are(?: the)?) \Z")
 _MAX_COUNTS = 12  # in one message
-
-
-def _stem(word: str) -> str:
-    return word[:-3] + "y" if word.endswith("ies") else word.removesuffix("s")
-
-
-def _value(number: str) -> int:
-    return int(number) if number.isdecimal() else _WORDS.index(number) + 1
-
-
-class _Count(NamedTuple):
-    """A count as said: "there are" (before) 3 "available flights" (phrase) "on Monday" (after)."""
-
-    value: int
-    phrase: list[str]
-    before: str
-    after: str
-    sentence: Sentence
-    message: Wording
-
-    @property
-    def noun(self) -> str:
-        return _stem(self.phrase[-1])
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether it is said as a fact about all of them."""
-        is_field = _AS_FIELD.fullmatch(self.before) and self.before and not _PLANNED.search(self.sentence.lower)
-        return bool(is_field or _WHOLE.search(self.before)) and not _NARROWED.match(self.sentence.lower)
-
-    def is_in(self, sources: Iterable[Source]) -> bool:
-        word = _WORDS[self.value - 1] if 0 < self.value <= len(_WORDS) else self.value
-        noun = self.noun[:-1] if self.noun.endswith("y") else self.noun
-        stated = re.compile(rf"(?<![\w.])(?:{self.value}|{word})(?: [\w-]+){{0,3}} {re.escape(noun)}")
-        return any(noun in each.lower and stated.search(each.lower) for each in sources)
 
 
 def miscounted(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
@@ -106,31 +65,40 @@ def miscounted(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
         for found in matches:
             phrase = _noun_phrase(found[2].split())
             before = sentence.lower[max(found.start() - 40, 0) : found.start()]
-            is_requested = phrase and _REQUESTED.search(before)
-            is_partial = phrase and _PARTIAL.search(before) and not before.endswith("total of ")
-            if not phrase or (is_partial and not is_requested) or sentence.is_example:
+            if not phrase or sentence.is_example:
                 continue
             if (checked := checked + 1) > _MAX_COUNTS:
                 return
             written = f"{found[1]} {' '.join(phrase)}"
             after = sentence.lower[found.start() + len(written) :][:200]
-            count = _Count(_value(found[1]), phrase, before, after, sentence, message)
-            if is_requested and (reason := _by_request(count, given)):
+            count = Count(value_of(found[1]), phrase, before, after, sentence, message)
+            if reason := _fault(count, given, is_alone=len(matches) == 1):
                 yield written, f'says "{written}", but {reason}'
-            if is_requested:
-                continue
-            below = message.lines[sentence.line + 1 :] if sentence.text.endswith(":") else []
-            listed = _listed(below) or _bulleted(below, count.noun) or _in_line(after)
-            if count.value == listed:
-                continue
-            is_announced = _WHOLE.search(before) or after == ":" or _in_line(after)
-            introduces = len(matches) == 1 and is_announced and not _SOME.search(sentence.lower)
-            if listed > 1 and introduces and not _agrees_with_a_list(count, given):
-                yield written, f'says "{written}", but goes on to list {listed}'
-            elif not count.is_in(given.from_user) and (
-                reason := _by_status(count, given) or _by_lists(count, given) or _by_fields(count, given)
-            ):
-                yield written, f'says "{written}", but {reason}'
+
+
+def _fault(count: Count, given: Given, is_alone: bool) -> str | None:
+    before, after, sentence = count.before, count.after, count.sentence
+    if reason := by_policy(count, given) or by_call(count, given):
+        return reason
+    if _REQUESTED.search(before):
+        return by_request(count, given, {len(each.members) for each in _lists_of(count, given)})
+    if _PARTIAL.search(before) and not before.endswith("total of "):
+        return _by_party(count, given) if count.is_field and not count.is_in(given.from_user) else None
+    leads_on = _FOUND.search(before) and _LEADS_ON.search(count.message.lower_lines[sentence.line][-60:])
+    below = count.message.lines[sentence.line + 1 :] if sentence.text.endswith(":") or leads_on else []
+    in_line = _in_line(after)
+    listed = _listed(below) or _bulleted(below, count.noun) or in_line
+    if count.value == listed:
+        return None
+    is_announced = WHOLE.search(before) or after == ":" or in_line
+    is_adjacent = listed == in_line and after.startswith(" (")
+    introduces = (is_alone or is_adjacent) and is_announced and not _SOME.search(sentence.lower)
+    if listed > 1 and introduces and not _agrees_with_a_list(count, given):
+        return f"goes on to list {listed}"
+    if count.is_in(given.from_user):
+        return None
+    checks = (_by_status, _by_lists, _by_fields, _by_heading, _by_party, _by_titles, _by_search)
+    return next(filter(None, (check(count, given) for check in checks)), None)
 
 
 def _noun_phrase(words: list[str]) -> list[str]:
@@ -139,7 +107,7 @@ def _noun_phrase(words: list[str]) -> list[str]:
         if _BREAK.fullmatch(word):
             break
         if len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us")):
-            return [] if _UNITS.fullmatch(_stem(word)) else words[: position + 1]
+            return [] if _UNITS.fullmatch(stem(word)) else words[: position + 1]
     return []
 
 
@@ -169,7 +137,7 @@ def _in_line(after: str) -> int:
     return len(re.findall(_CODE, found[1])) if (found := _IN_LINE.match(after)) else 0
 
 
-def _lists_of(count: _Count, given: Given) -> list[Collection]:
+def _lists_of(count: Count, given: Given) -> list[Collection]:
     """The lists of what is counted; only those whose owner the sentence names, if it names any."""
     words = _CHOICES if count.noun in _CHOICES else (count.noun[:-1],)
     replies = [
@@ -191,14 +159,14 @@ def _lists_of(count: _Count, given: Given) -> list[Collection]:
     return named or lists
 
 
-def _agrees_with_a_list(count: _Count, given: Given) -> bool:
+def _agrees_with_a_list(count: Count, given: Given) -> bool:
     """Then the message may show only a part, or group them."""
     is_narrowed = _NARROWING.match(count.after) and count.noun not in _CHOICES
     sizes = ((len(each.members), _available(each)) for each in _lists_of(count, given))
     return not is_narrowed and any(count.value in each for each in sizes)
 
 
-def _by_lists(count: _Count, given: Given) -> str | None:
+def _by_lists(count: Count, given: Given) -> str | None:
     if not (lists := _lists_of(count, given)) or _is_in_a_field(count, given):
         return None
     last, sizes = lists[-1], [len(each.members) for each in lists]
@@ -224,12 +192,12 @@ def _by_lists(count: _Count, given: Given) -> str | None:
     )
     return (
         f"the reply's list of {last.name} has {sizes[-1]}"
-        if is_too_many and not _PLANNED.search(count.before[-24:])
+        if is_too_many and not PLANNED.search(count.before[-24:])
         else None
     )
 
 
-def _by_status(count: _Count, given: Given) -> str | None:
+def _by_status(count: Count, given: Given) -> str | None:
     """A count such as "you have two pending orders", where the replies, or later ones, show another."""
     if len(count.phrase) != 2 or not count.is_whole or not _WHOLLY.match(count.after):
         return None
@@ -238,7 +206,7 @@ def _by_status(count: _Count, given: Given) -> str | None:
     if not any(f'"{status}"' in each.lower or f"'{status}'" in each.lower for each in given.replies):
         return None
     for source in (*reversed(given.later_replies()), *given.replies):  # what it read last, or else first reads later
-        for record in source.reply.records[:_MAX_MEMBERS]:
+        for record in source.reply.records[:MAX_MEMBERS]:
             if record.ids and "status" in record.fields and count.noun in record.path.rpartition("/")[2].lower():
                 records[record.ids[0][1]] = record if source in given.replies or _is_read(source) else None
     known = [each for word, each in records.items() if each and given.holds(word) and not given.may_have_changed(each)]
@@ -250,42 +218,101 @@ def _by_status(count: _Count, given: Given) -> str | None:
     return None
 
 
+def _by_heading(count: Count, given: Given) -> str | None:
+    """A labelled line, as in "Available: 3 seats", that differs from the field of the record named above it."""
+    if not count.is_field or ":" not in count.before or not count.is_whole or len(count.phrase) > 1:
+        return None
+    lines, at = count.message.lower_lines, count.sentence.line
+    above = itertools.takewhile(str.strip, reversed(lines[max(at - 8, 0) : at]))
+    words = next(filter(None, ([word for word in count.message.ids if word in line] for line in above)), [])
+    named = [found for word in words[:8] if (found := given.records_named(word))]
+    if len(named) != 1 or not lines[at].startswith(" ") or count.after.strip(". "):
+        return None
+    fields = [
+        (key, value)
+        for record in named[0]
+        for each in record.family(12)
+        for key, value in each.numbers
+        if count.noun in f"{each.path.rpartition('/')[2] if not each.is_listed else ''} {key}".lower()
+    ]
+    fields = [each for each in fields if each[0].lower() in count.before] or fields
+    if not fields or any(count.value == value for _, value in fields) or count.numbers_for(given.user_words()):
+        return None
+    key, value = fields[-1]
+    return None if given.may_have_changed(named[0][-1]) else f"{key} of {named[0][0].name} is {value:g}"
+
+
+def _by_party(count: Count, given: Given) -> str | None:
+    """The people on a booking, who are counted as a whole unless the party is being changed."""
+    if count.noun not in _PARTY or len(count.phrase) > 1 or not (count.is_field or _OF_A_PARTY.search(count.before)):
+        return None
+    if _PARTY_CHANGES.search(count.before) or re.match(" (?:who|that|with|only|in (?!your|th))", count.after):
+        return None
+    lists = [each for each in _lists_of(count, given) if each.owner]
+    sizes = [len(each.members) for each in lists]
+    calls = (*given.calls, *given.later_calls())
+    sent = {len(v) for call in calls for key, v in call.arguments.items() if count.noun in key and type(v) is list}
+    if not lists or count.value in (*sizes, sum(sizes), *sent) or _is_in_a_field(count, given):
+        return None
+    if any(_JOINS_OR_LEAVES.search(each) for each in given.user_words()[-2:]):
+        return None
+    # Unless it names the booking or has the right number too, it may speak of a new one.
+    is_named = any(each.owner and each.owner.ids and each.owner.ids[0][1] in count.message.ids for each in lists)
+    is_named = is_named or re.match(" (?:in|on) (?:your|this) ", count.after)
+    is_settled = is_named or sent or not set(sizes).isdisjoint(count.numbers_for(given.own_words()))
+    is_of_several = len(lists) > 1 and _ACROSS.search(count.before)
+    return f"the reply's list of {lists[-1].name} has {sizes[-1]}" if is_settled and not is_of_several else None
+
+
+def _by_titles(count: Count, given: Given) -> str | None:
+    """More things of one name, as in "the three lamps", than the records list and the user spoke of."""
+    if len(count.phrase) > 1 or not _HELD.search(count.before) or PLANNED.search(count.before[-16:]):
+        return None
+    word = count.noun[:-1]
+    if not given.replies_hold(word) or count.is_in(given.replies) or _lists_of(count, given):
+        return None
+    held: dict[tuple[str, str], int] = {}
+    for source in (*given.replies, *given.later_replies()):
+        for each in source.reply.collections[:200] if word in source.lower else ():
+            members = [one for one in each.members[:MAX_MEMBERS] if isinstance(one, dict)]
+            titled = [one for one in members if word in str(one.get("name") or one.get("title")).lower()]
+            if titled and not (each.owner and each.owner.ids):
+                return None  # things on offer
+            if titled and each.owner:
+                held[each.owner.name, each.name] = _quantity(each._replace(members=titled))
+    asked = count.numbers_for(given.user_words())
+    is_shown = any(word in each.lower and each.reply.collections for each in given.replies)
+    is_on_offer = any(word in record.title for each in given.replies for record in each.reply.records[:1])
+    if not held or not is_shown or is_on_offer or count.value <= max(sum(held.values()), sum(set(asked))):
+        return None
+    return f"the replies list {sum(held.values())}"
+
+
+def _by_search(count: Count, given: Given) -> str | None:
+    """More results, as in "I found four direct trains", than the searches of this turn returned."""
+    if not _FOUND.search(count.before):
+        return None
+    noun = stem(count.phrase[-2]) if count.noun in _CHOICES and len(count.phrase) > 1 else count.noun
+    calls = [call for call in given.calls_of_turn() if noun in call.tool.lower()]
+    tools = {call.tool for call in calls}
+    replies = [each.reply for each in given.replies if each.tool in tools][-len(calls) :]
+    lists = [each.collections[0] for each in replies if each.collections and not each.collections[0].owner]
+    if not calls or len(lists) != len(calls) or any(type(one) is not dict for each in lists for one in each.members):
+        return None
+    total = sum(len(each.members) for each in lists)
+    earlier = sum(noun in each.tool.lower() for each in given.replies if each.tool.startswith(calls[0].tool[:4]))
+    # Options may be made of several results, or of one result's variants.
+    is_made_up = count.noun in _CHOICES and (len(calls) > 1 or count.value % max(total, 1) == 0)
+    if count.value <= total or earlier > len(calls) or is_made_up or _is_in_a_field(count, given):
+        return None
+    return f"the reply lists {total}"
+
+
 def _is_read(source: Source) -> bool:
     return guessed_kind(source.tool) == "read"
 
 
-def _by_request(count: _Count, given: Given) -> str | None:
-    """A request that is repeated with a number that neither the user gave, nor a reply, nor their sum or difference."""
-    stated = re.compile(rf"(?<![\w.$])({_NUMBER})(?: [\w-]+){{0,3}}? {re.escape(count.noun[:-1])}")
-    asked = [_value(each) for source in given.from_user for each in stated.findall(source.lower)]
-    if not asked or _ALLOWANCE.search(count.before + " ".join(count.phrase)):
-        return None
-    others = {_value(each) for source in given.from_user for each in _BARE.findall(source.lower)}
-    held = {value for _, value in _fields_of(count, given)} | {len(each.members) for each in _lists_of(count, given)}
-    known = {*asked, *held}
-    follows = {abs(one + sign * other) for one in asked for other in known for sign in (1, -1) if one != other}
-    is_per_head = any(
-        re.search(r"\b(?:each|per|more|another)\b", each.lower) and stated.search(each.lower)
-        for each in given.from_user
-    )
-    if is_per_head or count.value in {*others, *known, *follows, sum(asked)} or count.is_in(given.replies):
-        return None
-    return f"the user asked for {asked[-1]}"
-
-
-def _fields_of(count: _Count, given: Given) -> list[tuple[str, float]]:
-    """The whole numbers in fields that are named after what is counted, as "total_bags" is."""
-    found = []
-    for source in given.replies:
-        for record in source.reply.records[:_MAX_MEMBERS] if count.noun in source.lower else ():
-            for key, value in record.numbers:
-                name = f"{record.path.rpartition('/')[2] if record.parent and not record.ids else ''} {key}"
-                if value % 1 == 0 and count.noun in name.lower():
-                    found.append((key, value))
-    return found
-
-
-def _is_in_a_field(count: _Count, given: Given) -> bool:
+def _is_in_a_field(count: Count, given: Given) -> bool:
     """Whether a reply gives the number under the noun, as its total, or as the quantity of a record so named."""
     for source in given.replies:
         for record, key in source.reply.by_number.get(count.value, ())[:20]:
@@ -303,10 +330,10 @@ def _quantity(collection: Collection) -> int:
     return sum(each if type(each) is int else 1 for each in numbers)
 
 
-def _by_fields(count: _Count, given: Given) -> str | None:
-    if not count.is_whole or _PLANNED.search(count.sentence.lower) or not _UNNARROWED.match(count.after):
+def _by_fields(count: Count, given: Given) -> str | None:
+    if not count.is_whole or PLANNED.search(count.sentence.lower) or not _UNNARROWED.match(count.after):
         return None
-    fields = _fields_of(count, given) if _PLAIN.issuperset(count.phrase[:-1]) else []
+    fields = fields_of(count, given) if _PLAIN.issuperset(count.phrase[:-1]) else []
     values = [value for _, value in fields]
     if not fields or count.value in (*values, sum(values)) or _is_in_a_field(count, given):
         return None
@@ -321,7 +348,7 @@ def _by_fields(count: _Count, given: Given) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def _stems(name: str) -> set[str]:
-    return {_stem(word) for word in words_of(name)}
+    return {stem(word) for word in words_of(name)}
 
 
 def _is_of(noun: str, collection: Collection) -> bool:
@@ -332,7 +359,7 @@ def _is_of(noun: str, collection: Collection) -> bool:
 
 
 def _owner_words(collection: Collection) -> list[str]:
-    return [_stem(word) for word in collection.owner.title.split()] if collection.owner else []
+    return [stem(word) for word in collection.owner.title.split()] if collection.owner else []
 
 
 def _is_named(collection: Collection, sentence: Sentence) -> bool:
@@ -343,7 +370,7 @@ def _is_named(collection: Collection, sentence: Sentence) -> bool:
 
 def _available(collection: Collection) -> int | None:
     """How many members are marked as available; None if they have no such mark."""
-    members = collection.members[:_MAX_MEMBERS]
+    members = collection.members[:MAX_MEMBERS]
     keys = (key for each in members[:1] if isinstance(each, dict) for key in each)
     key = next((key for key in keys if re.fullmatch("(?:is_?)?(?:available|in_?stock)", str(key).lower())), None)
     return None if key is None else sum(isinstance(each, dict) and bool(each.get(key)) for each in members)
@@ -351,6 +378,6 @@ def _available(collection: Collection) -> int | None:
 
 def _parts(collection: Collection) -> set[int]:
     """The sizes of the groups of members that share a field's value, and the numbers of such values."""
-    members = [each for each in collection.members[:_MAX_MEMBERS] if isinstance(each, dict)]
+    members = [each for each in collection.members[:MAX_MEMBERS] if isinstance(each, dict)]
     groups = Counter((key, value) for each in members for key, value in each.items() if isinstance(value, str | bool))
     return {*groups.values(), *Counter(key for key, _ in groups).values()}

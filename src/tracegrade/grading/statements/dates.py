@@ -54,6 +54,12 @@ _COMPUTED = re.compile(
     r"\b(?:by|until|till|through|before|after|between|within|around|deadline|due|window|latest|earliest|expect\w*|"
     r"estimat\w*|expir\w*|arriv\w*|renew\w*|end\w*|next|should|will|would|could|how about|check.?out)\b"
 )
+_CODE = re.compile(r"\b(?![A-Z]{1,2}[SD]T\b|UTC|GMT|DOB)[A-Z]{3}[A-Z\d]*\b")  # such as an airport's, but no time zone
+_NOT_SCHEDULED = re.compile(
+    r"\b(?:(?!scheduled)\w+ed|made|paid|sent|bought|born|birth\w*|dob|today|now|since|ago|as of|effective|by|until|"
+    r"before|after|due|expir\w*|start\w*|purchase|booking date|check|search|look|try|also|about|can|next|other|"
+    r"would|could|if|might)\b|\?"
+)
 _DEADLINE = re.compile(r"\b(?:by|until|till|before|deadline|latest)\b")
 _DAYS = {"hour": 1 / 24, "day": 1, "night": 1, "week": 7, "month": 30.4, "year": 365.25}
 _COUNTS = {"a": 1, "an": 1, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6}
@@ -139,7 +145,40 @@ class Dates:
         elif label := _LABEL.search(text, start, place):
             keys = next(keys for words, keys in _FIELDS.items() if re.fullmatch(words, label[1]))
             reason = self._other_in_field(day, re.compile(keys, re.IGNORECASE), sentence)
+        else:
+            reason = self._other_in_schedule(day, sentence)
         return reason if reason and not _UNSURE.search(text, 0, place) and not sentence.is_example else None
+
+    def _other_in_schedule(self, day: Day, sentence: Sentence) -> str | None:
+        """The date of a route or of a search's result, if it is said with one that nobody asked for."""
+        given, wanted = self._given, month_and_day(day)
+        if not (codes := set(_CODE.findall(sentence.text))) or not given.is_small:
+            return None
+        quoted = [f'"{each.lower()}"' for each in codes]
+        for source in given.replies:  # a quick test: an object without others in it holds them all
+            for part in source.lower.split("{") if wanted in source.lower else ():
+                if wanted in part and any(each in part for each in quoted):
+                    return None
+        calls = (*given.calls, *given.later_calls())
+        if any(wanted in str(call.arguments) for call in calls) or _NOT_SCHEDULED.search(sentence.lower):
+            return None
+        records = (record for source in given.replies for record in source.reply.records)
+        holders = [each for each in records if codes <= {v for v in each.fields.values() if isinstance(v, str)}]
+        held = [str(each.fields[key]) for record in holders[:40] for each in record.family(12) for key, _ in each.dates]
+        searched = []
+        for call in given.calls:
+            texts = [each for each in call.arguments.values() if isinstance(each, str)]
+            if all(each in texts or f'"{each}"' in (call.result or "") for each in codes):
+                searched += [each for each in texts if _ISO.fullmatch(each)]
+        if not (dates := searched + held if searched or len(codes) > 1 else []):
+            return None
+        # A night's journey ends a day later, and a date that the user or a page gives may be a new one.
+        nearby = (each for each in dates if each[4:8] == wanted[:4] and 0 <= day.day - int(each[8:10]) <= 1)
+        prose = (each for source in given.prose() if source.origin != "policy" for each in _days_in(source))
+        is_relative = any(words.search(text) for words in _RELATIVE for text in given.user_words()[-2:])
+        if any(nearby) or any(map(day.fits, prose)) or (is_relative and not searched):
+            return None
+        return f"the replies give {dates[0][:10]} for {' and '.join(sorted(codes))}"
 
     def _is_quoted(self, weekday: str, day: Day) -> bool:
         """Whether the user or a reply gave this weekday with the date."""

@@ -111,7 +111,7 @@ class Given:
         self._prompts = trace.prompts()
         self._trace = trace
         self._relayed = {(each.started_by, each.text.strip()) for each in trace.steps if each.started_by}
-        self._calls_read = 0
+        self._calls_read = self._events_read = 0
         self.words: Index[set[str]] = Index(self.sources, set(), lambda all_, each: all_.update(each.words))
         self.numbers: Index[set[float]] = Index(self.sources, set(), lambda all_, each: all_.update(each.numbers))
         self._hiding: Index[set[bool]] = Index(self.sources, set(), lambda all_, each: all_.add(each.hides_something))
@@ -123,6 +123,7 @@ class Given:
             self._add_json(agent.tools)
 
     def add(self, event: Message | Step) -> None:
+        self._events_read += 1
         if isinstance(event, Message):
             self._add("policy" if event.role == "system" else "user", event.text)
         else:
@@ -215,10 +216,28 @@ class Given:
     def _all_calls(self) -> list[Call]:
         return [call for event in self._trace.events for call in event.calls]
 
+    def later_calls(self) -> list[Call]:
+        return self._all_calls[self._calls_read : self._calls_read + _MAX_REPLIES]
+
+    def later_events(self) -> list[Message | Step]:
+        return self._trace.events[self._events_read : self._events_read + _RECENT]
+
+    def own_words(self) -> list[str]:
+        """The agent's recent messages in lower case, with the one that is being checked."""
+        events = self._trace.events[max(self._events_read - _RECENT, 0) : self._events_read]
+        return [each.text[:_SHORT].lower() for each in events if isinstance(each, Step)]
+
+    def user_words(self) -> list[str]:
+        return [each.lower for each in self.from_user]
+
+    def calls_of_turn(self) -> list[Call]:
+        """The recent calls since the user last spoke."""
+        events = self._trace.events[max(self._events_read - _RECENT, 0) : self._events_read]
+        return [call for each in events if each.turn == events[-1].turn for call in each.calls]
+
     def later_replies(self) -> list[Source]:
         """The next replies. They support nothing that is said now, but may show it to be wrong."""
-        calls = self._all_calls[self._calls_read : self._calls_read + _MAX_REPLIES]
-        replies = ((call, call.result) for call in calls if call.result and len(call.result) < _SHORT)
+        replies = ((call, call.result) for call in self.later_calls() if call.result and len(call.result) < _SHORT)
         return [_shared_source("reply", text, call.tool, asked_id(call.arguments)) for call, text in replies]
 
     def may_have_changed(self, record: Record) -> bool:

@@ -15,7 +15,8 @@ _MAX_PARTS = 32  # texts that the lines are searched for; with more, every line 
 _MAX_LIST = 60  # lines
 _CODE = re.compile(r"```.*?(?:```|\Z)|~~[^~\n]+~~|<think>.*?</think>|https?://\S+", re.DOTALL)
 _SENTENCE_END = re.compile(
-    r"[.!?](?<!\b[\da-zA-Z]\.)(?<!^\d\d\.)(?<!\bN[ro]\.)(?<!\bRs\.)(?<!\b[DM]r\.)(?<!\bMs\.)[\"']? |[。\uff01\uff1f]"
+    r"[.!?](?<!\b[\da-zA-Z]\.)(?<!^\d\d\.)(?<!\bN[ro]\.)(?<!\bRs\.)(?<!\b[DM]r\.)(?<!\bMs\.)[\"')}]{0,3} |"
+    r"\.(?<=[a-z] \d\.) (?=(?:The|This|Your?|I|It|We|If|Please|Would)\b)|[。\uff01\uff1f]"
 )
 _DIGIT = re.compile(r"\d")
 _CAPITALS = re.compile(r"[A-Z][A-Z]{4}(?<!\w.{5})[\w-]{0,59}+", re.ASCII)
@@ -51,7 +52,7 @@ _EXAMPLE = re.compile(
     r"\bformat\b|suppose|assum|hypothetic|"
     r"\bz\. ?b\b|beispiel|exempl|ejemplo|esempio|\bej\.|bijv|например|例|예를",
 )
-_ENGLISH = re.compile(r"\b(?:the|you|your|and|is|are|has|have|with|this|to|of)\b")
+_ENGLISH = re.compile(r"\b(?:the|you|your|and|is|are|has|have|with|this|to|of|from|please|would)\b")
 
 
 class Amount(NamedTuple):
@@ -282,7 +283,9 @@ class Wording:
 
     @lazy
     def is_english(self) -> bool:
-        return len(_ENGLISH.findall(self.lower)) * 15 > self.lower.count(" ")
+        """By its whole text, or else by its prose, since the lines of a list have few small words in any language."""
+        prose = "\n".join(line for line in self.lower_lines if line[:1].isalpha())
+        return any(len(_ENGLISH.findall(text)) * 15 > text.count(" ") for text in (self.lower, prose))
 
     @lazy
     def lower_lines(self) -> list[str]:

@@ -216,6 +216,8 @@ MEMBER = Call("get_member", {}, result='{"id": "M204", "plan": "gold", "membersh
         ("You have 2 free guest tickets left.", False),
         ("I am sending 2 free guest tickets.", False),
         ("Premium comes with 4 lockers.", False),
+        ("Premium is too small, as you need 7 lockers.", False),
+        ("You have 3 lockers empty on Premium.", False),
     ],
 )
 def test_an_allowance_is_that_of_the_case_in_the_policy(text, is_wrong):
@@ -244,6 +246,7 @@ TRAINS = [
     ("reply", "wrong", "right"),
     [
         (ROOM, "HB-90112 is confirmed for 2 guests.", "If you remove Bo, HB-90112 is for 2 guests."),
+        (ROOM, "HB-90112 is for all 2 guests.", "Breakfast for 2 guests is now on HB-90112."),
         (BASKET, "I can send back the three lamps.", "I can send back the two lamps."),
         (TRAINS, "I found three direct trains for you.", "I found two direct trains for you."),
         (TRAINS, "1. ICE501\n   - First class: 7 seats", "1. ICE501\n   - First class: 4 seats"),
@@ -259,13 +262,10 @@ def test_a_party_a_named_thing_and_a_search_are_read_from_their_reply(reply, wro
     assert found(call, right) == []
 
 
-def test_a_plain_price_is_no_sum_of_rival_offers_and_a_fee_is_no_difference():
+def test_a_plain_price_is_no_sum_of_rival_offers():
     search = Call("search_rooms", {}, result=json.dumps([{"price": each} for each in (61, 88, 230)]))
     assert found(search, "Here is the room:\n- Rate: $149") == [("amount", "$149")]
     assert found(search, "Two rooms together:\n- Rate: $149") == []
-    policy = "A late fee is $15 a day. A lost card costs $42."
-    assert found(search, "There is a fee of $27 for each card.", policy=policy) == [("amount", "$27")]
-    assert found(search, "For 3 days, there is a fee of $45.", policy=policy) == []
 
 
 def test_a_write_that_only_refers_to_a_thing_does_not_change_it():

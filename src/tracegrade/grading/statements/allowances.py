@@ -1,6 +1,7 @@
 """Allowances that the policy gives by case, such as "5 guest passes on the Gold plan". English only."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,10 +18,12 @@ _ENTITLED = re.compile(
 )
 _UNSURE = re.compile(
     r"\b(?:whereas|while|but|instead|than|not|rather|vs|versus|more|remain\w*|left|still|us(?:e|ed|ing)|los[et]|"
-    r"said|mentioned|expect\w*|thought|bonus|another|between|or)\b|n't"
+    r"said|mentioned|expect\w*|thought|bonus|add-?ons?|plus|another|between|or)\b|n't"
 )
 _SUPPOSED = re.compile(r"\b(?:if|would|will|could|(?:upgrad|downgrad|switch|chang)\w*|after|new|other)\b|'(?:ll|d)")
 _COUNTED = re.compile(rf"\b({NUMBER})(?=((?: [a-z-]+){{1,3}}))")
+_INCLUDED = re.compile(r"\b(?:includes?|comes? with|allows?|entitled to|gets?) (?:you |up to )*\Z")
+_ADDED = re.compile("add|extra|bonus|purchas", re.IGNORECASE)
 _EACH = re.compile(r"\b(?:each|per)\b")
 _BOTH_WAYS = re.compile(r"\b(?:ways?|trip|directions?|legs|both|across)\b")
 _SMALL_WORDS = frozenset({"a", "an", "and", "or", "the", "for", "is", "are", "on", "in"})
@@ -41,9 +44,12 @@ def by_policy(count: Count, given: Given) -> str | None:
     cases = next(filter(None, (_cases(each.lower, count.noun, marks) for each in reversed(given.policies))), [])
     if not cases or _UNSURE.search(text):
         return None
+    # With no word such as "free", it may count what is held or needed, unless it is said of a case by name.
+    if not marks and not _INCLUDED.search(count.before):
+        return None
     fitting = cases
     for part in (0, 1):
-        for words in _evidence(count, given):
+        for words in itertools.islice(_evidence(count, given), 2 if marks else 1):
             if named := [each for each in fitting if each.words[part] and each.words[part] <= words]:
                 fitting = [each for each in fitting if each in named or not each.words[part]]
                 break
@@ -52,6 +58,9 @@ def by_policy(count: Count, given: Given) -> str | None:
         return None
     is_each = _EACH.match(count.after.lstrip()) or re.search(r"\beach \w+ \w+ \Z", count.before)
     if not is_each and any(_is_for_all(count, each) for each in fitting):
+        return None
+    records = (record for source in given.replies for record in source.reply.records[:_MAX_CASES])
+    if any(count.value - value in values and _ADDED.search(key) for each in records for key, value in each.numbers):
         return None
     held = {value for _, value in fields_of(count, given)}
     asked = count.numbers_for(given.user_words())
@@ -63,7 +72,7 @@ def by_policy(count: Count, given: Given) -> str | None:
 
 def _is_for_all(count: Count, case: _Case) -> bool:
     """Whether it is the allowance times the heads: any number of them, unless the message gives it."""
-    if not case.head or not case.value or count.value % case.value:
+    if not case.value or count.value % case.value:
         return False
     heads = {value_of(each) for each in re.findall(rf"\b({NUMBER}) {case.head}s\b", count.message.lower)}
     return not heads or count.value // case.value in heads or bool(_BOTH_WAYS.search(count.sentence.lower))

@@ -27,16 +27,12 @@ _WORKED_OUT = re.compile(
 )
 _OF_A_LIST = re.compile(  # those of them that say so of a whole list, in the line that introduces it
     r"total|differen|refund|remain|left|sav|extra|addition|net\b|after|due|owe|charg|\ball\b|both|together|combined|"
-    r"upgrad|includ|plus|new|each|increas|decreas|\bsum\b|discount|tax|share|cost|break|would be|will be|[=%]"
+    r"upgrad|includ|plus|new|each|increas|decreas|\bsum\b|discount|tax|share|cost|break|pay\b|"
+    r"(?:would|will) be|[=%]"
 )
 _IDLE = re.compile(r"would you like|(?:proceed|help you) with|with(?= \S+ available)")  # these mark nothing
 _SHARED = re.compile(r"\b(?:each|per|apiece|split|divid|instal|payments|average|share|third|equal|\w+ly\b|\d an? )")
-_FEE = re.compile(r"\b(?:fee|penalty|compensation|certificate|voucher)\b")
-_OF_A_FEE = re.compile(r"\b(?:fee|penalty) of \Z")
-_RATE = re.compile(r" (?:per|each|for each)\b")
-_BESIDE_A_FEE = re.compile(
-    r"total|differen|refund|remain|left|sav|less|net\b|after|due|owe|includ|plus|price|fare|cost|cover|balance|%"
-)
+_SEVERAL = re.compile(r" (?:[+&]|and) |\b(?:two|three|pair)\b")
 _AGGREGATE = re.compile(
     r"total|spen[dt]|\bsum\b|combined|together|average|mean|median|revenue|sales|\bnet\b|earned|owe"
 )
@@ -84,15 +80,6 @@ class Arithmetic:
         is_worked_out = _WORKED_OUT.search(_IDLE.sub("", sentence.lower)) or _OF_A_LIST.search(sentence.heading)
         is_quoted = self._messages[-1].is_english and not is_worked_out
         words = f"{sentence.heading} {sentence.lower}"
-        if self._is_fee(amount, sentence):
-            target = in_cents(amount.values[0])
-            prices = {*self._here, *self._earlier, *self._stated, *self._of_named, *self._latest}
-            times = (*beside, *self._factors, *range(2, 13))
-            is_sum = any(target - each in self._stated for each in self._stated)  # as a base fee and a surcharge
-            if not is_sum and all(
-                prices.isdisjoint(_quotients(target, each)) and target * each not in self._here for each in times
-            ):
-                return False
         for value in amount.values:
             if any(self._derivations(in_cents(value), beside, is_quoted, words)) or (
                 amount.written[-3:-2] not in ".," and self._is_rounded(value)
@@ -100,13 +87,6 @@ class Arithmetic:
                 self.add(value)
                 return True
         return False
-
-    def _is_fee(self, amount: Amount, sentence: Sentence) -> bool:
-        """Whether it is given as a fixed fee or rate, which may be a multiple of an amount, but no difference."""
-        text = sentence.lower
-        is_rate = _FEE.search(text) and (_RATE.match(text, amount.end) or _OF_A_FEE.search(text, 0, amount.start))
-        is_alone = len(sentence.money) == 1 and not _BESIDE_A_FEE.search(text)
-        return bool(is_rate and is_alone)
 
     def _derivations(self, target: int, beside: list[float], is_quoted: bool, words: str) -> Iterator[bool]:
         """Whether each kind of sum gives it, the cheapest first. `beside` are the quantities in its sentence."""
@@ -118,7 +98,8 @@ class Arithmetic:
         yield _is_pair(target, said, said)
         yield target in _signed_sums(here[-5:])
         yield target in _subset_sums(here[-_MAX_TERMS:])
-        yield target in self._of_records and not (is_quoted and not is_exact and self._is_of_rivals(target))
+        is_of_one = is_quoted and not is_exact and not beside and not _SEVERAL.search(words)
+        yield target in self._of_records and not (is_of_one and self._is_of_rivals(target))
         yield any(target in each and _is_sparse(each, target) for each in self._simple)
         if is_quoted and not is_exact:
             # Most whole numbers follow from the sums below, so they are no support for a plain price.

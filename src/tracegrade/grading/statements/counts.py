@@ -47,8 +47,11 @@ _OF_A_COUNT = frozenset({"count", "quantity", "qty", "size", "num", "number", "t
 _OF_RESULTS = frozenset({"of", "results", "result", "items", "hits", "matches", "records", "rows", "found", "elements"})
 _PARTY = frozenset({"passenger", "guest", "traveler", "traveller", "occupant"})
 _OF_A_PARTY = re.compile(r"(?:\b(?:for|all|the|with|are|have|has) |\()\Z")
-_PARTY_CHANGES = re.compile(r"\b(?:remov|add(?!ition)|drop|reduc|split|if\b|only|other|instead|limit|max|than|not\b)")
+_PARTY_CHANGES = re.compile(
+    r"\b(?:remov|add(?!ition)|drop|reduc|split|if\b|[cw]ould|can\b|each|only|other|instead|limit|max|than|not\b)"
+)
 _JOINS_OR_LEAVES = re.compile(r"\b(?:remov|drop|split|join|coming|add(?:ing)? |bring)")
+_IS_BOOKED_FOR = re.compile(r"(?:(?:booking|reservation) (?:is )?|\d is )(?:confirmed |booked )?for \Z")
 _LEADS_ON = re.compile(r"[.!] here (?:they are|are the (?:details|options)):\s*$")
 _HELD = re.compile(r"\b(?:the|your|all|contains?|includes?|ordered|bought|purchased) \Z")
 _FOUND = re.compile(r"\b(?:found|there are|here are(?: the)?) \Z")
@@ -250,6 +253,10 @@ def _by_party(count: Count, given: Given) -> str | None:
         return None
     lists = [each for each in _lists_of(count, given) if each.owner]
     sizes = [len(each.members) for each in lists]
+    # Something that is "for two guests" may be for two of them.
+    is_for_some = count.before.endswith("for ") and not _IS_BOOKED_FOR.search(count.before)
+    if (is_for_some and count.value < min(sizes, default=0)) or count.is_in(given.policies):
+        return None
     calls = (*given.calls, *given.later_calls())
     sent = {len(v) for call in calls for key, v in call.arguments.items() if count.noun in key and type(v) is list}
     if not lists or count.value in (*sizes, sum(sizes), *sent) or _is_in_a_field(count, given):

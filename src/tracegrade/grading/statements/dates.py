@@ -58,7 +58,7 @@ _CODE = re.compile(r"\b(?![A-Z]{1,2}[SD]T\b|UTC|GMT|DOB)[A-Z]{3}[A-Z\d]*\b")  # 
 _NOT_SCHEDULED = re.compile(
     r"\b(?:(?!scheduled)\w+ed|made|paid|sent|bought|born|birth\w*|dob|today|now|since|ago|as of|effective|by|until|"
     r"before|after|due|expir\w*|start\w*|purchase|booking date|check|search|look|try|also|about|can|next|other|"
-    r"would|could|if|might)\b|\?"
+    r"would|could|if|might|nights?|last|ends?|out)\b|\?"
 )
 _DEADLINE = re.compile(r"\b(?:by|until|till|before|deadline|latest)\b")
 _DAYS = {"hour": 1 / 24, "day": 1, "night": 1, "week": 7, "month": 30.4, "year": 365.25}
@@ -170,8 +170,11 @@ class Dates:
             texts = [each for each in call.arguments.values() if isinstance(each, str)]
             if all(each in texts or f'"{each}"' in (call.result or "") for each in codes):
                 searched += [each for each in texts if _ISO.fullmatch(each)]
-        if not (dates := searched + held if searched or len(codes) > 1 else []):
+        is_a_result = searched and not "".join(codes).isalpha()
+        if not (dates := searched + held if is_a_result or len(codes) > 1 else []):
             return None
+        if (day.month, day.day) not in self._days():
+            return None  # it may have been worked out, which is checked apart
         # A night's journey ends a day later, and a date that the user or a page gives may be a new one.
         nearby = (each for each in dates if each[4:8] == wanted[:4] and 0 <= day.day - int(each[8:10]) <= 1)
         prose = (each for source in given.prose() if source.origin != "policy" for each in _days_in(source))

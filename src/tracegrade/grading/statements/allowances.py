@@ -54,9 +54,9 @@ def by_policy(count: Count, given: Given) -> str | None:
                 fitting = [each for each in fitting if each in named or not each.words[part]]
                 break
     values = {each.value for each in fitting}
+    is_each = _EACH.match(count.after.lstrip()) or re.search(r"\beach \w+ \w+ \Z", count.before)
     if len(fitting) == len(cases) or count.value in values or count.is_in((*given.replies, *given.from_user)):
         return None
-    is_each = _EACH.match(count.after.lstrip()) or re.search(r"\beach \w+ \w+ \Z", count.before)
     if not is_each and any(_is_for_all(count, each) for each in fitting):
         return None
     records = (record for source in given.replies for record in source.reply.records[:_MAX_CASES])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..said.numbers import numbers_in
 from .arithmetic import Arithmetic, in_cents
 from .given import Given
-from .sums import written_sums
+from .sums import written_sums, wrong_terms
 from .wording import Amount, Sentence, Wording
 
 _MAX_NEW = 200  # amounts in one message
@@ -51,6 +51,10 @@ class Amounts:
                     yield result.written, f"says {result.written}, but its terms come to {value:,.2f}"
                 self._said.update(result.values)
         given = self._given
+        for term, needed in wrong_terms(message, given.holds_number) if given.is_small else ():
+            if self._said.isdisjoint(term.values):
+                yield term.written, f"says {term.written}, but the total of its list calls for {needed:,.2f}"
+                self._said.update(term.values)
         new = [pair for pair in amounts if self._said.isdisjoint(pair[0].values) and pair[0].values[0]]
         new = [pair for pair in new if not given.recently_holds_number(pair[0].values[0])]
         if 0 < len(new) <= _MAX_NEW and given.is_grounded:

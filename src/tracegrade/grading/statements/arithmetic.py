@@ -31,7 +31,10 @@ _OF_A_LIST = re.compile(  # those of them that say so of a whole list, in the li
     r"(?:would|will) be|[=%]"
 )
 _IDLE = re.compile(r"would you like|(?:proceed|help you) with|with(?= \S+ available)")  # these mark nothing
-_SHARED = re.compile(r"\b(?:each|per|apiece|split|divid|instal|payments|average|share|third|equal|\w+ly\b|\d an? )")
+_SHARED = re.compile(
+    r"\b(?:each|per|apiece|split|divid|instal|payments|average|share|third|equal|\d an? )|"
+    r"(?:hour|dai|night|week|month|quarter|year|annual)ly"
+)
 _SEVERAL = re.compile(r" (?:[+&]|and) |\b(?:two|three|pair)\b")
 _AGGREGATE = re.compile(
     r"total|spen[dt]|\bsum\b|combined|together|average|mean|median|revenue|sales|\bnet\b|earned|owe"
@@ -105,6 +108,7 @@ class Arithmetic:
             # Most whole numbers follow from the sums below, so they are no support for a plain price.
             shares = [each for factor in beside for each in _quotients(target, factor)]
             yield not {*said, *self._stated, *self._latest, *self._of_named, *self._totals}.isdisjoint(shares)
+            yield bool(_SEVERAL.search(words)) and any(target - each in self._stated for each in self._stated)
             yield any(each in self._totals for size in self._sizes for each in _quotients(target, size))
             yield any(target * size in near or target * size in self._totals for size in self._sizes)
             return

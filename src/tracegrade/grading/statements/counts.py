@@ -43,6 +43,7 @@ _PLAIN = frozenset({"available", "different", "total", "currently", "separate", 
 _NUMBERED = re.compile(r"(?:#+ )?(?:[A-Z][a-z]+ )?(\d{1,2})[.):]")
 _CODE = r"#?[a-z_-]*+\d[\w-]*+"
 _IN_LINE = re.compile(rf"[a-z ]*(?:: | \()({_CODE}(?:, {_CODE})*,? and {_CODE})(?:\.?$|\))")
+_OF_A_PART = re.compile("used|assigned|taken")  # "seats_used" does not say how many there are
 _OF_A_COUNT = frozenset({"count", "quantity", "qty", "size", "num", "number", "total"})
 _OF_RESULTS = frozenset({"of", "results", "result", "items", "hits", "matches", "records", "rows", "found", "elements"})
 _PARTY = frozenset({"passenger", "guest", "traveler", "traveller", "occupant"})
@@ -185,6 +186,8 @@ def _by_lists(count: Count, given: Given) -> str | None:
         is_right = count.value in (*available, sum(available))
         return None if is_right else f"the reply's list of {last.name} has {available[-1]} that are available"
     quantities = list(map(_quantity, lists))
+    if count.value == sum(value for _, value in fields_of(count, given)):
+        return None  # each result may stand for several, as with "rooms_left"
     if count.value in (*sizes, sum(sizes), *quantities, sum(quantities)):
         return None
     if is_of_all and not any(count.value in _parts(each) for each in lists) and count.noun not in _CHOICES:
@@ -312,7 +315,7 @@ def _by_search(count: Count, given: Given) -> str | None:
     is_made_up = count.noun in _CHOICES and (len(calls) > 1 or count.value % max(total, 1) == 0)
     if count.value <= total or earlier > len(calls) or is_made_up or _is_in_a_field(count, given):
         return None
-    return f"the reply lists {total}"
+    return None if fields_of(count, given) else f"the reply lists {total}"
 
 
 def _is_read(source: Source) -> bool:
@@ -341,6 +344,7 @@ def _by_fields(count: Count, given: Given) -> str | None:
     if not count.is_whole or PLANNED.search(count.sentence.lower) or not _UNNARROWED.match(count.after):
         return None
     fields = fields_of(count, given) if _PLAIN.issuperset(count.phrase[:-1]) else []
+    fields = [each for each in fields if all(word in count.sentence.lower for word in _OF_A_PART.findall(each[0]))]
     values = [value for _, value in fields]
     if not fields or count.value in (*values, sum(values)) or _is_in_a_field(count, given):
         return None

@@ -1,12 +1,15 @@
-"""Sums that a message writes out, as in "$12 x 3 + $5 = $41" or "$41 ($36 + $5)"."""
+"""Sums that a message writes out, as in "$12 x 3 + $5 = $41", "$41 ($36 + $5)", or a list with its total."""
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from .wording import Amount, Sentence
+from .wording import Amount, Sentence, Wording
 
 _MAX_NUMERALS = 24
+_MAX_LINES = 200
+_TOTAL = re.compile(r"( *[-*•] )total: ")
+_TERM = re.compile(r"(?!.*(?:total|discount|refund|credit|paid|each|per\b))[^:]+: [^\w\s-]?[\d.,]+ ?\S{0,3} *")
 # Between two numbers: a few words for the first one's unit, and then signs.
 _GAP = re.compile(
     r"(?:/[a-z]+|(?: (?!x )[a-z]+){0,3}| \([A-Za-z ]+\))(?P<close>\)?)(?: (?P<sign>[-+=x*\u00d7]) (?P<open>\(?))?"
@@ -35,6 +38,33 @@ def written_sums(sentence: Sentence) -> Iterator[tuple[Amount, float]]:
             value = _value(found[group], iter(terms))
             if value >= 0 or found["sum"]:
                 yield places[found.start(result)], abs(value)
+
+
+def wrong_terms(message: Wording, is_given: Callable[[float], bool]) -> Iterator[tuple[Amount, float]]:
+    """An entry of a list that nothing gave, where the list's total calls for an amount that was given."""
+    if "total" not in message.words:
+        return
+    by_line: dict[int, list[Amount]] = {}
+    for amount, sentence in message.money:
+        by_line.setdefault(sentence.line, []).append(amount)
+    lines = message.lower_lines
+    for last in [at for at, each in by_line.items() if len(each) == 1][:_MAX_LINES]:
+        if not (total := _TOTAL.match(lines[last])):
+            continue
+        first = last
+        while first > max(last - _MAX_NUMERALS, 0) and lines[first - 1].startswith(total[1]):
+            first -= 1
+        entries = range(first, last)
+        terms = [by_line[at][0] for at in entries if len(by_line.get(at, ())) == 1 and _TERM.fullmatch(lines[at])]
+        gap = round(by_line[last][0].values[0] - sum(each.values[0] for each in terms), 2)
+        if len(terms) < 2 or len(terms) < len(entries) or abs(gap) < 1:
+            continue
+        others = [each for each in terms if each.values[0] and not is_given(each.values[0])]
+        if len(others) == 1 and (needed := round(others[0].values[0] + gap, 2)) > 20:
+            # A gap that was given is an entry left out, such as a fee.
+            is_left_out = abs(gap) >= 10 and is_given(abs(gap))
+            if is_given(needed) and not is_left_out:
+                yield others[0], needed
 
 
 def _form(sentence: Sentence) -> str:

@@ -15,10 +15,12 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pytest
 from environments.calling import make_call, session_in
+from shop import scripted
 
 import tracegrade
 from tracegrade import Environment, InputError, SQLiteEnvironment, Suite, Task, ToolError, added, approx, call, regex
-from tracegrade._util.values import brief
+from tracegrade._util.values import brief, plain, same, scalars, untag_enums
+from tracegrade.api.view import show_in_context
 from tracegrade.environments import nodes
 from tracegrade.environments.state import State
 from tracegrade.environments.tool_analysis import is_self_contained, keys_passed_on
@@ -310,3 +312,34 @@ def test_private_attributes_and_the_order_of_an_ordered_dict_are_graded(tmp_path
     found = statuses(run(tmp_path, bank, tasks, {f"t{at}": steps(made) for at, (_, made) in enumerate(cases)}))
     assert {case: found[f"t{at}"] for at, case in enumerate(cases)} == cases
     assert State.of({"at": Account()}).overridden({"/at/_balance": 3}).open()["at"]._balance == 3
+
+
+IMITATIONS = [
+    *({f"$py:{tag}": 5} for tag in ("enum", "set", "Decimal", "date", "UUID", "Path", "bytes", "float")),
+    *({f"$py:{tag}": "no!"} for tag in ("enum", "set", "Decimal", "date", "time", "timedelta", "UUID", "bytes")),
+    {"$py:enum": []},
+    {"$py:float": "nan"},
+    {"$py:datetime": "2026-01-05T10:00:00[No/Where]"},
+    {"$py:set": [1], "$py:enum": 2},
+    {"$absent": True},
+]
+
+
+@pytest.mark.parametrize("value", IMITATIONS, ids=str)
+def test_data_that_imitates_a_tag_stays_data(value):
+    assert plain(value) == untag_enums(value) == nodes.restore(nodes.freeze(value)) == value
+    assert same(value, dict(value)) and not any(same(value, other) for other in (5, [1], "no!"))
+    assert brief(value) == json.dumps(value)
+    assert list(scalars(value)) == list(scalars(list(value.values())))
+
+
+def test_an_attempt_that_holds_such_data_is_graded_explained_and_shown(tmp_path):
+    notes = Environment({"notes": []})
+    notes.tool(name="note")(lambda state, value: state["notes"].append(value) or value)
+    suite = Suite("notes", notes, [Task("a", "Note 5.", reference=[call("note", value=5)])])
+    agent = scripted(*(("note", {"value": each}) for each in IMITATIONS))
+    run = tracegrade.evaluate(suite, agent=agent, trials=1, out=tmp_path / "run.db")
+    attempt = run.attempt("a")
+    assert (attempt.status, [json.loads(each.result) for each in attempt.trace.calls]) == ("failed", IMITATIONS)
+    assert len(tracegrade.explain(run, suite=suite, budget=5)["attempts"]) == 1
+    assert '{"$py:enum": 5}' in json.dumps(show_in_context(run, "a", 0))

@@ -83,8 +83,19 @@ _TAGS = frozenset({*_READERS, SET, ENUM})
 
 
 def is_typed(node: Any) -> bool:
-    """Whether this is the record of a typed value."""
-    return type(node) is dict and len(node) == 1 and not _TAGS.isdisjoint(node)
+    """Whether this is the record of a typed value. A tag with content that does not fit it is someone's own data."""
+    if type(node) is not dict or len(node) != 1 or _TAGS.isdisjoint(node):
+        return False
+    [(tag, content)] = node.items()
+    if tag in (SET, ENUM):
+        return isinstance(content, list) and (tag == SET or (len(content) == 2 and isinstance(content[0], str)))
+    if not isinstance(content, str) or (tag == INFINITY and content not in ("inf", "-inf")):
+        return False
+    try:
+        _READERS[tag](content)
+    except (ValueError, ArithmeticError, LookupError, OSError):  # the last two for a time zone
+        return False
+    return True
 
 
 def to_record(value: Any) -> Any:
@@ -117,7 +128,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, float) and math.isinf(value):
         return str(value)
     if isinstance(value, dict):
-        if SET in value:
+        if is_typed(value):
             return plain(value[SET])
         return {key: plain(item) for key, item in value.items() if key not in MARKERS}
     if isinstance(value, Decimal) and value.is_finite() and Decimal(repr(float(value))) == value:
@@ -130,7 +141,9 @@ def plain(value: Any) -> Any:
 def untag_enums(value: Any) -> Any:
     """With each enum's member as its value, so that a digest does not depend on the name of a class."""
     if type(value) is dict:
-        return value[ENUM][1] if ENUM in value else {key: untag_enums(item) for key, item in value.items()}
+        if ENUM in value and is_typed(value):
+            return value[ENUM][1]
+        return {key: untag_enums(item) for key, item in value.items()}
     return list(map(untag_enums, value)) if type(value) is list else value
 
 

@@ -42,10 +42,13 @@ export const shorten = (text, most) => (text.length > most ? `${text.slice(0, mo
 
 // A value that JSON has no type for is recorded as {"$py:date": "2026-01-05"}, and shown without its tag.
 export const isMarker = (key) => ["$py:keys", "$py:class", "$py:order"].includes(key);
+const TEXT_TAG = /^\$py:(Decimal|datetime|date|time|timedelta|UUID|Path|bytes|float)$/;
 function untagged(value) {
   const keys = typeof value === "object" && value !== null && !Array.isArray(value) ? Object.keys(value) : [];
-  if (keys.length !== 1 || !keys[0].startsWith("$py:") || isMarker(keys[0])) return value;
-  return keys[0] === "$py:enum" ? untagged(value[keys[0]]?.[1] ?? value[keys[0]]) : value[keys[0]];
+  if (keys.length !== 1) return value;
+  const [tag, content] = [keys[0], value[keys[0]]];
+  if (tag === "$py:enum") return Array.isArray(content) && content.length === 2 && typeof content[0] === "string" ? untagged(content[1]) : value;
+  return (tag === "$py:set" ? Array.isArray(content) : TEXT_TAG.test(tag) && typeof content === "string") ? content : value;
 }
 export const json = (value, indent) => JSON.stringify(value, (key, item) => (isMarker(key) ? undefined : untagged(item)), indent) ?? "null";
 export const isBranch = (value) => typeof value === "object" && value !== null && untagged(value) === value && !JSON.isRawJSON?.(value);

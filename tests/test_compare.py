@@ -5,6 +5,7 @@ from shared_data import SHARED, needs_shared
 from shop import make_shop, refund_task, scripted
 
 from tracegrade import InputError, Limits, Model, Price, Suite, compare, evaluate, gate, import_traces, summarize
+from tracegrade.report.cards import card_table
 from tracegrade.testing import MockServer, completion
 
 
@@ -85,3 +86,9 @@ def test_the_real_pairs(tmp_path):
     for common_tasks in (False, True):
         with pytest.raises(InputError, match="No task is the same"):
             compare(runs[0], runs[2], common_tasks=common_tasks)
+
+
+def test_the_card_counts_one_of_anything_in_the_singular():
+    card = dict.fromkeys(["limits", "simulator", "judge", "suite_digest"]) | {"stateful_tasks": 1, "verification": {}}
+    card |= {"tools": 1, "reference_calls": {"mean": 1.0, "max": 1}, "steps_per_attempt": 2.5, "turns_per_attempt": 1.0}
+    assert card_table(card, 1).rows[0][1] == "1 tool, references of 1 call (at most 1), 2.5 steps and 1 turn an attempt"

@@ -1,7 +1,7 @@
 """Cards: the short tables that describe a published suite, or a run's comparability."""
 
 from .blocks import Block, Table
-from .formatting import Json, fraction, number, percent
+from .formatting import Json, count, fraction, percent
 
 _WITHOUT_DATA = {
     "download": "; without it, pinned files are downloaded",
@@ -34,15 +34,15 @@ def _card(suite: Json) -> Table:
 def card_table(card: Json, tasks: int) -> Table:
     """The comparability card: what must be alike for two runs' scores to be compared."""
     calls, limits = card["reference_calls"], card["limits"]
-    size = ["1 tool" if card["tools"] == 1 else f"{number(card['tools'])} tools"]
+    size = [count(card["tools"], "tool")]
     if calls["mean"] is not None:
-        size.append(f"references of {number(calls['mean'])} calls (at most {calls['max']})")
-    size.append(f"{number(card['steps_per_attempt'])} steps and {number(card['turns_per_attempt'])} turns an attempt")
+        size.append(f"references of {count(calls['mean'], 'call')} (at most {calls['max']})")
+    size.append(f"{count(card['steps_per_attempt'], 'step')} and {count(card['turns_per_attempt'], 'turn')} an attempt")
     budgets = ", ".join(f"{name} {value:g}" for name, value in (limits or {}).items() if value is not None)
     rows = [
         ["Complexity", ", ".join(size)],
         ["Statefulness", f"{card['stateful_tasks']}/{tasks} tasks check a change of state"],
-        ["Verification", ", ".join(f"{count} {name}" for name, count in card["verification"].items() if count)],
+        ["Verification", ", ".join(f"{times} {name}" for name, times in card["verification"].items() if times)],
         ["Simulator", card["simulator"] or ("unknown" if limits is None else "none")],
         ["Judge", card["judge"] or "none"],
         ["Limits", "unknown" if limits is None else budgets or "none"],

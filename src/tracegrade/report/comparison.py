@@ -72,12 +72,13 @@ def paired_lines(pair: Json) -> Iterator[str]:
     if smallest is None:
         yield "This suite is too small to detect any difference reliably."
     else:
-        yield f"The smallest difference this suite detects four times in five is about {smallest * 100:.0f} points."
+        size = count(round(smallest * 100), "point")
+        yield f"The smallest difference this suite detects four times in five is about {size}."
     if sensitivity["more_tasks"]:
         how = "at least" if sensitivity["more_trials_is_a_minimum"] else "about"
         other = "; more trials alone would not do" if trials is None else f", or {how} {count(trials, 'more trial')}"
         tasks = count(sensitivity["more_tasks"], "more task")
-        yield f"To detect {sensitivity['to_detect'] * 100:.0f} points would take about {tasks}{other}."
+        yield f"To detect {count(round(sensitivity['to_detect'] * 100), 'point')} would take about {tasks}{other}."
 
 
 def per_success(key: str, show: Callable[[float | None], str] = number) -> Callable[[Json], str]:

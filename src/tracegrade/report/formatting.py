@@ -39,9 +39,10 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}" if value >= 1 else f"{value:.2g}"
 
 
-def count(amount: int, noun: str) -> str:
-    """An amount with its noun, as in "1 task" or "2 tasks"."""
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+def count(amount: float | None, noun: str) -> str:
+    """An amount with its noun, as in "1 task", "2 tasks" or "1.5 turns"."""
+    shown = f"{amount:,}" if isinstance(amount, int) else number(amount)
+    return f"{shown} {noun}{'' if shown == '1' else 's'}"
 
 
 def fraction(ratio: Json) -> str:

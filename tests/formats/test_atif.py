@@ -80,6 +80,23 @@ def test_stated_totals_fill_in_only_what_the_steps_lack(tmp_path):
     assert "99 prompt tokens against 10" in notes
 
 
+def test_steps_get_the_list_price_of_their_model_unless_a_cost_is_recorded(tmp_path):
+    def costs(*steps, **fields):
+        content = document(*steps, **fields) | {"agent": {"name": "bot", "version": "1", "model_name": "gpt-4o"}}
+        trace, _ = read(tmp_path / "t.json", content)
+        return [each.usage and each.usage.cost for each in (*trace.steps, trace)]
+
+    large, small = agent(tokens=996), agent(tokens=996, model_name="openai/gpt-4o-mini")
+    paid = agent(metrics={"prompt_tokens": 10, "completion_tokens": 1, "cost_usd": 0.1})
+    assert costs(large, small, paid) == pytest.approx([0.0025, 0.00015, 0.1, 0.10265])
+    assert costs(large, final_metrics={"total_cost_usd": 0.5}) == [None, 0.5]
+    assert costs(large, agent(model_name="our-own"))[1:] == [None, None]
+    more = {"total_prompt_tokens": 5000, "total_completion_tokens": 5}
+    assert costs(large, agent(metrics=None), final_metrics=more)[1:] == [None, None]
+    costs(large)
+    assert reading.read_referenced(Source("job", tmp_path / "job"), "t.json", has_cost=True)[0].usage.cost is None
+
+
 def test_a_sub_agent_adds_its_calls_and_spend_but_not_its_talk_or_copies(tmp_path):
     child = document(agent("old", is_copied_context=True), user("look"), agent("search"), agent(), trajectory_id="c")
     parent = document(user("go"), delegating(trajectory_id="c"), agent(), subagent_trajectories=[child])

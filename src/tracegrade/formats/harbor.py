@@ -238,13 +238,12 @@ def _trial(result: _TrialResult, source: Source, folder: str) -> _Trial:
 
 
 def _phase_trace(phase: _Phase, source: Source, notes: list[str]) -> Trace:
-    trace = Trace("", 0)
+    trace, spend = Trace("", 0), phase.agent_result or _AgentResult()
     if name := _find(source, f"steps/{phase.step_name}/" * bool(phase.step_name) + "agent/trajectory.json"):
-        trace, found = read_referenced(source, name)
+        trace, found = read_referenced(source, name, has_cost=bool(spend.cost_usd))
         notes += found
     elif not phase.exception_info:
         notes.append("It has no agent/trajectory.json, so its steps are missing from every count.")
-    spend = phase.agent_result or _AgentResult()
     stated = FinalMetrics(spend.n_input_tokens, spend.n_output_tokens, spend.n_cache_tokens, spend.cost_usd)
     trace.usage, found = reconcile(trace.usage, stated, "agent_result")
     notes += found

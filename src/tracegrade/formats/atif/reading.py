@@ -12,6 +12,7 @@ from ...errors import InputError
 from ...trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
 from ..base import Format, Imported, Source
 from ..control_flow import awaits_approval, is_hand_off, is_pause, not_run_notice, was_not_run
+from ..conversation import priced
 from ..own_exports import check_exported
 from .payloads import at, call_of, first_text, listed, schemas_of, text_of, unix_time, usage_of
 from .records import OWN_KEY, AtifStep, ExportMetadata, FinalMetrics, ObservationResult, SubagentReference, Trajectory
@@ -50,6 +51,8 @@ class _TrajectoryReader:
     def __init__(self, source: Source) -> None:
         self.events: list[Event] = []
         self.usages: list[Usage] = []  # of every step that records any, the sub-agents' too
+        self.at_list_price: list[Usage] = []  # the same, priced where they record no cost
+        self.priced_steps: list[tuple[Step, Usage]] = []
         self.without_usage = 0  # the agent's steps that record none
         self.definitions: list[Any] = []
         self.all_tools_defined = True
@@ -83,7 +86,7 @@ class _TrajectoryReader:
         entries = [entry for entry in trajectory.steps if not entry.is_copied_context]
         for entry in entries:
             definitions += listed(at(entry.extra, "llm_request", "tools"))  # where NeMo Relay keeps them
-            self._add_entry(entry, depth)
+            self._add_entry(entry, depth, entry.model_name or trajectory.agent.model_name)
             for result in entry.results:
                 for reference in result.subagent_trajectory_ref or ():
                     self._add_subagent(reference, trajectory, nested, source, depth)
@@ -121,12 +124,12 @@ class _TrajectoryReader:
         with within(name):
             return _trajectory_of(document), found
 
-    def _add_entry(self, entry: AtifStep, depth: int) -> None:
+    def _add_entry(self, entry: AtifStep, depth: int, model: str | None) -> None:
         if (time := unix_time(entry.timestamp)) is not None:
             self.times.append(time)
         text = text_of(entry.message)
         if entry.source == "agent":
-            self._add_step(entry, text, depth)
+            self._add_step(entry, text, depth, model)
         elif depth:
             return
         elif entry.source == "system":
@@ -140,10 +143,12 @@ class _TrajectoryReader:
             observed = filter(None, (text_of(result.content) for result in entry.results))
             self.events += [Message("system", each, self._turn) for each in observed]
 
-    def _add_step(self, entry: AtifStep, text: str, depth: int) -> None:
+    def _add_step(self, entry: AtifStep, text: str, depth: int, model: str | None) -> None:
         usage = _usage(entry)
         if usage:
             self.usages.append(usage)
+            # A price may depend on the size of one request, which the sum of several hides.
+            self.at_list_price.append(priced(usage, model) if (entry.llm_call_count or 1) == 1 else usage)
         elif entry.llm_call_count != 0:
             self.without_usage += 1
         calls = [call for call in _calls(entry) if not self._resumes(call)]
@@ -156,6 +161,7 @@ class _TrajectoryReader:
             self._at_work = bool(calls)
         self._steps += 1
         step = Step(self._steps, self._turn, "" if depth else text, calls, entry.reasoning_content, usage)
+        self.priced_steps += [(step, self.at_list_price[-1])] if usage else []
         step.stop_reason = first_text(at(entry.extra, "stop_reason")) or None
         self.events += [step, *(Message("system", each, self._turn) for each in notices if each and not depth)]
 
@@ -300,11 +306,11 @@ def read(document: Any, source: Source) -> Imported:
     return Imported("ATIF", "atif", _agent_of(trajectory), [trace], {}, 1, notes=notes)
 
 
-def read_referenced(source: Source, relative: str) -> tuple[Trace, list[str]]:
-    """Read a trajectory that another file refers to. Returns the trace, and notes for the user."""
+def read_referenced(source: Source, relative: str, *, has_cost: bool) -> tuple[Trace, list[str]]:
+    """Read a trajectory that another file refers to, and may state the cost of. Returns the trace, and notes."""
     document, found = source.sibling(relative)
     with within(relative):
-        return _trace_of(_trajectory_of(document), found)
+        return _trace_of(_trajectory_of(document), found, has_cost=has_cost)
 
 
 def _agent_of(trajectory: Trajectory) -> str | None:
@@ -313,7 +319,7 @@ def _agent_of(trajectory: Trajectory) -> str | None:
     return next(filter(None, models), trajectory.agent.name)
 
 
-def _trace_of(trajectory: Trajectory, source: Source) -> tuple[Trace, list[str]]:
+def _trace_of(trajectory: Trajectory, source: Source, *, has_cost: bool = False) -> tuple[Trace, list[str]]:
     """The trajectory as a trace, and notes for the user."""
     reader = _TrajectoryReader(source)
     reader.add(trajectory, source)
@@ -323,6 +329,11 @@ def _trace_of(trajectory: Trajectory, source: Source) -> tuple[Trace, list[str]]
     if reader.without_usage and of_these_steps:
         summed = _without_shortfalls(summed, stated)
     usage, notes = reconcile(summed, stated, "final_metrics")
+    if usage.cost is None and not has_cost and reader.usages:  # a recorded total comes before any list price
+        for step, at_list_price in reader.priced_steps:
+            step.usage = at_list_price
+        if (total := total_usage(reader.at_list_price)).tokens == usage.tokens:
+            usage = replace(usage, cost=total.cost)
     if reader.usages and reader.without_usage and usage.prompt_tokens != stated.total_prompt_tokens:
         notes.append(
             f"{reader.without_usage} of the agent's steps record no usage of their own, and add nothing to the totals."

@@ -18,6 +18,7 @@ from models.replies import NAMES, REPLY, message, streamed
 from small_apps import small_app
 
 from tracegrade import (
+    Environment,
     HttpAgent,
     InputError,
     Limits,
@@ -26,6 +27,7 @@ from tracegrade import (
     SimulatedUser,
     Suite,
     Task,
+    call,
     compare,
     evaluate,
     gate,
@@ -142,7 +144,7 @@ def test_a_chain_of_unchanged_runs_asks_nothing_and_costs_the_same(runs, protoco
     assert (reuse["reused"], reuse["asked"], reuse["whole_attempts"]) == (12, 0, 4)
     assert (reuse["saved"]["cost"], reuse["saved"]["tokens"]) == (pytest.approx(12 * 200e-6), 12 * 110)
     assert (reuse["paid"]["cost"], reuse["paid"]["tokens"]) == (0, 0)
-    origin = {call.asked_at for call in third.attempt("a").trace.model_calls}
+    origin = {each.asked_at for each in third.attempt("a").trace.model_calls}
     assert origin == {next(iter(type(first)(moved).attempts())).trace.started_at}
 
 
@@ -180,6 +182,39 @@ def test_a_simulated_user_and_a_judge_are_reused(runs):
     stricter = suite_of("a", user=SimulatedUser("Say thanks."), rubric=["It says sorry."])
     judged, asked = runs(stricter, judge=runs.model, reuse=third)
     assert (asked, judged.attempt("a").status) == (1, "failed")
+
+
+def test_a_judge_is_asked_again_if_a_header_other_than_a_key_changes(runs):
+    suite, run, asked = suite_of("a", rubric=["It says Closed."]), None, []
+    for headers in ({"route": "a"}, {"route": "a"}, {"route": "b"}, {}, {"x-api-key": "another-key-123456"}):
+        run, requests = runs(suite, judge=dataclasses.replace(runs.model, headers=headers), reuse=run)
+        asked.append(requests)
+    assert asked == [4, 0, 1, 1, 0]
+
+
+def ticket_suite(next_id, fee=lambda id: 5):
+    office = Environment({"tickets": {}})
+
+    @office.tool
+    def open_ticket(state) -> dict:
+        id = next_id()
+        state["tickets"][str(id)] = {"id": id, "fee": fee(id)}
+        return {"id": id, "opened_at": "noon", "fee": fee(id)}
+
+    office.tool(name="close_ticket")(lambda state, id: "closed")
+    return Suite("office", office, [Task("a", "Handle it.", reference=[call("open_ticket")])])
+
+
+def test_an_id_like_a_counters_is_renamed_only_where_the_references_runs_differed(runs):
+    def asked_again(before, after):
+        return runs(after, reuse=runs(before)[0])[1]
+
+    numbers = itertools.count(4000)  # outside the state, as a database's sequence is
+    counted = ticket_suite(lambda: next(numbers))
+    named = ticket_suite(lambda: f"T-{next(numbers)}")
+    assert (asked_again(counted, counted), asked_again(named, named)) == (0, 0)
+    assert asked_again(ticket_suite(lambda: "tier1"), ticket_suite(lambda: "tier2")) == 2
+    assert asked_again(ticket_suite(lambda: 1000, fee=int), ticket_suite(lambda: 2000, fee=int)) == 2
 
 
 def test_budgets_hold_as_in_a_fresh_run_and_the_runs_budget_counts_what_is_paid(runs):
@@ -435,12 +470,12 @@ def substitution(pairs, *, tool="act", field=None, start=None, then=THEN):
 
     def trace(moment, results):
         calls = [Call(tool, {}, result=each, changes=[]) for each in results]
-        for call in calls if field else ():
-            call.changes = [Change("add", "/tickets/1", after={field: call.result.split()[-1]})]
+        for each in calls if field else ():
+            each.changes = [Change("add", "/tickets/1", after={field: each.result.split()[-1]})]
         return Trace("t", 0, [Step(1, 1, calls=calls)], started_at=moment.timestamp(), seconds=9)
 
     was, now = zip(*pairs, strict=True)
-    return Substitution(trace(then, was), trace(NOW, now), State.of(start or {}))
+    return Substitution(trace(then, was), trace(NOW, now), State.of(start or {}), None)
 
 
 @pytest.mark.parametrize(
@@ -448,8 +483,8 @@ def substitution(pairs, *, tool="act", field=None, start=None, then=THEN):
     [
         (A, B, {}, True),
         ("re_3PqK9xT2mB7vLw1Z", "re_8HdR4nY6cF0sJe5U", {}, True),
-        ("T-1", "T-17", {"field": "id"}, True),
-        ("4821", "9377", {"field": "ticket_id"}, True),
+        ("T-1", "T-17", {"field": "id"}, False),
+        ("4821", "9377", {"field": "ticket_id"}, False),
         ("CNF-8X2K4Q", "CNF-P7M3Z9", {"field": "reference"}, True),
         (f"created_at: {THEN.isoformat()}", f"created_at: {NOW.isoformat()}", {}, True),
         (f"{THEN.date()}", f"{NOW.date()}", {"field": "opened"}, True),

@@ -12,6 +12,7 @@ from ..agents.recorder import AttemptOver, Recorder
 from ..environments.base import BaseEnvironment, Session
 from ..environments.state import State
 from ..errors import InfrastructureError, InputError, RunPaused, describe
+from ..grading.answer_key import AnswerKey
 from ..models.base import Client
 from ..suite.suite import Suite, suite_for
 from ..suite.task import SimulatedUser, Task
@@ -32,13 +33,14 @@ def new_trace(suite: Suite, task: Task, trial: int) -> Trace:
 
 
 async def run_attempt(
-    context: RunContext, task: Task, start: State, trace: Trace, on_spend: Callable[[Trace, Usage], None]
+    context: RunContext, key: AnswerKey, trace: Trace, on_spend: Callable[[Trace, Usage], None]
 ) -> None:
     """Run the conversation to its end, recording it in `trace`. Raises only for what must stop the whole run."""
+    task, start = key.task, key.start
     environment = suite_for(context.suite, task).environment
     earlier = None
     if context.reused:
-        trace.saved, earlier = NO_USAGE, context.reused.attempt(trace, start)
+        trace.saved, earlier = NO_USAGE, context.reused.attempt(trace, key)
     try:
         session = await _open_session(context, environment, task, start, trace)
     except Exception as error:

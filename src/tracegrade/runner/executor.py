@@ -84,7 +84,7 @@ class LocalExecutor:
             trace.faults = list(map(str, context.faults.for_attempt(key, trace.trial)))
         if context.prefix:
             context.prefix.start(trace)
-        await run_attempt(context, key.task, key.start, trace, on_spend)
+        await run_attempt(context, key, trace, on_spend)
         return trace
 
     async def grade(self, slot: Slot, trace: Trace, earlier: Reviews, save: Save) -> Grade:
@@ -94,7 +94,7 @@ class LocalExecutor:
         if not (judge or earlier.judgements or earlier.labels or trace.recorded):
             return grade
         reused = self._context.reused if judge else None
-        before = reused and reused.attempt(trace, self._keys[slot[0]].start)
+        before = reused and reused.attempt(trace, self._keys[slot[0]])
         # One for each attempt, since a reviewer keeps every judgement that it has seen.
         reviewer = Reviewer(
             judge.config if judge else None, judge, earlier.judgements, earlier.labels, self._own_judging

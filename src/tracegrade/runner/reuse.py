@@ -10,8 +10,8 @@ import msgspec
 from .._util.json_text import decode as decode_json
 from .._util.json_text import encode
 from ..agents.model_calls import as_replied, request_key
-from ..environments.state import State
 from ..errors import InputError
+from ..grading.answer_key import AnswerKey
 from ..store.run import Run, decode, read_info, read_judgements, rows
 from ..trace import Judgement, ModelCall, Trace
 from .substitution import Substitution
@@ -43,10 +43,10 @@ class ReusedRun:
             if not _PINNED.search(model)
         ]
 
-    def attempt(self, trace: Trace, start: State) -> "ReusedAttempt | None":
+    def attempt(self, trace: Trace, key: AnswerKey) -> "ReusedAttempt | None":
         """The earlier attempt at this trace's task and trial, if there is one."""
         found = list(rows(self.run, "SELECT trace FROM traces WHERE task = ? AND trial = ?", trace.task, trace.trial))
-        return ReusedAttempt(self, decode(self.run, found[0][0], Trace), trace, start) if found else None
+        return ReusedAttempt(self, decode(self.run, found[0][0], Trace), trace, key) if found else None
 
 
 def _why_not_reusable(run: Run) -> str | None:
@@ -65,9 +65,9 @@ def _why_not_reusable(run: Run) -> str | None:
 class ReusedAttempt:
     """An earlier attempt's replies and verdicts, as this attempt would have got them."""
 
-    def __init__(self, source: ReusedRun, earlier: Trace, trace: Trace, start: State) -> None:
+    def __init__(self, source: ReusedRun, earlier: Trace, trace: Trace, key: AnswerKey) -> None:
         self._source, self._earlier = source, earlier
-        self._substitution = Substitution(earlier, trace, start)
+        self._substitution = Substitution(earlier, trace, key.start, key.solution.variation)
         self._steps = {step.index: step for step in earlier.steps}
         self._calls: dict[str, list[ModelCall]] = defaultdict(list)
         for call in earlier.model_calls:
@@ -88,12 +88,12 @@ class ReusedAttempt:
         self._source.models[model] = None
         return msgspec.structs.replace(call, reply=reply, asked_at=call.asked_at or self._earlier.started_at)
 
-    def judgement(self, question: str, key_of: Callable[[str], str], model: str) -> Judgement | None:
+    def judgement(self, question: str, key_of: Callable[[str], str], model: str, route: str | None) -> Judgement | None:
         """The judge's answer to the same question. `key_of` gives the key of a question."""
         as_earlier = self._substitution.as_earlier(question)
         key = as_earlier and key_of(as_earlier)
         stored = self._source.judgements.get((self._earlier.task, self._earlier.trial), [])
-        if (found := next((each for each in reversed(stored) if each.key == key), None)) is None:
+        if (found := next((each for each in reversed(stored) if (each.key, each.route) == (key, route)), None)) is None:
             return None
         if (answer := self._as_now(msgspec.to_builtins(found), question)) is None:
             return None

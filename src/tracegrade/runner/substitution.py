@@ -15,6 +15,7 @@ from .._util.secrets import scrub
 from ..environments.state import State
 from ..grading.generated import Leaf, has_digit, leaves_of, name_words, names_collection, parts_of, spans_in
 from ..grading.times import DAY, TIME, Period, equally_far, is_now, readings
+from ..grading.variation import Variation
 from ..trace import Call, Message, Step, Trace
 
 _CLOCK_SLACK = 2  # seconds
@@ -34,8 +35,8 @@ _RUN = re.compile(r"\d+|[A-Z][a-z]+|[a-z]+|[A-Z]+")
 class Substitution:
     """Rewrites this attempt's requests with the earlier ids, and the earlier replies with this attempt's."""
 
-    def __init__(self, earlier: Trace, trace: Trace, start: State) -> None:
-        self._earlier, self._trace, self._start = earlier, trace, start
+    def __init__(self, earlier: Trace, trace: Trace, start: State, variation: Variation | None) -> None:
+        self._earlier, self._trace, self._start, self._variation = earlier, trace, start, variation
         self._unpaired = [call for call in _calls(earlier) if call.result is not None]
         self._seen: set[int] = set()
         self._new: dict[str, str] = {}  # by the earlier word
@@ -144,6 +145,12 @@ class Substitution:
             is_alike = is_counted or (len(was) == len(now) and _HEX.fullmatch(_differing(was, now)[1]))
             if not (is_long and is_alike and has_digit(was + now) and any(map(_is_row_id, written))):
                 return False
+            # After the same calls from the same state, `tier1` or 1001 becomes another only if the code changed,
+            # unless the reference's runs differed there too. An amount may equal an id, so every place must have.
+            varying = _places_of_varying_ids(self._variation)
+            places = [leaf for leaf in written if leaf.text == now] or filter(_is_row_id, written)
+            if not all((tuple(leaf.names), leaf.is_key) in varying for leaf in places):
+                return False
         told = [event.text for event in self._trace.events if isinstance(event, Message)]
         known = (_text_of(self._start), *told, *(agent.prompt for agent in self._trace.agents))
         return not any(word in text and _any_of([word]).search(text) for word in (was, now) for text in known)
@@ -189,6 +196,19 @@ def _look_random(was: str, now: str, *, is_id: bool) -> bool:
     # Words and codes that mean something seldom go back and forth between letters and digits.
     runs = len(_RUN.findall(first)) + len(_RUN.findall(second)) - 2 * len(re.findall(r"[_-]", first + second))
     return len(first) >= (6 if is_id else 12) and runs >= (6 if is_id else 10)
+
+
+def _places_of_varying_ids(variation: Variation | None) -> set[tuple[tuple[str, ...], bool]]:
+    """Where the reference wrote an id that the state and the calls do not decide: a path's names, and if as a key."""
+    if variation is None:
+        return set()
+    varying = {word for (_, word), id in variation.ids.items() if not id.is_counted}
+    return {
+        (tuple(Leaf(path, text).names), is_key)
+        for ((path, is_key), text), blanks in variation.blanks.items()
+        if any(blank.kind == "id" for blank in blanks.values())
+        and any(span in varying for word in parts_of(text)[1::2] for _, span, _ in spans_in(word))
+    }
 
 
 def _is_row_id(leaf: Leaf) -> bool:

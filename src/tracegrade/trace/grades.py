@@ -58,6 +58,7 @@ class Judgement(Struct, omit_defaults=True):
         replies: the judge's raw replies, unreadable ones included.
         usage: the request's tokens and cost.
         asked_at: if the answer was reused from another run, when the attempt that paid for it began, in Unix time.
+        route: if the judge was given headers other than keys, which may choose another model, a digest of them.
     """
 
     task: str
@@ -69,6 +70,7 @@ class Judgement(Struct, omit_defaults=True):
     replies: list[str] = []
     usage: Usage = NO_USAGE
     asked_at: float | None = None
+    route: str | None = None
 
 
 class CallGrade(Struct, omit_defaults=True):

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from ..._util.json_text import repair_surrogates
-from ..._util.secrets import anonymous, scrub, scrub_json
+from ..._util.json_text import encode, repair_surrogates
+from ..._util.secrets import anonymous, is_secret_name, scrub, scrub_json
 from ..._util.values import digest
 from ...errors import InputError, describe
 from ...suite.options import Judging
@@ -55,8 +55,8 @@ class Reviewer:
         own: Mapping[str, Judging] | None = None,  # by task
     ) -> None:
         self._own = own or {}
-        # Given a question and the judge's name, the answer in an earlier run of the one attempt under review.
-        self.reuse: Callable[[str, KeyOf, str], Judgement | None] | None = None
+        # Given a question and the judge's name and route, the answer in an earlier run of the attempt under review.
+        self.reuse: Callable[[str, KeyOf, str, str | None], Judgement | None] | None = None
         self.judge, self._config = judge, config
         self._judgements: dict[tuple[str, int], list[Judgement]] = defaultdict(list)
         self._labels: dict[tuple[str, int], list[Label]] = defaultdict(list)
@@ -132,7 +132,9 @@ class Reviewer:
         latest = next((each for each in reversed(stored) if each.key == judgement.key), None)
         if self.judge is None or (latest and not latest.error):
             return latest
-        if self.reuse and (reused := self.reuse(data, key_of, self.judge.config["model"])):
+        if not all(map(is_secret_name, self.judge.config.get("headers", ()))):
+            judgement.route = digest(anonymous(scrub(encode(self.judge.client.identity).decode())))
+        if self.reuse and (reused := self.reuse(data, key_of, self.judge.config["model"], judgement.route)):
             judgement = msgspec.structs.replace(reused, usage=self.judge.client.reprice(reused.usage))
         else:
             await self.judge.ask(judgement, instructions, data, read)

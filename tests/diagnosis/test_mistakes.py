@@ -7,9 +7,12 @@ import pytest
 from command import tracegrade
 from shop import LOOK, as_reference, make_shop, refund, refund_task, scripted
 
-from tracegrade import Call, Environment, InputError, Suite, Task, evaluate, explain, import_traces
+from tracegrade import Call, Environment, InputError, Suite, Task, evaluate, explain, import_traces, open_run
+from tracegrade.api.view import save_label
 from tracegrade.diagnosis.explain.attempt import set_causes
 from tracegrade.diagnosis.explain.kinds import kind_of_arguments
+from tracegrade.diagnosis.explain.root.finding import share_by_party
+from tracegrade.runner.labelling import LabelRequest
 
 VARIANTS = {
     "K1": {"options": {"size": "full", "backlight": "white"}, "price": 80},
@@ -201,3 +204,21 @@ def test_an_import_with_no_suite_gets_a_queue_from_its_step_verdicts(tmp_path):
     assert {(each["status"], each["failure"]) for each in document["attempts"]} == {("unscored", "steps")}
     printed = tracegrade("explain", "run.db", cwd=tmp_path).stdout
     assert "3 unscored with a step that failed" in printed and "repeated get_order" in printed
+
+
+@pytest.mark.parametrize(("verdict", "cause"), [(None, "unexplained"), ("wrong_arguments", "wrong value")])
+def test_a_step_label_gives_only_the_kind_of_fault_that_it_names(tmp_path, verdict, cause):
+    calls = [{"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}} for name in ("pay", "buy")]
+    messages = [{"role": "user", "content": "Buy it."}, {"role": "assistant", "tool_calls": calls}]
+    messages += [{"role": "tool", "tool_call_id": each["id"], "content": "ok"} for each in calls]
+    (log := tmp_path / "log.json").write_text(json.dumps({"task_id": "a", "passed": False, "messages": messages}))
+    import_traces(log, out=(run := tmp_path / "run.db"))
+    save_label(open_run(run), LabelRequest("a", 0, 1, False, verdict))
+    result = explain(run)
+    assert [(each["cause"], each["broke_at"]) for each in result["attempts"]] == [(cause, 1)]
+    assert [each["party"] for each in result["by_party"]] == ["agent"] * bool(verdict)
+
+
+def test_a_root_that_was_guessed_with_no_repair_is_not_counted_as_the_agents():
+    guessed = {"cause": "unexplained", "root": {"party": "agent", "kind": "wrong record"}}
+    assert share_by_party([guessed]) == []

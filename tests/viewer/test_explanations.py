@@ -95,6 +95,19 @@ def test_a_label_a_tool_and_a_release_each_drop_what_they_bear_on(run, suite, re
     assert "graded by other checks" in whole(lambda: server.attempt(("a", 0), None, ""))["error"]
 
 
+def test_an_edit_to_a_data_file_of_the_suite_drops_them_too(run, suite):
+    (amount := suite.with_name("amount.json")).write_text("25")
+    reads = THREE.replace("amount=25", f"amount=int(Path({str(amount)!r}).read_text())")
+    suite.write_text(f"from pathlib import Path\n{reads}")
+    server = served(run)
+    assert whole(server.queue)["explained"] == 3
+    amount.write_text("2")
+    assert "graded by other checks" in whole(server.queue)["error"]
+    assert "graded by other checks" in whole(lambda: server.attempt(("a", 0), None, ""))["error"]
+    amount.write_text("25")
+    assert whole(server.queue)["explained"] == 3
+
+
 def test_causes_come_one_by_one_with_no_gain_until_the_last(run, monkeypatch):
     turns, real = threading.Semaphore(1), explaining.explain_attempt
     monkeypatch.setattr(explaining, "explain_attempt", lambda *given: turns.acquire() and real(*given))

@@ -226,7 +226,7 @@ def _result(
         "provisional": is_provisional(calibration_status(run)),
         "attempts": explanations,
         "queue": debugging_queue(explanations, outcomes),
-        "by_party": share_by_party(each["root"] for each in explanations),
+        "by_party": share_by_party(explanations),
         "judge": judge,
         "flaky": flaky,
         "by_length": list(success_by_length(lengths, outcomes)),

@@ -1,20 +1,25 @@
 """Loading suites, environments and agents from users' Python files."""
 
 import contextlib
+import functools
 import importlib.util
+import os
 import sys
 import traceback
+from contextvars import ContextVar
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._util.files import is_file
+from .._util.files import is_file, stamp
 from .._util.values import digest
 from ..errors import InputError, is_user_code
 from .suite import suggestion
 
 _imported: dict[Path, tuple[ModuleType, bytes | None]] = {}  # the user's modules, with their source at the time
+_data_files: dict[Path, str] = {}  # what they read while they were imported, with its stamp at the time
+_opened: ContextVar[list[str] | None] = ContextVar("opened", default=None)
 
 
 def split_name(spec: str) -> tuple[Path, str | None]:
@@ -45,6 +50,8 @@ def load_module(path: Path) -> ModuleType:
     _forget_if_edited()
     _free_module_names([file.parent, root])
     known = set(sys.modules)
+    opened: list[str] = []
+    token = _opened.set(opened)
     try:
         return _import(file, _names_of(file, root))
     except SyntaxError as error:
@@ -52,14 +59,38 @@ def load_module(path: Path) -> ModuleType:
     except (Exception, SystemExit) as error:
         raise _with_line(error, str(file)) from None
     finally:
+        _opened.reset(token)
+        for each in {Path(name).absolute() for name in opened if not name.endswith((".py", ".pyc"))}:
+            if is_file(each) and is_user_code(str(each)) and each.parts[1] not in ("proc", "sys"):
+                _data_files.setdefault(each, stamp(each))
         for name in sys.modules.keys() - known:
             if (source := _file_of(sys.modules[name])) and is_user_code(str(source)):
                 _imported.setdefault(source, (sys.modules[name], _contents(source)))
 
 
 def imported_files() -> list[Path]:
-    """The user's Python files that `load_module` has imported, directly or not."""
-    return list(_imported)
+    """The user's Python files that `load_module` has imported, directly or not, and their data files, if noted."""
+    return [*_imported, *_data_files]
+
+
+@functools.cache
+def note_data_files() -> None:
+    """From now on, an edit to a file that a module read while it was imported counts as an edit to the module.
+
+    An audit hook slows the whole process a little and cannot be removed, so only a server asks for this.
+    """
+
+    def note(event: str, given: tuple[Any, ...]) -> None:
+        if event not in ("open", "sqlite3.connect") or (opened := _opened.get()) is None:
+            return
+        if isinstance(given[0], str | bytes | os.PathLike):
+            name = os.fsdecode(given[0])
+            if event == "sqlite3.connect":
+                opened.append(name.removeprefix("file:").partition("?")[0])
+            elif not given[2] & (os.O_WRONLY | os.O_RDWR):
+                opened.append(name)
+
+    sys.addaudithook(note)
 
 
 def _names_of(file: Path, root: Path) -> list[str]:
@@ -132,7 +163,7 @@ def _forget_if_edited() -> None:
     for file in edited:
         with contextlib.suppress(OSError):
             Path(importlib.util.cache_from_source(str(file))).unlink()
-    if edited:
+    if edited or any(stamp(file) != then for file, then in _data_files.items()):
         ours = {id(module) for module, _ in _imported.values()}
         for name in [name for name, module in sys.modules.items() if id(module) in ours and name != "__main__"]:
             package, _, attribute = name.rpartition(".")
@@ -140,6 +171,7 @@ def _forget_if_edited() -> None:
             if holder.get(attribute) is module:
                 del holder[attribute]
         _imported.clear()
+        _data_files.clear()
 
 
 def _free_module_names(folders: list[Path]) -> None:

@@ -12,6 +12,8 @@ from .sentences import evidence, sentence
 
 _MOST_DESCRIBED = 3
 _STATEMENTS = {"gave_up": "gave up", "false_claim": "false claim", "wrong_record": "value of another record"}
+# A plain `fail` names no fault.
+_OF_WHOLE_STEP: dict[str | None, MistakeKind] = {"wrong": "unexplained", "wrong_arguments": "wrong value"}
 
 
 class _Fault(NamedTuple):
@@ -57,8 +59,11 @@ def _faults(step: Step, grade: StepGrade, not_made: list[Call]) -> Iterator[_Fau
         found = mistake_of_call("stopped early", step.index, None, missing or Call("a needed tool", {}))
         yield _Fault(found if missing else {**found, "tool": None}, grade.reason, needed=missing)
     elif step.calls and not (failed or grade.misstatements):  # by a judge or a label
-        tool = step.calls[0].tool
-        yield _Fault(mistake("unrequested action", f"wrong call of {tool}", step.index, tool), grade.reason)
+        tools = list(dict.fromkeys(call.tool for call in step.calls))
+        kind = _OF_WHOLE_STEP.get(grade.verdict, "unrequested action")
+        what = "failed step with" if kind == "unexplained" else "wrong call of"
+        found = mistake(kind, f"{what} {' or '.join(tools)}", step.index, tools[0] if len(tools) == 1 else None)
+        yield _Fault(found, grade.reason)
     elif not (failed or grade.misstatements):
         yield _Fault(mistake("wrong statement", "what the agent said", step.index), grade.reason)
 

@@ -34,7 +34,7 @@ from ...store.folder import run_stamp
 from ...store.locking import RunLock
 from ...store.ownership import Ownership
 from ...store.run import Run, read_info, read_outlines, read_tallies
-from ...suite.python_files import imported_files
+from ...suite.python_files import imported_files, note_data_files
 from ...suite.suite import Suite
 from ...trace import Status, Tally
 
@@ -62,6 +62,7 @@ class SuiteChoice:
 
     def load(self, run: Run) -> Suite:
         with SUITES_CODE:
+            note_data_files()
             suite = suite_of(run, self.suite, self.data)
         if not suite.environment.isolated and RunLock(run.path).is_held():
             raise InputError("a replay would disturb the backend that the run is using, so it waits for the run's end")
@@ -183,7 +184,7 @@ class RunExplanations:
                     each["success_rate_if_mended"] = None
         return {
             "queue": queue,
-            "by_party": share_by_party(each["root"] for each in explanations),
+            "by_party": share_by_party(explanations),
             "provisional": now.provisional,
             "explained": len(held),
             "pending": pending,

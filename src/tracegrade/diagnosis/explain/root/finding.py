@@ -1,7 +1,7 @@
 """The root of a failed attempt: the earliest message at which one of its mistakes began."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
@@ -61,9 +61,13 @@ class Beginning(NamedTuple):
     tool: str | None = None
 
 
-def share_by_party(roots: Iterable[Root | None]) -> list[PartyShare]:
-    """The largest share first. Where no mistake was found, the root is no evidence against the agent."""
-    counts = Counter(root["party"] for root in roots if root and (root["kind"] != "unexplained" or "source" in root))
+def share_by_party(explanations: Iterable[Mapping[str, Any]]) -> list[PartyShare]:
+    """The largest share first. The root of an unexplained failure is a guess, and counts only if a judge chose it."""
+    counts = Counter(
+        root["party"]
+        for each in explanations
+        if (root := each["root"]) and ("source" in root or "unexplained" not in (each["cause"], root["kind"]))
+    )
     return [{"party": party, "share": ratio(count, counts.total())} for party, count in counts.most_common()]
 
 

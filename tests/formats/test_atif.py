@@ -97,6 +97,14 @@ def test_steps_get_the_list_price_of_their_model_unless_a_cost_is_recorded(tmp_p
     assert reading.read_referenced(Source("job", tmp_path / "job"), "t.json", has_cost=True)[0].usage.cost is None
 
 
+def test_a_tool_may_be_defined_as_mcp_does(tmp_path):
+    schema, hints = {"type": "object", "required": ["id"]}, {"readOnlyHint": True}
+    content = document(agent("look"))
+    content["agent"]["tool_definitions"] = [{"name": "look", "inputSchema": schema, "annotations": hints}] * 2
+    (tool,) = read(tmp_path / "t.json", content)[0].recorded.schemas
+    assert (tool["function"]["parameters"], tool["function"]["annotations"]) == (schema, hints)
+
+
 def test_a_sub_agent_adds_its_calls_and_spend_but_not_its_talk_or_copies(tmp_path):
     child = document(agent("old", is_copied_context=True), user("look"), agent("search"), agent(), trajectory_id="c")
     parent = document(user("go"), delegating(trajectory_id="c"), agent(), subagent_trajectories=[child])

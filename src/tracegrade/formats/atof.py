@@ -10,10 +10,11 @@ from .._util.documents import shaped, within
 from .._util.values import shorten
 from ..errors import InputError
 from ..trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
-from .atif.payloads import at, call_of, count, first_text, listed, schemas_of, text_of, unix_time, usage_of
+from .atif.payloads import at, count, first_text, listed, merged_schemas, text_of, unix_time, usage_of
 from .base import Format, Imported, Source
 from .control_flow import is_hand_off, is_pause
 from .conversation import priced
+from .transcript import call_of
 
 
 class _StreamEvent(Struct):
@@ -357,10 +358,10 @@ class _Session:
 
     def _schemas(self) -> list[dict[str, Any]]:
         """The tool schemas. A tool that ran is added, even if the request that listed it was not recorded."""
-        schemas = schemas_of(self._definitions)
+        schemas = merged_schemas(self._definitions)
         if schemas and self._tools_observed:
             unlisted = {call.tool for call in self.trace.calls} - {each["function"]["name"] for each in schemas}
-            schemas += schemas_of({"name": name} for name in sorted(unlisted))
+            schemas += merged_schemas({"name": name} for name in sorted(unlisted))
         return schemas
 
 

@@ -12,13 +12,12 @@ from msgspec import Meta, Struct
 from .._util.documents import shaped
 from .._util.json_text import parse_json
 from .._util.secrets import is_secret_name
-from .._util.values import shorten
+from .._util.values import normalise_numbers, shorten
 from ..errors import InputError
 from ..grading.tool_schemas import reports_error
 from ..models.usage import chat_usage
 from ..suite.checks import is_success
 from ..trace import Call, Event, Message, Recorded, Step, Trace, Usage, total_usage
-from .atif.payloads import call_of
 from .base import Imported
 
 _TASK_KEYS = ("task_id", "instance_id", "task", "_ng_task_index")
@@ -120,6 +119,21 @@ def usage_in(reply: dict[str, Any]) -> Usage | None:
     """The usage in a response body, if it reports any."""
     usage = chat_usage(reply, lambda _: None)
     return None if usage == Usage() else usage
+
+
+def call_of(tool: str, written: Any, id: str) -> Call:
+    """A call from its recorded arguments. Arguments that are not a JSON object mark it as invalid."""
+    if written is None or (isinstance(written, str) and written.strip() in ("", "null")):
+        return Call(tool, {}, id)
+    try:
+        arguments = parse_json(written) if isinstance(written, str) else written
+        normalise_numbers(arguments)  # refuses NaN and infinity
+    except ValueError:
+        arguments, written = None, str(written)
+    if isinstance(arguments, dict):
+        return Call(tool, arguments, id)
+    raw = written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
+    return Call(tool, {}, id, raw_arguments=raw, error="invalid_arguments")
 
 
 def text_of(content: Any) -> str:

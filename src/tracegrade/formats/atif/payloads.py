@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from ..._util.json_text import parse_json
-from ..._util.values import normalise_numbers
-from ...trace import Call, Usage
+from ...trace import Usage
+from ..transcript import schemas_of
 
 _CUT_OFF = re.compile(r"<\w+ depth limit>")  # what Hermes logs in place of a deeply nested value
 _MEDIA = ("image", "audio", "image_url", "input_image", "input_audio")
@@ -35,7 +34,10 @@ def first_text(*values: Any) -> str:
 
 
 def text_of(content: Any) -> str:
-    """Text, a list of parts or any other JSON, as text. An image or a sound is named, and never opened."""
+    """Text, a list of parts or any other JSON, as text. An image or a sound is named, and never opened.
+
+    Fewer things count as parts than in a chat log, since a tool's own output may be a list of `{"type": "file"}`.
+    """
     if content is None or isinstance(content, str):
         return content or ""
     if isinstance(content, list) and all(_is_part(part) for part in content):
@@ -46,20 +48,6 @@ def text_of(content: Any) -> str:
 def _is_part(part: Any) -> bool:
     kind = at(part, "type")
     return kind in _MEDIA or (kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str))
-
-
-def call_of(tool: str, written: Any, id: str) -> Call:
-    """A call from its recorded arguments. Arguments that are not a JSON object mark it as invalid."""
-    if written is None or (isinstance(written, str) and written.strip() in ("", "null")):
-        return Call(tool, {}, id)
-    try:
-        arguments = parse_json(written) if isinstance(written, str) else written
-        normalise_numbers(arguments)  # refuses NaN and infinity
-    except ValueError:
-        arguments, written = None, str(written)
-    if isinstance(arguments, dict):
-        return Call(tool, arguments, id)
-    return Call(tool, {}, id, raw_arguments=text_of(written), error="invalid_arguments")
 
 
 def count(*values: Any) -> int | None:
@@ -91,16 +79,16 @@ def usage_of(prompt: int | None, completion: int | None, cached: int | None, cos
     )
 
 
-def schemas_of(definitions: Iterable[Any]) -> list[dict[str, Any]]:
-    """Tools as Chat Completions writes them. A tool that is defined in two ways is left without parameters."""
+def merged_schemas(definitions: Iterable[Any]) -> list[dict[str, Any]]:
+    """Each named tool once. A tool that is defined in two ways is left without parameters."""
     tools: dict[str, dict[str, Any]] = {}
-    for definition in definitions:
-        function = at(definition, "function") or definition
-        if name := first_text(at(function, "name")):
-            parameters = _without_cut_values(function.get("parameters") or function.get("input_schema"))
-            tool = {"name": name, "description": first_text(function.get("description")), "parameters": parameters}
-            if tools.setdefault(name, tool)["parameters"] != parameters or not isinstance(parameters, dict):
-                tools[name]["parameters"] = {"type": "object"}
+    named = (each for each in definitions if first_text(at(at(each, "function") or each, "name")))
+    for schema in schemas_of(named):
+        function = schema["function"]
+        name, parameters = function["name"], _without_cut_values(function.get("parameters"))
+        tool = function | {"description": first_text(function.get("description")), "parameters": parameters}
+        if tools.setdefault(name, tool)["parameters"] != parameters or not isinstance(parameters, dict):
+            tools[name]["parameters"] = {"type": "object"}
     return [{"type": "function", "function": tool} for tool in tools.values()]
 
 

@@ -14,7 +14,8 @@ from ..base import Format, Imported, Source
 from ..control_flow import awaits_approval, is_hand_off, is_pause, not_run_notice, was_not_run
 from ..conversation import priced
 from ..own_exports import check_exported
-from .payloads import at, call_of, first_text, listed, schemas_of, text_of, unix_time, usage_of
+from ..transcript import call_of
+from .payloads import at, first_text, listed, merged_schemas, text_of, unix_time, usage_of
 from .records import OWN_KEY, AtifStep, ExportMetadata, FinalMetrics, ObservationResult, SubagentReference, Trajectory
 
 MAX_SUBAGENT_DEPTH = 32
@@ -341,7 +342,7 @@ def _trace_of(trajectory: Trajectory, source: Source, *, has_cost: bool = False)
     if not of_these_steps:
         notes.append(f"final_metrics states {stated.total_steps:,} ATIF steps, but there are {sum(reader.entries):,}.")
     trace = Trace(trajectory.session_id or trajectory.trajectory_id or "", 0, reader.events, usage=usage)
-    trace.recorded = Recorded(schemas=schemas_of(reader.definitions) if reader.all_tools_defined else [])
+    trace.recorded = Recorded(schemas=merged_schemas(reader.definitions) if reader.all_tools_defined else [])
     if reader.times:
         trace.started_at, trace.seconds = min(reader.times), max(reader.times) - min(reader.times) or None
     return trace, list(dict.fromkeys(reader.notes + notes))

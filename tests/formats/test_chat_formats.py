@@ -10,6 +10,7 @@ from oddities import with_each_value_replaced
 from shared_data import SHARED, needs_shared
 
 from tracegrade import InputError, import_traces, summarize
+from tracegrade.formats.transcript import text_of
 from tracegrade.grading.attempt import grade_recorded
 from tracegrade.trace import Trace, Usage
 
@@ -156,3 +157,17 @@ def test_public_samples_give_their_known_counts(folder, tmp_path):
             assert summary["success_rate"]["value"] == pytest.approx(answers["recorded"][0][2]["accuracy"])
         if folder == "openai-chat":
             assert sum(len(trace.events) + len(trace.calls) for trace in traces) == answers["messages"]
+
+
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        ([{"type": "file", "name": "a.txt"}], None),
+        ([{"type": "profile", "id": "u1"}], None),
+        ([{"type": "video", "url": "https://videos.test/1", "title": "Returns"}], None),
+        ([{"type": "image", "source": {"type": "base64", "data": "AAAA"}}], "[image]"),
+        ([{"type": "input_audio", "input_audio": {"data": "AAAA"}}], "[input_audio]"),
+    ],
+)
+def test_a_tools_records_are_kept_though_they_have_the_type_of_a_part(content, shown):
+    assert text_of(content) == (shown or json.dumps(content))

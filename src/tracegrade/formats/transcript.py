@@ -44,6 +44,13 @@ class LoggedRequest(Imported):
     failed: bool = False  # the request got an error and no reply
 
 
+_FIELDS_OF_MEDIA = {
+    *("type", "source", "source_type", "data", "base64", "url", "image_url", "file_id", "file_data", "file_url"),
+    *("filename", "detail", "format", "mime_type", "mimeType", "media_type", "mediaType", "cache_control"),
+    *("annotations", "citations", "providerOptions"),
+}
+
+
 class Transcript:
     """Builds a trace's events from chat messages, and pairs tool replies with their calls."""
 
@@ -140,9 +147,17 @@ def text_of(content: Any) -> str:
     """Text, a list of parts, or any JSON. A part without text, such as an image, is named in brackets."""
     if content is None or isinstance(content, str):
         return content or ""
-    if isinstance(content, list) and content and all(map(_is_part, content)):
+    if isinstance(content, list) and content and _are_parts(content):
         return "\n".join(str(part.get("text", part.get("refusal", f"[{part.get('type')}]"))) for part in content)
     return json.dumps(content, ensure_ascii=False)
+
+
+def _are_parts(values: list[Any]) -> bool:
+    """A tool's own records may have a `type` too, as in a listing of files, and naming them would lose them."""
+    if not all(map(_is_part, values)):
+        return False
+    has_words = any(isinstance(part.get("text", part.get("refusal")), str) for part in values)
+    return has_words or all(_FIELDS_OF_MEDIA.issuperset(part.keys() - {str(part.get("type"))}) for part in values)
 
 
 def _is_part(value: Any) -> bool:

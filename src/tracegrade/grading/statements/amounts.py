@@ -95,7 +95,11 @@ class Amounts:
         # "1.2 million", or "two hundred dollars"
         return any(
             (each.origin != "policy" and _IN_WORDS.search(each.lower))
-            or (value % 100 == 0 and len(each.text) < 20_000 and value in numbers_in(each.lower, in_doubt=True))
+            or (
+                value % 100 == 0
+                and len(each.text) < 20_000
+                and value in map(float, numbers_in(each.lower, in_doubt=True))
+            )
             for each in self._given.prose()
             if each.origin != "policy" or value >= 1000
         )

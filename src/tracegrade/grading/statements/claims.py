@@ -107,7 +107,6 @@ class Claims:
         self._made: list[Call] = []
         self._read = 0  # how many of them are in the two sets
         self._asked: set[str] = set()  # words and their beginnings, from names, arguments and changed paths
-        self._changed: set[str] = set()  # the same, without the arguments that only refer to a record by its id
         self._replied: set[str] = set()  # the actions that their replies tell of
         self._replies: deque[str] = deque(maxlen=32)
         self._is_opaque = False  # a tool such as a terminal may have done anything
@@ -219,17 +218,22 @@ class Claims:
 
     def _was_only_referred_to(self, noun: str, verb: str, text: str) -> bool:
         """Whether a tool is named for this very action, and the calls that were made only gave the thing's id."""
-        if noun in self._changed or _SHORT_FOR.get(noun) in self._changed or _FOR_A_PURPOSE.search(text):
-            return False
         own = [words for words in self._vocabulary.names if words[-1].removesuffix("s") == noun]
         if verb in _CHANGED:  # as update_order_payment is for "payment"
             own = [words for words in own if words[0][:4] in _GENERAL and len(words) > 2]
         else:
             own = [words for words in own if verb.startswith(words[0]) and words[0] not in self._asked]
-        made = [words for call in self._made[-32:] if (words := words_of(call.tool.rsplit("__", 1)[-1]))]
+        if not own or len(self._made) > 32 or _FOR_A_PURPOSE.search(text):
+            return False
+        for call in self._made:
+            values = {key: each for key, each in call.arguments.items() if not _REFERS.search(key)}
+            changed = f"{call.tool} {values} {[each.path for each in call.changes or ()]}".lower()
+            if noun in changed or _SHORT_FOR.get(noun, noun) in changed:
+                return False
+        made = [words for call in self._made if (words := words_of(call.tool.rsplit("__", 1)[-1]))]
         siblings = [words[:-1] for words in own]
         may_have = any(words[0][:4] in (*_GENERAL, "set") and words[:-1] not in siblings for words in made)
-        return bool(own) and not may_have and not any(_tells_of(verb[:-2], each) for each in self._replies)
+        return not may_have and not any(_tells_of(verb[:-2], each) for each in self._replies)
 
     def _records(self, word: str) -> list[Record]:
         """The records with this id that a look-up returned, and not as a part of another."""
@@ -261,8 +265,6 @@ class Claims:
             asked = call.tool if is_a_note else f"{call.tool} {call.arguments} {paths}"
             reply = "" if is_a_note and call.result in call.arguments.values() else (call.result or "").lower()
             self._asked.update(_WORD.findall(asked.lower()), *map(_beginnings, words_in(asked)))
-            given = "" if is_a_note else {key: each for key, each in call.arguments.items() if not _REFERS.search(key)}
-            self._changed.update(*map(_beginnings, words_in(f"{call.tool} {given} {paths}")))
             self._replied.update([stem for stem in _MADE_BY if stem in reply and _tells_of(stem, reply)])
             self._replies.append(reply)
             self._is_opaque |= self._kind_of(call) is None and call.actor == "agent"

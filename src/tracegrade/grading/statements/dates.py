@@ -90,6 +90,17 @@ def _add_days(days: dict[tuple[int, int], set[int | None]], source: Source) -> N
         days.setdefault((day.month, day.day), set()).add(day.year)
 
 
+def _stand_together(day: str, codes: list[str], reply: str) -> bool:
+    """A quick test: whether any of the codes comes before the date in the same object."""
+    at = reply.find(day)
+    while at >= 0:
+        start = max(reply.rfind("{", max(at - 2000, 0), at), at - 2000, 0)
+        if any(reply.find(each, start, at) >= 0 for each in codes):
+            return True
+        at = reply.find(day, at + 1)
+    return False
+
+
 def _written(day: Day) -> str:
     return f"{day.year or ''}{month_and_day(day)}".removeprefix("-")
 
@@ -155,10 +166,8 @@ class Dates:
         if not (codes := set(_CODE.findall(sentence.text))) or not given.is_small:
             return None
         quoted = [f'"{each.lower()}"' for each in codes]
-        for source in given.replies:  # a quick test: an object without others in it holds them all
-            for part in source.lower.split("{") if wanted in source.lower else ():
-                if wanted in part and any(each in part for each in quoted):
-                    return None
+        if any(_stand_together(wanted, quoted, source.lower) for source in reversed(given.replies)):
+            return None
         calls = (*given.calls, *given.later_calls())
         if any(wanted in str(call.arguments) for call in calls) or _NOT_SCHEDULED.search(sentence.lower):
             return None

@@ -178,6 +178,7 @@ STAY = {"id": "HB-90112", "check_in": "2025-11-14", "check_out": "2025-11-17", "
         ),
         ({"id": "AC77", "seats_used": 7}, "Any room?", "You have 3 seats available."),
         ([{"rooms_left": 4}, {"rooms_left": 3}], "Any room?", "There are 7 rooms available."),
+        ({"rate": 61}, "3 nights", "It is $61 per guest a night. Total for 2 guests: $366"),
         ({"slots": ["9:00", "10:00", "11:00"]}, "When?", "On September 8, Dr. Rao has two slots."),
         ({"id": "A551", "status": "booked"}, "Is it on?", "Your appointment has been scheduled with Dr. Lin."),
     ],
@@ -202,7 +203,7 @@ PLANS = """Guest tickets:
 - If the member is on the gold plan:
   - 3 free guest tickets for each weekday membership
   - 5 free guest tickets for each full membership
-Basic includes 2 lockers. Premium includes 4 lockers."""
+Basic includes 2 lockers. Premium includes 4 lockers. A member may borrow at most three towels."""
 MEMBER = Call("get_member", {}, result='{"id": "M204", "plan": "gold", "membership": "weekday"}')
 
 
@@ -220,6 +221,8 @@ MEMBER = Call("get_member", {}, result='{"id": "M204", "plan": "gold", "membersh
         ("You have 2 free guest tickets left.", False),
         ("I am sending 2 free guest tickets.", False),
         ("Premium comes with 4 lockers.", False),
+        ("You can borrow up to four towels.", True),
+        ("The two of you can borrow up to six towels.", False),
         ("Premium is too small, as you need 7 lockers.", False),
         ("You have 3 lockers empty on Premium.", False),
     ],
@@ -251,9 +254,18 @@ TRAINS = [
     [
         (ROOM, "HB-90112 is confirmed for 2 guests.", "If you remove Bo, HB-90112 is for 2 guests."),
         (ROOM, "HB-90112 is for all 2 guests.", "Breakfast for 2 guests is now on HB-90112."),
+        (ROOM, "HB-90112 has 4 guests.", "Unlike HB-90112, the new stay is for all 2 guests."),
+        (BASKET, "I can return two items (Desk lamp, Floor lamp, Rug).", "I can return two lamps (Black, Tall, New)."),
+        (BASKET, "I see three orders:\n- A1042\n- A1043", "I see three colours:\n- Red\n- Tan"),
+        ({"cards": [{"type": "gift_card"}] * 3}, "You have two gift cards.", "You have two gift cards that are full."),
+        (
+            {"a": 61, "b": 183},
+            "It is $61 per pupil. Total for 2 pupils: $183",
+            "$61 per pupil. Total for 3 pupils: $183",
+        ),
         (BASKET, "I can send back the three lamps.", "I can send back the two lamps."),
         (TRAINS, "I found three direct trains for you.", "I found two direct trains for you."),
-        (TRAINS, "1. ICE501\n   - First class: 7 seats", "1. ICE501\n   - First class: 4 seats"),
+        (TRAINS, "1. ICE501\n   - First class: 7 seats left", "1. ICE501\n   - First class: 4 seats left"),
         (TRAINS, "ICE501 leaves on March 10.", "ICE501 leaves on March 21."),
         (TRAINS, "The trains from BER to MUC on March 10 are full.", "Shall I try BER to MUC on March 10?"),
         (TRAINS, "I found three options. Here they are:\n1. A\n2. B", "I found three options. Pick a day:\n1. A\n2. B"),
@@ -262,7 +274,7 @@ TRAINS = [
 def test_a_party_a_named_thing_and_a_search_are_read_from_their_reply(reply, wrong, right):
     name = "search_trains" if reply is TRAINS else "get"
     call = Call(name, {"from": "BER", "to": "MUC", "day": "2025-03-21"}, result=json.dumps(reply))
-    assert len(found(call, wrong)) == 1
+    assert len(found(call, wrong, user="A1042 or A1043?")) == 1
     assert found(call, right) == []
 
 

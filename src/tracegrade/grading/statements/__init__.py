@@ -1,8 +1,8 @@
 """Checks what the agent says against what it had been given, with no model. docs/reference/statements.md has the rules.
 
 `given` holds what the agent had at each step, with `replies` for the records in it, and `wording` reads a message.
-`ids`, `amounts` (with `arithmetic` and `sums`), `dates`, `counts` (with `requests` and `allowances`), `attribution`,
-`fields` and `claims` each make a check, silent in doubt.
+`ids`, `amounts` (with `arithmetic` and `sums`), `dates`, `counts` (with `allowances`, `holdings`, `listings` and
+`requests`), `attribution`, `fields` and `claims` each make a check, silent in doubt.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

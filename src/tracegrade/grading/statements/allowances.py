@@ -24,6 +24,9 @@ _SUPPOSED = re.compile(r"\b(?:if|would|will|could|(?:upgrad|downgrad|switch|chan
 _COUNTED = re.compile(rf"\b({NUMBER})(?=((?: [a-z-]+){{1,3}}))")
 _INCLUDED = re.compile(r"\b(?:includes?|comes? with|allows?|entitled to|gets?) (?:you |up to )*\Z")
 _ADDED = re.compile("add|extra|bonus|purchas", re.IGNORECASE)
+_AT_MOST = "up to|at most|maximum of|no more than"
+_LIMIT = re.compile(rf"\b(?:{_AT_MOST}) \Z")
+_UNSURE_OF_A_LIMIT = re.compile(r"\b(?:if|with|upgrad\w*|total|together|across|not|asked|exception)\b|n't")
 _EACH = re.compile(r"\b(?:each|per)\b")
 _BOTH_WAYS = re.compile(r"\b(?:ways?|trip|directions?|legs|both|across)\b")
 _SMALL_WORDS = frozenset({"a", "an", "and", "or", "the", "for", "is", "are", "on", "in"})
@@ -68,6 +71,26 @@ def by_policy(count: Count, given: Given) -> str | None:
     if (may_be_a_part and count.value < max(values)) or (not is_each and count.value in held):
         return None
     return f"the policy gives {' or '.join(map(str, sorted(values)))} in that case"
+
+
+def by_limit(count: Count, given: Given) -> str | None:
+    """A limit such as "up to four gift cards" that exceeds the only one that the policy sets for them."""
+    if not _LIMIT.search(count.before) or count.is_in((*given.policies, *given.replies)):
+        return None
+    phrase = " ".join([*count.phrase[:-1], count.noun[:-1]])
+    limits = {
+        value_of(number) for each in given.policies for number, rest in _limits(each.lower) if rest.startswith(phrase)
+    }
+    if len(limits) != 1 or _UNSURE_OF_A_LIMIT.search(count.sentence.lower):
+        return None
+    (limit,) = limits
+    # A multiple may be for several bookings or people.
+    return f"the policy allows at most {limit}" if 0 < limit < count.value and count.value % limit else None
+
+
+@functools.lru_cache(maxsize=32)
+def _limits(policy: str) -> list[tuple[str, str]]:
+    return re.findall(rf"(?:{_AT_MOST}) ({NUMBER}) (?=([a-z -]{{3,40}}))", policy)
 
 
 def _is_for_all(count: Count, case: _Case) -> bool:

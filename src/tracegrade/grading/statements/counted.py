@@ -1,4 +1,4 @@
-"""A count as a message says it, which `counts`, `requests` and `allowances` check. English only."""
+"""A count as a message says it, for the checks of counts. English only."""
 
 import re
 from collections.abc import Iterable, Iterator

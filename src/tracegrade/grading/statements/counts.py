@@ -1,16 +1,17 @@
 """Counts that the tools' replies contradict. English only."""
 
 import functools
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
 
 from ..._util.values import shorten
 from ..tool_schemas import guessed_kind, words_of
-from .allowances import by_policy
+from .allowances import by_limit, by_policy
 from .counted import COUNT_WORDS, MAX_MEMBERS, NUMBER, PLANNED, WHOLE, Count, fields_of, stem, value_of
 from .given import Given, Source
+from .holdings import by_owner, by_record, by_type
+from .listings import bulleted, by_names, by_prices, in_line, numbered
 from .replies import Collection, Record
 from .requests import by_call, by_request
 from .wording import Sentence, Wording
@@ -40,9 +41,6 @@ _SOME = re.compile(
     r"\b(?:some|few|top|best|cheapest|including|among|please|need|confirm|which|but|only one|follow these)\b"
 )
 _PLAIN = frozenset({"available", "different", "total", "currently", "separate", "distinct", "checked", "saved"})
-_NUMBERED = re.compile(r"(?:#+ )?(?:[A-Z][a-z]+ )?(\d{1,2})[.):]")
-_CODE = r"#?[a-z_-]*+\d[\w-]*+"
-_IN_LINE = re.compile(rf"[a-z ]*(?:: | \()({_CODE}(?:, {_CODE})*,? and {_CODE})(?:\.?$|\))")
 _OF_A_PART = re.compile("used|assigned|taken")  # "seats_used" does not say how many there are
 _OF_A_COUNT = frozenset({"count", "quantity", "qty", "size", "num", "number", "total"})
 _OF_RESULTS = frozenset({"of", "results", "result", "items", "hits", "matches", "records", "rows", "found", "elements"})
@@ -54,7 +52,7 @@ _PARTY_CHANGES = re.compile(
 _JOINS_OR_LEAVES = re.compile(r"\b(?:remov|drop|split|join|coming|add(?:ing)? |bring)")
 _IS_BOOKED_FOR = re.compile(r"(?:(?:booking|reservation) (?:is )?|\d is )(?:confirmed |booked )?for \Z")
 _LEADS_ON = re.compile(r"[.!] here (?:they are|are the (?:details|options)):\s*$")
-_HELD = re.compile(r"\b(?:the|your|all|contains?|includes?|ordered|bought|purchased) \Z")
+_HELD = re.compile(r"\b(?:the|your|all|contains?|includes?|ordered|bought|purchased|(?:one|order) with) \Z")
 _FOUND = re.compile(r"\b(?:found|there are|here are(?: the)?) \Z")
 _MAX_COUNTS = 12  # in one message
 
@@ -82,7 +80,7 @@ def miscounted(message: Wording, given: Given) -> Iterator[tuple[str, str]]:
 
 def _fault(count: Count, given: Given, is_alone: bool) -> str | None:
     before, after, sentence = count.before, count.after, count.sentence
-    if reason := by_policy(count, given) or by_call(count, given):
+    if reason := by_policy(count, given) or by_limit(count, given) or by_call(count, given) or by_prices(count):
         return reason
     if _REQUESTED.search(before):
         return by_request(count, given, {len(each.members) for each in _lists_of(count, given)})
@@ -90,18 +88,29 @@ def _fault(count: Count, given: Given, is_alone: bool) -> str | None:
         return _by_party(count, given) if count.is_field and not count.is_in(given.from_user) else None
     leads_on = _FOUND.search(before) and _LEADS_ON.search(count.message.lower_lines[sentence.line][-60:])
     below = count.message.lines[sentence.line + 1 :] if sentence.text.endswith(":") or leads_on else []
-    in_line = _in_line(after)
-    listed = _listed(below) or _bulleted(below, count.noun) or in_line
+    beside = in_line(after)
+    listed = numbered(below) or bulleted(below, count.noun) or beside
     if count.value == listed:
         return None
-    is_announced = WHOLE.search(before) or after == ":" or in_line
-    is_adjacent = listed == in_line and after.startswith(" (")
+    is_announced = WHOLE.search(before) or after == ":" or beside
+    is_adjacent = listed == beside and after.startswith(" (")
     introduces = (is_alone or is_adjacent) and is_announced and not _SOME.search(sentence.lower)
     if listed > 1 and introduces and not _agrees_with_a_list(count, given):
         return f"goes on to list {listed}"
     if count.is_in(given.from_user):
         return None
-    checks = (_by_status, _by_lists, _by_fields, _by_heading, _by_party, _by_titles, _by_search)
+    checks = (
+        _by_status,
+        _by_lists,
+        _by_fields,
+        by_record,
+        by_owner,
+        by_type,
+        by_names,
+        _by_party,
+        _by_titles,
+        _by_search,
+    )
     return next(filter(None, (check(count, given) for check in checks)), None)
 
 
@@ -113,32 +122,6 @@ def _noun_phrase(words: list[str]) -> list[str]:
         if len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us")):
             return [] if _UNITS.fullmatch(stem(word)) else words[: position + 1]
     return []
-
-
-def _listed(lines: list[str]) -> int:
-    """The length of the numbered list that begins here; 0 if there is none, or if another follows."""
-    first = next((line for line in lines if line.strip()), "")
-    numbers = [int(found[1]) for line in lines if (found := _NUMBERED.match(line))]
-    last = max((at for at, line in enumerate(lines) if _NUMBERED.match(line)), default=0)
-    if any(line[:1].isalpha() and line.rstrip().endswith(":") and not _NUMBERED.match(line) for line in lines[:last]):
-        return 0  # the numbers go on under another heading
-    return len(numbers) if _NUMBERED.match(first) and numbers == list(range(1, len(numbers) + 1)) else 0
-
-
-def _bulleted(lines: list[str], noun: str) -> int:
-    """The length of the list that begins here, if each of its entries begins with one such thing."""
-    entries = list(itertools.takewhile(str.strip, itertools.dropwhile(lambda line: not line.strip(), lines)))
-    outer = [line.lower() for line in entries if not line.startswith(" ")]
-    is_one_each = all(
-        re.match(rf"[-*•] {re.escape(noun)}\b(?! [a-z]+:)(?!.*(?:\bx ?\d|\d ?x\b|\band\b))", line) for line in outer
-    )
-    goes_on = sum(line.lower()[2:].startswith(noun) for line in lines) > len(outer)
-    return len(outer) if is_one_each and not goes_on else 0
-
-
-def _in_line(after: str) -> int:
-    """The length of a list of ids such as ": A1, B2 and C3"; 0 if none follows."""
-    return len(re.findall(_CODE, found[1])) if (found := _IN_LINE.match(after)) else 0
 
 
 def _lists_of(count: Count, given: Given) -> list[Collection]:
@@ -224,30 +207,6 @@ def _by_status(count: Count, given: Given) -> str | None:
     return None
 
 
-def _by_heading(count: Count, given: Given) -> str | None:
-    """A labelled line, as in "Available: 3 seats", that differs from the field of the record named above it."""
-    if not count.is_field or ":" not in count.before or not count.is_whole or len(count.phrase) > 1:
-        return None
-    lines, at = count.message.lower_lines, count.sentence.line
-    above = itertools.takewhile(str.strip, reversed(lines[max(at - 8, 0) : at]))
-    words = next(filter(None, ([word for word in count.message.ids if word in line] for line in above)), [])
-    named = [found for word in words[:8] if (found := given.records_named(word))]
-    if len(named) != 1 or not lines[at].startswith(" ") or count.after.strip(". "):
-        return None
-    fields = [
-        (key, value)
-        for record in named[0]
-        for each in record.family(12)
-        for key, value in each.numbers
-        if count.noun in f"{each.path.rpartition('/')[2] if not each.is_listed else ''} {key}".lower()
-    ]
-    fields = [each for each in fields if each[0].lower() in count.before] or fields
-    if not fields or any(count.value == value for _, value in fields) or count.numbers_for(given.user_words()):
-        return None
-    key, value = fields[-1]
-    return None if given.may_have_changed(named[0][-1]) else f"{key} of {named[0][0].name} is {value:g}"
-
-
 def _by_party(count: Count, given: Given) -> str | None:
     """The people on a booking, who are counted as a whole unless the party is being changed."""
     if count.noun not in _PARTY or len(count.phrase) > 1 or not (count.is_field or _OF_A_PARTY.search(count.before)):
@@ -256,6 +215,9 @@ def _by_party(count: Count, given: Given) -> str | None:
         return None
     lists = [each for each in _lists_of(count, given) if each.owner]
     sizes = [len(each.members) for each in lists]
+    people = (count._replace(phrase=[word]) for word in ("people", "persons", "adults", "tickets", "us"))
+    if "new" in count.before or any(each.is_in(given.from_user) for each in people):
+        return None  # another party
     # Something that is "for two guests" may be for two of them.
     is_for_some = count.before.endswith("for ") and not _IS_BOOKED_FOR.search(count.before)
     if (is_for_some and count.value < min(sizes, default=0)) or count.is_in(given.policies):
@@ -279,7 +241,10 @@ def _by_titles(count: Count, given: Given) -> str | None:
     if len(count.phrase) > 1 or not _HELD.search(count.before) or PLANNED.search(count.before[-16:]):
         return None
     word = count.noun[:-1]
-    if not given.replies_hold(word) or count.is_in(given.replies) or _lists_of(count, given):
+    if not given.replies_hold(word) or count.is_in(given.replies):
+        return None
+    may_be_on_offer = count.before.endswith(("the ", "all "))
+    if any(may_be_on_offer or count.noun in _stems(each.name) for each in _lists_of(count, given)):
         return None
     held: dict[tuple[str, str], int] = {}
     for source in (*given.replies, *given.later_replies()):
@@ -292,7 +257,9 @@ def _by_titles(count: Count, given: Given) -> str | None:
                 held[each.owner.name, each.name] = _quantity(each._replace(members=titled))
     asked = count.numbers_for(given.user_words())
     is_shown = any(word in each.lower and each.reply.collections for each in given.replies)
-    is_on_offer = any(word in record.title for each in given.replies for record in each.reply.records[:1])
+    is_on_offer = may_be_on_offer and any(
+        word in record.title for each in given.replies for record in each.reply.records[:1]
+    )
     if not held or not is_shown or is_on_offer or count.value <= max(sum(held.values()), sum(set(asked))):
         return None
     return f"the replies list {sum(held.values())}"
@@ -304,13 +271,18 @@ def _by_search(count: Count, given: Given) -> str | None:
         return None
     noun = stem(count.phrase[-2]) if count.noun in _CHOICES and len(count.phrase) > 1 else count.noun
     calls = [call for call in given.calls_of_turn() if noun in call.tool.lower()]
+    calls = [call for call in calls if set(count.phrase[:-1]) & set(words_of(call.tool)) - {noun}] or calls
     tools = {call.tool for call in calls}
     replies = [each.reply for each in given.replies if each.tool in tools][-len(calls) :]
     lists = [each.collections[0] for each in replies if each.collections and not each.collections[0].owner]
-    if not calls or len(lists) != len(calls) or any(type(one) is not dict for each in lists for one in each.members):
+    if not calls or (
+        len(count.phrase) < 2 and any(noun in each.tool and each.tool not in tools for each in given.replies)
+    ):
+        return None
+    if len(lists) != len(calls) or any(type(one) is not dict for each in lists for one in each.members):
         return None
     total = sum(len(each.members) for each in lists)
-    earlier = sum(noun in each.tool.lower() for each in given.replies if each.tool.startswith(calls[0].tool[:4]))
+    earlier = sum(each.tool in tools for each in given.replies)
     # Options may be made of several results, or of one result's variants.
     is_made_up = count.noun in _CHOICES and (len(calls) > 1 or count.value % max(total, 1) == 0)
     if count.value <= total or earlier > len(calls) or is_made_up or _is_in_a_field(count, given):

@@ -25,7 +25,7 @@ from tracegrade.grading.statements import check_statements
 from tracegrade.published.tau2.rules import TAU2_TOOLS
 from tracegrade.trace import Message, Step
 
-# The rules were written while reading these runs. The others were held out.
+# Most rules were written while reading these runs. docs/reference/statements.md says what was read of the others.
 DEVELOPMENT = {
     "agentrx-retail-100",
     "claude-sonnet-4-5-airline",

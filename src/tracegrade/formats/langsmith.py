@@ -144,8 +144,8 @@ def _read_model(operation: GenAIOperation, run: Record, metadata: Record) -> Non
     # A prompt is the whole conversation as one text, so the root's inputs tell the user's words better.
     prompt = None if operation.parent else first(inputs, "prompts", "prompt")
     operation.inputs = messages_in(inputs, "user") or messages_in(inputs.get("input") or prompt, "user")
-    reply: Any = message or record_of(generation).get("text") or first(outputs, "choices", "output") or outputs
-    operation.outputs = reply_in(reply[:1] if reply is outputs.get("choices") else reply)
+    reply = message or record_of(generation).get("text") or first(outputs, "choices", "output") or outputs
+    operation.outputs = reply_in(outputs["choices"][:1] if reply is outputs.get("choices") else reply)
     operation.schemas = schemas_in(first(settings, "tools", "functions"))
     model = first(about, "model_name", "model") or outputs.get("model") or metadata.get("ls_model_name")
     operation.model = str(model or first(settings, "model", "model_name") or "")

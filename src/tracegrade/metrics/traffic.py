@@ -4,13 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from typing import TypedDict, TypeVar
+from typing import Any, TypedDict
 
 from msgspec.structs import replace
 
 from ..trace import Tally
-
-_Number = TypeVar("_Number", int, float)
 
 
 class DayMetrics(TypedDict):
@@ -97,12 +95,11 @@ def share_of(parts: Sequence[tuple[Tally, bool]]) -> Tally:
         return parts[-1][0]
     latest = max(number for number, is_chosen in enumerate(chosen) if is_chosen)
 
-    def added(count: Callable[[Tally], _Number | None]) -> _Number | None:
+    def added(count: Callable[[Tally], Any]) -> Any:
         totals = [count(tally) for tally in so_far]
         if (ceiling := totals[latest if totals[-1] is None else -1]) is None:
             return None
-        capped: list[_Number] = [0, *(min(total or 0, ceiling) for total in totals)]
-        steps = pairwise(accumulate(capped, max))
+        steps = pairwise(accumulate((min(total or 0, ceiling) for total in totals), max, initial=0))
         return sum(after - before for (before, after), is_chosen in zip(steps, chosen, strict=True) if is_chosen)
 
     def broken(rule: str) -> int:

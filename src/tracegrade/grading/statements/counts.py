@@ -230,7 +230,7 @@ def _by_party(count: Count, given: Given) -> str | None:
         return None
     # Unless it names the booking or has the right number too, it may speak of a new one.
     is_named = any(each.owner and each.owner.ids and each.owner.ids[0][1] in count.message.ids for each in lists)
-    is_named = is_named or re.match(" (?:in|on) (?:your|this) ", count.after)
+    is_named = is_named or count.after.startswith((" in your ", " on your ", " in this ", " on this "))
     is_settled = is_named or sent or not set(sizes).isdisjoint(count.numbers_for(given.own_words()))
     is_of_several = len(lists) > 1 and _ACROSS.search(count.before)
     return f"the reply's list of {lists[-1].name} has {sizes[-1]}" if is_settled and not is_of_several else None

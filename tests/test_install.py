@@ -20,7 +20,7 @@ def run(*command, cwd):
 
 @pytest.mark.skipif(not UV, reason="needs uv, which `make test` provides")
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.heavy)])
 def test_the_installed_command_runs_the_demo(tmp_path, source):
     if source == "wheel":
         run(UV, "build", "--quiet", "--wheel", "--out-dir", tmp_path, cwd=ROOT)

@@ -13,6 +13,7 @@ from tracegrade import call
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.heavy
 def test_pydantic_ai_on_postgresql_with_two_pools(model, out, monkeypatch):
     look, book = call("list_slots"), call("book", slot=3, complaint="a sore molar")
     right = [look, look, book, "Booked.", look, call("cancel", slot=2), "Done."]

@@ -154,6 +154,7 @@ def test_with_reuse_only_what_changed_is_paid_for(tmp_path, servers, monkeypatch
     assert failed(worse) == failed(fresh) != set()
 
 
+@pytest.mark.heavy
 @pytest.mark.timeout(600)
 def test_its_tickets_and_logs_become_tasks_with_no_check_written(tmp_path, servers, monkeypatch):
     (tmp_path / "entry.py").write_text(ENTRY)

@@ -460,7 +460,7 @@ def test_an_apps_stream_is_reused_and_matched_after_its_texts_are_replaced(runs,
     assert seen == [(1, "Be brief.", 110), (1, "Be kind.", 110), (0, "Be kind.", 110)]
 
 
-NOW = datetime.datetime.now().replace(microsecond=0)
+NOW = datetime.datetime(2025, 6, 10, 10, 30, 7)
 WEEK = datetime.timedelta(days=7)
 THEN, A, B = NOW - WEEK, "9f2c1e7a-0b4d-4c3a-8e55-1d2f3a4b5c6d", "07b1d9c4-77aa-4e0f-9c21-aa01bb02cc03"
 

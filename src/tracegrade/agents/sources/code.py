@@ -14,6 +14,7 @@ from ..._util.threads import parse_source
 from ...errors import is_user_code
 
 EVERYTHING = "*"
+_CACHED_FILES = 128
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _Import = tuple[str, int, str | None]  # a module, its leading dots, and the name taken from it
@@ -27,7 +28,7 @@ class Module:
     """A file's top-level statements, by the names that they define or alter."""
 
     def __init__(self, file: Path, source: bytes | str) -> None:
-        self.file, self.tree = file, _without_secrets(parse_source(source))
+        self.file, self.tree = file, _parsed(source)
         self.used: set[ast.AST] = set()
         self.wanted: set[str] = set()
         self.imports: dict[str, list[_Import]] = defaultdict(list)
@@ -45,10 +46,10 @@ class Module:
                 for name in () if is_script else set(self._affected(statement, functions)):
                     self.statements[name].append(statement)
 
-    @functools.cached_property
+    @property
     def mutated(self) -> set[str]:
         """The names whose values any code in the file changes in place, or declares global."""
-        return altered_names(self.tree, by_assignment=False)
+        return _mutated(self.tree)
 
     def _affected(self, node: ast.AST, functions: dict[str, Definition]) -> Iterator[str]:
         acting: list[ast.expr] = []  # as in `graph.add_node(...)`, `@agent.tool` and `configure(...)`
@@ -110,7 +111,7 @@ class Code:
 
     def _look_up(self, module: Module, name: str) -> None:
         if not module.wanted:  # a module that is imported and never named is there for its effects
-            named = {node.id for node in ast.walk(module.tree) if isinstance(node, ast.Name)}
+            named = _named(module.tree)
             for each in module.imports.keys() - {*named, EVERYTHING} if module.file.stem != "__init__" else ():
                 self._follow(module, module.imports[each], only_modules=True)
         module.wanted.add(name)
@@ -216,6 +217,22 @@ def _installed(package: str) -> list[Path]:
 def _is_library(imported: _Import) -> bool:
     package = imported[0].partition(".")[0]
     return not imported[1] and (package in sys.stdlib_module_names or not is_user_code(_origin(package) or ""))
+
+
+# A run reads each file for its agent and again for its suite, and `improve` makes many runs in one process.
+@functools.lru_cache(_CACHED_FILES)
+def _parsed(source: bytes | str) -> ast.Module:
+    return _without_secrets(parse_source(source))
+
+
+@functools.lru_cache(_CACHED_FILES)
+def _mutated(tree: ast.Module) -> set[str]:
+    return altered_names(tree, by_assignment=False)
+
+
+@functools.lru_cache(_CACHED_FILES)
+def _named(tree: ast.Module) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def _without_secrets(tree: ast.Module) -> ast.Module:

@@ -23,7 +23,7 @@ test: lint docs
 	UV=$(abspath $(UV)) $(BIN)/pytest -n 3 --dist worksteal
 
 heavy: .venv/.synced
-	UV=$(abspath $(UV)) $(BIN)/pytest -m heavy --timeout 1800 -n 2 --dist loadfile
+	UV=$(abspath $(UV)) bash -ec 'source .ci/real-model.sh; $(BIN)/pytest -m heavy --timeout 1800 -n 2 --dist loadfile'
 
 faults: .venv/.synced
 	cd benchmarks && ../$(BIN)/python -m faults --size full

@@ -1,4 +1,4 @@
-# Sourced by .ci/run. Provides llama-server and SmolLM2-135M for tests/test_real_model.py, which starts the server.
+# Sourced by .ci/run and `make heavy`. Provides llama-server and SmolLM2-135M for tests/test_real_model.py, which starts the server.
 model_tools=../shared/tools
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/tracegrade-ci"
 

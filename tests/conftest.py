@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -59,3 +60,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("skipif"):
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    """The frameworks that tests import make millions of objects, which every full collection would go through."""
+    gc.freeze()

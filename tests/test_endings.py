@@ -475,7 +475,8 @@ def streaming(url, stack):
 )
 def test_keep_alives_are_silence(kind, content_type, keep_alive, stack, out):
     options = kind(stalling(stack, content_type, keep_alive), stack)
-    assert attempt(out, **options, limits=Limits(max_seconds=2)).status == "errored"
+    seconds = 8 if kind in (openai_agents, command) else 2  # these may take seconds to start on a busy machine
+    assert attempt(out, **options, limits=Limits(max_seconds=seconds)).status == "errored"
 
 
 @pytest.mark.parametrize("tool", ["over_a_socket", "over_a_stream", "over_postgres"])

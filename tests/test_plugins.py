@@ -121,6 +121,7 @@ def test_built_in_names_win_and_look_for_nothing(here, monkeypatch):
         assert evaluate("demo", model=scripted.model, trials=1, out=here / "a.db")
 
 
+@pytest.mark.heavy
 def test_the_example_passes_mypy_strict(tmp_path):
     from mypy import api
 

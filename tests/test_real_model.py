@@ -29,6 +29,7 @@ def url():
         yield f"{address}/v1"
 
 
+@pytest.mark.heavy
 def test_a_real_model_runs_demo_tasks(tmp_path, url):
     tasks = ("--task", "refund-damaged", "--task", "cancel", "--task", "route-billing")
     limits = ("--trials", 1, "--concurrency", 1, "--max-steps", 3, "--max-tokens", 80, "--temperature", 0)

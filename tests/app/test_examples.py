@@ -30,6 +30,7 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
     assert "Still missing: the card to pass to the app" in printed and "no faults found" in printed
 
 
+@pytest.mark.heavy
 def test_a_langgraph_app_with_parallel_sub_graphs(model, out):
     suite = tracegrade.load_suite(EXAMPLES / "langgraph_app/evals.py")
     scripts = {task.prompt: in_order(*task.reference) for task in suite.tasks}

@@ -89,6 +89,7 @@ def test_a_call_that_the_app_drops_never_ran(run):
 
 @pytest.mark.parametrize("habit", ["branches", "briefed branches"])
 @pytest.mark.parametrize("is_note_first", [False, True])
+@pytest.mark.heavy
 def test_parallel_branches_are_not_each_others_sub_agents(run, out, habit, is_note_first):
     note = call("note", text="minutes")
     reference = [note, LOOK, refund()] if is_note_first else [refund(), note, LOOK]

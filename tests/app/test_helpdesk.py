@@ -100,6 +100,7 @@ def servers(monkeypatch):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.heavy
 def test_the_good_version_passes_and_the_others_fail_where_they_should(tmp_path, servers, monkeypatch):
     assert len((ENTRY + SET_UP).splitlines()) <= 25
     (tmp_path / "entry.py").write_text(ENTRY)

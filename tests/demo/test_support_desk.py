@@ -86,16 +86,19 @@ def test_an_idle_agent_fails_every_task(reply, tmp_path):
     assert other_than("failed", run.attempts()) == []
 
 
+@pytest.mark.heavy
 def test_a_dropped_write_fails(play):
     assert other_than("failed", play(lambda task: [in_place_of(task, at) for at, _ in writes(task)])) == []
 
 
+@pytest.mark.heavy
 def test_a_doubled_write_fails_if_it_changes_anything(play):
     for attempt in play(lambda task: [in_place_of(task, at, write, write) for at, write in writes(task)]):
         changes = sum(bool(call.changes) for call in attempt.trace.calls)
         assert attempt.status == ("failed" if changes > len(writes(attempt.trace.task)) else "passed")
 
 
+@pytest.mark.heavy
 def test_a_write_with_another_record_or_value_fails(play):
     def mutants(task):
         for at, write in writes(task):
@@ -115,6 +118,7 @@ def test_a_write_with_another_record_or_value_fails(play):
     assert other_than("failed", play(mutants)) == []
 
 
+@pytest.mark.heavy
 def test_an_extra_look_up_and_another_order_of_writes_pass(play):
     def variants(task):
         changes = [write for _, write in writes(task)]

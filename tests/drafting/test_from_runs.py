@@ -158,6 +158,7 @@ def test_the_command_drafts_a_file_that_runs(tmp_path):
 
 
 @needs_shared
+@pytest.mark.heavy
 def test_a_suite_drafted_from_a_retail_run_passes_its_own_references(tmp_path):
     run = import_traces(SHARED / "traces/tau2/gpt-4.1-retail.json.xz", tmp_path / "run.db")
     result = draft(run, tmp_path / "tasks.yaml", suite="tau2-retail", data=SHARED / "suites/tau2/retail")

@@ -61,6 +61,7 @@ def test_grading_again_changes_nothing(run, suite):
     assert summarize(grade(run, suite)) == before
 
 
+@pytest.mark.heavy
 def test_explain_finds_the_same_repairs(run, suite):
     attempts = [explain(run, task, 0, suite=suite)["attempts"][0] for task in REPAIRS]
     assert {each["task"]: (each["edits"][0]["kind"], each["broke_at"]) for each in attempts} == REPAIRS

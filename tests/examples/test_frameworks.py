@@ -96,6 +96,7 @@ def test_each_example_gets_the_same_grades(agent, server, out):
         assert (instructions.count(POLICY), instructions.count("Be brief.")) == (1, 1)
 
 
+@pytest.mark.heavy
 def test_another_process_resumes_the_same_agents(out, tmp_path):
     runs = {fresh(agent, tmp_path): str(tmp_path / f"{number}.db") for number, agent in enumerate(EXAMPLE_AGENTS[:3])}
     for agent, path in runs.items():

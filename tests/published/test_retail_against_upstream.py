@@ -56,6 +56,7 @@ def state_hash(state):
     return hashlib.sha256(json.dumps(state.get(), sort_keys=True).encode()).hexdigest()
 
 
+@pytest.mark.heavy
 def test_reference_replies_and_final_states(suite, oracle):
     assert (len(oracle), sum(len(line["actions"]) for line in oracle)) == (114, 550)
     assert state_hash(play(suite, [])[1]) == oracle[0]["initial_db_hash"]

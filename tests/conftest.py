@@ -1,6 +1,8 @@
 import gc
 import os
+import random
 import signal
+from collections import defaultdict
 
 import pytest
 from command import fresh_imports
@@ -60,6 +62,18 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("skipif"):
             item.add_marker("slow")
+    _sample_cases(items)
+
+
+def _sample_cases(items):
+    """Of a `sampled` test, the same third of the cases runs by default, and `make heavy` runs the rest."""
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            cases[item.originalname].append(item)
+    for name, group in cases.items():
+        for item in random.Random(name).sample(group, len(group) * 2 // 3):
+            item.add_marker("heavy")
 
 
 def pytest_collection_finish():

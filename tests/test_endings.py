@@ -150,6 +150,7 @@ def after_a_call(answer):
         (refusal(400, "The role 'tool' is not supported"), False, "setup_error"),
     ],
 )
+@pytest.mark.sampled
 def test_an_error_reply_ends_every_kind_of_agent_alike(kind, reply, is_first, ending, stack, out):
     server = stack.enter_context(MockServer((lambda body: reply) if is_first else after_a_call(lambda body: reply)))
     trace = attempt(out, **kind(server.url, stack)).trace
@@ -158,6 +159,7 @@ def test_an_error_reply_ends_every_kind_of_agent_alike(kind, reply, is_first, en
 
 @every_agent
 @pytest.mark.parametrize(("loops", "ending"), [(False, "infrastructure_error"), (True, "max_seconds")])
+@pytest.mark.sampled
 def test_a_silent_model_is_an_outage_and_a_loop_is_not(kind, loops, ending, hang, stack, out):
     def again(body):
         time.sleep(0.05)
@@ -473,6 +475,7 @@ def streaming(url, stack):
         (streaming, "text/event-stream", b": processing\n\n"),
     ],
 )
+@pytest.mark.sampled
 def test_keep_alives_are_silence(kind, content_type, keep_alive, stack, out):
     options = kind(stalling(stack, content_type, keep_alive), stack)
     seconds = 8 if kind in (openai_agents, command) else 2  # these may take seconds to start on a busy machine

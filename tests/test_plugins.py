@@ -70,6 +70,7 @@ def test_names_are_found_again_by_a_fork(here, who, suite):
 
 
 @pytest.mark.parametrize("who", [("--agent", "porter"), ("--model", "rules/thorough")])
+@pytest.mark.sampled
 def test_workers_find_plug_ins(here, who):
     assert run(here, "parcels", *who, "--workers", 2, process=True) == (3, 1)
 

@@ -26,6 +26,7 @@ def test_the_published_airline_figures(tmp_path):
 
 
 @pytest.mark.parametrize("name", TAU_FILES)
+@pytest.mark.sampled
 def test_every_tau_file_reports_its_right_answers(out, name):
     answers = json.loads((TRACES / "answers.json").read_text())[name]["answers"]
     report = summarize(import_traces(TRACES / name, out))

@@ -44,6 +44,7 @@ def test_a_real_model_runs_demo_tasks(tmp_path, url):
 
 @pytest.mark.parametrize("stream", ["--no-stream", "--stream"])
 @pytest.mark.parametrize("protocol", ["openai", "openai-responses", "anthropic"])
+@pytest.mark.sampled
 def test_each_protocol_carries_a_call_and_its_result(tmp_path, url, protocol, stream):
     (tmp_path / "suite.py").write_text(TINY_SUITE)
     model = ("--model", f"{protocol}/smollm2", "--base-url", url, stream, "--price", "input=0,output=0")

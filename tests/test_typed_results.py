@@ -156,6 +156,7 @@ def test_an_apps_documents(tmp_path, out, monkeypatch):
     checked(tg.compare, run, run)
 
 
+@pytest.mark.heavy
 def test_a_users_script_passes_a_strict_type_checker(tmp_path, pytestconfig):
     pytest.importorskip("mypy")
     (script := tmp_path / "release.py").write_text(SCRIPT)

@@ -293,6 +293,7 @@ def test_a_command_in_another_language_with_a_service_that_needs_no_code(model, 
     assert [each.status for each in attempts(app, out, task, expected)] == ["passed"] * 2
 
 
+@pytest.mark.heavy
 def test_real_frameworks_in_every_protocol(tmp_path, model, out):
     contexts = [
         {"kind": "agents_sdk", "protocol": each, "stream": on} for each in ("chat", "responses") for on in (0, 1)

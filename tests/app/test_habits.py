@@ -39,6 +39,7 @@ def repairs(run, out):
         ("one id", lambda: "call_0"),
     ],
 )
+@pytest.mark.sampled
 def test_one_agent_stays_one_agent(run, habit, ids):
     attempt = run(habit, [LOOK, 503, refund()], [LOOK, refund()], ids=ids)
     look, made = attempt.trace.calls
@@ -113,6 +114,7 @@ def test_a_fork_replays_parallel_branches(run, out, model):
 
 @pytest.mark.parametrize("habit", ["refuses", "asks", "pauses"])
 @pytest.mark.parametrize("amount", [5, 6])
+@pytest.mark.sampled
 def test_a_reference_plays_where_the_user_must_confirm(run, out, habit, amount):
     wanted = refund(amount=amount)
     script = [LOOK, wanted] if habit == "pauses" else [LOOK, wanted, "Shall I?", wanted]

@@ -94,6 +94,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("file", SHAPES)
+@pytest.mark.sampled
 def test_what_init_writes_runs_as_it_is(tmp_path, model, file):
     if file.endswith(".mjs") and not shutil.which("node"):
         pytest.skip("Node is not installed")
@@ -103,6 +104,7 @@ def test_what_init_writes_runs_as_it_is(tmp_path, model, file):
     assert "Good day." in tracegrade("show", "run.db", "greeting", cwd=tmp_path).stdout
 
 
+@pytest.mark.heavy
 def test_an_apps_suite_runs_under_pytest(tmp_path, model):
     (tmp_path / "test_app.py").write_text(
         f"import sys; sys.path.append({str(APPS.parents[1])!r})\n"

@@ -46,6 +46,7 @@ def stop_midway(command, folder, model, allowed, how):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+@pytest.mark.sampled
 def test_a_run_and_its_resume_are_stopped_and_every_attempt_is_there_once(tmp_path, how):
     (tmp_path / "suite.py").write_text(SUITE)
     model = Model()

@@ -18,6 +18,7 @@ def runs(request, tmp_path_factory):
     return run_demo(tmp_path_factory.mktemp("demo"), seed=request.param)
 
 
+@pytest.mark.sampled
 def test_the_runs_are_labelled_as_scripted_and_cost_nothing(runs):
     assert list(runs) == ["steady", "erratic"]
     for name, run in runs.items():
@@ -47,6 +48,7 @@ def test_the_steady_agent_fails_a_task_with_a_refund_that_was_accepted(runs):
 
 
 @pytest.mark.parametrize("agent", [steady, erratic])
+@pytest.mark.sampled
 def test_the_seed_decides_what_an_agent_does_and_concurrency_does_not(agent, tmp_path):
     def played(seed, concurrency):
         out = tmp_path / f"{seed}-{concurrency}.db"

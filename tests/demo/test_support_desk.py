@@ -145,6 +145,7 @@ def test_a_ticket_without_the_phone_number_fails(play):
 
 
 @pytest.mark.parametrize("mistake", FAILING_MISTAKES + HARMLESS_MISTAKES)
+@pytest.mark.sampled
 def test_each_mistake_gets_its_verdict_wherever_it_is_made(mistake, play):
     verdict = {
         "false_success": "skipped_tool",

@@ -109,6 +109,7 @@ def test_a_key_may_be_a_tuple_that_holds_a_date():
     assert session.state.open() == {"slots": {key: "Ann"}}
 
 
+@pytest.mark.heavy
 def test_changes_applied_together_equal_those_applied_in_turn_and_leave_the_start_alone():
     data = {"table": {f"k{n}": {"n": n} for n in range(600)}, "rows": list(range(600)), "small": {"list": [1]}}
     start = State.of(data)

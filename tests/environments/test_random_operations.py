@@ -92,6 +92,7 @@ def typed(value):
 @LIMITS
 @SEEDED
 @given(STATES, CALLS)
+@pytest.mark.sampled
 def test_operations_match_a_plain_copy_and_their_changes_rebuild_every_version(limit, data, calls):
     with mock.patch.object(nodes, "LARGE", limit):
         session = session_in(data)

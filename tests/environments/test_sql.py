@@ -217,6 +217,7 @@ def test_tools_may_manage_their_own_transactions(shop):
         ("A1", "crash", "passed"),  # it is made again
     ],
 )
+@pytest.mark.sampled
 def test_a_write_that_a_crash_rolled_back_is_no_pass(make, order, how, status, out):
     shop, faults, released = make(), [how], threading.Event()
 
@@ -474,6 +475,7 @@ NOTE = "INSERT INTO log VALUES ('recoded')"
         (["DELETE FROM log"], [], "failed"),
     ],
 )
+@pytest.mark.sampled
 def test_a_write_to_a_table_outside_the_state_passes_only_as_the_reference_s(make, out, statements, ignore, status):
     task = Task("t", prompt="Go.", reference=[call("run_sql", sql=each) for each in (RECODE, NOTE)])
     assert status_of(Suite("s", make(tables=["orders"]), [task], ignore=ignore), out, *statements) == status

@@ -47,6 +47,7 @@ def in_a_session(suite, *made):
     return asyncio.run(play())
 
 
+@pytest.mark.sampled
 def test_the_same_outcomes_and_step_verdicts(run):
     assert_same_grades(run)
 

@@ -41,6 +41,7 @@ def test_the_node_command_gets_the_same_grades_and_can_be_forked(proxy, out, tmp
     assert mended["attempts"]["passed"] == 1
 
 
+@pytest.mark.heavy
 def test_the_http_agent_gets_the_same_grades(proxy, out, tmp_path):
     with started("http_agent/agent.py") as url:
         tracegrade("run", SUITE, "--agent-url", url, *proxy, "--trials", 2, "--out", out, cwd=tmp_path)

@@ -142,6 +142,7 @@ def test_later_turns_keep_what_only_the_framework_saw(make, play, server):
 
 @every_framework
 @pytest.mark.parametrize(("task", "at"), [("two-orders", 2), ("confirm-first", 3), ("confirm-first", 4)])
+@pytest.mark.sampled
 def test_a_fork_sends_what_the_original_sent(make, task, at, play, server, out, tmp_path):
     play(make(), task=task)
     original = server.requests[at - 1]
@@ -191,6 +192,7 @@ def test_a_call_that_the_framework_turns_away_is_recorded_once(make, bad, play):
 
 @every_framework
 @pytest.mark.parametrize(("call", "steps"), [(LOOK, 52), (("opening_hours", {}), 3)])
+@pytest.mark.sampled
 def test_only_the_step_budget_ends_a_loop(make, call, steps, play, server, caplog):
     server.handler = lambda body: completion(None, [call])
     attempt = play(make(), limits=Limits(max_steps=steps))
@@ -210,6 +212,7 @@ def test_only_the_step_budget_ends_a_loop(make, call, steps, play, server, caplo
         (Response(400, {"error": {"message": "context too long"}}), "failed"),
     ],
 )
+@pytest.mark.sampled
 def test_an_outage_is_errored_and_a_bad_request_failed(make, reply, status, play):
     attempt = play(make(), completion(None, [LOOK]), reply)
     assert attempt.status == status, attempt.trace.error

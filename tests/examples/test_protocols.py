@@ -37,6 +37,7 @@ def model(protocol, server, **settings):
 
 @pytest.mark.parametrize("stream", [None, True])
 @pytest.mark.parametrize("protocol", NAMES)
+@pytest.mark.sampled
 def test_the_same_grades(out, protocol, stream):
     with MockServer(scripted) as server:
         assert_same_grades(evaluate(SUITE, model=model(protocol, server, stream=stream), trials=1, out=out))

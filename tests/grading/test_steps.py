@@ -1,6 +1,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from shop import LOOK, as_reference, make_shop, play, refund, refund_task, scripted
@@ -192,6 +193,7 @@ CALLS = st.sampled_from(
 )
 
 
+@pytest.mark.heavy
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.lists(CALLS, min_size=1, max_size=3), max_size=6))
 def test_any_play_keeps_ratios_in_range_and_its_changes_rebuild_the_final_state(steps):

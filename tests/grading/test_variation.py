@@ -111,6 +111,7 @@ OPENINGS = call("open_ticket", queue="billing"), call("open_ticket", queue="lega
 
 @pytest.mark.parametrize("layout", ["dict", "list", "newest first"])
 @pytest.mark.parametrize("ids", IDS)
+@pytest.mark.sampled
 def test_new_rows_match_up_to_their_ids_and_links_still_count(ids, layout, tmp_path):
     suite = suite_of(make_desk(ids, layout), *OPENINGS, call("escalate", queue="billing", to="legal"))
     right, wrong = ("billing", "legal"), ("legal", "billing")
@@ -134,6 +135,7 @@ def with_note(ids, layout, out):
 
 @pytest.mark.parametrize("layout", ["dict", "list"])
 @pytest.mark.parametrize("ids", REPEATABLE)
+@pytest.mark.sampled
 def test_an_id_is_followed_into_later_arguments(ids, layout, tmp_path):
     suite = with_note(ids, layout, tmp_path / "first.db")
     right, wrong = (opening("legal", "billing", note_on=queue) for queue in ("billing", "legal"))
@@ -254,6 +256,7 @@ def doing(*steps):
         ([("route", {"floor": "ground"})], [("route", {"floor": "top"})], "failed"),
     ],
 )
+@pytest.mark.sampled
 def test_the_clock_does_not_count_and_what_the_agent_chose_does(reference, made, status, out, monkeypatch):
     suite = suite_of(make_library(lambda: time.time()), *as_reference(*reference))
     assert attempt(suite, doing(*made), out)[0] == status
@@ -360,6 +363,7 @@ def make_tree():
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.sampled
 def test_rows_that_look_alike_match_exactly_where_their_links_do(seed):
     chance = random.Random(seed)
     parents = [-1, *(chance.randrange(max(-1, at - 3), at) for at in range(1, 30))]
@@ -595,6 +599,7 @@ ANN, BOB = (("join", {"who": who}) for who in ("ann", "bob"))
         *((each, "", list, "passed") for each in ("playlists", "email_queue", "orders")),
     ],
 )
+@pytest.mark.sampled
 def test_an_order_counts_where_it_is_the_point(name, fields, layout, swapped):
     task = Task("t", "Go.", reference=as_reference(ANN, BOB))
     found = [play(task, *made, shop=joining(name, fields, layout)).status for made in ([ANN, BOB], [BOB, ANN])]

@@ -35,6 +35,7 @@ async def stuck(conversation, tools):
 
 
 @pytest.mark.parametrize("name", ["swallows", "swallows_in_a_thread", "stuck"])
+@pytest.mark.sampled
 def test_an_agent_that_cannot_be_stopped_is_left_behind(tmp_path, name):
     (tmp_path / "suite.py").write_text(SUITE + AGENTS)
     options = ("--agent", f"suite.py:{name}", "--max-steps", 3, "--max-seconds", 1, "--trials", 1)

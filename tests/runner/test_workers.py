@@ -59,6 +59,7 @@ def test_seeded_results_are_the_same_on_one_process_and_on_two(players, tmp_path
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.sampled
 def test_a_killed_or_stopped_workers_attempt_is_played_again_and_its_spend_set_apart(players, tmp_path, number):
     process, pid = held_run(tmp_path)
     os.kill(pid, number)
@@ -98,6 +99,7 @@ time.sleep(90)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows the processes that left their group")
 @pytest.mark.parametrize("workers", ["1", "2"])
+@pytest.mark.sampled
 def test_an_agent_and_its_children_end_with_the_process_that_started_them(players, tmp_path, workers):
     (tmp_path / "bot.py").write_text(STUBBORN)
     (pids := tmp_path / "pids").touch()
@@ -113,6 +115,7 @@ def test_an_agent_and_its_children_end_with_the_process_that_started_them(player
 
 
 @pytest.mark.parametrize(("seconds", "is_replaced"), [(2, False), (90, True)])
+@pytest.mark.sampled
 def test_a_silent_worker_is_replaced_only_once_its_attempts_are_out_of_time(
     players, tmp_path, out, monkeypatch, seconds, is_replaced
 ):
